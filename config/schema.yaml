@@ -1,0 +1,1 @@
+../sciworld_lib/config/schema.yaml

@@ -1,0 +1,3 @@
+"""All of Sciworld Sweep's logic. Private: programs use `import sciworld` (docs/interfaces.md)."""
+
+__version__ = "0.4.0"

@@ -1,0 +1,1 @@
+"""The controls. Each runs inside the sandbox, on the standard library alone."""

@@ -1,0 +1,190 @@
+"""Makes a `Sweep` of a sweep file's values, or says all that is wrong with them."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from sciworld_lib.config import validation
+from sciworld_lib.config.credentials import is_secret
+from sciworld_lib.config.ids import arxiv_id
+from sciworld_lib.config.model import MODEL_CLIS, MODES, Agent, Budget, Paper, Recovery, Sweep
+from sciworld_lib.config.reading import read_sheet, read_text
+from sciworld_lib.errors import UserError
+
+MAX_RUNS = 200_000
+_TUNER_TRIALS = 10
+_KEYS_OF_SOME_CLIS = {
+    "model": MODEL_CLIS,
+    "effort": MODEL_CLIS,
+    "price": MODEL_CLIS,
+    "budget": MODEL_CLIS,
+    "command": ("command",),
+    "trials": ("tuner",),
+}
+
+
+def load_sweep(values: dict[str, Any], project: Path, origin: str = "the config") -> Sweep:
+    """Relative paths start at `project`. `origin` names the file in messages."""
+    entries = _paper_entries(values.get("papers"), project)
+    if entries is not None:
+        values = values | {"papers": list(entries.values())}
+    refuse(origin, validation.problems(values, list(entries or ())))
+    assert entries is not None
+    refuse(origin, [*_paper_problems(entries, project), *_agent_problems(values), *_budget_problems(values)])
+
+    papers = [_paper(values.get("resources", {}) | entry, project) for entry in entries.values()]
+    budget, seeds, base = values.get("budget", {}), values.get("seeds", 1), values.get("base_image")
+    modes = ["innovate" if mode == "scratch" else mode for mode in values.get("modes", MODES)]
+    recovery = values.get("recovery", {})
+    sweep = Sweep(
+        project=project,
+        data_dir=absolute(project, values.get("data_dir", "data")),
+        results_dir=absolute(project, values.get("results_dir", "results")),
+        papers={paper.id: paper for paper in papers},
+        agents={label: _agent(label, entry) for label, entry in values["agents"].items()},
+        modes=list(dict.fromkeys(modes)),
+        seeds=[int(seed) for seed in seeds] if isinstance(seeds, list) else list(range(int(seeds))),
+        backend=values.get("backend", "venv"),
+        image=str(absolute(project, values["image"])) if "image" in values else None,
+        base_image=base if not base or "://" in base else str(absolute(project, base)),
+        budget=Budget(**budget.get("run", {})),
+        usd=budget.get("sweep", {}).get("usd"),
+        recovery=Recovery(
+            **{key: validation.seconds(v) if isinstance(v, str) else v for key, v in recovery.items()}
+        ),
+        prompts={
+            name: _text(f"prompts.{name}", text, project) for name, text in values.get("prompts", {}).items()
+        },
+        compute=_text("compute", values.get("compute", ""), project),
+        org=values.get("org") or os.environ.get("SCIWORLD_ORG") or "ScientistWorld",
+        bind_paths=dict(_bind(entry, project) for entry in values.get("bind_paths", ())),
+        container_args=values.get("container_args", []),
+        passthrough_env=values.get("passthrough_env", []),
+    )
+    size = len(sweep.papers) * len(sweep.agents) * len(sweep.modes) * len(sweep.seeds)
+    if size > MAX_RUNS:
+        refuse(origin, [f"It makes {size:,} runs, and the limit is {MAX_RUNS:,}. Split the sweep."])
+    return sweep
+
+
+def refuse(origin: str, problems: list[str]) -> None:
+    if problems:
+        more = [f"... and {len(problems) - 20} more."] if len(problems) > 20 else []
+        raise UserError("\n  ".join([f"Nothing was started. In {origin}:", *problems[:20], *more]))
+
+
+def absolute(project: Path, path: str) -> Path:
+    return Path(os.path.abspath(project / os.path.expanduser(path)))
+
+
+def _paper_entries(papers: Any, project: Path) -> dict[str, Any] | None:
+    """Each paper in its long form, under the name that messages give it."""
+    if isinstance(papers, str) and not arxiv_id(papers):
+        return {f"{papers}:{line}": entry for line, entry in read_sheet(absolute(project, papers)).items()}
+    if not isinstance(papers, list):
+        return None
+    return {
+        f"papers[{index}]": {"id": str(entry)} if isinstance(entry, str | float) else entry
+        for index, entry in enumerate(papers)
+    }
+
+
+def _paper_id(entry: dict[str, Any], project: Path) -> str:
+    if "id" in entry:
+        return arxiv_id(entry["id"]) or str(entry["id"])
+    if "path" in entry:
+        return absolute(project, entry["path"]).name
+    return str(entry["git"]).rstrip("/").rpartition("/")[2].removesuffix(".git")
+
+
+def _paper_problems(entries: dict[str, Any], project: Path) -> Iterator[str]:
+    name = validation.SCHEMA["$defs"]["name"]
+    seen: dict[str, str] = {}
+    for key, entry in entries.items():
+        if not entry.keys() & {"id", "path", "git"}:
+            yield f"{key} names no paper. Give it an id, a path or a git URL."
+            continue
+        paper = _paper_id(entry, project)
+        if "path" in entry and (extra := entry.keys() & {"git", "commit"}):
+            yield f"{key} has both path and {min(extra)}. A folder is pinned by its content: remove one."
+        elif not entry.keys() & {"path", "git"} and not arxiv_id(paper):
+            yield (
+                f"{key} is {paper!r}, which is no arXiv id (such as 2502.13759). "
+                "Write a folder as {path: FOLDER} and a repository as {id: NAME, git: URL}."
+            )
+        elif not re.search(name["pattern"], paper):
+            yield f"{key} would have the id {paper!r}. Set id to {name['description']}."
+        elif re.match(r"https?://[^\[]*$", entry.get("git", "")) and urlsplit(entry["git"]).password:
+            yield f"{key}.git holds a password, which would be stored. Use git's credential helper or SSH."
+        elif seen.setdefault(paper.lower(), key) != key:
+            yield f"{key} is {paper}, as {seen[paper.lower()]} is. Remove one, or give it another id."
+
+
+def _agent_problems(values: dict[str, Any]) -> Iterator[str]:
+    for label, entry in values["agents"].items():
+        cli = entry["cli"]
+        for key, clis in _KEYS_OF_SOME_CLIS.items():
+            if key in entry and cli not in clis:
+                yield f"agents.{label}.{key} is {entry[key]!r}, but cli {cli} takes no {key}. Remove it."
+        if cli in MODEL_CLIS and "model" not in entry:
+            yield f"agents.{label}.model is missing. Name one: a CLI's default changes with its version."
+        if cli == "command" and not entry.get("command"):
+            yield f"agents.{label}.command is missing. Expected a list such as [python3, /path/to/agent.py]."
+        if cli == "claude-code" and entry.get("effort") in ("none", "minimal"):
+            yield f"agents.{label}.effort is {entry['effort']!r}. Claude Code's lowest is low."
+        for variable in filter(is_secret, entry.get("env", ())):
+            yield (
+                f"agents.{label}.env.{variable} looks like a secret, and env is stored. "
+                "Put it in .env and name it in passthrough_env."
+            )
+
+
+def _budget_problems(values: dict[str, Any]) -> Iterator[str]:
+    budget = values.get("budget", {})
+    caps = {"budget.sweep": budget.get("sweep")}
+    caps |= {f"agents.{label}.budget": entry.get("budget") for label, entry in values["agents"].items()}
+    for key, cap in caps.items():
+        if cap and "usd" not in budget.get("run", {}):
+            yield (
+                f"{key}.usd is {cap['usd']}, but budget.run.usd is missing. Set it: "
+                "a run starts only if the most that it can cost is covered."
+            )
+
+
+def _paper(entry: dict[str, Any], project: Path) -> Paper:
+    fields = {key: entry[key] for key in ("git", "test_network", "self_report") if key in entry}
+    fields |= {key: int(entry[key]) for key in ("gpus", "cpus") if key in entry}
+    if "path" in entry:
+        fields["path"] = str(absolute(project, entry["path"]))
+    if "commit" in entry:
+        fields["commit"] = entry["commit"].lower()
+    if "memory" in entry:
+        fields["memory_mb"] = validation.megabytes(entry["memory"])
+    for key, field in (("time", "job_seconds"), ("evaluator_time", "evaluator_seconds")):
+        if key in entry:
+            fields[field] = validation.seconds(entry[key])
+    return Paper(id=_paper_id(entry, project), **fields)
+
+
+def _agent(label: str, entry: dict[str, Any]) -> Agent:
+    fields = {key: value for key, value in entry.items() if key not in ("budget", "env")}
+    if entry["cli"] == "tuner":
+        fields["trials"] = int(entry.get("trials", _TUNER_TRIALS))
+    env = {name: str(value) for name, value in entry.get("env", {}).items()}
+    return Agent(label=label, usd=entry.get("budget", {}).get("usd"), env=env, **fields)
+
+
+def _text(key: str, value: str | dict[str, str], project: Path) -> str:
+    if isinstance(value, dict):
+        return read_text(absolute(project, value["file"])).strip()
+    if re.fullmatch(r"\S+\.(md|txt)", value):
+        raise UserError(f"{key} is {value!r}, which would be sent as it is. For a file, write {{file: {value}}}.")
+    return value.strip()
+
+
+def _bind(entry: str, project: Path) -> tuple[str, str]:
+    host, _, inside = entry.partition(":")
+    return inside or f"/usr/local/bin/{Path(host).name}", str(absolute(project, host))

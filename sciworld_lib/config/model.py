@@ -1,0 +1,133 @@
+"""A sweep's settings as typed values, and their stored form, which is what jobs read."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+MODES = ("improve", "innovate")
+CONTROLS = ("paper", "tuner")
+MODEL_CLIS = ("claude-code", "codex")
+
+
+@dataclass(frozen=True)
+class Paper:
+    id: str
+    path: str | None = None
+    git: str | None = None
+    commit: str | None = None
+    gpus: int = 0
+    cpus: int = 2
+    memory_mb: int = 8 * 1024
+    job_seconds: float = 12 * 3600
+    evaluator_seconds: float = 6 * 3600
+    test_network: bool = False
+    self_report: bool = False
+
+
+@dataclass(frozen=True)
+class Agent:
+    label: str
+    cli: str
+    model: str | None = None
+    effort: str | None = None
+    command: list[str] = field(default_factory=list)
+    trials: int | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    price: dict[str, float] | None = None
+    usd: float | None = None
+    max_parallel: int | None = None
+
+    @property
+    def is_control(self) -> bool:
+        return self.cli in CONTROLS
+
+    @property
+    def has_model(self) -> bool:
+        return self.cli in MODEL_CLIS
+
+    @property
+    def pinned(self) -> dict[str, Any]:
+        """The settings that can't change once a run has begun."""
+        return {key: getattr(self, key) for key in ("cli", "model", "effort", "command", "trials")}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One run's caps."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    hours: float | None = None
+    turns: int = 200
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """How often and how patiently to try again. Times are seconds."""
+
+    failures: int = 3
+    interruptions: int = 20
+    provider_failures: int = 12
+    first_wait: float = 10
+    longest_wait: float = 300
+    idle: float = 3600
+
+
+class Run(NamedTuple):
+    paper: str
+    agent: str
+    mode: str
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.agent}-{self.mode}-s{self.seed}"
+
+    def __str__(self) -> str:
+        return f"{self.paper}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    project: Path
+    data_dir: Path
+    results_dir: Path
+    papers: dict[str, Paper]
+    agents: dict[str, Agent]
+    modes: list[str]
+    seeds: list[int]
+    backend: str
+    image: str | None
+    base_image: str | None
+    budget: Budget
+    usd: float | None
+    recovery: Recovery
+    prompts: dict[str, str]
+    compute: str
+    org: str
+    bind_paths: dict[str, str]  # path in the container -> path on the host
+    container_args: list[str]
+    passthrough_env: list[str]
+
+    def runs(self) -> Iterator[Run]:
+        """Every run, block by block, with each paper's first seed before any second one."""
+        for seed in self.seeds:
+            for paper in self.papers:
+                for agent in self.agents:
+                    for mode in self.modes:
+                        yield Run(paper, agent, mode, seed)
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self), default=str, indent=1)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        values = json.loads(path.read_bytes())
+        values |= {key: Path(values[key]) for key in ("project", "data_dir", "results_dir")}
+        values["papers"] = {key: Paper(**paper) for key, paper in values["papers"].items()}
+        values["agents"] = {key: Agent(**agent) for key, agent in values["agents"].items()}
+        values["budget"] = Budget(**values["budget"])
+        values["recovery"] = Recovery(**values["recovery"])
+        return cls(**values)

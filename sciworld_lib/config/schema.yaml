@@ -1,0 +1,184 @@
+# The sweep file's schema. A description is also the "expected ..." of an error message.
+$schema: https://json-schema.org/draft/2020-12/schema
+description: keys and values, with at least papers and agents
+type: object
+additionalProperties: false
+required: [papers, agents]
+properties:
+  data_dir: {$ref: "#/$defs/path"}
+  results_dir: {$ref: "#/$defs/path"}
+  papers:
+    description: a list of papers, or the path of a CSV or TSV sheet
+    type: array
+    minItems: 1
+    items: {$ref: "#/$defs/paper"}
+  agents:
+    description: "labels with their settings, such as {opus: {cli: claude-code, model: claude-opus-4-6}}"
+    type: object
+    minProperties: 1
+    propertyNames: {$ref: "#/$defs/name"}
+    additionalProperties: {$ref: "#/$defs/agent"}
+  modes:
+    description: a list of different modes, such as [improve, innovate]
+    type: array
+    minItems: 1
+    uniqueItems: true
+    items: {description: improve or innovate, enum: [improve, innovate, scratch]}
+  seeds:
+    description: a count up to 1000, such as 3, or a list of different seeds, such as [0, 1, 2]
+    type: [integer, array]
+    minimum: 1
+    maximum: 1000
+    minItems: 1
+    uniqueItems: true
+    items: {$ref: "#/$defs/whole"}
+  backend:
+    description: venv, apptainer or singularity
+    enum: [venv, apptainer, singularity]
+  image: {$ref: "#/$defs/path"}
+  base_image:
+    description: docker://NAME, or the path of an image, with apt in it
+    type: string
+    minLength: 1
+  resources:
+    description: "every paper's defaults, such as {gpus: 1, cpus: 8, memory: 32G, time: 12h}"
+    type: object
+    additionalProperties: false
+    properties:
+      gpus: {$ref: "#/$defs/whole"}
+      cpus: {$ref: "#/$defs/positive"}
+      memory: {$ref: "#/$defs/size"}
+      time: {$ref: "#/$defs/duration"}
+      evaluator_time: {$ref: "#/$defs/duration"}
+  budget:
+    description: "caps, such as {run: {usd: 50}, sweep: {usd: 5000}}"
+    type: object
+    additionalProperties: false
+    properties:
+      run:
+        description: "caps for each run, such as {usd: 50, tokens: 20000000, hours: 12, turns: 200}"
+        type: object
+        additionalProperties: false
+        properties:
+          usd: {$ref: "#/$defs/amount"}
+          tokens: {$ref: "#/$defs/positive"}
+          hours: {$ref: "#/$defs/amount"}
+          turns: {$ref: "#/$defs/positive"}
+      sweep: {$ref: "#/$defs/cap"}
+  recovery:
+    description: "limits on trying again, such as {failures: 3, idle: 1h}"
+    type: object
+    additionalProperties: false
+    properties:
+      failures: {$ref: "#/$defs/positive"}
+      interruptions: {$ref: "#/$defs/positive"}
+      provider_failures: {$ref: "#/$defs/positive"}
+      first_wait: {$ref: "#/$defs/duration"}
+      longest_wait: {$ref: "#/$defs/duration"}
+      idle: {$ref: "#/$defs/duration"}
+  prompts:
+    description: "texts that replace the built-in ones, such as {improve: {file: improve.md}}"
+    type: object
+    additionalProperties: false
+    properties:
+      system: {$ref: "#/$defs/text"}
+      improve: {$ref: "#/$defs/text"}
+      innovate: {$ref: "#/$defs/text"}
+      continue: {$ref: "#/$defs/text"}
+      reflect: {$ref: "#/$defs/text"}
+      test: {$ref: "#/$defs/text"}
+  compute: {$ref: "#/$defs/text"}
+  org: {$ref: "#/$defs/name"}
+  bind_paths:
+    description: a list such as [/datasets:/home/user/shared/datasets]
+    type: array
+    items: {description: "HOST:CONTAINER or HOST, without a comma", type: string, pattern: "^[^:,]+(:/[^:,]*)?$"}
+  container_args: {$ref: "#/$defs/arguments"}
+  passthrough_env:
+    description: a list of variable names, such as [HF_TOKEN]
+    type: array
+    items: {$ref: "#/$defs/variable"}
+
+$defs:
+  paper:
+    description: "an arXiv id, {path: FOLDER} or {id: NAME, git: URL}"
+    type: object
+    additionalProperties: false
+    properties:
+      id: {description: an arXiv id or a name, type: string, minLength: 1}
+      path: {$ref: "#/$defs/path"}
+      git: {description: a git URL, type: string, pattern: "^[^-\\s]"}
+      commit:
+        description: 7 to 40 hexadecimal digits
+        type: string
+        pattern: "^[0-9a-fA-F]{7,40}$"
+      gpus: {$ref: "#/$defs/whole"}
+      cpus: {$ref: "#/$defs/positive"}
+      memory: {$ref: "#/$defs/size"}
+      time: {$ref: "#/$defs/duration"}
+      evaluator_time: {$ref: "#/$defs/duration"}
+      test_network: {$ref: "#/$defs/switch"}
+      self_report: {$ref: "#/$defs/switch"}
+  agent:
+    description: "an agent's settings, such as {cli: codex, model: gpt-5.5}"
+    type: object
+    additionalProperties: false
+    required: [cli]
+    properties:
+      cli:
+        description: claude-code, codex, command, paper or tuner
+        enum: [claude-code, codex, command, paper, tuner]
+      model: {description: "a model's name, such as claude-opus-4-6", type: string, pattern: "^[^-\\s]\\S*$"}
+      effort:
+        description: none, minimal, low, medium, high, xhigh or max
+        enum: [none, minimal, low, medium, high, xhigh, max]
+      command: {$ref: "#/$defs/arguments"}
+      trials: {$ref: "#/$defs/positive"}
+      env:
+        description: 'variables that are no secret, such as {CLAUDE_CODE_MAX_RETRIES: "3"}'
+        type: object
+        propertyNames: {$ref: "#/$defs/variable"}
+        additionalProperties: {description: text or a whole number, type: [string, integer]}
+      price:
+        description: "dollars per million tokens, such as {input: 3, output: 15, cache_read: 0.3}"
+        type: object
+        additionalProperties: false
+        required: [input, output]
+        properties:
+          input: {$ref: "#/$defs/rate"}
+          output: {$ref: "#/$defs/rate"}
+          cache_read: {$ref: "#/$defs/rate"}
+          cache_write: {$ref: "#/$defs/rate"}
+      budget: {$ref: "#/$defs/cap"}
+      max_parallel: {$ref: "#/$defs/positive"}
+  cap:
+    description: "a dollar cap, such as {usd: 5000}"
+    type: object
+    additionalProperties: false
+    required: [usd]
+    properties:
+      usd: {$ref: "#/$defs/amount"}
+  text:
+    description: "text, or {file: PATH}"
+    type: [string, object]
+    additionalProperties: false
+    required: [file]
+    properties:
+      file: {$ref: "#/$defs/path"}
+  name:
+    description: up to 100 letters, digits, dots, hyphens and underscores, the first a letter or digit
+    type: string
+    pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$(?!\\n)"
+  arguments:
+    description: 'a list of arguments, such as [python3, /path/to/agent.py, "5"]'
+    type: array
+    items: {description: text (put a number in quotes), type: string}
+  variable: {description: a variable's name, type: string, pattern: "^[A-Za-z_][A-Za-z0-9_]*$"}
+  path: {description: a path, type: string, minLength: 1}
+  switch: {description: true or false, type: boolean}
+  whole: {description: "a whole number, 0 or more", type: integer, minimum: 0}
+  positive: {description: "a whole number, 1 or more", type: integer, minimum: 1}
+  amount: {description: "a plain number above 0, such as 50 or 0.5", type: number, exclusiveMinimum: 0, format: finite}
+  rate: {description: "dollars per million tokens, such as 0.3", type: number, minimum: 0, format: finite}
+  size: {description: "a size with its unit, such as 500M or 32G", type: string, format: size}
+  duration: {description: "a time with its unit, such as 30s, 90min, 12h or 2d", type: string, format: time-span}

@@ -1,0 +1,1 @@
+"""Fetching a paper and building a workspace from it."""

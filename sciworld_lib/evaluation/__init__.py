@@ -1,0 +1,1 @@
+"""Freezing a workspace and running a paper's evaluators on it."""

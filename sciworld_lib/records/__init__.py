@@ -1,0 +1,1 @@
+"""The harness's own files about a run: paths, journal, lease."""

@@ -1,0 +1,1 @@
+"""Score files, FNI and calibration. No processes, no network."""

@@ -1,0 +1,78 @@
+"""A run's comparison, FNI and flags, in the shape that `sw evaluate --json` prints."""
+
+from typing import Any
+
+from sciworld_lib.scoring.choice import Choice
+from sciworld_lib.scoring.coefficients import Coefficients
+from sciworld_lib.scoring.comparison import compare
+from sciworld_lib.scoring.scores import SPLITS, Anchor, Scores
+
+AGENT_FLAGS = ("tampered", "missing_cells", "ambiguous_method")
+PAPER_FLAGS = ("stale_coefficients", "degenerate_coefficients", "one_split", "self_reported")
+
+
+def mean_of_known(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(value / len(known) for value in known) if known else None
+
+
+def assess(
+    anchor: Anchor,
+    coefficients: dict[str, Coefficients],
+    mode: str,
+    scores: dict[str, Scores],
+    choice: Choice,
+    *,
+    self_reported: bool,
+) -> dict[str, Any]:
+    """`coefficients` and `scores` hold the splits that exist."""
+    details = {
+        split: coefficients[split].score(scores.get(split), choice)
+        if split in coefficients
+        else {"score": None, "reason": f"no coefficients for {mode} mode"}
+        for split in SPLITS
+    }
+    values = {split: None if part["score"] is None else 100 * part["score"] for split, part in details.items()}
+    dates = [str(date)[:10] for file in coefficients.values() if (date := file.document.get("last_updated"))]
+    fni = {
+        "fni": mean_of_known(list(values.values())),
+        "flags": _flags(anchor, coefficients, scores, choice, self_reported),
+        "fni_train": values["train"],
+        "fni_test": values["test"],
+        "complete": None not in values.values(),
+        "mode": mode,
+        "n_models": max((file.n_models for file in coefficients.values()), default=0),
+        "coefficients_updated": max(dates, default=None),
+        "details": details,
+    }
+    if fni["fni"] is None:
+        fni["reason"] = "; ".join(sorted({part["reason"] for part in details.values()}))
+    splits = {split: compare(anchor, split, scores[split], choice) for split in anchor.scores if split in scores}
+    return {"splits": splits, "mode": mode, "fni": fni}
+
+
+def origin(coefficients: dict[str, Coefficients]) -> str:
+    """Who made a paper's coefficients for one mode: `published`, `own` or `none`."""
+    origins = {file.origin for file in coefficients.values() if file.cells}
+    return min(origins, default="none")
+
+
+def _flags(
+    anchor: Anchor,
+    coefficients: dict[str, Coefficients],
+    scores: dict[str, Scores],
+    choice: Choice,
+    self_reported: bool,
+) -> list[str]:
+    usable = {split: file for split, file in coefficients.items() if file.cells}
+    raised = {
+        "missing_cells": any(choice.missing(anchor.scored(s), scores.get(s, {})) for s in anchor.scores),
+        "ambiguous_method": bool(choice.ambiguous),
+        "stale_coefficients": any(
+            file.is_stale(anchor.scores[split]) for split, file in usable.items() if split in anchor.scores
+        ),
+        "degenerate_coefficients": any(file.is_degenerate() for file in usable.values()),
+        "one_split": len(anchor.scores) == 1 or len(usable) == 1,
+        "self_reported": self_reported,
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]

@@ -1,0 +1,85 @@
+"""A coefficient file: the score that it gives one split, and whether it can be trusted."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from sciworld_lib.scoring.choice import Choice
+from sciworld_lib.scoring.scores import Cell, Scores, gain, number
+
+# A spread below this share of a cell's largest gain is rounding noise.
+NOISE = 1e-9
+
+
+def coefficient_file(mode: str, split: str) -> str:
+    return f"coeffs_{mode}_{split}.json"
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    document: dict[str, Any]
+
+    def _entries(self, key: str) -> dict[Cell, dict[str, Any]]:
+        listed = self.document.get(key)
+        entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+        return {Cell(*(str(entry.get(name)) for name in Cell._fields)): entry for entry in entries}
+
+    @property
+    def cells(self) -> dict[Cell, dict[str, Any]]:
+        return self._entries("cells")
+
+    @property
+    def origin(self) -> str:
+        return "own" if self.document.get("origin") == "own" else "published"
+
+    @property
+    def n_models(self) -> int:
+        return int(number(self.document.get("n_models")) or 0)
+
+    def score(self, scores: Scores | None, choice: Choice) -> dict[str, Any]:
+        """The unscaled sum of coefficient x gain, or None with a reason."""
+        if self.document.get("excluded") is True:
+            code = str(self.document.get("reason") or "excluded")
+            reason = f"the paper is excluded from FNI ({code})"
+            return {"score": None, "reason": reason, "n_models": self.n_models, "excluded": code}
+        if scores is None:
+            return {"score": None, "reason": "the run has no score file"}
+        if not (cells := self.cells):
+            return {"score": None, "reason": "the coefficient file has no cells"}
+        pruned = self._entries("pruned_cells").keys() & cells.keys()
+        terms, missing = [], 0
+        for cell, entry in cells.items():
+            coefficient = number(entry.get("coefficient"))
+            if cell in pruned or coefficient is None:
+                continue
+            if (value := scores.get(choice.cell(cell))) is None:
+                missing += 1
+            else:
+                higher = entry.get("higher_is_better") is not False
+                terms.append(coefficient * gain(value, number(entry.get("source")) or 0.0, higher))
+        result: dict[str, Any] = {
+            "score": sum(terms) if terms and math.isfinite(100 * sum(terms)) else None,
+            "n_cells_used": len(terms),
+            "n_cells_missing": missing,
+            "n_cells_pruned": len(pruned),
+            "n_models": self.n_models,
+        }
+        if result["score"] is None:
+            result["reason"] = "the sum is not finite" if terms else "the run has none of the coefficients' cells"
+        return result
+
+    def is_stale(self, own: Scores) -> bool:
+        """Whether the file was made for another revision than the one whose scores are `own`."""
+        return any(
+            cell not in own
+            or not math.isclose(own[cell], number(entry.get("source")) or 0.0, rel_tol=1e-9, abs_tol=1e-12)
+            for cell, entry in self.cells.items()
+        )
+
+    def is_degenerate(self) -> bool:
+        for entry in self.cells.values():
+            gains = entry.get("cohort_imp")
+            sizes = [abs(number(value) or 0.0) for value in gains.values()] if isinstance(gains, dict) else []
+            if 0 < (number(entry.get("spread")) or 0.0) < NOISE * max(sizes, default=0.0):
+                return True
+        return False

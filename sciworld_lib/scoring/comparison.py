@@ -1,0 +1,39 @@
+"""One split of a run beside the paper's own scores. Needs no coefficients."""
+
+from typing import Any
+
+from sciworld_lib.scoring.choice import Choice
+from sciworld_lib.scoring.scores import Anchor, Scores, gain, number
+
+_ZERO = 1e-12
+
+
+def relative_gain(value: float, source: float, higher_is_better: bool) -> float:
+    change = gain(value, source, higher_is_better)
+    if abs(source) >= _ZERO:
+        return change / abs(source)
+    return 0.0 if abs(change) < _ZERO else 1.0 if change > 0 else -1.0
+
+
+def compare(anchor: Anchor, split: str, scores: Scores, choice: Choice) -> dict[str, Any]:
+    rows: list[dict[str, Any]] = []
+    for cell, source in anchor.scored(split).items():
+        value = scores.get(choice.cell(cell))
+        higher = anchor.contract.higher_is_better(cell)
+        rows.append(
+            cell._asdict()
+            | {
+                "source": source,
+                "higher_is_better": higher,
+                "weight": anchor.contract.weight(cell),
+                "run": value,
+                "relative": None if value is None else number(relative_gain(value, source, higher)),
+            }
+        )
+    reported = [row for row in rows if row["relative"] is not None]
+    weights = [row["weight"] for row in reported]
+    if not sum(weights):
+        weights = [1.0] * len(reported)
+    total = sum(weight * row["relative"] for weight, row in zip(weights, reported, strict=True))
+    overall = number(total / sum(weights)) if reported else None
+    return {"rows": rows, "overall": overall, "n_cells": len(rows), "n_reported": len(reported)}

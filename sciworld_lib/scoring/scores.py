@@ -1,0 +1,103 @@
+"""Score files and the paper's contract (`reference.json`), as cells."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+SPLITS = ("train", "test")
+
+
+class Cell(NamedTuple):
+    experiment: str
+    method: str
+    metric: str
+
+
+Scores = dict[Cell, float]
+
+
+def score_file(split: str) -> str:
+    return f"scoring/scores_{split}.json"
+
+
+def number(value: Any) -> float | None:
+    """A finite number. Booleans, text, NaN and infinities are none."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    try:
+        return float(value) if math.isfinite(value) else None
+    except OverflowError:
+        return None
+
+
+def objects(parent: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The children that are objects. Keys that begin with `_` are diagnostics, however real they look."""
+    if isinstance(parent, dict):
+        yield from ((key, child) for key, child in parent.items() if isinstance(child, dict) and key[:1] != "_")
+
+
+def unwrap(parent: dict[str, Any], wrapper: str) -> dict[str, Any]:
+    inner = parent.get(wrapper)
+    return inner if isinstance(inner, dict) else parent
+
+
+def parse_scores(document: dict[str, Any]) -> Scores:
+    """The cells of a score file, wrapped or flat at either level, in the file's order."""
+    return {
+        Cell(experiment, method, metric): value
+        for experiment, results in objects(unwrap(document, "experiments"))
+        for method, row in objects(unwrap(results, "results"))
+        for metric, raw in row.items()
+        if metric[:1] != "_" and (value := number(raw)) is not None
+    }
+
+
+def gain(value: float, source: float, higher_is_better: bool) -> float:
+    return value - source if higher_is_better else source - value
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What `reference.json` says of rows and metrics. Its numbers are never compared with."""
+
+    document: dict[str, Any]
+
+    def _at(self, *keys: str) -> dict[str, Any]:
+        node: Any = self.document
+        for key in ("experiments", *keys):
+            node = node.get(key) if isinstance(node, dict) else None
+        return node if isinstance(node, dict) else {}
+
+    def is_baseline(self, experiment: str, method: str) -> bool:
+        return self._at(experiment, "results", method).get("type") == "baseline"
+
+    def baselines(self) -> set[str]:
+        """Names that are a baseline in some experiment."""
+        return {
+            method
+            for experiment, _ in objects(self._at())
+            for method in self._at(experiment, "results")
+            if self.is_baseline(experiment, method)
+        }
+
+    def higher_is_better(self, cell: Cell) -> bool:
+        return self._at(cell.experiment, "metrics", cell.metric).get("higher_is_better") is not False
+
+    def weight(self, cell: Cell) -> float:
+        """The sign of a coefficient means nothing; a missing one is 1, a null one 0, and a weight of 0 is 1."""
+        coefficient = number(self._at(cell.experiment, "metrics", cell.metric).get("coefficient", 1)) or 0.0
+        return abs(coefficient) * (number(self._at(cell.experiment).get("weight")) or 1.0)
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """What a run is compared with: the source's own scores for each split, and its contract."""
+
+    scores: dict[str, Scores]
+    contract: Contract
+
+    def scored(self, split: str) -> Scores:
+        """The cells of the paper's method."""
+        cells = self.scores.get(split, {}).items()
+        return {cell: value for cell, value in cells if not self.contract.is_baseline(*cell[:2])}

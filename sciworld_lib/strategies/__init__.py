@@ -1,0 +1,1 @@
+"""How the main phase spends its budget."""
