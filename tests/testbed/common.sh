@@ -1,0 +1,38 @@
+# Sourced by the scripts beside it. Checks their one argument and sets $dir, $here and $recipe.
+set -euo pipefail
+umask 022
+PATH=$PATH:/usr/sbin
+
+die() { echo "${0##*/}: $*" >&2; exit 1; }
+
+[[ $# = 1 && $1 != -* ]] || { echo "usage: ${0##*/} DIR" >&2; exit 2; }
+[ "$(id -u)" = 0 ] || die "needs root"
+dir=$(realpath -m "$1")
+[[ $dir =~ ^[A-Za-z0-9_./-]{2,80}$ ]] || die "DIR holds sockets: at most 80 plain characters"
+here=$(dirname "$(realpath "$0")")
+recipe=$(realpath "$here/../../envs/agent.def")
+
+# The installers run side by side, and apt fails rather than waits when its lists are locked.
+apt_install() (
+    flock 8
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=300 -o DPkg::Options::=--force-unsafe-io "$@" 8>&-
+) 8>"$dir/apt.lock"
+
+# By rename, because tests may be running the old script.
+write_script() { # write_script NAME <TEXT
+    install /dev/stdin "$dir/bin/.$1.part"
+    mv "$dir/bin/.$1.part" "$dir/bin/$1"
+}
+
+# slurm-up marks its daemons, so a stale pid file is never taken for one of them.
+running() { # running DAEMON [PID]
+    grep -qsxzF "TESTBED_DAEMON=$dir/$1" "/proc/${2:-$(cat "$dir/run/$1.pid" 2>/dev/null)}/environ"
+}
+
+# One up or down at a time. Children must close descriptor 9, or the daemons keep the lock.
+lock() {
+    exec 9>"$dir/lock"
+    flock 9
+}
