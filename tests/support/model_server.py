@@ -13,6 +13,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,6 +27,18 @@ OUTPUT_TOKENS = 7
 
 SHELL_WAIT_MS = 600_000  # the longest timeout that Claude Code accepts by default
 STILL_RUNNING = re.compile(r"Chunk ID: .*\nWall time: .*\nProcess running with session ID (\d+)\n")
+
+# Codex's newer models reach the shell only through JavaScript. The waiting is done there too.
+SHELL_SCRIPT = """\
+// @exec: {"yield_time_ms": %(wait)d}
+let step = await tools.exec_command({cmd: %(command)s, yield_time_ms: %(wait)d});
+let output = step.output;
+while (step.session_id != null) {
+  step = await tools.write_stdin({session_id: step.session_id, yield_time_ms: %(wait)d});
+  output += step.output;
+}
+text(`Process exited with code ${step.exit_code}\\nOutput:\\n${output}`);
+"""
 
 # The HTTP status, error type and message of each kind of failure.
 ANTHROPIC_ERRORS = {
@@ -105,6 +118,7 @@ class Request:
     reply: Reply | None = None
     answered: bool = False  # a Say or Shell has been written out
     running: int | None = field(default=None, repr=False)  # Codex's id for a command that has not ended
+    code_mode: bool = field(default=False, repr=False)  # Codex offers its tools through JavaScript
 
 
 @dataclass
@@ -215,7 +229,9 @@ class OpenAI:
         conversation = headers.get("thread-id") or body.get("prompt_cache_key")
         request = Request("openai", body["model"], credential(headers), conversation, body)
         for item in body["input"]:
-            if item.get("type") == "function_call_output":
+            if item.get("type") == "additional_tools":
+                request.code_mode = not body.get("tools") and bool(item["tools"])
+            elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
                 output = "\n".join(texts(item["output"]))
                 if request.running is None:
                     request.tool_outputs.append(output)
@@ -239,8 +255,20 @@ class OpenAI:
         }
 
     @staticmethod
+    def script_call(command: str) -> dict:
+        return {
+            "type": "custom_tool_call",
+            "id": fresh_id("ctc"),
+            "call_id": fresh_id("call"),
+            "name": "exec",
+            "input": SHELL_SCRIPT % {"command": json.dumps(command), "wait": SHELL_WAIT_MS},
+        }
+
+    @staticmethod
     def answer(request: Request, reply: Say | Shell | Wait, billed: bool) -> Response:
-        if isinstance(reply, Shell):
+        if isinstance(reply, Shell) and request.code_mode:
+            item = OpenAI.script_call(reply.command)
+        elif isinstance(reply, Shell):
             item = OpenAI.call("exec_command", cmd=reply.command)
         elif isinstance(reply, Wait):
             item = OpenAI.call("write_stdin", session_id=reply.process)
@@ -287,7 +315,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         request = protocol.parse(self.headers, json.loads(data))
-        if not request.body.get("tools"):
+        if not (request.body.get("tools") or request.code_mode):
             self.respond(protocol.answer(request, Say("OK"), billed=False))
             return
         if request.running is not None:
@@ -313,10 +341,8 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def handle(self):
-        try:
+        with suppress(ConnectionError):  # tests kill agents at any moment
             super().handle()
-        except ConnectionError:  # tests kill agents at any moment
-            pass
 
     def log_message(self, *args):
         pass
