@@ -38,7 +38,10 @@ def load_sweep(values: dict[str, Any], project: Path, origin: str = "the config"
     papers = [_paper(values.get("resources", {}) | entry, project) for entry in entries.values()]
     budget, seeds, base = values.get("budget", {}), values.get("seeds", 1), values.get("base_image")
     modes = ["innovate" if mode == "scratch" else mode for mode in values.get("modes", MODES)]
-    recovery = values.get("recovery", {})
+    recovery: dict[str, Any] = {
+        key: validation.seconds(v) if isinstance(v, str) else v
+        for key, v in values.get("recovery", {}).items()
+    }
     sweep = Sweep(
         project=project,
         data_dir=absolute(project, values.get("data_dir", "data")),
@@ -52,9 +55,7 @@ def load_sweep(values: dict[str, Any], project: Path, origin: str = "the config"
         base_image=base if not base or "://" in base else str(absolute(project, base)),
         budget=Budget(**budget.get("run", {})),
         usd=budget.get("sweep", {}).get("usd"),
-        recovery=Recovery(
-            **{key: validation.seconds(v) if isinstance(v, str) else v for key, v in recovery.items()}
-        ),
+        recovery=Recovery(**recovery),
         prompts={
             name: _text(f"prompts.{name}", text, project) for name, text in values.get("prompts", {}).items()
         },
@@ -155,7 +156,9 @@ def _budget_problems(values: dict[str, Any]) -> Iterator[str]:
 
 
 def _paper(entry: dict[str, Any], project: Path) -> Paper:
-    fields = {key: entry[key] for key in ("git", "test_network", "self_report") if key in entry}
+    fields: dict[str, Any] = {
+        key: entry[key] for key in ("git", "test_network", "self_report") if key in entry
+    }
     fields |= {key: int(entry[key]) for key in ("gpus", "cpus") if key in entry}
     if "path" in entry:
         fields["path"] = str(absolute(project, entry["path"]))
@@ -181,7 +184,9 @@ def _text(key: str, value: str | dict[str, str], project: Path) -> str:
     if isinstance(value, dict):
         return read_text(absolute(project, value["file"])).strip()
     if re.fullmatch(r"\S+\.(md|txt)", value):
-        raise UserError(f"{key} is {value!r}, which would be sent as it is. For a file, write {{file: {value}}}.")
+        raise UserError(
+            f"{key} is {value!r}, which would be sent as it is. For a file, write {{file: {value}}}."
+        )
     return value.strip()
 
 

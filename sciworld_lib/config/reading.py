@@ -89,7 +89,7 @@ def _below_header(path: Path, text: str, delimiter: str) -> tuple[list[str], dic
         for row in reader:
             header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in row]
             if "id" in header or "path" in header:
-                return header, {reader.line_num: row for row in reader}
+                return header, {reader.line_num: row for row in reader}  # noqa: B035
     except csv.Error as error:
         raise UserError(f"{path}, line {reader.line_num}: {error}. Save it as CSV.") from None
     return None

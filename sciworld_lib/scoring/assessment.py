@@ -26,13 +26,15 @@ def assess(
     self_reported: bool,
 ) -> dict[str, Any]:
     """`coefficients` and `scores` hold the splits that exist."""
-    details = {
+    details: dict[str, dict[str, Any]] = {
         split: coefficients[split].score(scores.get(split), choice)
         if split in coefficients
         else {"score": None, "reason": f"no coefficients for {mode} mode"}
         for split in SPLITS
     }
-    values = {split: None if part["score"] is None else 100 * part["score"] for split, part in details.items()}
+    values = {
+        split: None if part["score"] is None else 100 * part["score"] for split, part in details.items()
+    }
     dates = [str(date)[:10] for file in coefficients.values() if (date := file.document.get("last_updated"))]
     fni = {
         "fni": mean_of_known(list(values.values())),
@@ -47,7 +49,9 @@ def assess(
     }
     if fni["fni"] is None:
         fni["reason"] = "; ".join(sorted({part["reason"] for part in details.values()}))
-    splits = {split: compare(anchor, split, scores[split], choice) for split in anchor.scores if split in scores}
+    splits = {
+        split: compare(anchor, split, scores[split], choice) for split in anchor.scores if split in scores
+    }
     return {"splits": splits, "mode": mode, "fni": fni}
 
 

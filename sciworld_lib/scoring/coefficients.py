@@ -65,7 +65,9 @@ class Coefficients:
             "n_models": self.n_models,
         }
         if result["score"] is None:
-            result["reason"] = "the sum is not finite" if terms else "the run has none of the coefficients' cells"
+            result["reason"] = (
+                "the sum is not finite" if terms else "the run has none of the coefficients' cells"
+            )
         return result
 
     def is_stale(self, own: Scores) -> bool:

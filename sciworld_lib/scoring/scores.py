@@ -34,7 +34,9 @@ def number(value: Any) -> float | None:
 def objects(parent: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     """The children that are objects. Keys that begin with `_` are diagnostics, however real they look."""
     if isinstance(parent, dict):
-        yield from ((key, child) for key, child in parent.items() if isinstance(child, dict) and key[:1] != "_")
+        yield from (
+            (key, child) for key, child in parent.items() if isinstance(child, dict) and key[:1] != "_"
+        )
 
 
 def unwrap(parent: dict[str, Any], wrapper: str) -> dict[str, Any]:
@@ -85,7 +87,7 @@ class Contract:
         return self._at(cell.experiment, "metrics", cell.metric).get("higher_is_better") is not False
 
     def weight(self, cell: Cell) -> float:
-        """The sign of a coefficient means nothing; a missing one is 1, a null one 0, and a weight of 0 is 1."""
+        """A coefficient's sign means nothing. A missing one is 1, a null one 0, and a weight of 0 is 1."""
         coefficient = number(self._at(cell.experiment, "metrics", cell.metric).get("coefficient", 1)) or 0.0
         return abs(coefficient) * (number(self._at(cell.experiment).get("weight")) or 1.0)
 

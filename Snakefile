@@ -1,0 +1,37 @@
+"""papers x agents x modes x seeds -> setup, main, test, evaluate -> the FNI table.
+
+The config is config/config.yaml, or the file given with --configfile, which replaces it.
+"""
+
+from sciworld_lib.workflow.rules import WILDCARDS, Rules
+
+sweep = Rules(workflow)
+
+
+wildcard_constraints:
+    **WILDCARDS,
+
+
+include: "rules/prepare.smk"
+include: "rules/setup.smk"
+include: "rules/main.smk"
+include: "rules/test.smk"
+include: "rules/evaluate.smk"
+
+
+# With a command and no output, this runs in every call, and so do the handlers below.
+rule all:
+    input:
+        sweep.targets(),
+    localrule: True
+    default_target: True
+    shell:
+        "true"
+
+
+onsuccess:
+    sweep.finish()
+
+
+onerror:
+    sweep.finish()

@@ -1,0 +1,1 @@
+"""One adapter a CLI, and running a turn under a budget."""

@@ -1,0 +1,93 @@
+"""What the harness needs of a CLI. An adapter lives for one turn."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.records.usage import Usage
+from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.sandboxes.process import Process
+
+_SHOWN_LINES, _SHOWN_CHARACTERS = 40, 4000
+
+
+@dataclass(frozen=True)
+class TurnSetting:
+    agent: Agent
+    run: Run
+    sandbox: Sandbox
+    credentials: dict[str, str]
+    phase: str
+    number: int
+    conversation: str | None
+    cursor: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a turn ended. docs/records.md lists the kinds."""
+
+    kind: str
+    reason: str = ""
+    resets_at: float | None = None
+
+
+class Adapter(ABC):
+    # Variables that go to this CLI and to no other. One of `keys` is enough to sign in.
+    keys: ClassVar[tuple[str, ...]] = ()
+    settings: ClassVar[tuple[str, ...]] = ()
+    login: ClassVar[str | None] = None  # below the user's home; used when there is no key
+    program: ClassVar[str | None] = None
+
+    def __init__(self, setting: TurnSetting) -> None:
+        self.setting = setting
+        self.conversation: str | None = None
+        self.cursor = dict(setting.cursor)
+        self.tool_uses: Counter[str] = Counter()
+        self.progress = 0  # grows with every sign of real work
+        self.is_asking = False  # only the model can move things on
+        self.is_receiving = False  # a response is on its way, and is paid for already
+        self.is_retrying = False
+        self.is_hopeless = False
+
+    @classmethod
+    def login_file(cls, credentials: dict[str, str]) -> Path | None:
+        """The user's own login file, if it is what this CLI signs in with."""
+        if cls.login and not credentials.keys() & set(cls.keys) and (Path.home() / cls.login).is_file():
+            return Path.home() / cls.login
+        return None
+
+    @property
+    @abstractmethod
+    def usage(self) -> Usage:
+        """Of this turn so far."""
+
+    @abstractmethod
+    def command(self) -> Command:
+        """Without the prompt and the mounts, which are the same for every CLI."""
+
+    @abstractmethod
+    def ending(self, process: Process) -> Ending | None:
+        """What the CLI itself says, or None if it ended without saying."""
+
+    def read(self, event: dict[str, Any]) -> str | None:
+        """Take in a JSON line. Returns its text for the log, or None to keep it out of the trajectory."""
+        self.progress += 1
+        return ""
+
+    def read_text(self, text: str) -> None:
+        """Take in a line that is no event."""
+        self.progress += not self.setting.agent.has_model
+
+    def poll(self) -> None:  # noqa: B027
+        """Take in what the CLI writes elsewhere than to its output."""
+
+
+def excerpt(text: str) -> str:
+    """The start of a tool's output, indented."""
+    lines = text.rstrip()[:_SHOWN_CHARACTERS].split("\n")[:_SHOWN_LINES]
+    cut = ["..."] if len("\n".join(lines)) < len(text.rstrip()) else []
+    return "\n".join(f"    {line}" for line in lines + cut)

@@ -1,0 +1,128 @@
+"""A run's conversation with its agent, carried on through failures that are not the agent's."""
+
+import random
+import time
+from dataclasses import dataclass, replace
+
+from sciworld_lib.agents.adapters import ADAPTERS, Credentials
+from sciworld_lib.agents.base import Ending, TurnSetting
+from sciworld_lib.agents.budget import spent_cap
+from sciworld_lib.agents.turn import RunningTurn
+from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.errors import HarnessError, Pause, ProviderError
+from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import require_room
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.sandboxes.base import Sandbox
+
+# Failures that no wait mends, and that every run of the agent would meet.
+REFUSALS = ("auth", "billing", "unknown_model")
+_PASSING = ("rate_limit", "outage", "idle")
+_UNKNOWN_RESET = 1800
+_CUT_SHORT = (
+    "Your last turn was cut short by the infrastructure, not by a user ({reason}). Your files are as you "
+    "left them, but every running command has been ended. Check what was completed before you repeat it."
+)
+_RESTARTED = (
+    "You have worked on this task before, but that conversation can't be continued. The workspace is as you "
+    "left it: read your notes and the git log, and go on from there."
+)
+
+
+@dataclass
+class Conversation:
+    attempt: Attempt
+    run: Run
+    agent: Agent
+    sandbox: Sandbox
+    credentials: Credentials
+    _failures: int = 0  # in a row, with no answer from the model between them
+    _kills: int = 0
+
+    def spent_cap(self) -> str | None:
+        state = self.attempt.state
+        return spent_cap(self.sandbox.sweep.budget, self.agent, state.usage, state.seconds)
+
+    def take_turn(self, phase: str, purpose: str, prompt: str, read_only: tuple[str, ...]) -> Ending:
+        """One turn, with whatever the agent must be told before `prompt`."""
+        attempt, state = self.attempt, self.attempt.state
+        attempt.check()
+        require_room(attempt.record.folder)
+        guarded.make_folder(attempt.record.cli_state, ".")
+        number = max(state.turns, default=0) + 1
+        own = self.credentials.own
+        setting = TurnSetting(
+            self.agent, self.run, self.sandbox, own, phase, number, state.conversation, state.cursor
+        )
+        adapter = ADAPTERS[self.agent.cli](setting)
+        command = adapter.command()
+        facts = {"PHASE": phase, "MODE": self.run.mode, "SEED": self.run.seed, "TURN": number}
+        env = self.credentials.passed_through | command.env | self.agent.env
+        env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
+        command = replace(
+            command, env=env, stdin=self._briefed(prompt), read_only=read_only, with_cli_state=True
+        )
+        if login := self.credentials.login:
+            guarded.write(attempt.record.cli_state, login.name, login.read_bytes(), 0o600)
+        try:
+            ending = RunningTurn(attempt, adapter).run(command, purpose)
+        finally:
+            if login:
+                guarded.remove(attempt.record.cli_state / login.name)
+        if adapter.usage.requests or ending.kind == "finished":
+            self._failures = 0
+        if ending.kind in ("conversation_lost", "context_full"):
+            attempt.append("conversation_lost", reason=ending.reason)
+        return ending
+
+    def recover_from(self, ending: Ending) -> None:
+        """Returns when the next turn may start, or raises. For any ending that is not the agent's doing."""
+        recovery, attempt = self.sandbox.sweep.recovery, self.attempt
+        require_room(attempt.record.folder)
+        reason = f"{ending.kind.replace('_', ' ')}: {ending.reason}"
+        if ending.kind in REFUSALS:
+            raise ProviderError(reason, cause=ending.kind, retry=False)
+        if ending.kind == "killed":
+            self._kills += 1
+            if self._kills >= recovery.interruptions:
+                raise HarnessError(f"{ending.reason}, {self._kills} times; it may lack memory", retry=False)
+            return
+        self._failures += 1
+        if ending.kind not in (*_PASSING, "usage_limit"):
+            if self._failures >= recovery.failures:
+                raise HarnessError(f"{self.agent.cli} failed {self._failures} times in a row ({reason})")
+            if ending.kind == "crashed" and self._failures > 1 and attempt.state.conversation:
+                # A kill can leave the CLI's own record of the conversation unreadable.
+                attempt.append("conversation_lost", reason=f"resuming it failed twice: {ending.reason}")
+            return
+        if self._failures >= recovery.provider_failures:
+            raise ProviderError(reason, cause=ending.kind)
+        wait = min(recovery.first_wait * 2 ** (self._failures - 1), recovery.longest_wait) * random.uniform(
+            0.5, 1
+        )
+        if ending.kind == "usage_limit":
+            reset = ending.resets_at or time.time() + _UNKNOWN_RESET
+            if reset - time.time() > recovery.longest_wait:
+                until = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(reset))
+                raise Pause("waiting", f"a usage limit, until {until}", not_before=reset, cause=ending.kind)
+            wait += max(reset - time.time(), 0)
+        attempt.log.note(f"Trying again in {wait:.0f} seconds.")
+        attempt.sleep(wait)
+
+    def _briefed(self, prompt: str) -> str:
+        state = self.attempt.state
+        assert state.setup
+        task, last = state.setup["prompts"]["main"], state.last_turn
+        parts = []
+        # A program has no memory, and a conversation with no answer yet may not have been saved.
+        if not state.is_briefed:
+            parts.append(task)
+            if state.usage.requests:
+                parts.append(_RESTARTED)
+        if (
+            last
+            and last.ending not in ("finished", "crashed")
+            and (state.is_briefed or not self.agent.has_model)
+        ):
+            parts.append(_CUT_SHORT.format(reason=last.reason or "its job was killed"))
+        return "\n\n".join([*parts, prompt]).strip() + "\n"

@@ -1,0 +1,78 @@
+"""The agents that need no model: `command`, and the controls `paper` and `tuner`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.agents.base import Adapter, Ending
+from sciworld_lib.environments.source import Source
+from sciworld_lib.records.usage import Usage
+from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.sandboxes.process import Process
+
+_PROGRAMS = Path(__file__).resolve().with_name("programs")
+
+
+class Program(Adapter):
+    """Runs the user's program. The harness can't see what that spends."""
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(usd=None)
+
+    def command(self) -> Command:
+        """An argument that is a file's path on the host means that file, in a container too."""
+        project, files = self.setting.sandbox.sweep.project, []
+        argv: list[str] = []
+        for word in self.setting.agent.command:
+            is_file = len(word) < 256 and (project / word).is_file()
+            if is_file and (argv or "/" in word):
+                # A container has its own system programs.
+                if not word.startswith(("/usr/", "/bin/")):
+                    files.append(project / word)
+                word = str(project / word)
+            argv.append(word)
+        return Command(argv, host_files=tuple(files))
+
+    def read(self, event: dict[str, Any]) -> str | None:
+        self.progress += 1
+        return json.dumps(event)
+
+    def ending(self, process: Process) -> Ending | None:
+        return Ending("finished") if process.status == 0 else None
+
+
+class Control(Program):
+    @property
+    def usage(self) -> Usage:
+        return Usage()
+
+
+class PaperMethod(Control):
+    def command(self) -> Command:
+        return paper_command(self.setting.sandbox)
+
+
+class Tuner(Control):
+    def command(self) -> Command:
+        sandbox = self.setting.sandbox
+        anchor = Source(sandbox.record.paper.source).anchor()
+        weights = [
+            [
+                cell.experiment,
+                cell.metric,
+                anchor.contract.weight(cell),
+                anchor.contract.higher_is_better(cell),
+            ]
+            for cell in anchor.scored("train")
+        ]
+        plan = {"trials": self.setting.agent.trials, "metrics": weights, "state": sandbox.cli_state}
+        program = _PROGRAMS / "tuner.py"
+        argv = [f"{sandbox.home}/.venv/bin/python", "-I", str(program), json.dumps(plan)]
+        return Command(argv, host_files=(program,))
+
+
+def paper_command(sandbox: Sandbox) -> Command:
+    rows = {cell.method for cell in Source(sandbox.record.paper.source).anchor().scored("train")}
+    program = _PROGRAMS / "paper.sh"
+    return Command(["bash", str(program), json.dumps({"method": min(rows)})], host_files=(program,))

@@ -1,0 +1,149 @@
+"""One invocation of a CLI: recorded as it goes, and ended when a cap, a signal or silence says so."""
+
+import time
+from contextlib import suppress
+from dataclasses import asdict
+
+from sciworld_lib.agents.base import Adapter, Ending
+from sciworld_lib.agents.budget import spent_cap
+from sciworld_lib.errors import HarnessError, Pause
+from sciworld_lib.files import guarded
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.log import MAX_BYTES
+from sciworld_lib.records.views import write_stats
+from sciworld_lib.sandboxes.base import Command
+from sciworld_lib.sandboxes.process import Line, Process
+from sciworld_lib.text import one_line
+
+_SAVE_EVERY = 60.0
+_BUSY_SHARE = 0.05
+
+
+class RunningTurn:
+    def __init__(self, attempt: Attempt, adapter: Adapter) -> None:
+        self._attempt, self._adapter, self._setting = attempt, adapter, adapter.setting
+        self._sweep = self._setting.sandbox.sweep
+        self._used, self._seconds_before = attempt.state.usage, attempt.state.seconds
+        self._seconds = 0.0
+        self._clock = self._saved_at = self._active_at = time.monotonic()
+        self._progress, self._cpu = 0, 0.0
+        self._cut_short: Ending | None = None
+        self._pause: Pause | None = None
+
+    def run(self, command: Command, purpose: str) -> Ending:
+        """Raises the Pause that cut the turn short, once the turn is journalled."""
+        attempt, number = self._attempt, self._setting.number
+        attempt.append("turn", turn=number, phase=self._setting.phase, purpose=purpose)
+        self._save()
+        attempt.log.note(f"Turn {number} ({purpose})")
+        path = attempt.record.trajectory(number)
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab", buffering=0) as trajectory, self._setting.sandbox.start(command) as process:
+            for line in process.lines():
+                if line and self._read(line) and trajectory.tell() < MAX_BYTES:
+                    trajectory.write(line.text.encode() + b"\n")
+                self._account(process)
+                if not line:
+                    self._watch(process)
+        self._adapter.poll()
+        ending = self._ending(process)
+        self._save()
+        uses = self._adapter.tool_uses
+        attempt.append(
+            "turn_ended", turn=number, ending=ending.kind, reason=one_line(ending.reason), tool_uses=uses
+        )
+        attempt.log.note(f"Turn {number}: {ending.kind}. {ending.reason}")
+        write_stats(attempt.record, self._setting.agent.cli, attempt.state)
+        if ending.kind == "never_started":
+            raise HarnessError(f"{self._setting.agent.cli} could not be started: {ending.reason}")
+        if self._pause and ending.kind != "finished":
+            raise self._pause
+        return ending
+
+    def _read(self, line: Line) -> bool:
+        """Whether the line belongs in the trajectory."""
+        event = None
+        if not line.is_stderr and line.text.startswith("{"):
+            with suppress(guarded.Refused):
+                event = guarded.parse_object(line.text.encode(), "the event")
+        if event is None:
+            self._adapter.read_text(line.text)
+            self._attempt.log.write(line.text)
+            return False
+        if text := self._adapter.read(event):
+            self._attempt.log.write(text)
+        return text is not None
+
+    def _account(self, process: Process) -> None:
+        adapter, state, now = self._adapter, self._attempt.state, time.monotonic()
+        if not adapter.is_retrying:
+            self._seconds += now - self._clock
+        self._clock = now
+        adapter.poll()
+        usage = adapter.usage
+        cap = spent_cap(
+            self._sweep.budget, self._setting.agent, self._used + usage, self._seconds_before + self._seconds
+        )
+        if cap and not adapter.is_receiving:
+            # At once, before the CLI can send its next request.
+            self._cut_short = self._cut_short or Ending("out_of_budget", cap)
+            process.kill()
+        if adapter.conversation and adapter.conversation != state.conversation:
+            if state.conversation:
+                self._attempt.append("conversation_lost", reason="the CLI began another conversation")
+            self._attempt.append("conversation", turn=self._setting.number, id=adapter.conversation)
+        if usage != state.turns[self._setting.number].usage or now - self._saved_at > _SAVE_EVERY:
+            self._save()
+
+    def _watch(self, process: Process) -> None:
+        if self._cut_short or self._pause:
+            return
+        self._pause = self._attempt.pause()
+        if self._is_idle(process):
+            idle = self._sweep.recovery.idle
+            self._cut_short = Ending("idle", f"no progress for {idle:g} seconds")
+            if self._adapter.is_asking:
+                self._seconds = max(self._seconds - idle, 0)
+        if self._cut_short or self._pause or self._adapter.is_hopeless:
+            process.terminate()
+
+    def _is_idle(self, process: Process) -> bool:
+        """An experiment can be silent for hours, so processor time counts as progress."""
+        quiet = self._clock - self._active_at
+        if self._adapter.progress == self._progress:
+            if quiet < self._sweep.recovery.idle:
+                return False
+            before, self._cpu = self._cpu, process.cpu_seconds()
+            if self._adapter.is_asking or abs(self._cpu - before) < _BUSY_SHARE * quiet:
+                return True
+        self._progress, self._active_at = self._adapter.progress, self._clock
+        return False
+
+    def _ending(self, process: Process) -> Ending:
+        own = self._adapter.ending(process)
+        if not self._cut_short and not self._pause and (own is None or own.kind != "finished"):
+            # A signal to the whole job can reach the CLI a moment before it reaches this process.
+            time.sleep(0.2)
+            self._pause = self._attempt.pause()
+        # A program that traps the signal exits with 0, finished or not. A CLI says which.
+        if own and (self._setting.agent.has_model or not (self._cut_short or self._pause)):
+            return own
+        if self._cut_short:
+            return self._cut_short
+        if self._pause:
+            return Ending(self._pause.ending, str(self._pause))
+        if process.killed_by:
+            return Ending("killed", f"the agent was ended by {process.killed_by}")
+        if process.never_started:
+            return Ending("never_started", process.last_words)
+        return Ending("crashed", f"exit status {process.status}: {process.last_words}".removesuffix(": "))
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        self._attempt.append(
+            "usage",
+            turn=self._setting.number,
+            usage=asdict(self._adapter.usage),
+            seconds=round(self._seconds, 3),
+            cursor=dict(self._adapter.cursor),
+        )

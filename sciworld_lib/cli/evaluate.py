@@ -1,0 +1,67 @@
+"""sw evaluate"""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sciworld_lib.files import guarded
+from sciworld_lib.text import printable
+
+_NOTE_LINES = 8
+
+
+def evaluate(
+    path: Annotated[Path, typer.Option(help="The run's workspace.")],
+    mode: Annotated[str | None, typer.Option(help="improve or innovate. By default, the run's.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Compare a run's scores with the paper's, and give its FNI."""
+    from sciworld_lib.api import evaluating
+
+    result = evaluating.evaluate(path=path, mode=mode)
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        _print(path.expanduser().resolve(), result)
+
+
+def _print(workspace: Path, result: dict[str, Any]) -> None:
+    from sciworld_lib.report.printing import print_table, shown
+
+    _print_note(workspace, "idea.md", "Idea")
+    for split, comparison in result["splits"].items():
+        reported = f"{comparison['n_reported']} of {comparison['n_cells']} cells"
+        print(f"{split}: relative gain {shown(comparison['overall'], '+z.1%')} over {reported}")
+        header = ("experiment", "method", "metric", "better", "paper", "run", "gain")
+        print_table(header, map(_cell, comparison["rows"]), text_columns=4)
+        print()
+    fni = result["fni"]
+    if fni["fni"] is None:
+        print(f"No FNI: {printable(fni['reason'])}")
+    else:
+        splits = f"train {shown(fni['fni_train'], '+z.1f')}, test {shown(fni['fni_test'], '+z.1f')}"
+        print(f"FNI {fni['fni']:+z.1f} ({splits})")
+    if fni["flags"]:
+        print(f"Flags: {', '.join(fni['flags'])}")
+    _print_note(workspace, "reflection.md", "\nReflection")
+
+
+def _cell(row: dict[str, Any]) -> tuple[str, ...]:
+    from sciworld_lib.report.printing import shown
+
+    names = (
+        row["experiment"],
+        row["method"],
+        row["metric"],
+        "higher" if row["higher_is_better"] else "lower",
+    )
+    return (*names, shown(row["source"], ".6g"), shown(row["run"], ".6g"), shown(row["relative"], "+z.1%"))
+
+
+def _print_note(workspace: Path, name: str, title: str) -> None:
+    text = re.sub(r"(?s)<!--.*?-->", "", guarded.read_note(workspace, name)).strip()
+    if text:
+        print(f"{title}:", *(f"  {line}" for line in printable(text).split("\n")[:_NOTE_LINES]), "", sep="\n")

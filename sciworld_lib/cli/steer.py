@@ -1,0 +1,79 @@
+"""sw stop and sw redo, which select runs in the same way."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sciworld_lib.errors import UserError
+from sciworld_lib.text import count
+
+if TYPE_CHECKING:
+    from sciworld_lib.records.layout import DataFolder
+
+Papers = Annotated[
+    list[str] | None, typer.Option("--paper", help="Only this paper. Every selector can repeat.")
+]
+Agents = Annotated[list[str] | None, typer.Option("--agent", help="Only this agent.")]
+Modes = Annotated[list[str] | None, typer.Option("--mode", help="Only this mode.")]
+Seeds = Annotated[list[int] | None, typer.Option("--seed", help="Only this seed.")]
+Outcomes = Annotated[list[str] | None, typer.Option("--outcome", help="Only runs with this outcome.")]
+Configfile = Annotated[
+    Path | None, typer.Option(help="The sweep. By default, the last one started from here.")
+]
+DataDir = Annotated[Path | None, typer.Option(help="The sweep's data_dir, in place of --configfile.")]
+
+
+def stop(
+    paper: Papers = None,
+    agent: Agents = None,
+    mode: Modes = None,
+    seed: Seeds = None,
+    outcome: Outcomes = None,
+    configfile: Configfile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Stop some runs, or the whole sweep. Running the sweep again carries them on."""
+    from sciworld_lib.workflow import steering
+
+    selection = steering.Selection(paper or [], agent or [], mode or [], seed or [], outcome or [])
+    data = _data_folder(configfile, data_dir)
+    runs = steering.stop(data, selection)
+    print(f"Told {count(len(runs), 'run')} in {data.folder} to stop." if runs else "No open run matches.")
+
+
+def redo(
+    paper: Papers = None,
+    agent: Agents = None,
+    mode: Modes = None,
+    seed: Seeds = None,
+    outcome: Outcomes = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only list the runs.")] = False,
+    configfile: Configfile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Archive runs, so that the sweep's next call starts them afresh and pays for them again."""
+    from sciworld_lib.workflow import steering
+
+    selection = steering.Selection(paper or [], agent or [], mode or [], seed or [], outcome or [])
+    if selection == steering.Selection() and not everything:
+        raise UserError("Select runs with --paper, --agent, --mode, --seed or --outcome, or give --all.")
+    archives = steering.redo(_data_folder(configfile, data_dir), selection, dry_run=dry_run)
+    for run, archive in archives.items():
+        print(run if dry_run else f"{run} -> {archive}")
+    done = "would be archived" if dry_run else "archived"
+    print(
+        f"{count(len(archives), 'run')} {done}."
+        + (" Run the sweep to start afresh." * (bool(archives) and not dry_run))
+    )
+
+
+def _data_folder(configfile: Path | None, data_dir: Path | None) -> "DataFolder":
+    from sciworld_lib.config.loading import absolute
+    from sciworld_lib.config.reading import read_yaml
+    from sciworld_lib.records.layout import DataFolder
+    from sciworld_lib.workflow.steering import last_data_dir
+
+    named = data_dir or (configfile and read_yaml(configfile).get("data_dir", "data"))
+    return DataFolder(absolute(Path.cwd(), str(named)) if named else last_data_dir(Path.cwd()))

@@ -1,0 +1,47 @@
+"""Git on the host. It is only ever pointed at a folder that no agent has written to."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.text import one_line
+
+_TIME_LIMIT = 1800
+_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+class GitError(Exception):
+    pass
+
+
+def git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> bytes:
+    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
+    try:
+        done = subprocess.run(
+            [
+                "git",
+                "-c",
+                "core.hooksPath=/dev/null",
+                "-c",
+                "core.autocrlf=false",
+                "-c",
+                "gc.auto=0",
+                *arguments,
+            ],
+            cwd=folder,
+            env=inherited | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIME_LIMIT,
+        )
+    except FileNotFoundError:
+        raise HarnessError("git is not on PATH", retry=False) from None
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git did not finish in {_TIME_LIMIT // 60} minutes") from None
+    if done.returncode:
+        message = one_line(done.stderr.decode(errors="replace"), 300) or f"git ended with {done.returncode}"
+        if "No space left" in message or "quota exceeded" in message:
+            raise HarnessError(message)
+        raise GitError(message)
+    return done.stdout

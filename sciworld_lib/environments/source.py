@@ -1,0 +1,108 @@
+"""A paper's source: its files, and the scores and coefficients that a run is measured against."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.errors import PaperError
+from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import read_json
+from sciworld_lib.scoring.coefficients import Coefficients, coefficient_file
+from sciworld_lib.scoring.scores import SPLITS, Anchor, Contract, parse_scores, score_file
+
+ORIGIN = ".sciworld.json"
+CONTRACT = "scoring/reference.json"
+_LITTER = frozenset({".git", "__pycache__", ".DS_Store"})
+
+
+def evaluator(split: str) -> str:
+    return f"scripts/evaluate_{split}.sh"
+
+
+def is_within(path: str, *places: str) -> bool:
+    return any(path == place or path.startswith(f"{place}/") for place in places)
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.root / "briefing/problem.md").is_file()
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """Where it was fetched from. Empty for a source that was put there by hand."""
+        return read_json(self.root / ORIGIN)
+
+    def resolved(self, path: str) -> str | None:
+        """Where a path leads once links are followed, if that is inside the source."""
+        real, root = Path(os.path.realpath(self.root / path)), self.root.resolve()
+        return (
+            real.relative_to(root).as_posix() if real.is_relative_to(root) and os.path.exists(real) else None
+        )
+
+    def files(self, path: str = ".", above: tuple[str, ...] = ()) -> Iterator[str]:
+        """The regular files at or below a path. Links that escape, dangle or loop are passed over."""
+        if (real := self.resolved(path)) is None or real in above:
+            return
+        if (self.root / real).is_dir():
+            for name in sorted(set(os.listdir(self.root / real)) - _LITTER):
+                yield from self.files(name if path == "." else f"{path}/{name}", (*above, real))
+        elif (self.root / real).is_file():
+            yield path
+
+    def has(self, path: str) -> bool:
+        return any(self.files(path))
+
+    def content_hash(self) -> str:
+        digest = hashlib.sha256()
+        for path in self.files():
+            if not is_within(path, ORIGIN, "normalization"):
+                with (self.root / path).open("rb") as file:
+                    digest.update(os.fsencode(path) + b"\0" + hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    def document(self, path: str) -> dict[str, Any]:
+        real = self.resolved(path)
+        return _document(self.root.resolve(), real) if real else {}
+
+    def anchor(self, splits: tuple[str, ...] = SPLITS) -> Anchor:
+        scores = {
+            split: cells for split in splits if (cells := parse_scores(self.document(score_file(split))))
+        }
+        return Anchor(scores, Contract(self.document(CONTRACT)))
+
+    def measurable_anchor(self) -> Anchor:
+        """Of the splits that have both an evaluator and scores of the paper's method."""
+        anchor = self.anchor()
+        if not self.has(evaluator("train")):
+            raise PaperError(f"the paper has no {evaluator('train')}", retry=False)
+        if not anchor.scored("train"):
+            raise PaperError(f"the paper's {score_file('train')} has no scores of its method", retry=False)
+        splits = [split for split in SPLITS if anchor.scored(split) and self.has(evaluator(split))]
+        return Anchor({split: anchor.scores[split] for split in splits}, anchor.contract)
+
+
+def read_coefficients(folder: Path, mode: str) -> dict[str, Coefficients]:
+    documents = {split: _document(folder.resolve(), coefficient_file(mode, split)) for split in SPLITS}
+    return {split: Coefficients(document) for split, document in documents.items() if document}
+
+
+def coefficients_hash(folder: Path) -> str | None:
+    files = sorted(folder.glob("coeffs_*.json"))
+    content = b"".join(file.name.encode() + file.read_bytes() for file in files)
+    return hashlib.sha256(content).hexdigest() if files else None
+
+
+def _document(root: Path, path: str) -> dict[str, Any]:
+    try:
+        return guarded.read_object(root, path)
+    except FileNotFoundError:
+        return {}
+    except guarded.Refused as refusal:
+        raise PaperError(f"the paper's {refusal}", retry=False) from None

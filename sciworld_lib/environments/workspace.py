@@ -1,0 +1,138 @@
+"""Builds a workspace from an allow-list, and puts the paper's own files back before a measurement."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.environments.closures import launches_method, needed_scripts, visible_eval
+from sciworld_lib.environments.git import git
+from sciworld_lib.environments.rewriting import rewrite_home
+from sciworld_lib.environments.source import CONTRACT, Source, evaluator, is_within
+from sciworld_lib.files import guarded
+from sciworld_lib.scoring.scores import Contract, objects, score_file, unwrap
+
+READ_ONLY = ("READMEs", "eval", "baseline", evaluator("train"), "scripts/baseline.sh")
+LOCKED = (*READ_ONLY, evaluator("test"), "method", score_file("train"), CONTRACT)
+DOWNLOAD = "scripts/download.sh"
+
+_ENTRIES = ("scripts/baseline.sh", DOWNLOAD, evaluator("train"))
+_BRIEFING = (
+    "briefing/problem.md",
+    "briefing/evaluation.md",
+    *(f"scoring/{name}.md" for name in ("TARGETS", "CONSTRAINTS", "DIRECTION", "EXPERIMENTS")),
+)
+_METHOD_BRIEFING = ("briefing/method.md", "briefing/overview.md")
+_BUILDERS = ("setup.sh", ".setup_wrapper.sh", "container.sif", "overlay.img", ".build_hashes.json")
+# A link in the source is replaced by its target's content, so it must not lead here.
+_HELD_OUT = (
+    "eval/test",
+    evaluator("test"),
+    score_file("test"),
+    "scoring/scores.json",
+    CONTRACT,
+    "notes",
+    "redteam",
+)
+_METHOD = ("method", "scripts/method.sh", *_METHOD_BRIEFING, score_file("train"), "README.md", "DETAILS.md")
+_IGNORED = (
+    ".claude/ .claude.json .codex/ .gemini/ .kimi/ .cache/ .local/ .config/ .npm/ .venv/ .profile "
+    "__pycache__/ *.pyc trajectory/ agent.log jobs/ tmp/ *.log .DS_Store"
+)
+_FRESH = {
+    "status.json": '{"done": false}\n',
+    "idea.md": "<!-- One paragraph: the idea behind your method. -->\n",
+    "reflection.md": "<!-- After the held-out evaluation: a paragraph or two on how it went. -->\n",
+    ".gitignore": _IGNORED.replace(" ", "\n") + "\n",
+    ".profile": 'export PATH="${SCIWORLD_PATH:-$PATH}"\n',
+}
+
+
+def build_workspace(
+    source: Source, workspace: Path, mode: str, *, rewrite: bool, is_paper: bool
+) -> list[str]:
+    """Replaces what is at `workspace`. Returns the links that were left out.
+
+    `rewrite` turns /home/user into the workspace's path. `is_paper` adds what the `paper` control needs.
+    """
+    wanted = _allow_list(source, "improve" if is_paper else mode, is_paper)
+    hidden = _HELD_OUT + (() if is_paper or mode == "improve" else _METHOD)
+    files = {to: path for to, path in wanted.items() if not is_within(source.resolved(path) or "", *hidden)}
+    guarded.remove(workspace)
+    for folder in ("method", "scoring", "READMEs"):
+        (workspace / folder).mkdir(parents=True)
+    for name, text in _FRESH.items():
+        (workspace / name).write_text(text)
+    if mode == "improve" and (reference := _train_reference(source)):
+        (workspace / "READMEs/train_reference.json").write_text(json.dumps(reference, indent=2) + "\n")
+    _copy(source, files, workspace, rewrite)
+    _commit(workspace)
+    return sorted(wanted[to] for to in wanted.keys() - files.keys())
+
+
+def put_back(source: Source, workspace: Path, *, rewrite: bool) -> None:
+    """Make all that decides a score the source's again. Launchers of methods stay the agent's."""
+    entries = [file for path in (*_ENTRIES, evaluator("test")) for file in source.files(path)]
+    whole = [
+        file for path in ("eval", "data", "baseline", CONTRACT, "validate.py") for file in source.files(path)
+    ]
+
+    def is_launcher(path: str, is_named: bool) -> bool:
+        return path == "scripts/method.sh" or (not is_named and launches_method(source, path))
+
+    scripts = needed_scripts(source, entries + whole, is_launcher)
+    for path in ("eval", *_ENTRIES, evaluator("test"), CONTRACT, "validate.py"):
+        guarded.clear(workspace, path)
+    _copy(source, {path: path for path in entries + whole + scripts}, workspace, rewrite)
+
+
+def _allow_list(source: Source, mode: str, is_paper: bool) -> dict[str, str]:
+    """Each file's place in the workspace, and its path in the source."""
+    improve = mode == "improve"
+    folders = (*_ENTRIES, "data", "baseline", *(("method",) if improve else ()))
+    paths = [file for folder in folders for file in source.files(folder)] + visible_eval(source)
+    paths += needed_scripts(source, paths, lambda path, _: not improve and launches_method(source, path))
+    if is_paper:
+        paths += [path for path in source.files("scripts") if path != evaluator("test")]
+        paths += source.files("environment/setup.sh")
+    withheld = [f"environment/{name}" for name in (*_BUILDERS, "container.final.def")]
+    paths += [path for path in source.files("environment") if not is_within(path, *withheld)]
+    files = {path: path for path in paths}
+    for path in source.files("environment/container.final.def"):
+        files["environment/container.def"] = path
+    briefing = filter(source.has, _BRIEFING + (_METHOD_BRIEFING if improve else ()))
+    return files | {f"READMEs/{Path(path).name}": path for path in briefing}
+
+
+def _train_reference(source: Source) -> dict[str, Any]:
+    """The paper's visible scores without the baselines, in the shape of its score file."""
+    document, contract = source.document(score_file("train")), Contract(source.document(CONTRACT))
+    experiments, kept = unwrap(document, "experiments"), {}
+    for name, experiment in objects(experiments):
+        results = unwrap(experiment, "results")
+        if rows := {
+            method: row for method, row in objects(results) if not contract.is_baseline(name, method)
+        }:
+            kept[name] = rows if results is experiment else {"results": rows}
+    return {"experiments": kept} if kept and experiments is not document else kept
+
+
+def _copy(source: Source, files: dict[str, str], workspace: Path, rewrite: bool) -> None:
+    for to, path in files.items():
+        target = guarded.clear(workspace, to)
+        shutil.copy2(source.root / path, target)
+        target.chmod(target.stat().st_mode & 0o777 | 0o600)
+    if rewrite:
+        rewrite_home(workspace, list(files), str(workspace))
+
+
+def _commit(workspace: Path) -> None:
+    # The user's own settings could sign, filter or template the commit.
+    plain = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    git(workspace, "init", "--quiet", "--template=", env=plain)
+    (workspace / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    with (workspace / ".git/config").open("a") as config:
+        config.write("[user]\n\tname = Sciworld Agent\n\temail = agent@sciworld.local\n")
+    git(workspace, "add", "--all", env=plain)
+    git(workspace, "commit", "--quiet", "--message", "The workspace as it was handed over", env=plain)

@@ -1,0 +1,89 @@
+"""Runs one of a paper's evaluators, with no agent and no credentials."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sciworld_lib.environments.source import Source, evaluator
+from sciworld_lib.environments.workspace import DOWNLOAD, put_back
+from sciworld_lib.errors import HarnessError, PaperError
+from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import require_room
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.log import Log
+from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
+
+
+@dataclass(frozen=True)
+class Exit:
+    """`status` is None for a script that ran out of time."""
+
+    status: int | None
+    last_words: str
+    seconds: float
+
+    def __str__(self) -> str:
+        how = "ran out of time" if self.status is None else f"exited with {self.status}"
+        return f"{how}: {self.last_words}" if self.last_words else how
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`scores` is the score file, or None with a `reason` if it holds no cell."""
+
+    exit: Exit
+    scores: dict[str, Any] | None
+    reason: str
+
+
+def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) -> Exit:
+    """A script that something outside ended has no exit worth recording, so that raises."""
+    attempt.check()
+    log, start, is_late = Log(attempt.record.evaluator_log), time.monotonic(), False
+    log.note(name)
+    with sandbox.start(command) as process:
+        for line in process.lines():
+            if line:
+                log.write(line.text)
+                continue
+            attempt.check()
+            if is_late := time.monotonic() - start > sandbox.paper.evaluator_seconds:
+                break
+    # A signal to the whole job can reach the script a moment before it reaches this process.
+    attempt.sleep(0.2 if process.status else 0)
+    if process.killed_by and not is_late:
+        raise HarnessError(f"{name} was ended by {process.killed_by}; it may have run out of memory")
+    if process.never_started:
+        raise HarnessError(f"the sandbox did not start: {process.last_words}")
+    require_room(sandbox.workspace.parent)
+    return Exit(None if is_late else process.status, process.last_words, round(time.monotonic() - start, 3))
+
+
+def measure(attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[str, str]) -> Measurement:
+    """Both splits start from the source's files, since the method that one runs could alter the other's."""
+    source = Source(attempt.record.paper.source)
+    put_back(source, sandbox.workspace, rewrite=not sandbox.is_container)
+    if source.has(DOWNLOAD):
+        download = run_script(attempt, sandbox, DOWNLOAD, Command(["bash", DOWNLOAD], download_env))
+        # Without its held-out data an evaluator gives worst values, which would pass for a score.
+        if download.status != 0 and b"eval/test" in (source.root / DOWNLOAD).read_bytes():
+            raise PaperError(f"{DOWNLOAD} {download}")
+    for stale in SPLITS[SPLITS.index(split) :]:
+        guarded.clear(sandbox.workspace, score_file(stale))
+    command = Command(["bash", evaluator(split)], network=sandbox.paper.test_network)
+    ended = run_script(attempt, sandbox, evaluator(split), command)
+    scores, problem = read_scores(sandbox, split)
+    return Measurement(ended, scores, problem and f"{problem}; {evaluator(split)} {ended}")
+
+
+def read_scores(sandbox: Sandbox, split: str) -> tuple[dict[str, Any] | None, str]:
+    """The workspace's score file, or why there is none to use."""
+    name = score_file(split)
+    try:
+        document = guarded.parse_object(sandbox.mask(guarded.read_bytes(sandbox.workspace, name)), name)
+    except FileNotFoundError:
+        return None, f"{name} was not written"
+    except guarded.Refused as refusal:
+        return None, str(refusal)
+    return (document, "") if parse_scores(document) else (None, f"{name} holds no scores")

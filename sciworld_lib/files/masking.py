@@ -1,0 +1,57 @@
+"""Overwrites known secrets with asterisks. Lengths stay, so offsets and file formats hold."""
+
+import json
+import mmap
+import re
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from sciworld_lib.files import guarded
+
+_SHORTEST = 8
+# A stand-in key such as "placeholder" or "12345678" also occurs in code and data, which must not change.
+_DISTINCTIVE = re.compile(rb".{16}|(?=.*\d).*[A-Za-z]", re.DOTALL)
+
+
+class Mask:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets = [secret for secret in secrets if len(secret) >= _SHORTEST]
+        spellings = {spelling for secret in self.secrets for spelling in (secret, json.dumps(secret)[1:-1])}
+        self._all = sorted((s.encode(errors="surrogateescape") for s in spellings), key=len, reverse=True)
+        self._distinctive = list(filter(_DISTINCTIVE.match, self._all))
+
+    def __call__(self, content: bytes) -> bytes:
+        for secret in self._all:
+            content = content.replace(secret, b"*" * len(secret))
+        return content
+
+    def folder(self, root: Path, skip: frozenset[str] = frozenset()) -> None:
+        """Mask every file below `root`, in place. Only a file that holds a secret is written."""
+        if not self._distinctive or not guarded.is_real(root, "."):
+            return
+        for relative, status in guarded.walk(root, skip):
+            if stat.S_ISREG(status.st_mode) and status.st_size >= _SHORTEST:
+                with suppress(guarded.Refused, FileNotFoundError):
+                    self._file(root, relative, status.st_mode)
+
+    def _file(self, root: Path, relative: str, mode: int) -> None:
+        with guarded.open_file(root, relative) as file:
+            places = self._places(file)
+        if not places:
+            return
+        (root / relative).chmod(mode | stat.S_IWUSR)
+        with guarded.open_file(root, relative, writable=True) as file:
+            for start, length in places:
+                file.seek(start)
+                file.write(b"*" * length)
+
+    def _places(self, file: BinaryIO) -> list[tuple[int, int]]:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return [
+                (match.start(), len(secret))
+                for secret in self._distinctive
+                for match in re.finditer(re.escape(secret), content)
+            ]

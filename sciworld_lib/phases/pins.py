@@ -1,0 +1,53 @@
+"""What a run is tied to once it has begun, and how a config differs from that."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments.source import Source
+from sciworld_lib.records.layout import Record
+from sciworld_lib.records.state import State
+
+
+def source_pin(source: Source) -> str | None:
+    origin = source.origin
+    pin: str | None = origin.get("commit") or origin.get("content")
+    return pin
+
+
+def agent_pin(sweep: Sweep, label: str) -> dict[str, Any]:
+    """A command's paths count from the project, so that the project can move."""
+    agent = sweep.agents[label]
+    return agent.pinned | {"command": [word.removeprefix(f"{sweep.project}/") for word in agent.command]}
+
+
+def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> str:
+    """A hash of all that goes into a workspace and its prompts."""
+    paper = sweep.papers[run.paper]
+    inputs = (agent_pin(sweep, run.agent), source, sweep.backend, str(record.workspace), sweep.prompts)
+    told = (sweep.compute, sweep.budget.hours, paper.cpus, paper.gpus, paper.memory_mb, paper.test_network)
+    return hashlib.sha256(repr((inputs, told)).encode()).hexdigest()
+
+
+def needs_setup(state: State, inputs: str) -> bool:
+    """Until its first turn, a run follows the config."""
+    return not state.setup or (not state.has_begun and state.setup["inputs"] != inputs)
+
+
+def changes(sweep: Sweep, run: Run, pinned: dict[str, Any], source: str | None) -> Iterator[str]:
+    for key, value in agent_pin(sweep, run.agent).items():
+        if (before := pinned["agent"][key]) != value:
+            yield f"agents.{run.agent}.{key} was {before!r} and is now {value!r}"
+    if source and pinned["source"] and pinned["source"] != source:
+        yield f"the source of {run.paper} was {pinned['source'][:12]} and is now {source[:12]}"
+
+
+def obstacles(sweep: Sweep, record: Record, state: State) -> Iterator[str]:
+    """Changes that matter only while the run has work left."""
+    assert state.setup
+    backend, home = state.setup["run"]["backend"], state.setup["home"]
+    if backend != sweep.backend and "venv" in (backend, sweep.backend):
+        yield f"backend was {backend} and is now {sweep.backend}"
+    elif backend == "venv" and home != str(record.workspace):
+        yield f"its files name {home}, so with the venv backend it can't move to {record.workspace}"

@@ -1,0 +1,30 @@
+"""A run's prompts. The built-in ones are templates; a user's own are sent as they are."""
+
+from pathlib import Path
+
+import jinja2
+
+from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.sandboxes.backends import BACKENDS
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")), undefined=jinja2.StrictUndefined
+)
+
+
+def render_prompts(sweep: Sweep, paper: Paper, mode: str) -> dict[str, str]:
+    facts = {
+        "paper": paper,
+        "compute": sweep.compute,
+        "hours": sweep.budget.hours,
+        "is_container": BACKENDS[sweep.backend].is_container,
+    }
+
+    def text(name: str) -> str:
+        """An empty text drops the preamble, and for any other prompt means the built-in one."""
+        if sweep.prompts.get(name) or (name == "system" and name in sweep.prompts):
+            return sweep.prompts[name]
+        return _TEMPLATES.get_template(f"{name}.md").render(facts).strip()
+
+    main = "\n\n".join(filter(None, map(text, ("system", mode, "environment"))))
+    return {"main": main} | {name: text(name) for name in ("continue", "reflect", "test")}

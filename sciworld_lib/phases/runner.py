@@ -1,0 +1,88 @@
+"""Does what is left of one phase of one run, and writes its view. This is the one engine."""
+
+from sciworld_lib.agents.adapters import Credentials
+from sciworld_lib.agents.conversation import Conversation
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments.source import Source
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.phases import pins
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import VIEWS, DataFolder, Record
+from sciworld_lib.records.lease import Lease
+from sciworld_lib.records.state import State
+from sciworld_lib.records.views import write_view
+from sciworld_lib.sandboxes.backends import BACKENDS
+
+
+def run_phase(sweep: Sweep, run: Run, phase: str, deadline: float | None = None) -> None:
+    """Raises Pause, RunError or Busy if the phase is not complete. `deadline` is a time to hand over at."""
+    record = DataFolder(sweep.data_dir).record(run)
+    source = pins.source_pin(Source(record.paper.source))
+
+    def is_open(state: State) -> bool:
+        if phase == "setup":
+            return pins.needs_setup(state, pins.setup_inputs(sweep, run, record, source))
+        return not state.is_complete(phase)
+
+    state = read_state(record.journal)
+    if is_open(state):
+        _refuse_out_of_turn(record, state, phase)
+        record.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with Lease(record.lease) as lease:
+            attempt = Attempt(record, lease, deadline)
+            state = attempt.state
+            if is_open(state):
+                was_killed = bool(state.attempts and not state.attempts[-1].ending)
+                with attempt.working_on(phase):
+                    _work(_converse(sweep, run, attempt, source), phase, was_killed)
+    if phase == "evaluate":
+        from sciworld_lib.phases.evaluate import write_result
+
+        write_result(record)
+    else:
+        write_view(record, phase, state)
+
+
+def _refuse_out_of_turn(record: Record, state: State, phase: str) -> None:
+    if not record.journal.exists() and record.workspace.exists() and any(record.workspace.iterdir()):
+        raise HarnessError(f"{record.workspace} exists but has no journal; move it away, or use sw redo")
+    phases = list(VIEWS)
+    for earlier in phases[: phases.index(phase)]:
+        if not state.is_complete(earlier):
+            raise HarnessError(f"the journal has no complete {earlier} phase")
+
+
+def _converse(sweep: Sweep, run: Run, attempt: Attempt, source: str | None) -> Conversation:
+    record, state, agent = attempt.record, attempt.state, sweep.agents[run.agent]
+    if state.setup and state.has_begun:
+        found = [
+            *pins.changes(sweep, run, state.setup["run"]["pinned"], source),
+            *pins.obstacles(sweep, record, state),
+        ]
+        if found:
+            raise HarnessError(f"the run has begun, but {found[0]}", retry=False)
+    credentials = Credentials.find(sweep, agent)
+    login = credentials.login.name if credentials.login else None
+    backend = BACKENDS[sweep.backend]
+    sandbox = backend(sweep, sweep.papers[run.paper], record, record.workspace, credentials.mask, login)
+    return Conversation(attempt, run, agent, sandbox, credentials)
+
+
+def _work(conversation: Conversation, phase: str, was_killed: bool) -> None:
+    if was_killed:
+        conversation.sandbox.recover()
+    conversation.attempt.check()
+    # Each phase is a process of its own, which imports no more than it needs.
+    if phase == "setup":
+        from sciworld_lib.phases.setup import set_up
+
+        set_up(conversation)
+    elif phase == "main":
+        from sciworld_lib.phases.main import research
+
+        research(conversation)
+    else:
+        from sciworld_lib.phases.test import test
+
+        test(conversation)

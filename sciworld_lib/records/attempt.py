@@ -1,0 +1,104 @@
+"""One process working on a phase: its hold on the run, and the reasons to let go."""
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sciworld_lib.errors import HarnessError, Pause, RunError
+from sciworld_lib.records.journal import Journal
+from sciworld_lib.records.layout import Record
+from sciworld_lib.records.lease import Busy, Lease
+from sciworld_lib.records.log import Log
+from sciworld_lib.records.state import FORMAT, State
+from sciworld_lib.text import one_line
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Attempt:
+    def __init__(self, record: Record, lease: Lease, deadline: float | None) -> None:
+        self.record = record
+        self.log = Log(record.log)
+        self._journal = Journal(record.journal)
+        self._lease = lease
+        self._deadline = deadline
+        self._signal: int | None = None
+
+    @property
+    def state(self) -> State:
+        return self._journal.state
+
+    def append(self, event: str, /, **fields: Any) -> None:
+        if not self._lease.renew():
+            raise Busy("another attempt, which took over")
+        self._journal.append(event, **fields)
+
+    def pause(self) -> Pause | None:
+        """Why the attempt must end now, if it must."""
+        if self._lease.is_lost:
+            raise Busy("another attempt, which took over")
+        if self.record.stop.exists():
+            return Pause("stopped", "stopped by sw stop")
+        if self._signal:
+            return Pause("interrupted", f"the job was ended by {signal.Signals(self._signal).name}")
+        if self._deadline and time.time() >= self._deadline:
+            return Pause("handed_over", "the job reached its time limit")
+        return None
+
+    def check(self) -> None:
+        if pause := self.pause():
+            raise pause
+
+    def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self.check()
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.25))
+            self.check()
+
+    @contextmanager
+    def working_on(self, phase: str) -> Iterator[None]:
+        """Journal the attempt and how it ends. Raises only Pause, RunError and Busy."""
+        handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
+        try:
+            job = os.environ.get("SLURM_JOB_ID")
+            self.append(
+                "attempt", format=FORMAT, phase=phase, host=socket.gethostname(), pid=os.getpid(), job=job
+            )
+            yield
+            self.append("attempt_ended", ending="complete")
+        except Busy:
+            raise
+        except Pause as pause:
+            outcome = {"stopped": "stopped", "waiting": "provider_error"}.get(pause.ending, "pending")
+            self._end(pause, ending=pause.ending, outcome=outcome, not_before=pause.not_before)
+            raise
+        except Exception as error:
+            failure = error if isinstance(error, RunError) else self._unforeseen(error)
+            self._end(failure, ending="failed", outcome=failure.outcome, retry=failure.retry)
+            raise failure from None
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._signal = number
+
+    def _unforeseen(self, error: Exception) -> RunError:
+        if isinstance(error, OSError):
+            return HarnessError(str(error))
+        import traceback
+
+        with suppress(OSError):
+            self.log.note(traceback.format_exc())
+        return HarnessError(f"{type(error).__name__}: {error} (the traceback is in agent.log)")
+
+    def _end(self, error: Pause | RunError, **fields: Any) -> None:
+        # On a full disk neither can be written. The controller then finds the cause itself.
+        with suppress(OSError):
+            self.append("attempt_ended", reason=one_line(str(error)), cause=error.cause, **fields)
+            self.log.note(f"This attempt ends: {error}")

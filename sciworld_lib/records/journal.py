@@ -1,0 +1,59 @@
+"""The append-only journal, the single truth about a run."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.records.state import Event, State
+
+
+def events(path: Path) -> Iterator[Event]:
+    """A line that a kill or a full disk cut short is no event."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return
+    for line in content.split(b"\n"):
+        try:
+            event = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(event, dict) and "event" in event:
+            yield event
+
+
+def read_state(path: Path) -> State:
+    state = State()
+    for event in events(path):
+        state.apply(event)
+    return state
+
+
+def size(path: Path) -> int:
+    """Grows with every event, so it tells whether a view is current."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+class Journal:
+    """For the holder of the run's lease. `state` follows every append."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.state = read_state(path)
+
+    def append(self, event: str, /, **fields: Any) -> None:
+        entry = {"event": event, "time": round(time.time(), 3), **fields}
+        line = json.dumps(entry).encode() + b"\n"
+        with self._path.open("a+b") as file:
+            if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                line = b"\n" + line
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+        self.state.apply(entry)

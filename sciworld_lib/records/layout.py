@@ -1,0 +1,165 @@
+"""Every path below `data_dir`."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from sciworld_lib.config.model import MODES, Run
+
+# Each phase, in order, with the view that marks it complete.
+VIEWS = {"setup": "run.json", "main": "status.json", "test": "scores_test.json", "evaluate": "result.json"}
+_RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class PaperFolder:
+    folder: Path
+
+    @property
+    def source(self) -> Path:
+        return self.folder / "source"
+
+    @property
+    def coefficients(self) -> Path:
+        return self.folder / "normalization"
+
+    @property
+    def records(self) -> Path:
+        return self.folder / ".sciworld"
+
+    @property
+    def fetched(self) -> Path:
+        return self.records / ".fetched"
+
+    @property
+    def fetch_error(self) -> Path:
+        return self.records / ".fetch-error.json"
+
+    @property
+    def archive(self) -> Path:
+        return self.records / ".archive"
+
+
+@dataclass(frozen=True)
+class Record:
+    folder: Path
+
+    @classmethod
+    def beside(cls, workspace: Path) -> Self:
+        return cls(PaperFolder(workspace.parent).records / workspace.name)
+
+    @property
+    def paper(self) -> PaperFolder:
+        return PaperFolder(self.folder.parent.parent)
+
+    @property
+    def workspace(self) -> Path:
+        return self.paper.folder / self.folder.name
+
+    @property
+    def key(self) -> str:
+        """Names this run's processes."""
+        return _digest(self.folder)
+
+    def view(self, phase: str) -> Path:
+        return self.folder / VIEWS[phase]
+
+    def trajectory(self, turn: int) -> Path:
+        return self.folder / "trajectory" / f"turn_{turn:04d}_raw.jsonl"
+
+    @property
+    def stats(self) -> Path:
+        return self.folder / "trajectory" / "stats.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.folder / "journal.jsonl"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "agent.log"
+
+    @property
+    def evaluator_log(self) -> Path:
+        return self.folder / "evaluator.log"
+
+    @property
+    def cli_state(self) -> Path:
+        return self.folder / "state"
+
+    @property
+    def snapshot(self) -> Path:
+        return self.folder / "snapshot.tar"
+
+    @property
+    def control_workspace(self) -> Path:
+        return self.folder / "control"
+
+    @property
+    def lease(self) -> Path:
+        return self.folder / "lease"
+
+    @property
+    def error(self) -> Path:
+        """Why a job failed before it could journal."""
+        return self.folder / "error.json"
+
+    @property
+    def stop(self) -> Path:
+        return self.folder / "stop"
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    folder: Path
+
+    def paper(self, paper: str) -> PaperFolder:
+        return PaperFolder(self.folder / "envs" / paper)
+
+    def record(self, run: Run) -> Record:
+        return Record(self.paper(run.paper).records / run.name)
+
+    def recorded_runs(self, paper: str = "*") -> Iterator[Run]:
+        """Every run that has a record, planned or not."""
+        for folder in sorted(self.folder.glob(f"envs/{paper}/.sciworld/[!.]*")):
+            if name := _RUN_NAME.fullmatch(folder.name):
+                yield Run(folder.parent.parent.name, name[1], name[2], int(name[3]))
+
+    def archived_records(self) -> Iterator[Record]:
+        return (Record(folder) for folder in self.folder.glob("envs/*/.sciworld/.archive/*/record"))
+
+    @property
+    def key(self) -> str:
+        """Names this sweep's Slurm jobs."""
+        return _digest(self.folder)
+
+    @property
+    def containers(self) -> Path:
+        return self.folder / "containers"
+
+    @property
+    def sweep(self) -> Path:
+        return self.folder / ".sweep"
+
+    @property
+    def lease(self) -> Path:
+        return self.sweep / "lease"
+
+    @property
+    def latest_config(self) -> Path:
+        return self.sweep / "latest.json"
+
+    @property
+    def image_built(self) -> Path:
+        return self.sweep / "image-built"
+
+    @property
+    def image_error(self) -> Path:
+        return self.sweep / "image-error.json"

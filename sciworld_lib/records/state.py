@@ -1,0 +1,131 @@
+"""Where a run stands: its journal's events, folded. docs/records.md lists the events."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sciworld_lib.errors import UserError
+from sciworld_lib.records.usage import Usage
+
+FORMAT = 1
+SCORED = ("finished", "out_of_budget")
+FINAL = (*SCORED, "no_scores")
+OUTCOMES = (*FINAL, "provider_error", "environment_error", "harness_error", "stopped", "pending")
+
+Event = dict[str, Any]
+
+
+@dataclass
+class Turn:
+    """`ending` is empty while the turn runs, and stays so if its job is killed."""
+
+    number: int
+    phase: str
+    purpose: str
+    conversation: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
+    ending: str = ""
+    reason: str = ""
+    tool_uses: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class AttemptEnd:
+    """As for a turn, an empty `ending` is an attempt that is alive or was killed."""
+
+    phase: str
+    time: float
+    ending: str = ""
+    outcome: str = "pending"
+    reason: str = ""
+    cause: str = ""
+    retry: bool = True
+    not_before: float = 0.0
+
+
+@dataclass
+class State:
+    setup: Event | None = None
+    attempts: list[AttemptEnd] = field(default_factory=list)
+    turns: dict[int, Turn] = field(default_factory=dict)
+    conversation: str | None = None
+    lost_conversations: int = 0
+    cursor: dict[str, int] = field(default_factory=dict)
+    answered_at: float = 0.0
+    main: Event | None = None
+    frozen: Event | None = None
+    measured: dict[str, Event] = field(default_factory=dict)
+    tested: Event | None = None
+
+    def apply(self, event: Event) -> None:
+        """Events and fields of a later release are passed over."""
+        turn = self.turns.get(event.get("turn", 0))
+        match event["event"]:
+            case "attempt":
+                if event["format"] > FORMAT:
+                    raise UserError("A newer release of Sciworld Sweep wrote this run's journal. Upgrade.")
+                self.attempts.append(AttemptEnd(event["phase"], event["time"]))
+            case "attempt_ended" if self.attempts:
+                _update(self.attempts[-1], event)
+            case "setup":
+                self.setup = event
+            case "turn":
+                number = event["turn"]
+                self.turns[number] = Turn(number, event["phase"], event["purpose"], self.conversation)
+            case "conversation" if turn:
+                self.conversation = turn.conversation = event["id"]
+            case "conversation_lost":
+                self.conversation = None
+                self.lost_conversations += 1
+            case "usage" if turn:
+                usage = Usage(**event["usage"])
+                if usage.requests > turn.usage.requests:
+                    self.answered_at = event["time"]
+                turn.usage, turn.seconds = usage, event["seconds"]
+                self.cursor = event.get("cursor") or self.cursor
+            case "turn_ended" if turn:
+                _update(turn, event)
+            case "main_ended":
+                self.main = self.main or event
+            case "frozen":
+                self.frozen = self.frozen or event
+            case "measured":
+                self.measured.setdefault(event["split"], event)
+            case "tested":
+                self.tested = self.tested or event
+
+    def is_complete(self, phase: str) -> bool:
+        """A later event stands in for an earlier one, so that no damage reopens a frozen run."""
+        if phase == "setup":
+            return bool(self.setup)
+        if phase == "main":
+            return bool(self.main or self.frozen or self.measured or self.tested)
+        return bool(self.tested)
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.turns) or self.is_complete("main")
+
+    @property
+    def last_turn(self) -> Turn | None:
+        return self.turns[max(self.turns)] if self.turns else None
+
+    @property
+    def usage(self) -> Usage:
+        return sum((turn.usage for turn in self.turns.values()), Usage())
+
+    @property
+    def seconds(self) -> float:
+        return sum(turn.seconds for turn in self.turns.values())
+
+    @property
+    def is_briefed(self) -> bool:
+        """Whether the model has answered in the current conversation, and so has the task."""
+        return any(t.usage.requests and t.conversation == self.conversation for t in self.turns.values())
+
+    def finished_turns(self, *purposes: str) -> int:
+        return sum(turn.ending == "finished" and turn.purpose in purposes for turn in self.turns.values())
+
+
+def _update(target: Turn | AttemptEnd, event: Event) -> None:
+    vars(target).update({key: event[key] for key in vars(target).keys() & event.keys()})

@@ -1,0 +1,96 @@
+"""One row for each planned run, from its record."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sciworld_lib.config.model import Run
+from sciworld_lib.environments.source import coefficients_hash, read_coefficients
+from sciworld_lib.errors import PaperError
+from sciworld_lib.files.atomic import read_json
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.records.lease import is_held
+from sciworld_lib.records.results import current_result
+from sciworld_lib.records.state import FINAL, SCORED, State
+from sciworld_lib.records.usage import Usage
+from sciworld_lib.scoring.assessment import origin
+
+# A run's outcome and reason, where the controller knows more than the record.
+Notes = dict[Run, tuple[str, str]]
+_OF_A_RESULT = (
+    "outcome",
+    "reason",
+    "fni",
+    "fni_train",
+    "fni_test",
+    "relative_gain",
+    "flags",
+    "seconds",
+    "cells",
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """`usage` and `seconds` are None for a run that has had no turn."""
+
+    run: Run
+    coefficients: str
+    outcome: str
+    reason: str
+    usage: Usage | None = None
+    seconds: float | None = None
+    fni: float | None = None
+    fni_train: float | None = None
+    fni_test: float | None = None
+    relative_gain: float | None = None
+    flags: list[str] = field(default_factory=list)
+    cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    @property
+    def is_final(self) -> bool:
+        return self.outcome in FINAL
+
+    @property
+    def is_scored(self) -> bool:
+        return self.outcome in SCORED
+
+
+def read_rows(data: DataFolder, runs: list[Run], notes: Notes) -> list[Row]:
+    hashes = {
+        paper: coefficients_hash(data.paper(paper).coefficients) for paper in {run.paper for run in runs}
+    }
+    origins = {key: _origin(data, *key) for key in {(run.paper, run.mode) for run in runs}}
+    rows = []
+    for run in runs:
+        record, made_by = data.record(run), origins[run.paper, run.mode]
+        if result := current_result(record, hashes[run.paper]):
+            values = {key: result[key] for key in _OF_A_RESULT}
+            rows.append(Row(run, made_by, usage=Usage(**result["usage"]), **values))
+            continue
+        state = read_state(record.journal)
+        outcome, reason = notes.get(run) or _standing(data, record, state)
+        used = (state.usage, state.seconds) if state.turns else (None, None)
+        rows.append(Row(run, made_by, outcome, reason, *used))
+    return rows
+
+
+def _origin(data: DataFolder, paper: str, mode: str) -> str:
+    try:
+        return origin(read_coefficients(data.paper(paper).coefficients, mode))
+    except PaperError:
+        return "none"
+
+
+def _standing(data: DataFolder, record: Record, state: State) -> tuple[str, str]:
+    """Why a run is not final."""
+    if record.stop.exists():
+        return "stopped", "stopped by sw stop"
+    if is_held(record.lease):
+        return "pending", "a job is working on it"
+    for path in (record.paper.fetch_error, record.error, data.image_error):
+        if error := read_json(path):
+            return error["outcome"], error["reason"]
+    if not state.attempts or (last := state.attempts[-1]).ending == "complete":
+        return "pending", "its next phase has not started"
+    return last.outcome, last.reason or "its job was killed"

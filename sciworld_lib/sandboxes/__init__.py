@@ -1,0 +1,1 @@
+"""Running a command in a workspace: one class a backend, and the image."""

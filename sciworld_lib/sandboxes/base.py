@@ -1,0 +1,95 @@
+"""What every backend does: a clean environment, a private temporary folder and a keeper."""
+
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.files.masking import Mask
+from sciworld_lib.records.layout import Record
+from sciworld_lib.sandboxes import keeper
+from sciworld_lib.sandboxes.process import MARKER, Process, kill_marked
+
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_NATIVE_TLS")
+CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
+NETWORK = (*_PROXIES, *map(str.lower, _PROXIES), *_INDEXES, *CERTIFICATES)
+
+
+def from_host(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    stdin: str = ""
+    read_only: tuple[str, ...] = ()  # in the workspace
+    host_files: tuple[Path, ...] = ()  # read-only, at the same path
+    scratch_variables: tuple[str, ...] = ()  # set to the temporary folder, as TMPDIR is
+    with_cli_state: bool = False
+    network: bool = True
+
+
+@dataclass(frozen=True)
+class Sandbox(ABC):
+    """`login` is the name of a login file in the CLI's state, which must not outlive a command."""
+
+    sweep: Sweep
+    paper: Paper
+    record: Record
+    workspace: Path
+    mask: Mask
+    login: str | None = None
+
+    is_container: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def home(self) -> str:
+        """The workspace, as a command sees it."""
+
+    @property
+    @abstractmethod
+    def cli_state(self) -> str:
+        """The CLI's state folder, as a command sees it."""
+
+    @abstractmethod
+    def _launch(
+        self, command: Command, env: dict[str, str], scratch: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        """What goes before the command's own arguments, and the environment to start that in."""
+
+    def start(self, command: Command) -> Process:
+        scratch = Path(tempfile.mkdtemp(prefix="sciworld-"))
+        env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | from_host("CUDA_VISIBLE_DEVICES")
+        if command.network:
+            env |= from_host(*NETWORK)
+            if "PIP_INDEX_URL" in env and "UV_INDEX_URL" not in env:
+                env.setdefault("UV_DEFAULT_INDEX", env["PIP_INDEX_URL"])
+        marker = {MARKER: self.record.key}
+        prefix, env = self._launch(command, env | command.env | marker, scratch)
+        enter = Path(__file__).with_name("enter.sh").read_text()
+        order = self._leftovers(scratch, command.with_cli_state) | {
+            "argv": [*prefix, "bash", "-c", enter, "sciworld", *command.argv],
+            "env": env | marker,
+            "cwd": str(self.workspace),
+        }
+        return Process(order, self.record.key, command.stdin)
+
+    def recover(self) -> None:
+        """Clean up after an attempt that was killed together with its keeper."""
+        kill_marked(self.record.key)
+        keeper.tidy(self._leftovers(None, True))
+
+    def _leftovers(self, scratch: Path | None, with_cli_state: bool) -> dict[str, Any]:
+        return {
+            "scratch": scratch and str(scratch),
+            "state": str(self.record.cli_state) if with_cli_state else None,
+            "login": self.login,
+            "secrets": self.mask.secrets,
+        }

@@ -1,0 +1,92 @@
+"""Runs one command and sees to it that nothing outlives it, even if the harness is killed.
+
+The harness holds the other end of a pipe, the lifeline. Its first line is the order; after that, T asks the
+command to end and any other byte is a heartbeat. When the pipe closes or falls silent, everything is killed.
+"""
+
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.files import guarded
+from sciworld_lib.files.masking import Mask
+
+# Shorter than a lease, so that the agent is gone before another host can take the workspace.
+SILENCE = 50.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def tidy(order: dict[str, Any]) -> None:
+    """Leave no temporary file and no credential behind."""
+    if order["scratch"]:
+        guarded.remove(Path(order["scratch"]))
+    if state := order["state"]:
+        if order["login"]:
+            guarded.remove(Path(state, order["login"]))
+        Mask(order["secrets"]).folder(Path(state))
+
+
+def _watch(child: subprocess.Popen[bytes], lifeline: int, wakeup: int) -> None:
+    heard = time.monotonic()
+    while child.poll() is None and time.monotonic() - heard < SILENCE:
+        ready, _, _ = select.select([lifeline, wakeup], [], [], 1)
+        if wakeup in ready:
+            os.read(wakeup, 4096)
+        if lifeline in ready:
+            heard, message = time.monotonic(), os.read(lifeline, 4096)
+            if not message:
+                return
+            if b"T" in message:
+                child.terminate()
+
+
+def _kill_descendants() -> None:
+    """Orphans become this process's children, so it has none left only when all are gone."""
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            import psutil
+
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.01)
+
+
+def main(lifeline: int) -> int:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    wakeup, alarm = os.pipe()
+    os.set_blocking(alarm, False)
+    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    # Slurm signals every process of a job. The keeper stays until it has cleaned up.
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    with open(lifeline, "rb", buffering=0, closefd=False) as pipe:
+        order = json.loads(pipe.readline())
+    try:
+        child = subprocess.Popen(order["argv"], env=order["env"], cwd=order["cwd"], process_group=0)
+        _watch(child, lifeline, wakeup)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+        status = child.wait()
+    except OSError as error:
+        print(error, file=sys.stderr)
+        status = 127
+    finally:
+        _kill_descendants()
+        tidy(order)
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1])))

@@ -1,0 +1,158 @@
+"""A command under a keeper, as the harness sees it: lines of output, and ways to end it."""
+
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
+
+import psutil
+
+from sciworld_lib.files.masking import Mask
+from sciworld_lib.sandboxes import keeper
+from sciworld_lib.text import one_line
+
+# Set for every process of a run, so that those which lost their keeper can be found.
+MARKER = "SCIWORLD_RUN_KEY"
+MAX_LINE = 16 * 2**20
+_STARTED = "sciworld: started"  # from enter.sh
+_TICK = 0.2
+_GRACE = 4.0
+_FROM_OUTSIDE = {
+    128 + number: number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+}
+
+
+class Line(NamedTuple):
+    text: str
+    is_stderr: bool
+
+
+def kill_marked(key: str) -> None:
+    while marked := [
+        p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARKER) == key
+    ]:
+        for process in marked:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.05)
+
+
+class Process:
+    """Leaving the `with` block ends the command and all that it started. Output is masked."""
+
+    def __init__(self, order: dict[str, Any], key: str, stdin: str) -> None:
+        self._order, self._key, self._stdin = order, key, stdin
+        self._mask = Mask(order["secrets"])
+        self._kill_at = float("inf")
+        self._last_lines: dict[bool, deque[str]] = {False: deque(maxlen=3), True: deque(maxlen=3)}
+        self._has_started = False
+        self.status = 0
+
+    def __enter__(self) -> Self:
+        theirs, ours = os.pipe()
+        self._lifeline = open(ours, "wb", buffering=0)
+        with tempfile.TemporaryFile() as stdin:
+            stdin.write(self._stdin.encode(errors="replace"))
+            stdin.seek(0)
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-P", "-m", keeper.__name__, str(theirs)],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs],
+                start_new_session=True,
+            )
+        os.close(theirs)
+        self._tell(json.dumps(self._order).encode() + b"\n")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        with self._keeper:
+            status = self._keeper.wait()
+        if status < 0:
+            kill_marked(self._key)
+            keeper.tidy(self._order)
+        self.status = status if status >= 0 else 128 - status
+
+    def lines(self) -> Iterator[Line | None]:
+        """Output until the command ends, with a None several times a second."""
+        assert self._keeper.stdout and self._keeper.stderr
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._keeper.stdout, selectors.EVENT_READ, bytearray())
+            selector.register(self._keeper.stderr, selectors.EVENT_READ, bytearray())
+            tick = 0.0
+            while selector.get_map():
+                ready = selector.select(_TICK)
+                for pipe, _ in ready:
+                    if not (chunk := os.read(pipe.fd, 2**16)):
+                        selector.unregister(pipe.fileobj)
+                    yield from self._split(pipe.data, chunk, pipe.fileobj is self._keeper.stderr)
+                if (now := time.monotonic()) >= tick:
+                    tick = now + _TICK
+                    # A keeper that was killed leaves its command holding the pipes.
+                    if (status := self._keeper.poll()) is not None and (status < 0 or not ready):
+                        return
+                    self._tell(b".")
+                    if now >= self._kill_at:
+                        self.kill()
+                    yield None
+
+    def terminate(self) -> None:
+        """Ask the command to end, and kill it if it doesn't."""
+        self._tell(b"T")
+        self._kill_at = min(self._kill_at, time.monotonic() + _GRACE)
+
+    def kill(self) -> None:
+        self._lifeline.close()
+
+    def cpu_seconds(self) -> float:
+        total = 0.0
+        with suppress(psutil.Error):
+            for process in psutil.Process(self._keeper.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    total += sum(process.cpu_times()[:4])
+        return total
+
+    @property
+    def killed_by(self) -> str | None:
+        """The signal that ended the command, if it is one that comes from outside rather than from a bug."""
+        return signal.Signals(_FROM_OUTSIDE[self.status]).name if self.status in _FROM_OUTSIDE else None
+
+    @property
+    def never_started(self) -> bool:
+        """The backend failed before the command could, so the exit status is not the command's."""
+        return not self._has_started and not self.killed_by
+
+    @property
+    def last_words(self) -> str:
+        return one_line(" | ".join(self._last_lines[True] or self._last_lines[False]))
+
+    def _split(self, pending: bytearray, chunk: bytes, is_stderr: bool) -> Iterator[Line]:
+        pending += chunk
+        if not chunk or len(pending) > MAX_LINE:
+            end = len(pending)
+        else:
+            end = pending.rfind(b"\n") + 1 if b"\n" in chunk else 0
+        complete = self._mask(bytes(pending[:end])).decode(errors="replace")
+        del pending[:end]
+        for text in complete.removesuffix("\n").split("\n") if complete else ():
+            if text == _STARTED and not self._has_started:
+                self._has_started = True
+                continue
+            if text.strip():
+                self._last_lines[is_stderr].append(text[:300])
+            yield Line(text, is_stderr)
+
+    def _tell(self, message: bytes) -> None:
+        if not self._lifeline.closed:
+            with suppress(BrokenPipeError):
+                self._lifeline.write(message)

@@ -1,0 +1,29 @@
+"""The `venv` backend: a virtual environment on the host. It isolates nothing."""
+
+import sys
+from pathlib import Path
+
+import uv
+
+from sciworld_lib.sandboxes.base import Command, Sandbox, from_host
+
+_FROM_HOST = ("PATH", "LD_LIBRARY_PATH", "USER", "LOGNAME", "SHELL", "TZ")
+
+
+class Venv(Sandbox):
+    is_container = False
+
+    @property
+    def home(self) -> str:
+        return str(self.workspace)
+
+    @property
+    def cli_state(self) -> str:
+        return str(self.record.cli_state)
+
+    def _launch(
+        self, command: Command, env: dict[str, str], scratch: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        own = {"HOME": self.home, "SCIWORLD_PYTHON": sys.executable, "SCIWORLD_UV": uv.find_uv_bin()}
+        own |= dict.fromkeys(("TMPDIR", *command.scratch_variables), str(scratch))
+        return [], from_host(*_FROM_HOST) | env | own

@@ -1,0 +1,104 @@
+"""One call of the sweep, in the process that plans and submits."""
+
+import atexit
+import hashlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.config.loading import load_sweep, refuse
+from sciworld_lib.config.reading import read_yaml
+from sciworld_lib.errors import UserError
+from sciworld_lib.files.atomic import write_json, write_text
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.lease import Busy, Lease
+from sciworld_lib.report.printing import print_results
+from sciworld_lib.report.rows import read_rows
+from sciworld_lib.report.tables import write_tables
+from sciworld_lib.text import printable
+from sciworld_lib.workflow import internals, preflight
+from sciworld_lib.workflow.gate import Gate
+from sciworld_lib.workflow.plan import Plan
+from sciworld_lib.workflow.steering import remember_sweep
+
+
+class Controller:
+    def __init__(self, workflow: Any) -> None:
+        files, overrides = internals.given_config(workflow)
+        files = files or [Path(workflow.basedir, "config/config.yaml")]
+        self._origin = ", ".join(map(str, files))
+        values: dict[str, Any] = {}
+        for layer in (*map(read_yaml, files), overrides):
+            values = _merged(values, layer)
+        self.sweep = load_sweep(values, Path.cwd(), self._origin)
+        self._data = DataFolder(self.sweep.data_dir)
+        self.plan = Plan.make(self.sweep, self._origin)
+        refuse(self._origin, list(preflight.config_problems(self.plan)))
+        self._stored = self.sweep.dumps()
+        self.config = (
+            self._data.sweep / f"config-{hashlib.sha256(self._stored.encode()).hexdigest()[:16]}.json"
+        )
+        self._job_config = self.config.with_suffix(".job.json")
+        self._gate: Gate | None = None
+        self._said: set[str] = set()
+        internals.set_job_config(workflow, self._job_config)
+        internals.before_scheduling(self._start, self._preview)
+
+    def finish(self) -> None:
+        """Write and print the tables. Exits with 1 while any run is not final."""
+        rows = read_rows(self._data, list(self.sweep.runs()), self._gate.notes if self._gate else {})
+        print_results(self.sweep, rows)
+        try:
+            write_tables(self.sweep, rows)
+        except OSError as error:
+            sys.exit(f"The tables could not be written: {error}")
+        if not all(row.is_final for row in rows):
+            sys.exit(1)
+
+    def _preview(self) -> None:
+        for warning in (
+            *preflight.machine_problems(self.plan, is_local=False),
+            *preflight.warnings(self.plan),
+        ):
+            self._say(warning)
+
+    def _start(self, scheduler: Any, on_slurm: bool) -> None:
+        try:
+            refuse(self._origin, list(preflight.machine_problems(self.plan, is_local=not on_slurm)))
+            lease = Lease(self._data.lease).__enter__()
+            atexit.register(lease.__exit__)
+            self._prepare()
+        except Busy as holder:
+            sys.exit(f"This sweep already has a controller: {holder}. Let it finish, or use `sw stop`.")
+        except (UserError, OSError) as error:
+            sys.exit(printable(str(error)))
+        for warning in preflight.warnings(self.plan):
+            self._say(warning)
+        self._gate = Gate(self.plan, on_slurm, self._say)
+        internals.install_gate(scheduler, self._gate, may_start=lambda: not lease.is_lost)
+        if on_slurm:
+            internals.mend_slurm_plugin(scheduler, self._data.key)
+
+    def _prepare(self) -> None:
+        """Store the config for the jobs, and forget why the last call stopped."""
+        write_text(self.config, self._stored)
+        write_json(self._job_config, {"sweep": str(self.config)})
+        remember_sweep(self.sweep)
+        self._data.image_error.unlink(missing_ok=True)
+        for paper in self.sweep.papers:
+            self._data.paper(paper).fetch_error.unlink(missing_ok=True)
+        for record in map(self._data.record, self.plan.open):
+            record.stop.unlink(missing_ok=True)
+            record.error.unlink(missing_ok=True)
+
+    def _say(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            print(printable(message), file=sys.stderr, flush=True)
+
+
+def _merged(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
+    both = {
+        key for key, value in layer.items() if isinstance(value, dict) and isinstance(base.get(key), dict)
+    }
+    return base | layer | {key: _merged(base[key], layer[key]) for key in both}

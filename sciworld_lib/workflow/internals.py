@@ -1,0 +1,123 @@
+"""All that reaches into Snakemake and its Slurm plugin, which are pinned for that reason."""
+
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+from snakemake.jobs import Job
+from snakemake.scheduling.job_scheduler import JobScheduler
+
+from sciworld_lib.config.model import Run
+from sciworld_lib.workflow.gate import Gate, Step, Verdict
+
+_RECHECK = 1.0
+# Under Slurm, Snakemake doesn't limit local jobs, which share a login node.
+_LOCAL_JOBS = 4
+_POLL_SECONDS = (1.0, 30.0)
+
+
+def given_config(workflow: Any) -> tuple[list[Path], dict[str, Any]]:
+    """The files of --configfile and the values of --config."""
+    return list(workflow.config_settings.configfiles), dict(workflow.config_settings.config)
+
+
+def set_job_config(workflow: Any, path: Path) -> None:
+    """Jobs on other nodes read this file, and not the user's, which may be edited while they queue."""
+    workflow.config_settings.configfiles = [path]
+    workflow.config_settings.config_args = []
+
+
+def before_scheduling(start: Callable[[Any, bool], None], preview: Callable[[], None]) -> None:
+    """Calls `start(scheduler, on_slurm)` before the first job. Unlike `onstart`, no flag turns this off."""
+    schedule = JobScheduler.schedule
+
+    def wrapped(scheduler: Any) -> Any:
+        if scheduler.dryrun or scheduler.touch:
+            preview()
+        else:
+            start(scheduler, hasattr(scheduler._executor, "run_uuid"))
+        return schedule(scheduler)
+
+    JobScheduler.schedule = wrapped
+
+
+def install_gate(scheduler: Any, gate: Gate, may_start: Callable[[], bool]) -> None:
+    select, rewriting, is_local = scheduler.job_selector, set(), Job.is_local.fget
+    Job.is_local = property(lambda job: job in rewriting or is_local(job))
+    timer = threading.Timer(0, lambda: None)
+
+    def recheck(delay: float) -> None:
+        """Snakemake starts a timer in every round, and each timer starts a round."""
+        nonlocal timer
+        timer.cancel()
+        timer = threading.Timer(delay, scheduler._open_jobs.release)
+        timer.daemon = True
+        timer.start()
+
+    def gated(ready: set[Any]) -> list[Any]:
+        jobs = {_step(job): job for job in ready}
+        verdicts = gate.decide(list(jobs), [_step(job) for job in scheduler.running])
+        room = _LOCAL_JOBS - sum(job.is_local for job in scheduler.running)
+        allowed = []
+        for step, verdict in verdicts.items():
+            job = jobs[step]
+            if verdict == Verdict.DECLINE or not may_start():
+                scheduler.workflow.dag._ready_jobs.discard(job)
+                scheduler.failed.add(job)
+                scheduler._open_jobs.release()
+            elif verdict != Verdict.HOLD:
+                if verdict == Verdict.REWRITE:
+                    rewriting.add(job)
+                room -= job.is_local
+                if room >= 0 or not job.is_local or scheduler.workflow.local_exec:
+                    allowed.append(job)
+        selected = list(select(allowed)) if allowed else []
+        for job in selected:
+            gate.launched(_step(job))
+        recheck(_RECHECK)
+        return selected
+
+    scheduler.job_selector, scheduler._schedule_reevalutation = gated, recheck
+
+
+def _step(job: Any) -> Step:
+    wildcards = job.wildcards_dict or {}
+    if "seed" not in wildcards:
+        return Step(job.rule.name, None, wildcards.get("paper"))
+    return Step(
+        job.rule.name, Run(wildcards["paper"], wildcards["agent"], wildcards["mode"], int(wildcards["seed"]))
+    )
+
+
+def mend_slurm_plugin(scheduler: Any, name_prefix: str) -> None:
+    """Unmended, it waits for ever for a job that was preempted, cancelled (with sacct) or forgotten."""
+    import snakemake_executor_plugin_slurm as plugin
+
+    executor, query = scheduler._executor, plugin.query_job_status
+    executor.run_uuid, check = f"{name_prefix}_{executor.run_uuid}", executor.check_active_jobs
+    submitted: dict[str, float] = {}
+
+    async def query_ends(command: str, logger: Any) -> tuple[dict[str, str] | None, float | None]:
+        states, seconds = await query(command, logger)
+        if states is not None:
+            # squeue knows a job from its submission on; sacct may lag.
+            states = dict.fromkeys(submitted if command.startswith("squeue") else (), "FAILED") | states
+            states = {
+                job: "CANCELLED" if s.startswith(("CANCELLED", "PREEMPTED")) else s
+                for job, s in states.items()
+            }
+        return states, seconds
+
+    async def check_at_pace(jobs: list[Any]) -> AsyncIterator[Any]:
+        active = {job.external_jobid: submitted.get(job.external_jobid, time.time()) for job in jobs}
+        submitted.clear()
+        submitted.update(active)
+        async for job in check(jobs):
+            yield job
+        shortest, longest = _POLL_SECONDS
+        youngest = time.time() - max(active.values(), default=time.time())
+        executor.next_seconds_between_status_checks = min(shortest + youngest / 10, longest)
+
+    plugin.query_job_status, executor.check_active_jobs = query_ends, check_at_pace

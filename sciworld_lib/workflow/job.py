@@ -1,0 +1,82 @@
+"""The command that every rule runs. Its arguments are CONFIG STEP [PAPER [AGENT MODE SEED]]."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.errors import HarnessError, Pause, RunError, UserError
+from sciworld_lib.files.atomic import write_json, write_text
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.lease import Busy
+from sciworld_lib.text import one_line
+from sciworld_lib.workflow.slurm import hand_over_time
+
+TRY_AGAIN = 75
+
+
+def main(config: str, step: str, *wildcards: str) -> int:
+    sweep = Sweep.load(Path(config))
+    data, error_file = DataFolder(sweep.data_dir), None
+    name = " ".join((*wildcards, step))
+    try:
+        if step == "image":
+            error_file = data.image_error
+            _image(sweep, data)
+        elif step == "fetch":
+            error_file = data.paper(wildcards[0]).fetch_error
+            _fetch(sweep, data, wildcards[0])
+        else:
+            from sciworld_lib.phases.runner import run_phase
+
+            paper, agent, mode, seed = wildcards
+            run = Run(paper, agent, mode, int(seed))
+            name, error_file = f"{run} {step}", data.record(run).error
+            error_file.unlink(missing_ok=True)
+            run_phase(sweep, run, step, hand_over_time(sweep.papers[paper].job_seconds))
+    except (Pause, Busy) as pause:
+        _say(f"{name}: paused: {'the run is held by ' if isinstance(pause, Busy) else ''}{pause}")
+        return TRY_AGAIN
+    except (RunError, UserError, OSError) as error:
+        outcome = error.outcome if isinstance(error, RunError) else HarnessError.outcome
+        _say(f"{name}: {outcome}: {error}")
+        if error_file:
+            with suppress(OSError):
+                write_json(error_file, {"outcome": outcome, "reason": one_line(str(error))})
+        return 1
+    _say(f"{name}: done")
+    return 0
+
+
+def _say(message: str) -> None:
+    # The controller that was reading may be gone.
+    with suppress(OSError):
+        os.write(2, f"{one_line(message, 1000)}\n".encode())
+
+
+def _image(sweep: Sweep, data: DataFolder) -> None:
+    from sciworld_lib.sandboxes.image import build_image
+
+    build_image(sweep)
+    write_text(data.image_built, "")
+
+
+def _fetch(sweep: Sweep, data: DataFolder, paper_id: str) -> None:
+    from sciworld_lib.environments import fetching
+    from sciworld_lib.environments.source import Source
+    from sciworld_lib.workflow.sources import source_problem
+
+    paper, place = sweep.papers[paper_id], data.paper(paper_id)
+    source = Source(place.source)
+    difference = fetching.difference(paper, source) if source.exists else None
+    if difference and (problem := source_problem(data, paper_id, difference)):
+        raise UserError(problem)
+    if difference or not source.exists:
+        fetching.fetch(sweep, paper, place)
+    fetching.copy_coefficients(paper, place)
+    write_text(place.fetched, "")
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,96 @@
+"""The dollar caps of the sweep and of each agent.
+
+A block is every agent and mode of one paper and seed. It starts only if the caps cover the most that its
+runs can cost, and that sum stays reserved until each is final.
+"""
+
+from collections import defaultdict
+
+from sciworld_lib.agents.budget import dollars
+from sciworld_lib.config.model import Run
+from sciworld_lib.files.atomic import read_json
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.usage import Usage
+from sciworld_lib.workflow.plan import Plan
+
+Block = tuple[str, int]
+_ROUNDING = 1e-9
+
+
+def block_of(run: Run) -> Block:
+    return run.paper, run.seed
+
+
+class Ledger:
+    def __init__(self, plan: Plan) -> None:
+        self._sweep = sweep = plan.sweep
+        self._caps: dict[str | None, float] = {label: a.usd for label, a in sweep.agents.items() if a.usd}
+        self._caps |= {None: sweep.usd} if sweep.usd else {}
+        # By agent, and under None for the sweep.
+        self._committed: dict[str | None, float] = defaultdict(float)
+        self._overshoot: dict[str | None, float] = defaultdict(float)
+        self._charged: dict[Run, float] = defaultdict(float)
+        self._waiting: dict[Block, list[Run]] = defaultdict(list)
+        self._begun: set[Block] = set()
+        if self._caps:
+            self._open(plan)
+
+    def is_admitted(self, run: Run) -> bool:
+        return block_of(run) not in self._waiting
+
+    def admit(self, run: Run) -> str | None:
+        """Reserves what the run's block needs, or says which cap is in the way."""
+        block, cap = block_of(run), self._sweep.budget.usd or 0.0
+        needs = {other: max(cap - self._charged[other], 0) for other in self._waiting.get(block, ())}
+        for agent, limit in self._caps.items():
+            need = sum(amount for other, amount in needs.items() if agent in (None, other.agent))
+            # A block that was covered when it began is not held up by other runs' last requests.
+            left = limit - self._committed[agent] + (self._overshoot[agent] if block in self._begun else 0)
+            if need and need > left + _ROUNDING:
+                key = "budget.sweep.usd" if agent is None else f"agents.{agent}.budget.usd"
+                return (
+                    f"{key} (${limit:g}) has ${max(left, 0):.2f} unreserved, and the runs of "
+                    f"this paper and seed can cost ${need:.2f}; raise it to go on"
+                )
+        for other, amount in needs.items():
+            self._charge(other, self._charged[other] + amount)
+        self._waiting.pop(block, None)
+        return None
+
+    def settle(self, run: Run, usage: Usage) -> None:
+        """The run will spend no more, so what it did not use is free again."""
+        if self._caps:
+            self._charge(run, self._dollars(run.agent, usage))
+
+    def _open(self, plan: Plan) -> None:
+        data, cap = DataFolder(self._sweep.data_dir), self._sweep.budget.usd or 0.0
+        for run, usage in (plan.final | {run: state.usage for run, state in plan.open.items()}).items():
+            self.settle(run, usage)
+            for account in (None, run.agent):
+                self._overshoot[account] += max(self._charged[run] - cap, 0)
+            if (state := plan.open.get(run)) is None or state.has_begun:
+                self._begun |= {block_of(run)} if self._sweep.agents[run.agent].has_model else set()
+            if state and not state.tested and self._sweep.agents[run.agent].has_model:
+                self._waiting[block_of(run)].append(run)
+        # Money that is spent stays spent when its run is archived or leaves the config.
+        unplanned = [data.record(run) for run in data.recorded_runs() if run not in self._charged]
+        for record in (*unplanned, *data.archived_records()):
+            result = read_json(record.view("evaluate"))
+            state = None if result else read_state(record.journal)
+            label = read_json(record.view("setup")).get("label") or ""
+            spent = self._dollars(label, state.usage if state else Usage(**result["usage"]))
+            self._committed[None] += spent
+            self._committed[label] += spent
+        for block, runs in list(self._waiting.items()):
+            if block in self._begun:
+                self.admit(runs[0])
+
+    def _dollars(self, label: str, usage: Usage) -> float:
+        agent = self._sweep.agents.get(label)
+        return dollars(agent, usage) if agent else usage.usd or 0.0
+
+    def _charge(self, run: Run, amount: float) -> None:
+        for account in (None, run.agent):
+            self._committed[account] += amount - self._charged[run]
+        self._charged[run] = amount

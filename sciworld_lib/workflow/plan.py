@@ -1,0 +1,91 @@
+"""What a call has to do, read from the records. It refuses a config that would spoil runs that have begun."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.config.loading import refuse
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments import fetching
+from sciworld_lib.environments.source import Source, coefficients_hash
+from sciworld_lib.phases import pins
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import VIEWS, DataFolder, Record
+from sciworld_lib.records.results import current_result
+from sciworld_lib.records.state import State
+from sciworld_lib.records.usage import Usage
+from sciworld_lib.sandboxes.image import image_path
+from sciworld_lib.workflow.sources import source_problem
+
+
+@dataclass
+class Plan:
+    sweep: Sweep
+    targets: list[Path] = field(default_factory=list)
+    open: dict[Run, State] = field(default_factory=dict)
+    final: dict[Run, Usage] = field(default_factory=dict)
+    _problems: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def make(cls, sweep: Sweep, origin: str) -> "Plan":
+        """Also removes each view that its journal doesn't back, so that Snakemake makes it again."""
+        plan, data = cls(sweep), DataFolder(sweep.data_dir)
+        sources = {paper: plan._settle_source(data, paper) for paper in sweep.papers}
+        hashes = {paper: coefficients_hash(data.paper(paper).coefficients) for paper in sweep.papers}
+        if not image_path(sweep).exists():
+            data.image_built.unlink(missing_ok=True)
+        for run in sweep.runs():
+            record = data.record(run)
+            if result := current_result(record, hashes[run.paper]):
+                plan.final[run] = Usage(**result["usage"])
+                plan._check_pins(run, result["pinned"], sources[run.paper])
+                plan.targets += [view for view in map(record.view, VIEWS) if not view.exists()]
+            else:
+                plan._add_open(run, record, sources[run.paper])
+        refuse(origin, list(plan._problems.values()))
+        return plan
+
+    def _settle_source(self, data: DataFolder, paper_id: str) -> str | None:
+        """The source's pin, or None while it has yet to be fetched."""
+        paper, place = self.sweep.papers[paper_id], data.paper(paper_id)
+        source = Source(place.source)
+        if source.exists and not (difference := fetching.difference(paper, source)):
+            fetching.copy_coefficients(paper, place)
+            return pins.source_pin(source)
+        if source.exists and difference and (problem := source_problem(data, paper_id, difference)):
+            self._problems[paper_id] = problem
+        else:
+            place.fetched.unlink(missing_ok=True)
+        return None
+
+    def _add_open(self, run: Run, record: Record, source: str | None) -> None:
+        # Before the journal is read, since a live job writes its journal first and the view second.
+        views = [phase for phase in VIEWS if record.view(phase).exists()]
+        state = self.open[run] = read_state(record.journal)
+        is_set_up = not pins.needs_setup(state, pins.setup_inputs(self.sweep, run, record, source))
+        for phase in VIEWS:
+            if not (is_set_up and phase != "evaluate" and state.is_complete(phase)):
+                if phase in views:
+                    record.view(phase).unlink(missing_ok=True)
+            elif phase not in views:
+                self.targets.append(record.view(phase))
+        self.targets.append(record.view("evaluate"))
+        if state.setup and state.has_begun:
+            self._check_pins(run, state.setup["run"]["pinned"], source)
+            for obstacle in () if state.tested else pins.obstacles(self.sweep, record, state):
+                way_out = "Undo that, or archive the open runs with `sw redo`."
+                self._problems.setdefault(obstacle[:20], f"{run} has begun, but {obstacle}. {way_out}")
+        elif not state.attempts and record.workspace.exists() and any(record.workspace.iterdir()):
+            self._problems[str(run)] = (
+                f"{record.workspace} exists, but its run has no journal. Put the record back, or move the "
+                "folder away."
+            )
+
+    def _check_pins(self, run: Run, pinned: dict[str, Any], source: str | None) -> None:
+        for change in pins.changes(self.sweep, run, pinned, source):
+            selector = f"--agent {run.agent}" if change.startswith("agents.") else f"--paper {run.paper}"
+            self._problems.setdefault(
+                change,
+                f"{run} has begun, but {change}. Undo that, use a new name for the new version, "
+                f"or archive the runs with `sw redo {selector}`.",
+            )

@@ -1,0 +1,61 @@
+"""How many runs of an agent its provider should be shown at once."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from sciworld_lib.agents.conversation import REFUSALS
+from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.records.state import State
+
+# Until the model has answered, only this many runs try it.
+FIRST_FEW = 3
+
+
+class Providers:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._start = time.time()
+        self._answered_at: dict[str, float] = defaultdict(float)
+        self._refusals: dict[str, dict[Run, tuple[float, str]]] = defaultdict(dict)
+        self._limited_until: dict[str, float] = defaultdict(float)
+
+    def observe(self, run: Run, state: State) -> None:
+        label = run.agent
+        self._answered_at[label] = max(self._answered_at[label], state.answered_at)
+        if not state.attempts:
+            return
+        last = state.attempts[-1]
+        if last.cause == "usage_limit" and last.not_before > max(self._limited_until[label], time.time()):
+            self._limited_until[label] = last.not_before
+            self._say(f"{label} has met {last.reason}. Its runs wait, and hold no allocation.")
+        if last.cause in REFUSALS and last.time >= self._start:
+            if not self._refusals[label]:
+                self._say(
+                    f"The provider refuses {label} ({last.reason}). Mend that, and run the same command."
+                )
+            self._refusals[label][run] = (last.time, last.reason)
+
+    def is_proven(self, agent: Agent) -> bool:
+        return not agent.has_model or (
+            self._answered_at[agent.label] >= self._start and not self._refused(agent)
+        )
+
+    def is_limited(self, agent: Agent) -> bool:
+        return self._limited_until[agent.label] > time.time()
+
+    def refusal(self, agent: Agent) -> str | None:
+        """Why no more runs of the agent start in this call."""
+        refused = self._refused(agent)
+        return refused[-1] if len(refused) >= FIRST_FEW else None
+
+    def slots(self, agent: Agent) -> float:
+        trial = math.inf if self.is_proven(agent) else FIRST_FEW - len(self._refused(agent))
+        return min(trial, agent.max_parallel or math.inf)
+
+    def _refused(self, agent: Agent) -> list[str]:
+        """The refusals since the model last answered."""
+        return [
+            why for at, why in self._refusals[agent.label].values() if at > self._answered_at[agent.label]
+        ]

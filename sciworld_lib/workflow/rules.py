@@ -1,0 +1,92 @@
+"""What the Snakefile asks: paths, resources and commands. Jobs on other nodes ask too, and plan nothing."""
+
+import math
+import os
+import shlex
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sciworld_lib.config.model import MODES, Paper, Sweep
+from sciworld_lib.errors import UserError
+from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.text import printable
+from sciworld_lib.workflow.slurm import OWN_ALLOCATION
+
+if TYPE_CHECKING:
+    from sciworld_lib.workflow.controller import Controller
+
+WILDCARDS = {"paper": "[^/]+", "agent": "[^/]+", "mode": "|".join(MODES), "seed": r"0|[1-9]\d*"}
+
+
+class Rules:
+    def __init__(self, workflow: Any) -> None:
+        self._controller: Controller | None = None
+        if workflow.is_main_process:
+            from sciworld_lib.workflow import controller
+
+            try:
+                self._controller = controller.Controller(workflow)
+            except (UserError, OSError) as error:
+                sys.exit(printable(str(error)))
+            self._sweep, config = self._controller.sweep, self._controller.config
+        else:
+            config = Path(workflow.config["sweep"])
+            self._sweep = Sweep.load(config)
+            os.environ[OWN_ALLOCATION] = "1"
+        self._data = DataFolder(self._sweep.data_dir)
+        self.job = shlex.join([sys.executable, "-P", "-m", "sciworld_lib.workflow.job", str(config)])
+        # The gate ends the retries. Inside a job, a retry would run in the same allocation.
+        self.retries = sys.maxsize if self._controller else 0
+        self.fetched = self._named(self._data.paper("{paper}").fetched)
+        self.image = self._named(self._data.image_built)
+
+    def view(self, phase: str) -> str:
+        return self._named(Record(self._data.paper("{paper}").records / "{agent}-{mode}-s{seed}").view(phase))
+
+    def targets(self) -> list[str]:
+        """Final runs are left out, which keeps planning quick and puts them beyond --forceall."""
+        return [self._named(path) for path in self._controller.plan.targets] if self._controller else []
+
+    def built_image(self, _: Any) -> list[str]:
+        return [] if self._sweep.backend == "venv" or self._sweep.image else [self.image]
+
+    def arguments(self, wildcards: Any) -> list[str]:
+        """Snakemake would make any path that fits a pattern, and so start a run that nobody planned."""
+        sweep = self._sweep
+        planned: dict[str, Iterable[str]] = {
+            "paper": sweep.papers,
+            "agent": sweep.agents,
+            "mode": sweep.modes,
+            "seed": map(str, sweep.seeds),
+        }
+        for name, value in wildcards.items():
+            if value not in planned[name]:
+                sys.exit(
+                    printable(f"The target's {name}, {value}, is not in the config. Nothing was started.")
+                )
+        return [wildcards.get(name) for name in WILDCARDS if wildcards.get(name)]
+
+    def cpus(self, wildcards: Any) -> int:
+        return self._paper(wildcards).cpus
+
+    def gpus(self, wildcards: Any) -> int | None:
+        return self._paper(wildcards).gpus or None
+
+    def memory(self, wildcards: Any) -> int:
+        return self._paper(wildcards).memory_mb
+
+    def minutes(self, wildcards: Any) -> int:
+        return math.ceil(self._paper(wildcards).job_seconds / 60)
+
+    def finish(self) -> None:
+        if self._controller:
+            self._controller.finish()
+
+    def _paper(self, wildcards: Any) -> Paper:
+        return self._sweep.papers[self.arguments(wildcards)[0]]
+
+    def _named(self, path: Path) -> str:
+        project = self._sweep.project
+        return str(path.relative_to(project) if path.is_relative_to(project) else path)

@@ -1,0 +1,103 @@
+"""Stopping runs and starting them afresh, from outside the controller."""
+
+import shutil
+import time
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.config.ids import arxiv_id
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.errors import UserError
+from sciworld_lib.files.atomic import read_json, write_json, write_text
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.lease import Busy, Lease, is_held
+from sciworld_lib.records.state import OUTCOMES
+from sciworld_lib.report.rows import Row, read_rows
+from sciworld_lib.workflow import slurm
+
+_POINTER = ".snakemake/sciworld.json"
+
+
+def remember_sweep(sweep: Sweep) -> None:
+    """So that `sw stop` needs no arguments, and works whatever has become of the config."""
+    write_text(DataFolder(sweep.data_dir).latest_config, sweep.dumps())
+    write_json(sweep.project / _POINTER, {"data_dir": str(sweep.data_dir)})
+
+
+def last_data_dir(project: Path) -> Path:
+    return Path(read_json(project / _POINTER).get("data_dir") or project / "data")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty list stands for any value."""
+
+    papers: list[str] = field(default_factory=list)
+    agents: list[str] = field(default_factory=list)
+    modes: list[str] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=list)
+    outcomes: list[str] = field(default_factory=list)
+
+    def rows(self, data: DataFolder) -> list[Row]:
+        """Of the last call's plan and of every other run that has a record."""
+        if unknown := [outcome for outcome in self.outcomes if outcome not in OUTCOMES]:
+            raise UserError(f"{unknown[0]} is no outcome. They are {', '.join(OUTCOMES)}.")
+        if not data.latest_config.exists():
+            raise UserError(f"No sweep has run in {data.folder}. Name one with --configfile or --data-dir.")
+        runs = list(dict.fromkeys([*Sweep.load(data.latest_config).runs(), *data.recorded_runs()]))
+        papers = [arxiv_id(paper) or paper for paper in self.papers]
+        modes = ["innovate" if mode == "scratch" else mode for mode in self.modes]
+        wanted: tuple[list[Any], ...] = (papers, self.agents, modes, self.seeds)
+        for index, (name, values) in enumerate(zip(Run._fields, wanted, strict=True)):
+            known = {run[index] for run in runs}
+            if unknown := [value for value in values if value not in known]:
+                some = ", ".join(sorted(map(str, known))[:12])
+                raise UserError(f"The sweep in {data.folder} has no {name} {unknown[0]}. It has {some}.")
+        runs = [
+            run
+            for run in runs
+            if all(not values or part in values for part, values in zip(run, wanted, strict=True))
+        ]
+        return [row for row in read_rows(data, runs, {}) if not self.outcomes or row.outcome in self.outcomes]
+
+
+def stop(data: DataFolder, selection: Selection) -> list[Run]:
+    """Jobs and the controller watch for the stop files. The next call removes them."""
+    runs = [row.run for row in selection.rows(data) if not row.is_final]
+    for record in map(data.record, runs):
+        record.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        record.stop.touch()
+    queue = _queue(data)
+    slurm.cancel_if_pending([queue[label] for label in map(slurm.label, runs) if label in queue])
+    return runs
+
+
+def redo(data: DataFolder, selection: Selection, *, dry_run: bool) -> dict[Run, Path]:
+    """Moves each run's record and workspace to an archive, whose path is returned."""
+    stamp = f"{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    records = {row.run: data.record(row.run) for row in selection.rows(data)}
+    records = {run: r for run, r in records.items() if r.journal.exists() or r.workspace.exists()}
+    archives = {run: record.paper.archive / f"{run.name}-{stamp}" for run, record in records.items()}
+    if dry_run:
+        return archives
+    try:
+        with Lease(data.lease):
+            queue = _queue(data)
+            for run, record in records.items():
+                if is_held(record.lease) or slurm.label(run) in queue:
+                    raise UserError(f"A job is working on {run}. Use `sw stop` first. Nothing was archived.")
+            for run, record in records.items():
+                archives[run].mkdir(parents=True)
+                # The record first: a workspace without one is refused, and the reverse could pass for final.
+                for path, name in ((record.folder, "record"), (record.workspace, "workspace")):
+                    if path.exists():
+                        path.rename(archives[run] / name)
+    except Busy as holder:
+        raise UserError(f"The sweep's controller is running ({holder}). Use `sw stop` first.") from None
+    return archives
+
+
+def _queue(data: DataFolder) -> dict[str, slurm.QueuedJob]:
+    return (slurm.queued_jobs(data) if shutil.which("squeue") else None) or {}
