@@ -1,7 +1,5 @@
-"""papers x agents x modes x seeds -> setup, main, test, evaluate -> the FNI table.
-
-The config is config/config.yaml, or the file given with --configfile, which replaces it.
-"""
+# papers x agents x modes x seeds -> setup, main, test, evaluate -> the FNI table.
+# The config is config/config.yaml, or the file given with --configfile, which replaces it.
 
 from sciworld_lib.workflow.rules import WILDCARDS, Rules
 
@@ -21,10 +19,10 @@ include: "rules/evaluate.smk"
 
 # With a command and no output, this runs in every call, and so do the handlers below.
 rule all:
+    default_target: True
     input:
         sweep.targets(),
     localrule: True
-    default_target: True
     shell:
         "true"
 

@@ -4,9 +4,9 @@ rule evaluate:
         ancient(sweep.fetched),
     output:
         sweep.view("evaluate"),
-    localrule: True
-    retries: sweep.retries
     priority: 3
+    retries: sweep.retries
+    localrule: True
     params:
         run=sweep.arguments,
     shell:

@@ -4,8 +4,8 @@ rule main:
         ancient(sweep.built_image),
     output:
         sweep.view("main"),
-    retries: sweep.retries
     priority: 1
+    retries: sweep.retries
     threads: sweep.cpus
     resources:
         cpus_per_task=sweep.cpus,

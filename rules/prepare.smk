@@ -2,8 +2,8 @@
 rule fetch:
     output:
         sweep.fetched,
-    localrule: True
     priority: 4
+    localrule: True
     params:
         paper=sweep.arguments,
     shell:
@@ -13,7 +13,7 @@ rule fetch:
 rule image:
     output:
         sweep.image,
-    localrule: True
     priority: 4
+    localrule: True
     shell:
         "exec {sweep.job} image"

@@ -3,8 +3,8 @@ rule setup:
         ancient(sweep.fetched),
     output:
         sweep.view("setup"),
-    localrule: True
     retries: sweep.retries
+    localrule: True
     params:
         run=sweep.arguments,
     shell:

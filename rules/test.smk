@@ -4,8 +4,8 @@ rule test:
         ancient(sweep.built_image),
     output:
         sweep.view("test"),
-    retries: sweep.retries
     priority: 2
+    retries: sweep.retries
     threads: sweep.cpus
     resources:
         cpus_per_task=sweep.cpus,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.environments.source import Source
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.process import Process
@@ -19,6 +20,7 @@ class TurnSetting:
     agent: Agent
     run: Run
     sandbox: Sandbox
+    source: Source
     credentials: dict[str, str]
     phase: str
     number: int

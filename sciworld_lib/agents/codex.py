@@ -59,7 +59,7 @@ class Codex(Adapter):
             config += 'model_provider = "gateway"\n[model_providers.gateway]\nname = "gateway"\n'
             config += f"base_url = {json.dumps(url)}\n"
             config += 'env_key = "CODEX_API_KEY"\n' if key else "requires_openai_auth = true\n"
-        guarded.write(sandbox.record.cli_state, "config.toml", config.encode())
+        guarded.write(sandbox.cli_state_folder, "config.toml", config.encode())
         conversation = [self.setting.conversation] if self.setting.conversation else []
         argv = ["codex", "exec", *(["resume"] if conversation else []), "--json", "--skip-git-repo-check"]
         argv += ["--dangerously-bypass-approvals-and-sandbox", "-m", str(agent.model)]
@@ -101,7 +101,7 @@ class Codex(Adapter):
 
     def poll(self) -> None:
         """The output has usage only at a turn's end, and as a total. The rollout files have each response."""
-        state = self.setting.sandbox.record.cli_state
+        state = self.setting.sandbox.cli_state_folder
         if not guarded.is_real(state, "sessions"):
             return
         with suppress(FileNotFoundError, guarded.Refused):
@@ -110,7 +110,7 @@ class Codex(Adapter):
                     self._read_rollout(name)
 
     def _read_rollout(self, name: str) -> None:
-        with guarded.open_file(self.setting.sandbox.record.cli_state, f"sessions/{name}") as file:
+        with guarded.open_file(self.setting.sandbox.cli_state_folder, f"sessions/{name}") as file:
             file.seek(self.cursor.get(name, 0))
             while (line := file.readline(MAX_LINE)).endswith(b"\n") or len(line) == MAX_LINE:
                 self.cursor[name] = file.tell()

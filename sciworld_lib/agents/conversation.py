@@ -9,6 +9,7 @@ from sciworld_lib.agents.base import Ending, TurnSetting
 from sciworld_lib.agents.budget import spent_cap
 from sciworld_lib.agents.turn import RunningTurn
 from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
@@ -39,6 +40,10 @@ class Conversation:
     _failures: int = 0  # in a row, with no answer from the model between them
     _kills: int = 0
 
+    @property
+    def source(self) -> Source:
+        return Source(self.attempt.record.paper.source)
+
     def spent_cap(self) -> str | None:
         state = self.attempt.state
         return spent_cap(self.sandbox.sweep.budget, self.agent, state.usage, state.seconds)
@@ -52,7 +57,15 @@ class Conversation:
         number = max(state.turns, default=0) + 1
         own = self.credentials.own
         setting = TurnSetting(
-            self.agent, self.run, self.sandbox, own, phase, number, state.conversation, state.cursor
+            self.agent,
+            self.run,
+            self.sandbox,
+            self.source,
+            own,
+            phase,
+            number,
+            state.conversation,
+            state.cursor,
         )
         adapter = ADAPTERS[self.agent.cli](setting)
         command = adapter.command()

@@ -7,7 +7,7 @@ from typing import Any
 from sciworld_lib.agents.base import Adapter, Ending
 from sciworld_lib.environments.source import Source
 from sciworld_lib.records.usage import Usage
-from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process
 
 _PROGRAMS = Path(__file__).resolve().with_name("programs")
@@ -50,13 +50,13 @@ class Control(Program):
 
 class PaperMethod(Control):
     def command(self) -> Command:
-        return paper_command(self.setting.sandbox)
+        return paper_command(self.setting.source)
 
 
 class Tuner(Control):
     def command(self) -> Command:
         sandbox = self.setting.sandbox
-        anchor = Source(sandbox.record.paper.source).anchor()
+        anchor = self.setting.source.anchor()
         weights = [
             [
                 cell.experiment,
@@ -72,7 +72,7 @@ class Tuner(Control):
         return Command(argv, host_files=(program,))
 
 
-def paper_command(sandbox: Sandbox) -> Command:
-    rows = {cell.method for cell in Source(sandbox.record.paper.source).anchor().scored("train")}
+def paper_command(source: Source) -> Command:
+    rows = {cell.method for cell in source.anchor().scored("train")}
     program = _PROGRAMS / "paper.sh"
     return Command(["bash", str(program), json.dumps({"method": min(rows)})], host_files=(program,))

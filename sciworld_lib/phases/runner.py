@@ -65,7 +65,15 @@ def _converse(sweep: Sweep, run: Run, attempt: Attempt, source: str | None) -> C
     credentials = Credentials.find(sweep, agent)
     login = credentials.login.name if credentials.login else None
     backend = BACKENDS[sweep.backend]
-    sandbox = backend(sweep, sweep.papers[run.paper], record, record.workspace, credentials.mask, login)
+    sandbox = backend(
+        sweep,
+        sweep.papers[run.paper],
+        record.key,
+        record.workspace,
+        record.cli_state,
+        credentials.mask,
+        login,
+    )
     return Conversation(attempt, run, agent, sandbox, credentials)
 
 

@@ -4,7 +4,7 @@ import time
 
 from sciworld_lib import __version__
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.environments.source import Source, coefficients_hash
+from sciworld_lib.environments.source import coefficients_hash
 from sciworld_lib.environments.workspace import build_workspace
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.phases import pins
@@ -23,7 +23,7 @@ def set_up(conversation: Conversation) -> None:
     sweep, record = sandbox.sweep, attempt.record
     if attempt.state.has_begun:
         raise HarnessError("the journal has turns but no setup, so it is damaged; use sw redo", retry=False)
-    source = Source(record.paper.source)
+    source = conversation.source
     splits = list(source.measurable_anchor().scores)
     left_out = build_workspace(
         source, record.workspace, run.mode, rewrite=not sandbox.is_container, is_paper=agent.cli == "paper"

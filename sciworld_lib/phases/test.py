@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.plain import paper_command
-from sciworld_lib.environments.source import Source
 from sciworld_lib.environments.workspace import LOCKED, build_workspace
 from sciworld_lib.errors import HarnessError, PaperError, Pause, RunError
 from sciworld_lib.evaluation.measuring import Measurement, measure, read_scores, run_script
@@ -33,7 +32,7 @@ def test(conversation: Conversation) -> None:
     main = state.main or {"outcome": "finished", "reason": ""}
     outcome, reason = main["outcome"], main["reason"]
     if outcome != "no_scores":
-        anchor = Source(attempt.record.paper.source).measurable_anchor()
+        anchor = conversation.source.measurable_anchor()
         _measure_all(conversation, anchor)
         problems = [event["reason"] for event in state.measured.values() if event["reason"]]
         if not _has_cells(state, anchor):
@@ -108,11 +107,11 @@ def _require_sound_evaluator(conversation: Conversation, split: str, failed: Mea
     """An empty measurement is the agent's only if the paper's own method gets scores."""
     attempt, env = conversation.attempt, conversation.credentials.passed_through
     sandbox = replace(conversation.sandbox, workspace=attempt.record.control_workspace)
-    source = Source(attempt.record.paper.source)
+    source = conversation.source
     try:
         build_workspace(source, sandbox.workspace, "improve", rewrite=not sandbox.is_container, is_paper=True)
         run_script(
-            attempt, sandbox, "the paper's method, as a control", replace(paper_command(sandbox), env=env)
+            attempt, sandbox, "the paper's method, as a control", replace(paper_command(source), env=env)
         )
         for step in dict.fromkeys(("train", split)):
             control = measure(attempt, sandbox, step, env)

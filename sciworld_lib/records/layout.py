@@ -1,4 +1,4 @@
-"""Every path below `data_dir`."""
+"""The paths of papers, runs and the controller below `data_dir`."""
 
 import hashlib
 import re
@@ -139,10 +139,6 @@ class DataFolder:
     def key(self) -> str:
         """Names this sweep's Slurm jobs."""
         return _digest(self.folder)
-
-    @property
-    def containers(self) -> Path:
-        return self.folder / "containers"
 
     @property
     def sweep(self) -> Path:

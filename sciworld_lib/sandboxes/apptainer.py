@@ -58,7 +58,7 @@ class Apptainer(Sandbox):
                 self._clear_way(inside.removeprefix(f"{self.home}/"))
             mounts.append(f"{host}:{inside}:ro")
         if command.with_cli_state:
-            mounts.append(f"{self.record.cli_state}:{self.cli_state}")
+            mounts.append(f"{self.cli_state_folder}:{self.cli_state}")
         # The runtime would follow a link to the host's files.
         real = (path for path in command.read_only if guarded.is_real(self.workspace, path))
         return mounts + [f"{self.workspace / path}:{self.home}/{path}:ro" for path in real]

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 from sciworld_lib.config.model import Paper, Sweep
 from sciworld_lib.files.masking import Mask
-from sciworld_lib.records.layout import Record
 from sciworld_lib.sandboxes import keeper
 from sciworld_lib.sandboxes.process import MARKER, Process, kill_marked
 
@@ -37,12 +36,13 @@ class Command:
 
 @dataclass(frozen=True)
 class Sandbox(ABC):
-    """`login` is the name of a login file in the CLI's state, which must not outlive a command."""
+    """`key` marks the run's processes. `login` names a file in the CLI's state that no command may leave."""
 
     sweep: Sweep
     paper: Paper
-    record: Record
+    key: str
     workspace: Path
+    cli_state_folder: Path
     mask: Mask
     login: str | None = None
 
@@ -71,7 +71,7 @@ class Sandbox(ABC):
             env |= from_host(*NETWORK)
             if "PIP_INDEX_URL" in env and "UV_INDEX_URL" not in env:
                 env.setdefault("UV_DEFAULT_INDEX", env["PIP_INDEX_URL"])
-        marker = {MARKER: self.record.key}
+        marker = {MARKER: self.key}
         prefix, env = self._launch(command, env | command.env | marker, scratch)
         enter = Path(__file__).with_name("enter.sh").read_text()
         order = self._leftovers(scratch, command.with_cli_state) | {
@@ -79,17 +79,17 @@ class Sandbox(ABC):
             "env": env | marker,
             "cwd": str(self.workspace),
         }
-        return Process(order, self.record.key, command.stdin)
+        return Process(order, self.key, command.stdin)
 
     def recover(self) -> None:
         """Clean up after an attempt that was killed together with its keeper."""
-        kill_marked(self.record.key)
+        kill_marked(self.key)
         keeper.tidy(self._leftovers(None, True))
 
     def _leftovers(self, scratch: Path | None, with_cli_state: bool) -> dict[str, Any]:
         return {
             "scratch": scratch and str(scratch),
-            "state": str(self.record.cli_state) if with_cli_state else None,
+            "state": str(self.cli_state_folder) if with_cli_state else None,
             "login": self.login,
             "secrets": self.mask.secrets,
         }

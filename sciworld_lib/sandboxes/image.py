@@ -10,7 +10,6 @@ from pathlib import Path
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import write_text
-from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.text import one_line
 
 RECIPE = Path(__file__).with_name("agent.def")
@@ -21,7 +20,7 @@ def image_path(sweep: Sweep) -> Path:
     if sweep.image:
         return Path(sweep.image)
     digest = hashlib.sha256(RECIPE.read_bytes() + (sweep.base_image or "").encode()).hexdigest()
-    return DataFolder(sweep.data_dir).containers / f"agent-{digest[:12]}.sif"
+    return sweep.data_dir / "containers" / f"agent-{digest[:12]}.sif"
 
 
 def build_image(sweep: Sweep) -> None:

@@ -19,7 +19,7 @@ class Venv(Sandbox):
 
     @property
     def cli_state(self) -> str:
-        return str(self.record.cli_state)
+        return str(self.cli_state_folder)
 
     def _launch(
         self, command: Command, env: dict[str, str], scratch: Path

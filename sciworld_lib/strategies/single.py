@@ -1,7 +1,6 @@
 """The main phase as one conversation: turns until the agent is done or a cap is reached."""
 
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.environments.source import Source
 from sciworld_lib.environments.workspace import READ_ONLY
 from sciworld_lib.errors import PaperError, Pause
 from sciworld_lib.evaluation.measuring import read_scores
@@ -76,7 +75,7 @@ def _review(conversation: Conversation) -> tuple[bool, str]:
     document, problem = read_scores(sandbox, "train")
     if document is None:
         return True, f"{problem} (run `bash scripts/evaluate_train.sh`)"
-    anchor, scores = Source(sandbox.record.paper.source).anchor(), parse_scores(document)
+    anchor, scores = conversation.source.anchor(), parse_scores(document)
     named = named_row(sandbox.workspace)
     choice = choose(scores, anchor, named)
     if choice.ambiguous:

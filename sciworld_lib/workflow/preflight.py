@@ -25,7 +25,7 @@ def config_problems(plan: Plan) -> Iterator[str]:
             "ASCII letters, digits and _./+@%-. Set data_dir to such a path."
         )
     elif sweep.backend != "venv" and set(data_dir) & set(':,"'):
-        yield f"data_dir is {data_dir}, and a mounted path can't hold a colon, comma or quote. Choose another."
+        yield f"data_dir is {data_dir}, and a mount's path can't hold a colon, comma or quote. Change it."
     for agent in _working(plan):
         if agent.has_model and sweep.budget.usd and not has_price(agent):
             yield (
@@ -60,7 +60,7 @@ def warnings(plan: Plan) -> Iterator[str]:
         if credentials.login and agent.max_parallel != 1:
             yield (
                 f"Parallel runs of {agent.label} each get a copy of {credentials.login} and race on its "
-                f"refresh token, which can end the login. Set {ADAPTERS[agent.cli].keys[0]}, or max_parallel: 1."
+                f"refresh token, which can end the login. Use an API key, or max_parallel: 1."
             )
         if agent.cli == "command" and (sweep.budget.usd or sweep.budget.tokens):
             yield f"What {agent.label} spends can't be seen, so only the caps on hours and turns bind it."
