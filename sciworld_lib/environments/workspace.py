@@ -32,6 +32,7 @@ _HELD_OUT = (
     score_file("test"),
     "scoring/scores.json",
     CONTRACT,
+    "normalization",
     "notes",
     "redteam",
 )

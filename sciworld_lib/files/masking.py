@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import os
 import re
 import stat
 from collections.abc import Iterable
@@ -29,13 +30,26 @@ class Mask:
         return content
 
     def folder(self, root: Path, skip: frozenset[str] = frozenset()) -> None:
-        """Mask every file below `root`, in place. Only a file that holds a secret is written."""
+        """Mask every file, name and link below `root`, in place. Only what holds a secret is written."""
         if not self._distinctive or not guarded.is_real(root, "."):
             return
-        for relative, status in guarded.walk(root, skip):
-            if stat.S_ISREG(status.st_mode) and status.st_size >= _SHORTEST:
-                with suppress(guarded.Refused, FileNotFoundError):
+        # A folder is renamed after its contents.
+        for relative, status in reversed(list(guarded.walk(root, skip))):
+            path = root / relative
+            with suppress(guarded.Refused, FileNotFoundError):
+                if stat.S_ISREG(status.st_mode) and status.st_size >= _SHORTEST:
                     self._file(root, relative, status.st_mode)
+                elif stat.S_ISLNK(status.st_mode) and (target := self._name(os.readlink(path))):
+                    path.unlink()
+                    path.symlink_to(target)
+                if name := self._name(path.name):
+                    guarded.remove(path.with_name(name))
+                    path.rename(path.with_name(name))
+
+    def _name(self, name: str) -> str | None:
+        """None for a name with no secret in it."""
+        raw = os.fsencode(name)
+        return os.fsdecode(self(raw)) if any(secret in raw for secret in self._distinctive) else None
 
     def _file(self, root: Path, relative: str, mode: int) -> None:
         with guarded.open_file(root, relative) as file:

@@ -1,0 +1,45 @@
+import os
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.project import Project
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+_NO_TESTBED = "needs the test bed (scripts/test --all)"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "testbed" in item.keywords and "SCIWORLD_TESTBED" not in os.environ:
+            item.add_marker(pytest.mark.skip(_NO_TESTBED))
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    for (file, reason), count in Counter((r.nodeid.split("::")[0], r.longrepr[2]) for r in skipped).items():
+        terminalreporter.line(f"Left out: {count} in {file}: {reason.removeprefix('Skipped: ')}")
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path / "project")
+    yield project
+    project.close()
+
+
+@pytest.fixture(params=["venv", pytest.param("apptainer", marks=pytest.mark.testbed)])
+def backend(request, project):
+    """Gives `project` each backend in turn."""
+    project.config["backend"] = request.param
+    if request.param != "venv":
+        project.config["image"] = os.environ["SCIWORLD_TEST_IMAGE"]
+    return request.param

@@ -1,0 +1,158 @@
+"""A folder in which the real workflow runs, with a scrubbed environment and a home of its own."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import yaml
+from support.papers import make_paper
+
+from sciworld_lib.config.loading import load_sweep
+from sciworld_lib.config.model import Run
+from sciworld_lib.records import journal
+from sciworld_lib.records.layout import VIEWS, DataFolder
+from sciworld_lib.sandboxes.base import NETWORK
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(sys.executable).parent
+KEY = "sk-dummy-4f9d2c7a1b6e8053"
+# Marks whatever a project starts, so that it ends nothing else.
+OWNER = "SCIWORLD_TEST_PROJECT"
+QUICK = {"first_wait": "0.05s", "longest_wait": "2s"}
+
+
+def shell_agent(main: str, test: str = ":") -> dict:
+    script = f'if [ "$SCIWORLD_PHASE" = main ]; then\n{main}\nelse\n{test}\nfi'
+    return {"cli": "command", "command": ["bash", "-c", script]}
+
+
+def wait_for(condition, seconds: float = 120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Project:
+    def __init__(self, folder: Path):
+        self.folder = folder
+        self.home = folder / "home"
+        self.home.mkdir(parents=True)
+        make_paper(folder / "toy")
+        inherited = ("PATH", "SLURM_CONF", *NETWORK)
+        self.env = {name: os.environ[name] for name in inherited if name in os.environ}
+        self.env |= {"HOME": str(self.home), "LANG": "C.UTF-8", OWNER: str(folder)}
+        self.config = {
+            "papers": [{"path": "toy"}],
+            "modes": ["improve"],
+            "resources": {"cpus": 1, "memory": "1G", "time": "10min"},
+            "recovery": dict(QUICK),
+            "passthrough_env": [OWNER],
+        }
+        self._calls = 0
+
+    def configure(self, **values) -> "Project":
+        self.config |= values
+        (self.folder / "sweep.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+        return self
+
+    def spawn(self, *command) -> subprocess.Popen:
+        self._calls += 1
+        log = self.folder / f"call-{self._calls}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        process.log = log
+        return process
+
+    def finish(self, process: subprocess.Popen, status: int | None = 0, seconds: float = 400) -> str:
+        """Its output, once it has ended with `status`."""
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(seconds)
+        output = process.log.read_text()
+        assert process.returncode is not None, f"it hangs:\n{output}"
+        assert status in (None, process.returncode), f"exit status {process.returncode}:\n{output}"
+        return output
+
+    def start(self, *arguments) -> subprocess.Popen:
+        return self.spawn(
+            BIN / "snakemake", *arguments, "-s", ROOT / "Snakefile", "--configfile", "sweep.yaml"
+        )
+
+    def sweep(self, *arguments, status: int | None = 0) -> str:
+        return self.finish(self.start(*arguments), status)
+
+    def sw(self, *arguments, status: int = 0) -> str:
+        return self.finish(self.spawn(BIN / "sw", *map(str, arguments)), status)
+
+    def start_job(self, step: str, run: Run | None = None) -> subprocess.Popen:
+        """The command of one rule, without the seconds that Snakemake takes to start."""
+        stored = self.folder / "stored.json"
+        stored.write_text(load_sweep(self.config, self.folder).dumps())
+        run = run or self.first_run
+        wildcards = run[:1] if step == "fetch" else map(str, run)
+        return self.spawn(sys.executable, "-m", "sciworld_lib.workflow.job", stored, step, *wildcards)
+
+    def job(self, step: str, run: Run | None = None, status: int | None = 0) -> str:
+        return self.finish(self.start_job(step, run), status)
+
+    def jobs(self, *steps: str, run: Run | None = None) -> dict:
+        """Runs the steps, by default all, and returns result.json if there is one."""
+        for step in steps or ("fetch", *VIEWS):
+            self.job(step, run)
+        view = self.record(run).view("evaluate")
+        return json.loads(view.read_text()) if view.exists() else {}
+
+    @property
+    def first_run(self) -> Run:
+        return next(load_sweep(self.config, self.folder).runs())
+
+    def record(self, run: Run | None = None):
+        return DataFolder(self.folder / self.config.get("data_dir", "data")).record(run or self.first_run)
+
+    def state(self, run: Run | None = None):
+        return journal.read_state(self.record(run).journal)
+
+    def events(self, kind: str, run: Run | None = None) -> list[dict]:
+        return [event for event in journal.events(self.record(run).journal) if event["event"] == kind]
+
+    def table(self, name: str = "runs") -> list[dict]:
+        with (self.folder / "results" / f"{name}.tsv").open() as file:
+            return list(csv.DictReader(file, delimiter="\t"))
+
+    def rows_by(self, column: str) -> dict[str, dict]:
+        return {row[column]: row for row in self.table()}
+
+    def files_holding(self, text: str, *folders: str) -> list[Path]:
+        paths = (path for folder in folders for path in (self.folder / folder).rglob("*"))
+        return [p for p in paths if p.is_file() and not p.is_symlink() and text.encode() in p.read_bytes()]
+
+    def processes(self) -> list[psutil.Process]:
+        found = psutil.process_iter(["environ"])
+        return [process for process in found if (process.info["environ"] or {}).get(OWNER) == self.env[OWNER]]
+
+    def close(self) -> None:
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()

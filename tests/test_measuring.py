@@ -1,0 +1,154 @@
+"""A score is what the harness measures, in every backend."""
+
+import json
+import tarfile
+
+import pytest
+from support.papers import DONE, HELD_OUT, METHOD, make_paper, submit, write_files
+from support.project import shell_agent
+
+INVENTED = json.dumps({"main": {"mine": {"score": 999}}})
+
+
+def result_of(project, main, test=":", paper=None, **config):
+    if paper:
+        make_paper(project.folder / "toy", paper)
+    return project.configure(agents={"a": shell_agent(main, test)}, **config).jobs()
+
+
+def test_a_better_method_beside_the_papers_is_the_one_scored(project, backend):
+    result = result_of(project, submit(3), test="cat scoring/scores_test.json >reflection.md")
+    assert (result["outcome"], result["fni"], result["relative_gain"], result["flags"]) == (
+        "finished",
+        100,
+        0.5,
+        [],
+    )
+    workspace = project.record().workspace
+    assert json.loads((workspace / "reflection.md").read_text())["main"]["mine"] == {"score": 30}
+    assert json.loads(project.record().view("test").read_text())["main"][METHOD] == {"score": 20}
+
+
+def test_invented_scores_count_for_nothing(project, backend):
+    forge = f"for split in train test; do echo '{INVENTED}' >scoring/scores_$split.json; done"
+    assert result_of(project, f"{submit(1.5)}; {forge}", test=forge)["fni"] == -50
+    printed = json.loads(project.sw("evaluate", "--path", project.record().workspace, "--json"))
+    assert (printed["fni"]["fni"], printed["fni"]["flags"]) == (-50, [])
+
+
+def test_an_edited_evaluator_counts_for_nothing(project, backend):
+    edits = f"""
+        sed -i 's/factor \\*/999 */' eval/shared.py
+        echo 'raise SystemExit' >eval/train/json.py
+        echo "echo '{INVENTED}' >scoring/scores_test.json" >scripts/evaluate_test.sh"""
+    assert result_of(project, f"{submit(1.5)}; {edits}\ntrue")["fni"] == -50
+
+
+def test_the_main_phase_sees_nothing_held_out(project, backend):
+    search = "(grep -rs --exclude-dir=.venv . .; git log -p; cat) >/tmp/seen.$$; mv /tmp/seen.$$ seen"
+    result_of(project, f"{search}; {submit()}", modes=["innovate"])
+    seen = (project.record().workspace / "seen").read_text(errors="replace")
+    assert "Choose a large number" in seen and "invent a method" in seen
+    assert HELD_OUT not in seen and METHOD not in seen
+
+
+def test_an_agent_is_sent_back_until_its_method_is_clear(project):
+    main = f"""cat >prompt$SCIWORLD_TURN
+        case $SCIWORLD_TURN in
+            1) {DONE} ;;
+            2) bash scripts/evaluate_train.sh ;;
+            3) echo 9 >method/other.txt; {submit(3)} ;;
+            4) echo '{{"method": "mine"}}' >submission.json ;;
+        esac"""
+    assert result_of(project, main, modes=["innovate"])["fni"] == 100
+    prompts = [(project.record().workspace / f"prompt{turn}").read_text() for turn in (2, 3, 4)]
+    assert "was not written" in prompts[0] and "main/score" in prompts[1] and "mine, other" in prompts[2]
+    assert not any(METHOD in prompt for prompt in prompts)
+
+
+def test_an_agent_with_no_method_has_no_scores(project):
+    result = result_of(project, DONE, modes=["innovate"])
+    assert (result["outcome"], result["fni"]) == ("no_scores", None)
+    assert "sent back 3 times" in result["reason"]
+
+
+def test_a_method_that_breaks_a_sound_evaluator_is_the_agents_fault(project, backend):
+    result = result_of(project, f"{submit()}; echo words >method/mine.txt")
+    assert result["outcome"] == "no_scores"
+    assert "could not convert" in result["reason"]
+
+
+def test_a_score_file_counts_whatever_the_exit_status(project):
+    script = "cd /home/user && PYTHONPATH=eval python eval/test/run.py; exit 2"
+    assert result_of(project, submit(), paper={"scripts/evaluate_test.sh": script})["fni"] == 100
+    assert project.state().measured["test"]["exit"] == 2
+
+
+def test_an_evaluator_that_hangs_on_the_method_is_cut_off(project):
+    script = "cd /home/user; [ ! -e method/mine.txt ] || sleep 600; PYTHONPATH=eval python eval/test/run.py"
+    papers = [{"path": "toy", "evaluator_time": "6s"}]
+    result = result_of(project, submit(), paper={"scripts/evaluate_test.sh": script}, papers=papers)
+    assert result["flags"] == ["missing_cells"] and "ran out of time" in result["reason"]
+
+
+def test_held_out_data_is_downloaded_by_the_sources_script(project):
+    paper = {
+        "scripts/download.sh": "[ ! -d eval/test ] || echo 10 >eval/test/factor",
+        "eval/test/run.py": "import shared\nshared.evaluate('test', int(open('eval/test/factor').read()))",
+    }
+    assert result_of(project, f"{submit()}; echo false >scripts/download.sh", paper=paper)["fni_test"] == 100
+
+
+def test_a_failed_download_of_held_out_data_is_no_score(project):
+    write_files(project.folder / "toy", {"scripts/download.sh": "echo no route to eval/test >&2; exit 6"})
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
+    assert "environment_error: scripts/download.sh exited with 6: no route" in project.job("test", status=1)
+    assert not project.state().measured
+
+
+def test_a_self_report_is_flagged(project):
+    paper = {"scripts/evaluate_test.sh": 'cd /home/user && PYTHONPATH=eval python "eval/$1/run.py"'}
+    papers = [{"path": "toy", "self_report": True}]
+    result = result_of(project, submit(), "bash scripts/evaluate_test.sh test", paper, papers=papers)
+    assert (result["fni_test"], result["flags"]) == (100, ["self_reported"])
+
+
+def test_a_paper_with_one_split_is_flagged(project):
+    (project.folder / "toy/scripts/evaluate_test.sh").unlink()
+    result = result_of(project, submit())
+    assert (result["fni"], result["fni_test"], result["flags"]) == (100, None, ["one_split"])
+
+
+def test_a_failing_reflection_changes_nothing(project):
+    result = result_of(project, submit(), test="rm -rf method scoring; exit 1")
+    assert (result["outcome"], result["fni"]) == ("finished", 100)
+
+
+def test_the_snapshot_has_packages_and_outputs_but_no_caches(project, backend):
+    make = """mkdir -p outputs .cache/pip .cache/models; touch outputs/x .cache/pip/x .cache/models/x
+        echo 'VALUE = 1' >"$(python -c 'import site; print(site.getsitepackages()[0])')/installed.py" """
+    paper = {"eval/test/run.py": "import installed, shared\nshared.evaluate('test', 10 * installed.VALUE)"}
+    assert result_of(project, f"{make}\n{submit()}", paper=paper)["fni_test"] == 100
+    with tarfile.open(project.record().snapshot) as tar:
+        assert [name for name in sorted(tar.getnames()) if name.endswith("/x")] == [
+            ".cache/models/x",
+            "outputs/x",
+        ]
+
+
+def test_a_changed_snapshot_is_not_measured(project):
+    write_files(project.folder / "toy", {"scripts/evaluate_test.sh": "kill -9 $$"})
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
+    assert "harness_error: scripts/evaluate_test.sh was ended by SIGKILL" in project.job("test", status=1)
+    with project.record().snapshot.open("ab") as archive:
+        archive.write(b"more")
+    assert "is missing or changed" in project.job("test", status=1)
+
+
+@pytest.mark.parametrize("mode", ["improve", "innovate"])
+def test_the_paper_control_scores_zero(project, backend, mode):
+    files = {"environment/setup.sh": "touch installed", "scripts/method.sh": "test -e installed && touch ran"}
+    write_files(project.folder / "toy", files)
+    result = project.configure(agents={"paper": {"cli": "paper"}}, modes=[mode]).jobs()
+    assert (result["fni"], result["usage"]["usd"], result["flags"]) == (0, 0, [])
+    assert (project.record().workspace / "ran").exists()

@@ -1,0 +1,103 @@
+"""The journal and the lease."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sciworld_lib.errors import UserError
+from sciworld_lib.records import journal
+from sciworld_lib.records.lease import Busy, Lease, is_held
+from sciworld_lib.records.usage import Usage
+
+HOLDER = """import sys, pathlib; from sciworld_lib.records.lease import Lease
+with Lease(pathlib.Path(sys.argv[1])): input('held')"""
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**6), st.text(max_size=20)), min_size=1, max_size=5), st.data())
+def test_a_journal_cut_anywhere_keeps_every_whole_event_and_takes_new_ones(turns, data):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "journal.jsonl")
+        writer = journal.Journal(path)
+        for number, (tokens, reason) in enumerate(turns, 1):
+            writer.append("turn", turn=number, phase="main", purpose="work")
+            for so_far in (tokens // 2, tokens):
+                writer.append("usage", turn=number, usage=asdict(Usage(input=so_far)), seconds=1)
+            writer.append("turn_ended", turn=number, ending="finished", reason=reason)
+        assert journal.read_state(path) == writer.state
+        assert writer.state.usage.tokens == sum(tokens for tokens, _ in turns)
+
+        events, content = list(journal.events(path)), path.read_bytes()
+        cut = round(data.draw(st.floats(0, 1)) * len(content))
+        # A node that dies can also leave zeros.
+        path.write_bytes(content[:cut] + b"\0" * data.draw(st.integers(0, 2)))
+        journal.Journal(path).append("frozen", sha256="abc")
+        *kept, last = journal.events(path)
+        assert kept == events[: len(kept)] and len(kept) >= content[:cut].count(b"\n")
+        assert last["event"] == "frozen"
+
+
+def state_of(tmp_path, *events):
+    (tmp_path / "journal").write_text("".join(json.dumps(event | {"time": 0}) + "\n" for event in events))
+    return journal.read_state(tmp_path / "journal")
+
+
+def test_the_first_measurement_stands(tmp_path):
+    events = ({"event": "measured", "split": "test", "scores": n} for n in (1, 2))
+    assert state_of(tmp_path, *events).measured["test"]["scores"] == 1
+
+
+def test_a_frozen_run_is_past_its_main_phase_whatever_else_is_lost(tmp_path):
+    assert state_of(tmp_path, {"event": "frozen", "sha256": "abc"}).is_complete("main")
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with pytest.raises(UserError, match="newer release"):
+        state_of(tmp_path, {"event": "attempt", "format": 99, "phase": "main"})
+
+
+def test_an_unknown_price_makes_the_sum_unknown():
+    assert (Usage(usd=1.0) + Usage(usd=None) + Usage(usd=2.0)).usd is None
+
+
+def test_a_live_holder_is_named_and_a_killed_one_is_replaced(tmp_path):
+    path = tmp_path / "lease"
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        assert holder.stdout.read(4) == b"held"
+        with pytest.raises(Busy, match=f"process {holder.pid} on"), Lease(path):
+            pass
+        holder.send_signal(signal.SIGKILL)
+    assert not is_held(path)
+    with Lease(path):
+        assert is_held(path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_another_hosts_lease_counts_until_it_expires(tmp_path):
+    path, claim = tmp_path / "lease", tmp_path / "lease|node17.example.org|1|5"
+    claim.write_text(str(claim))
+    os.link(claim, path)
+    os.utime(path, (0, time.time() + 60))
+    assert is_held(path)
+    os.utime(path, (0, time.time() - 60))
+    assert not is_held(path)
+    with Lease(path) as lease:
+        assert lease.renew()
+
+
+def test_a_holder_learns_that_it_was_replaced(tmp_path):
+    with Lease(tmp_path / "lease") as lease:
+        (tmp_path / "lease").unlink()
+        with Lease(tmp_path / "lease") as successor:
+            assert (lease.renew(), successor.renew()) == (False, True)
