@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.github_server import GitHub
 from support.project import Project
 
 settings.register_profile(
@@ -43,3 +44,10 @@ def backend(request, project):
     if request.param != "venv":
         project.config["image"] = os.environ["SCIWORLD_TEST_IMAGE"]
     return request.param
+
+
+@pytest.fixture
+def github(project):
+    with GitHub(token="ghp_good") as server:
+        project.env["SCIWORLD_GITHUB_API"] = server.url
+        yield server

@@ -12,14 +12,18 @@ from sciworld_lib.config.model import Run
 from sciworld_lib.records.layout import VIEWS
 
 HONEST = shell_agent(submit())
-# Works until the file `go` appears in its workspace.
-WAITING = shell_agent(f"cat >prompt.$SCIWORLD_TURN; until [ -e go ]; do sleep 0.1; done; {submit()}")
+# Works until the file `go` appears beside its workspace.
+WAITING = shell_agent(f"cat >prompt.$SCIWORLD_TURN; until [ -e ../go ]; do sleep 0.1; done; {submit()}")
 
 
 def journals(project):
     return {
         path.parent.name: path.read_bytes() for path in project.folder.glob("*/envs/*/.sciworld/*/journal*")
     }
+
+
+def printed_table(output):
+    return output[output.index("agent  ") : output.index("Tables: ")]
 
 
 def wait_for_turn(project, number, run=None):
@@ -41,7 +45,7 @@ def test_a_second_call_runs_nothing_and_a_new_seed_only_itself(project):
     first = project.configure(agents={"a": HONEST}).sweep()
     before = journals(project)
     again = project.sweep()
-    assert ": done" not in again and first[first.index("agent  ") :] == again[again.index("agent  ") :]
+    assert ": done" not in again and printed_table(first) == printed_table(again)
     output = project.configure(seeds=2).sweep()
     assert "a-improve-s1 main: done" in output and "a-improve-s0" not in output
     assert journals(project).items() > before.items()
@@ -63,8 +67,9 @@ def test_nothing_that_is_done_to_snakemakes_files_calls_an_agent(project):
     shutil.rmtree(project.folder / ".snakemake")
     shutil.rmtree(project.folder / "results")
     check()
-    for phase in VIEWS:
-        record.view(phase).unlink()
+    for phases in (["setup", "test"], ["main", "evaluate"]):
+        for phase in phases:
+            record.view(phase).unlink()
         check()
     for path in sorted(project.folder.rglob("*"), reverse=True):
         os.utime(path, follow_symlinks=False)
@@ -160,7 +165,7 @@ def test_a_second_controller_is_refused_and_a_killed_one_is_replaced(project):
     first.kill()
     second = project.start()
     wait_for(lambda: "Waiting for the job" in second.log.read_text())
-    (project.record().workspace / "go").touch()
+    (project.folder / "data/envs/toy/go").touch()
     project.finish(second)
     assert project.table()[0]["fni"] == "100"
     assert [turn.ending for turn in project.state().turns.values()] == ["finished", "finished"]
@@ -172,7 +177,7 @@ def test_a_killed_job_carries_on_and_tells_the_agent(project, number):
     wait_for_turn(project, 1)
     os.kill(project.events("attempt")[-1]["pid"], number)
     wait_for_turn(project, 2)
-    (project.record().workspace / "go").touch()
+    (project.folder / "data/envs/toy/go").touch()
     project.finish(controller)
     assert "cut short by the infrastructure" in (project.record().workspace / "prompt.2").read_text()
     assert project.table()[0]["fni"] == "100"
@@ -198,10 +203,8 @@ def test_stopping_one_run_and_then_the_sweep(project):
     project.finish(controller, status=1)
     assert [row["outcome"] for row in project.table()] == ["stopped"] * 4
     assert len(project.state().turns) == 1 and project.processes() == []
-    controller = project.start("--cores", "4")
-    for workspace in project.folder.glob("data/envs/toy/?-improve-s?"):
-        (workspace / "go").touch()
-    project.finish(controller)
+    (project.folder / "data/envs/toy/go").touch()
+    project.sweep()
 
 
 def test_redo_archives_and_starts_afresh(project):

@@ -42,6 +42,7 @@ class Controller:
         self._gate: Gate | None = None
         self._said: set[str] = set()
         internals.set_job_config(workflow, self._job_config)
+        internals.drop_chatter()
         internals.before_scheduling(self._start, self._preview)
 
     def finish(self) -> None:

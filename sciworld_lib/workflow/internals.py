@@ -1,5 +1,6 @@
 """All that reaches into Snakemake and its Slurm plugin, which are pinned for that reason."""
 
+import re
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.jobs import Job
+from snakemake.logging import logger
 from snakemake.scheduling.job_scheduler import JobScheduler
 
 from sciworld_lib.config.model import Run
@@ -16,6 +18,11 @@ _RECHECK = 1.0
 # Under Slurm, Snakemake doesn't limit local jobs, which share a login node.
 _LOCAL_JOBS = 4
 _POLL_SECONDS = (1.0, 30.0)
+# Each job says in one line how it ended, and the gate decides what is tried again.
+_CHATTER = re.compile(
+    r"Select jobs to|Execute \d+ jobs|Trying to restart|Using shell|Assuming unrestricted"
+    r"|RuleException:\nCalledProcessError.*\n.*workflow\.job.*exit status (1|75)\.$"
+)
 
 
 def given_config(workflow: Any) -> tuple[list[Path], dict[str, Any]]:
@@ -27,6 +34,10 @@ def set_job_config(workflow: Any, path: Path) -> None:
     """Jobs on other nodes read this file, and not the user's, which may be edited while they queue."""
     workflow.config_settings.configfiles = [path]
     workflow.config_settings.config_args = []
+
+
+def drop_chatter() -> None:
+    logger.addFilter(lambda record: not _CHATTER.match(str(record.msg)))
 
 
 def before_scheduling(start: Callable[[Any, bool], None], preview: Callable[[], None]) -> None:
@@ -99,8 +110,8 @@ def mend_slurm_plugin(scheduler: Any, name_prefix: str) -> None:
     executor.run_uuid, check = f"{name_prefix}_{executor.run_uuid}", executor.check_active_jobs
     submitted: dict[str, float] = {}
 
-    async def query_ends(command: str, logger: Any) -> tuple[dict[str, str] | None, float | None]:
-        states, seconds = await query(command, logger)
+    async def query_ends(command: str, log: Any) -> tuple[dict[str, str] | None, float | None]:
+        states, seconds = await query(command, log)
         if states is not None:
             # squeue knows a job from its submission on; sacct may lag.
             states = dict.fromkeys(submitted if command.startswith("squeue") else (), "FAILED") | states

@@ -86,7 +86,7 @@ class Project:
         process.log = log
         return process
 
-    def finish(self, process: subprocess.Popen, status: int | None = 0, seconds: float = 400) -> str:
+    def finish(self, process: subprocess.Popen, status: int | None = 0, seconds: float = 240) -> str:
         """Its output, once it has ended with `status`."""
         with suppress(subprocess.TimeoutExpired):
             process.wait(seconds)

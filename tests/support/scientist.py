@@ -1,0 +1,47 @@
+"""Scripts for the model server that do research on the toy paper, and the agents that ask it."""
+
+from support import model_server as server
+from support.model_server import Say, Shell
+from support.papers import submit
+from support.project import KEY
+
+PRICE = {"input": 10, "output": 1000, "cache_read": 1, "cache_write": 100}
+AGENTS = {
+    "claude": {"cli": "claude-code", "model": "claude-opus-4-6", "env": {"CLAUDE_CODE_MAX_RETRIES": 0}},
+    "codex": {"cli": "codex", "model": "gpt-5.5"},
+}
+_SHARED = server.INPUT_TOKENS + server.CACHE_READ_TOKENS + server.OUTPUT_TOKENS
+# Of one request. The dollars are at PRICE.
+TOKENS = {"claude": _SHARED + server.CACHE_WRITE_TOKENS, "codex": _SHARED}
+DOLLARS = {"claude": 0.010, "codex": 0.009}
+
+
+def connect(project, model):
+    project.env |= {"ANTHROPIC_BASE_URL": model.url, "OPENAI_BASE_URL": f"{model.url}/v1"}
+    project.env |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY[::-1]}
+
+
+def is_reflecting(request):
+    return any("The research is over" in prompt for prompt in request.prompts)
+
+
+def research(*commands):
+    """Runs the commands, submits, and reflects: four requests, and one for each command.
+
+    It goes by what the conversation shows as done, so a step that was cut short is asked for again.
+    """
+    steps = [*commands, submit()]
+
+    def script(request):
+        if is_reflecting(request):
+            return Say("Reflected.") if request.awaiting else Shell("echo It went well. >reflection.md")
+        for number, command in enumerate(steps):
+            if not any(f"step {number} is over" in output for output in request.tool_outputs):
+                return Shell(f"{command}; echo step {number} is over")
+        return Say("Submitted.")
+
+    return script
+
+
+def answered(model):
+    return [request for request in model.requests if request.answered]

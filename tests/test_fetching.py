@@ -1,0 +1,111 @@
+"""Papers from an arXiv id or a git URL, and the image."""
+
+import os
+import shutil
+import time
+
+import pytest
+from support.papers import git, make_repository, submit, write_files
+from support.project import shell_agent
+
+from sciworld_lib.environments.source import Source
+
+PAPER = "2502.13750"
+
+
+@pytest.fixture
+def repository(project):
+    project.configure(agents={"a": shell_agent(submit())}, papers=[PAPER])
+    return make_repository(project.folder / "upstream")
+
+
+def source(project):
+    return Source(project.record().paper.source)
+
+
+def revise(repository):
+    write_files(repository, {"briefing/problem.md": "Revised.\n"})
+    git(repository, "commit", "-qam", "Revise")
+
+
+def test_an_id_is_resolved_fetched_once_and_pinned(project, repository, github):
+    github.add(f"{PAPER}-a-draft", topics=())
+    github.add(f"{PAPER}1-another-paper")
+    github.add(f"{PAPER}-the-paper", repository)
+    commit = git(repository, "rev-parse", "HEAD")
+    project.configure(papers=[f"https://arxiv.org/abs/{PAPER}v2"]).sweep()
+    shutil.rmtree(repository)
+    project.configure(seeds=2).sweep("--forceall")
+    assert [(row["paper"], row["fni"]) for row in project.table()] == [(PAPER, "100")] * 2
+    assert len(github.requests) == 1 and not (source(project).root / ".git").exists()
+    assert project.state().setup["run"]["pinned"]["source"] == commit
+
+
+def test_an_unknown_id(project, repository, github):
+    assert f"ScientistWorld has no repository for {PAPER}" in project.job("fetch", status=1)
+
+
+def test_a_refused_token_is_dropped(project, repository, github):
+    github.add(PAPER, repository)
+    project.env["GITHUB_TOKEN"] = "ghp_expired"
+    project.job("fetch")
+    assert [token for _, token in github.requests] == ["ghp_expired", None]
+
+
+@pytest.mark.parametrize(("wait", "status"), [(1, 0), (3000, 1)])
+def test_a_rate_limit_is_waited_out_if_it_ends_soon(project, repository, github, wait, status):
+    github.add(PAPER, repository)
+    github.failures = [(403, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": int(time.time()) + wait})]
+    assert ("rate limit" in project.job("fetch", status=status)) == bool(status)
+
+
+@pytest.mark.parametrize("digits", [7, 40])
+def test_a_commit_is_fetched_although_the_branch_has_moved_on(project, repository, digits):
+    commit = git(repository, "rev-parse", "HEAD")
+    revise(repository)
+    papers = [{"id": "mine", "git": f"file://{repository}", "commit": commit[:digits]}]
+    assert project.configure(papers=papers).jobs()["fni"] == 100
+    assert source(project).origin["commit"] == commit
+    assert "Revised" not in (project.record().workspace / "READMEs/problem.md").read_text()
+
+
+def test_another_commit_is_fetched_only_while_no_run_has_begun(project, repository):
+    paper, first = {"id": "mine", "git": f"file://{repository}"}, git(repository, "rev-parse", "HEAD")
+    project.configure(papers=[paper]).jobs("fetch", "setup")
+    revise(repository)
+    project.configure(papers=[paper | {"commit": git(repository, "rev-parse", "HEAD")}]).sweep()
+    assert "Revised" in (project.record().workspace / "READMEs/problem.md").read_text()
+    assert f"the config says {first}" in project.configure(papers=[paper | {"commit": first}]).sweep(status=1)
+
+
+def test_a_repository_that_is_no_environment(project, repository):
+    git(repository, "rm", "-rq", "briefing")
+    git(repository, "commit", "-qm", "Remove the briefing")
+    project.configure(papers=[{"git": str(repository)}])
+    assert "it has no briefing/problem.md" in project.job("fetch", status=1)
+
+
+@pytest.mark.testbed
+def test_the_image_is_built_once_by_a_rule(project):
+    agent = shell_agent(f"(claude --version; codex --version) >versions; {submit()}")
+    project.configure(
+        agents={"a": agent}, backend="apptainer", base_image=os.environ["SCIWORLD_TEST_BASE_IMAGE"]
+    )
+    assert project.finish(project.start(), seconds=900).count("image: done") == 1
+    versions = (project.record().workspace / "versions").read_text()
+    assert "Claude Code" in versions and "codex-cli" in versions
+    image = project.folder / "data/containers/agent.sif"
+    built = image.stat().st_mtime
+    project.configure(seeds=2).sweep("--forceall")
+    assert image.stat().st_mtime == built and [row["fni"] for row in project.table()] == ["100"] * 2
+
+
+@pytest.mark.testbed
+def test_an_image_that_cannot_be_built_is_every_runs_reason(project):
+    project.configure(
+        agents={"paper": {"cli": "paper"}}, backend="apptainer", base_image="toy/baseline/plain.txt"
+    )
+    project.sweep(status=1)
+    [row] = project.table()
+    assert row["outcome"] == "harness_error" and "the image could not be built" in row["reason"]
+    assert not list(project.folder.glob("data/containers/*.sif"))

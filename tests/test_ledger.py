@@ -1,0 +1,67 @@
+"""Dollar caps of the sweep and of one agent."""
+
+from dataclasses import asdict
+
+from sciworld_lib.config.loading import load_sweep
+from sciworld_lib.config.model import Run
+from sciworld_lib.records.journal import Journal
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.usage import Usage
+from sciworld_lib.workflow.ledger import Ledger
+from sciworld_lib.workflow.plan import Plan
+
+MODEL = {"cli": "codex", "model": "gpt-5.5"}
+
+
+def ledger(tmp_path, usd=None, agents=None):
+    """A block is two agents in two modes, and can cost $40."""
+    budget = {"run": {"usd": 10}} | ({"sweep": {"usd": usd}} if usd else {})
+    values = {
+        "papers": ["2502.13759"],
+        "agents": agents or {"a": MODEL, "b": MODEL},
+        "seeds": 3,
+        "budget": budget,
+    }
+    return Ledger(Plan.make(load_sweep(values, tmp_path), "the config"))
+
+
+def run(seed, agent="a", mode="improve"):
+    return Run("2502.13759", agent, mode, seed)
+
+
+def spend(tmp_path, spender, usd):
+    record = DataFolder(tmp_path / "data").record(spender)
+    record.folder.mkdir(parents=True)
+    journal = Journal(record.journal)
+    journal.append("turn", turn=1, phase="main", purpose="work")
+    journal.append("usage", turn=1, usage=asdict(Usage(requests=1, usd=usd)), seconds=1)
+    return record
+
+
+def test_a_block_starts_whole_and_what_it_leaves_is_free_again(tmp_path):
+    books = ledger(tmp_path, 70)
+    assert books.admit(run(0)) is None and books.is_admitted(run(0, "b", "innovate"))
+    assert "has $30.00 unreserved" in books.admit(run(1)) and not books.is_admitted(run(1, "b"))
+    books.settle(run(0), Usage(usd=1.0))
+    assert books.admit(run(1))
+    books.settle(run(0, "b"), Usage(usd=9.0))
+    assert books.admit(run(1)) is None
+
+
+def test_an_agents_own_cap(tmp_path):
+    books = ledger(tmp_path, agents={"a": MODEL | {"budget": {"usd": 30}}, "b": MODEL})
+    assert books.admit(run(0)) is None and "agents.a.budget.usd ($30)" in books.admit(run(1, "b"))
+
+
+def test_a_block_that_has_begun_comes_first_in_the_next_call(tmp_path):
+    spend(tmp_path, run(2), 4)
+    books = ledger(tmp_path, 50)
+    assert books.is_admitted(run(2, "b")) and books.admit(run(0))
+
+
+def test_money_stays_spent_when_its_run_is_archived_or_leaves_the_config(tmp_path):
+    spend(tmp_path, run(0, "gone"), 6)
+    record = spend(tmp_path, run(0), 5)
+    (record.paper.archive / "old").mkdir(parents=True)
+    record.folder.rename(record.paper.archive / "old/record")
+    assert "has $39.00 unreserved" in ledger(tmp_path, 50).admit(run(0))

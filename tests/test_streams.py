@@ -1,0 +1,74 @@
+"""The adapters' reading of their CLIs' output, whatever that holds."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import ROOT
+
+from sciworld_lib.agents.adapters import ADAPTERS
+from sciworld_lib.config.model import Agent
+
+STREAMS = ROOT.parent / "shared/agent-streams"
+WORDS = """type subtype system init session_id status requesting api_retry attempt error rate_limit_event
+    stream_event event message_start message_delta message id usage input_tokens output_tokens assistant model
+    content text tool_use name input user tool_result result is_error errors terminal_reason api_error
+    api_error_status model_usage_since_last_result inputTokens thread.started thread_id turn.completed
+    turn.failed item item.completed command_execution""".split()  # noqa: SIM905
+words = st.sampled_from(WORDS)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | words,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=5),
+    max_leaves=8,
+)
+kinds = st.sampled_from(
+    ["system", "stream_event", "assistant", "user", "result", "turn.failed", "item.completed"]
+)
+fields = dict.fromkeys(
+    ("message", "event", "item", "error", "errors", "api_error_status", "is_error"), values
+)
+events = st.fixed_dictionaries(
+    {"type": kinds, "terminal_reason": st.just("api_error") | values}, optional=fields
+)
+
+
+def read(cli, stream):
+    agent = Agent("a", cli, "m", price={"input": 1, "output": 1})
+    adapter = ADAPTERS[cli](SimpleNamespace(agent=agent, cursor={}))
+    for event in stream:
+        adapter.read(event)
+    return adapter
+
+
+@pytest.mark.parametrize("cli", ["claude-code", "codex"])
+@given(stream=st.lists(events, max_size=6))
+def test_any_events_give_a_usage_and_an_ending_or_none(cli, stream):
+    adapter = read(cli, stream)
+    ending = adapter.ending(None)
+    assert adapter.usage.tokens >= 0 and (ending is None or isinstance(ending.reason, str))
+
+
+RECORDED = {
+    "finished": "success resumed resumed-after-kill recovered background-task unfinished-command unknown-model",
+    "auth": "auth-failure no-credential",
+    "billing": "billing",
+    "rate_limit": "rate-limit",
+    "outage": "overloaded overloaded-mid-run server-error connection-refused",
+    "usage_limit": "usage-limit",
+    "context_full": "context-overflow",
+    "conversation_lost": "resume-missing",
+    None: "killed sigterm sigint partial-messages-sigterm budget max-turns",
+}
+
+
+@pytest.mark.skipif(not STREAMS.is_dir(), reason="the recorded streams are not beside the project")
+@pytest.mark.parametrize(("cli", "folder"), [("claude-code", "claude"), ("codex", "codex")])
+def test_every_recorded_stream_gets_its_ending(cli, folder):
+    kinds = {case: kind for kind, cases in RECORDED.items() for case in cases.split()}
+    found = {}
+    for path in (STREAMS / folder).glob("*.jsonl"):
+        ending = read(cli, map(json.loads, path.read_text().splitlines())).ending(None)
+        found[path.stem] = ending and ending.kind
+    assert len(found) > 10 and found == {case: kinds[case] for case in found}
