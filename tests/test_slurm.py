@@ -169,12 +169,29 @@ def test_stop_ends_running_and_queued_jobs(project):
     ask("scontrol", "release", queue(project)[slurm.label(project.first_run)].id)
     wait_until_working(project, [project.first_run])
     project.sw("stop")
-    project.finish(controller, status=1)
-    assert [row["outcome"] for row in project.table()] == ["stopped"] * 2 and len(accounting(project)) == 2
+    output = project.finish(controller, status=1)
+    assert [row["outcome"] for row in project.table()] == ["stopped"] * 2
+    assert output.count("has been submitted") == 2
     wait_for(lambda: not queue(project) and not project.processes(), 30)
 
 
-def test_a_job_that_slurm_refuses_is_not_tried_for_ever(project):
-    project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy", "gpus": 99}])
-    output = project.finish(start(project), status=1)
-    assert project.table()[0]["outcome"] == "harness_error" and "sbatch" in output
+@pytest.mark.parametrize(
+    ("resource", "cause"),
+    [("slurm_partition=nowhere", "invalid partition"), ("slurm_account=nobody", "nobody")],
+)
+def test_a_job_that_slurm_refuses_has_slurms_reason(project, resource, cause):
+    project.configure(agents={"a": shell_agent(submit())})
+    output = project.finish(start(project, "--default-resources", resource), status=1)
+    [row] = project.table()
+    assert row["outcome"] == "harness_error" and cause in row["reason"] and "Traceback" not in output
+
+
+def test_preemption(project):
+    project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, papers=[{"path": "toy", "gpus": 1}])
+    controller = start(project, "--default-resources", "slurm_partition=scavenger")
+    wait_until_working(project, [project.first_run])
+    ask("sbatch", "--partition=cpu", "--gpus=16", "--output=/dev/null", "--wrap=true")
+    wait_for(lambda: project.state().turns[1].ending)
+    release(project, [project.first_run])
+    project.finish(controller)
+    assert project.table()[0]["fni"] == "100" and project.state().turns[1].ending == "interrupted"

@@ -51,7 +51,8 @@ def test_any_events_give_a_usage_and_an_ending_or_none(cli, stream):
 
 
 RECORDED = {
-    "finished": "success resumed resumed-after-kill recovered background-task unfinished-command unknown-model",
+    "finished": "success resumed resumed-after-kill recovered background-task unfinished-command "
+    "unknown-model",
     "auth": "auth-failure no-credential",
     "billing": "billing",
     "rate_limit": "rate-limit",

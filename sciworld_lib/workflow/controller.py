@@ -78,7 +78,7 @@ class Controller:
         self._gate = Gate(self.plan, on_slurm, self._say)
         internals.install_gate(scheduler, self._gate, may_start=lambda: not lease.is_lost)
         if on_slurm:
-            internals.mend_slurm_plugin(scheduler, self._data.key)
+            internals.mend_slurm_plugin(scheduler, self._gate, self._data.key)
 
     def _prepare(self) -> None:
         """Store the config for the jobs, and forget why the last call stopped."""

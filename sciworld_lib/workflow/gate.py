@@ -17,6 +17,7 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.state import State
 from sciworld_lib.report.rows import Notes
+from sciworld_lib.text import one_line
 from sciworld_lib.workflow import slurm
 from sciworld_lib.workflow.ledger import Ledger
 from sciworld_lib.workflow.plan import Plan
@@ -49,6 +50,7 @@ class _Tries:
     launched_at: int | None = None
     unseen: int = 0
     not_before: float = 0.0
+    refusal: str = ""
 
 
 class Gate:
@@ -65,6 +67,11 @@ class Gate:
     def launched(self, step: Step) -> None:
         if step.run:
             self._tries[step].launched_at = len(self._state(step.run).attempts)
+            self._tries[step].refusal = ""
+
+    def refused(self, step: Step, why: str) -> None:
+        self._tries[step].refusal = reason = one_line(f"Slurm refused its job: {why}")
+        self._say(f"{step.run}: {reason}")
 
     def decide(self, ready: list[Step], running: list[Step]) -> dict[Step, Verdict]:
         """In the order in which the steps should start."""
@@ -149,7 +156,8 @@ class Gate:
         record, own = self._data.record(run), state.attempts[self._tries[step].first :]
         endings = Counter(attempt.ending for attempt in own)
         if tries.unseen >= recovery.failures:
-            return self._decline(run, *self._unseen_cause(run))
+            cause = ("harness_error", tries.refusal) if tries.refusal else self._unseen_cause(run)
+            return self._decline(run, *cause)
         if state.is_complete(step.rule) and (step.rule != "setup" or state.has_begun):
             return Verdict.REWRITE
         if record.stop.exists():
@@ -189,7 +197,7 @@ class Gate:
             return "harness_error", f"nothing can be written: {error.strerror}"
         if error_file := read_json(record.error):
             return error_file["outcome"], error_file["reason"]
-        return "harness_error", "its job was refused or died before it could begin; see Snakemake's log"
+        return "harness_error", "its job died before it could begin; see the logs in .snakemake/"
 
     def _decline(self, run: Run, outcome: str, reason: str) -> Verdict:
         self.notes[run] = (outcome, reason)

@@ -15,12 +15,14 @@ from sciworld_lib.config.model import Run
 from sciworld_lib.workflow.gate import Gate, Step, Verdict
 
 _RECHECK = 1.0
+_SBATCH_ERROR = re.compile(r"The error message was '(.*?)'\.\n", re.DOTALL)
 # Under Slurm, Snakemake doesn't limit local jobs, which share a login node.
 _LOCAL_JOBS = 4
 _POLL_SECONDS = (1.0, 30.0)
 # Each job says in one line how it ended, and the gate decides what is tried again.
 _CHATTER = re.compile(
     r"Select jobs to|Execute \d+ jobs|Trying to restart|Using shell|Assuming unrestricted"
+    r"|Exception in run_job for rule"
     r"|RuleException:\nCalledProcessError.*\n.*workflow\.job.*exit status (1|75)\.$"
 )
 
@@ -102,13 +104,21 @@ def _step(job: Any) -> Step:
     )
 
 
-def mend_slurm_plugin(scheduler: Any, name_prefix: str) -> None:
+def mend_slurm_plugin(scheduler: Any, gate: Gate, name_prefix: str) -> None:
     """Unmended, it waits for ever for a job that was preempted, cancelled (with sacct) or forgotten."""
     import snakemake_executor_plugin_slurm as plugin
 
     executor, query = scheduler._executor, plugin.query_job_status
     executor.run_uuid, check = f"{name_prefix}_{executor.run_uuid}", executor.check_active_jobs
+    # It would guess an account from the user's last job, which may be another project's.
+    executor._fallback_account_arg, print_error = "", executor.print_job_error
     submitted: dict[str, float] = {}
+
+    def note_refusal(submission: Any, msg: str | None = None, **details: Any) -> None:
+        if submission.external_jobid is None:
+            said = _SBATCH_ERROR.search(msg or "")
+            gate.refused(_step(submission.job), said[1] if said else msg or "")
+        print_error(submission, msg, **details)
 
     async def query_ends(command: str, log: Any) -> tuple[dict[str, str] | None, float | None]:
         states, seconds = await query(command, log)
@@ -132,3 +142,4 @@ def mend_slurm_plugin(scheduler: Any, name_prefix: str) -> None:
         executor.next_seconds_between_status_checks = min(shortest + youngest / 10, longest)
 
     plugin.query_job_status, executor.check_active_jobs = query_ends, check_at_pace
+    executor.print_job_error = note_refusal
