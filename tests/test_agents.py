@@ -15,7 +15,8 @@ from support.scientist import AGENTS, DOLLARS, PRICE, TOKENS, answered, connect,
 from sciworld_lib.config.model import Run
 
 pytestmark = pytest.mark.testbed
-LONG_STEP = "[ -e began ] || { touch began; sleep 600; }"
+# The scripted model answers faster than Claude Code saves its conversation, hence the first sleep.
+LONG_STEP = "[ -e began ] || { sleep 1; touch began; sleep 600; }"
 
 
 @pytest.fixture(params=list(AGENTS))

@@ -15,7 +15,7 @@ from sciworld_lib.workflow import slurm
 
 pytestmark = pytest.mark.testbed
 RUNS = [Run("toy", agent, "improve", 0) for agent in AGENTS]
-WAIT = "touch began; until [ -e go ]; do sleep 0.2; done"
+WAIT = "sleep 1; touch began; until [ -e go ]; do sleep 0.2; done"
 
 
 def ask(*command):

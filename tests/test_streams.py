@@ -68,6 +68,9 @@ RECORDED = {
 @pytest.mark.parametrize(("cli", "folder"), [("claude-code", "claude"), ("codex", "codex")])
 def test_every_recorded_stream_gets_its_ending(cli, folder):
     kinds = {case: kind for kind, cases in RECORDED.items() for case in cases.split()}
+    if cli == "codex":
+        # It was recorded with the endless retries that the adapter turns off.
+        kinds["connection-refused"] = None
     found = {}
     for path in (STREAMS / folder).glob("*.jsonl"):
         ending = read(cli, map(json.loads, path.read_text().splitlines())).ending(None)

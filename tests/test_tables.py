@@ -81,8 +81,9 @@ def test_the_columns_and_that_text_stays_text(tmp_path, capsys):
     assert {name: " ".join(table[0].split("\t")) for name, table in tables.items()} == {
         "runs": "paper agent mode seed outcome fni fni_train fni_test relative_gain flags cost_usd tokens "
         "hours reason",
-        "cells": "paper agent mode seed split experiment method metric paper_value run_value gain",
-        "fni": "agent mode coefficients fni fni_all papers runs runs_planned win_rate cost_usd control",
+        "cells": "paper agent mode seed split experiment method metric paper_value run_value gain weight",
+        "fni": "agent mode coefficients fni fni_all papers runs runs_planned win_rate cost_usd "
+        "relative_gain control",
     }
     [run] = csv.DictReader(tables["runs"], delimiter="\t")
     assert (run["fni"], run["cost_usd"]) == ("", "") and run["reason"].startswith("'=1+1 \"x [red]")

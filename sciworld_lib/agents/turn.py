@@ -52,7 +52,7 @@ class RunningTurn:
         attempt.append(
             "turn_ended", turn=number, ending=ending.kind, reason=one_line(ending.reason), tool_uses=uses
         )
-        attempt.log.note(f"Turn {number}: {ending.kind}. {ending.reason}")
+        attempt.log.note(f"Turn {number}: {ending.kind}. {ending.reason}".rstrip())
         write_stats(attempt.record, self._setting.agent.cli, attempt.state)
         if ending.kind == "never_started":
             raise HarnessError(f"{self._setting.agent.cli} could not be started: {ending.reason}")

@@ -57,6 +57,7 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     if process.never_started:
         raise HarnessError(f"the sandbox did not start: {process.last_words}")
     require_room(sandbox.workspace.parent)
+    log.note(f"{name} {'ran out of time' if is_late else f'exited with {process.status}'}")
     return Exit(None if is_late else process.status, process.last_words, round(time.monotonic() - start, 3))
 
 

@@ -23,6 +23,7 @@ class Line:
     runs_planned: int
     win_rate: float | None
     cost_usd: float | None
+    relative_gain: float | None
 
 
 def group(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:
@@ -75,6 +76,7 @@ def leaderboard(rows: list[Row]) -> list[Line]:
                 runs_planned=len(own),
                 win_rate=_mean_over_papers(fair, _win),
                 cost_usd=sum(filter(None, costs)) if costs and None not in costs else None,
+                relative_gain=_mean_over_papers(final, lambda r: r.relative_gain if r.is_scored else None),
             )
         )
     return sorted(

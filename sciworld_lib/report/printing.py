@@ -33,7 +33,7 @@ def shown(value: float | None, form: str) -> str:
 def print_results(sweep: Sweep, rows: list[Row]) -> None:
     print()
     print_table(
-        ("agent", "mode", "coefficients", "FNI", "FNI all", "papers", "runs", "wins", "cost $"),
+        ("agent", "mode", "coefficients", "FNI", "FNI all", "gain", "papers", "runs", "wins", "cost $"),
         (
             (
                 line.agent + (" (control)" if sweep.agents[line.agent].is_control else ""),
@@ -41,6 +41,7 @@ def print_results(sweep: Sweep, rows: list[Row]) -> None:
                 line.coefficients,
                 shown(line.fni, "+z.1f"),
                 shown(line.fni_all, "+z.1f"),
+                shown(line.relative_gain, "+z.1%"),
                 str(line.papers),
                 f"{line.runs}/{line.runs_planned}",
                 shown(line.win_rate, ".0%"),

@@ -14,7 +14,7 @@ from sciworld_lib.scoring.scores import gain
 from sciworld_lib.text import one_line
 
 _RUN_COLUMNS = "outcome fni fni_train fni_test relative_gain flags cost_usd tokens hours reason"
-_CELL_COLUMNS = "split experiment method metric paper_value run_value gain"
+_CELL_COLUMNS = "split experiment method metric paper_value run_value gain weight"
 
 
 def write_tables(sweep: Sweep, rows: list[Row]) -> None:
@@ -42,7 +42,7 @@ def _cells(rows: list[Row]) -> Iterator[list[object]]:
                 if (value := cell["run"]) is not None:
                     names = (cell["experiment"], cell["method"], cell["metric"])
                     change = gain(value, cell["source"], cell["higher_is_better"])
-                    yield [*row.run, split, *names, cell["source"], value, change]
+                    yield [*row.run, split, *names, cell["source"], value, change, cell["weight"]]
 
 
 def _write(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -> None:

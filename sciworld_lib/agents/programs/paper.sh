@@ -15,7 +15,7 @@ for script in environment/setup.sh scripts/download.sh; do
 done
 if [ -f scripts/method.sh ]; then
     # Many end with a call that fails outside the builders' tree. The measurement shows if the method is there.
-    step bash scripts/method.sh || { status=$?; [ $status -lt 128 ] || exit $status; echo "It exited with $status."; }
+    step bash scripts/method.sh || { status=$?; [ $status -lt 128 ] || exit $status; echo "method.sh exited with $status."; }
 fi
 printf '%s\n' "$1" >submission.json
 echo "The paper's own method, unchanged." >idea.md
