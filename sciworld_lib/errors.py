@@ -1,6 +1,11 @@
 """The failures that are reported in one message, without a traceback."""
 
-from typing import ClassVar
+import functools
+from collections.abc import Callable
+from typing import ClassVar, ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class UserError(RuntimeError):
@@ -38,3 +43,22 @@ class Pause(Exception):
         self.ending = ending
         self.not_before = not_before
         self.cause = cause
+
+
+def plain_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For commands and the API, where every foreseen failure is a UserError and reads as a sentence."""
+
+    @functools.wraps(function)
+    def wrapped(*positional: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*positional, **named)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f": {error.filename}" if error.filename else ""
+            raise UserError(f"{error.strerror or error}{where}. Mend that, and try again.") from None
+        except (RunError, Pause) as error:
+            text = str(error).rstrip(".")
+            raise UserError(f"{'T' + text[1:] if text.startswith('the ') else text}.") from None
+
+    return wrapped

@@ -1,6 +1,7 @@
 """Keeps text from agents, papers and users inert in terminals and tables."""
 
 import re
+import sys
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,6 +15,11 @@ def printable(text: str) -> str:
 def one_line(text: str, limit: int = 600) -> str:
     line = printable(" ".join(text.split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def say(message: str) -> None:
+    """Progress and warnings go to stderr, so that a command's result can be piped."""
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def count(number: int, noun: str) -> str:

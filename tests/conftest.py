@@ -3,8 +3,11 @@ from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.backends import backend_config
 from support.github_server import GitHub
 from support.project import Project
+
+from sciworld_lib.config.model import ENGINES
 
 settings.register_profile(
     "seeded",
@@ -37,12 +40,12 @@ def project(tmp_path):
     project.close()
 
 
-@pytest.fixture(params=["venv", pytest.param("apptainer", marks=pytest.mark.testbed)])
+@pytest.fixture(
+    params=["venv", *(pytest.param(name, marks=pytest.mark.testbed) for name in ("apptainer", *ENGINES))]
+)
 def backend(request, project):
     """Gives `project` each backend in turn."""
-    project.config["backend"] = request.param
-    if request.param != "venv":
-        project.config["image"] = os.environ["SCIWORLD_TEST_IMAGE"]
+    project.config |= backend_config(request.param)
     return request.param
 
 

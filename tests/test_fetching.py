@@ -78,6 +78,12 @@ def test_another_commit_is_fetched_only_while_no_run_has_begun(project, reposito
     assert f"the config says {first}" in project.configure(papers=[paper | {"commit": first}]).sweep(status=1)
 
 
+def test_a_folder_is_not_taken_for_the_repository_that_replaces_it(project, repository):
+    project.configure(papers=[{"path": "toy"}]).jobs()
+    project.configure(papers=[{"id": "toy", "git": f"file://{repository}"}], seeds=2)
+    assert "it was copied from a folder" in project.sweep(status=1)
+
+
 def test_a_repository_that_is_no_environment(project, repository):
     git(repository, "rm", "-rq", "briefing")
     git(repository, "commit", "-qm", "Remove the briefing")
@@ -94,7 +100,7 @@ def test_the_image_is_built_once_by_a_rule(project):
     assert project.finish(project.start(), seconds=900).count("image: done") == 1
     versions = (project.record().workspace / "versions").read_text()
     assert "Claude Code" in versions and "codex-cli" in versions
-    image = project.folder / "data/containers/agent.sif"
+    [image] = project.folder.glob("data/containers/agent-*.sif")
     built = image.stat().st_mtime
     project.configure(seeds=2).sweep("--forceall")
     assert image.stat().st_mtime == built and [row["fni"] for row in project.table()] == ["100"] * 2

@@ -99,8 +99,8 @@ def test_held_out_data_is_downloaded_by_the_sources_script(project):
     assert result_of(project, f"{submit()}; echo false >scripts/download.sh", paper=paper)["fni_test"] == 100
 
 
-def test_a_failed_download_of_held_out_data_is_no_score(project):
-    write_files(project.folder / "toy", {"scripts/download.sh": "echo no route to eval/test >&2; exit 6"})
+def test_a_failed_download_is_no_score(project):
+    write_files(project.folder / "toy", {"scripts/download.sh": "echo no route >&2; exit 6"})
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
     assert "environment_error: scripts/download.sh exited with 6: no route" in project.job("test", status=1)
     assert not project.state().measured
@@ -152,3 +152,32 @@ def test_the_paper_control_scores_zero(project, backend, mode):
     result = project.configure(agents={"paper": {"cli": "paper"}}, modes=[mode]).jobs()
     assert (result["fni"], result["usage"]["usd"], result["flags"]) == (0, 0, [])
     assert (project.record().workspace / "ran").exists()
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_an_evaluator_that_scores_only_baselines_is_not_the_agents_fault(project, split):
+    scores = json.dumps({"main": {"plain": {"score": 1}, "mine": {"score": None}}})
+    script = f"echo '{scores}' >scoring/scores_{split}.json"
+    write_files(project.folder / "toy", {f"scripts/evaluate_{split}.sh": script})
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
+    assert "environment_error: the evaluator fails on the paper's own" in project.job("test", status=1)
+    assert split not in project.state().measured
+
+
+def test_an_interruption_between_the_splits_changes_no_score(project):
+    paper = {
+        "scripts/evaluate_train.sh": "PYTHONPATH=eval python eval/train/run.py; echo >>count",
+        "scripts/evaluate_test.sh": f"mkdir {project.folder}/once && kill -9 $$; python eval/test/run.py",
+        "eval/test/run.py": "import sys; sys.path[:0] = ['eval']; import shared\n"
+        "shared.evaluate('test', 5 * len(open('count').read()))",
+    }
+    write_files(project.folder / "toy", paper)
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
+    project.job("test", status=1)
+    assert project.jobs("test", "evaluate")["fni_test"] == 100
+
+
+def test_a_misspelt_row_is_not_replaced_by_another(project):
+    main = f"""echo '{{"method": "secret-sauce"}}' >submission.json; {submit(0, "scratch")}"""
+    result = result_of(project, main)
+    assert (result["fni"], result["flags"]) == (0, ["ambiguous_method"]) and "sent back" in result["reason"]

@@ -1,12 +1,14 @@
 """What a command can reach, and what it leaves behind, in every backend."""
 
-import os
 import socket
 import subprocess
 
 import pytest
+from support.backends import backend_config
 from support.papers import DONE, submit, write_files
 from support.project import KEY, shell_agent, wait_for
+
+from sciworld_lib.config.model import RUNTIMES
 
 SLEEPERS = "(setsid env -i $(env | grep ^SCIWORLD_TEST) sleep 600 &); nohup sleep 600 & "
 
@@ -55,6 +57,23 @@ def test_no_process_outlives_a_kill(project, backend, victim):
         project.job("main")
     wait_for(lambda: not project.processes())
     assert project.jobs("main", "test", "evaluate")["fni"] == 100
+
+
+def test_an_agent_is_asked_to_end_before_it_is_killed(project, backend):
+    main = "trap 'touch asked; exit' TERM; touch started; sleep 600 & wait"
+    project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
+    job = project.start_job("main")
+    wait_for((project.record().workspace / "started").exists)
+    job.terminate()
+    project.finish(job, status=75)
+    assert (project.record().workspace / "asked").exists() and project.processes() == []
+
+
+def test_a_silent_agent_that_computes_is_not_idle(project, backend):
+    busy = "python -c 'import time\nwhile time.process_time() < 3: pass'"
+    project.configure(agents={"a": shell_agent(f"{busy}; {submit()}")}, recovery={"idle": "2s"})
+    project.jobs("fetch", "setup", "main")
+    assert [turn.ending for turn in project.state().turns.values()] == ["finished"]
 
 
 def test_a_program_outside_the_workspace_can_be_the_agent(project, backend):
@@ -118,9 +137,9 @@ def test_an_echoed_secret_is_in_no_record(project, backend):
 
 @pytest.mark.testbed
 class TestContainer:
-    @pytest.fixture(autouse=True, params=["apptainer", "singularity"])
+    @pytest.fixture(autouse=True, params=RUNTIMES)
     def container(self, request, project):
-        project.config |= {"backend": request.param, "image": os.environ["SCIWORLD_TEST_IMAGE"]}
+        project.config |= backend_config(request.param)
 
     def test_mounts_differ_by_phase(self, project):
         probe = "for f in {}; do (: >>$f) 2>/dev/null && echo $f; done >writable.$SCIWORLD_PHASE; true"
@@ -159,7 +178,8 @@ class TestContainer:
     def test_a_broken_image_is_not_the_agents_failure(self, project):
         (project.folder / "broken.sif").write_text("no image")
         project.configure(agents={"a": shell_agent(submit())}, image="broken.sif").jobs("fetch", "setup")
-        assert "harness_error: command could not be started" in project.job("main", status=1)
+        assert "harness_error: " in project.job("main", status=1)
+        assert not project.state().is_complete("main")
 
 
 @pytest.mark.testbed

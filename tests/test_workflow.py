@@ -230,6 +230,30 @@ def test_redo_leaves_a_running_sweep_alone(project):
     assert not project.record().paper.archive.exists()
 
 
+def test_a_dry_run_or_second_call_with_an_edited_config_leaves_the_live_sweep_alone(project):
+    agent = shell_agent(f"touch began; until [ -e {project.folder}/go ]; do sleep 0.1; done; {submit()}")
+    controller = project.configure(agents={"a": agent | {"max_parallel": 1}}, seeds=2).start()
+    wait_for(lambda: len(list(project.folder.glob("data/envs/toy/.sciworld/*/run.json"))) == 2)
+    project.configure(budget={"run": {"hours": 3}}).sweep("--dry-run")
+    assert "already has a controller" in project.sweep(status=1)
+    (project.folder / "go").touch()
+    project.finish(controller)
+    assert [row["fni"] for row in project.table()] == ["100"] * 2
+
+
+def test_redo_in_a_copied_project_leaves_the_original_alone(project):
+    project.configure(agents={"paper": {"cli": "paper"}}).sweep()
+    original = project.record()
+    project.folder = shutil.copytree(project.folder, project.folder.with_name("copy"), symlinks=True)
+    project.sw("redo", "--all")
+    assert original.journal.exists() and not project.record().journal.exists()
+
+
+def test_a_misspelt_script_is_refused_at_planning(project):
+    project.configure(agents={"a": {"cli": "command", "command": ["python3", "agnet.py"]}})
+    assert "agents.a.command names agnet.py, which does not exist" in project.sweep(status=1)
+
+
 def test_max_parallel(project):
     alone = (
         f"mkdir {project.folder}/busy || touch {project.folder}/clash; sleep 1; rmdir {project.folder}/busy"

@@ -52,7 +52,7 @@ class ClaudeCode(Adapter):
     def command(self) -> Command:
         agent, sandbox, conversation = self.setting.agent, self.setting.sandbox, self.setting.conversation
         argv = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"]
-        argv += ["--model", str(agent.model), "--setting-sources", "", "--strict-mcp-config"]
+        argv += ["--setting-sources", "", "--strict-mcp-config"]
         argv += ["--disallowedTools", "WebSearch,WebFetch"]
         env = _QUIET | self.setting.credentials | {"CLAUDE_CONFIG_DIR": sandbox.cli_state}
         if sandbox.is_container:
@@ -62,6 +62,8 @@ class ClaudeCode(Adapter):
         else:
             # Root may skip permissions only in a container.
             argv += ["--permission-mode", "dontAsk", "--allowedTools", "Bash,Edit,Write,Read,Glob,Grep"]
+        if agent.model:
+            argv += ["--model", agent.model]
         if agent.effort:
             argv += ["--effort", agent.effort]
         if conversation:

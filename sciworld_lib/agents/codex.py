@@ -62,7 +62,7 @@ class Codex(Adapter):
         guarded.write(sandbox.cli_state_folder, "config.toml", config.encode())
         conversation = [self.setting.conversation] if self.setting.conversation else []
         argv = ["codex", "exec", *(["resume"] if conversation else []), "--json", "--skip-git-repo-check"]
-        argv += ["--dangerously-bypass-approvals-and-sandbox", "-m", str(agent.model)]
+        argv += ["--dangerously-bypass-approvals-and-sandbox", *(["-m", agent.model] if agent.model else [])]
         for feature in ("unbounded_connection_retries", "apps", "plugins"):
             argv += ["--disable", feature]
         # SQLite's files break on NFS, and resuming needs none of them.

@@ -14,10 +14,9 @@ from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.state import REFUSALS
 from sciworld_lib.sandboxes.base import Sandbox
 
-# Failures that no wait mends, and that every run of the agent would meet.
-REFUSALS = ("auth", "billing", "unknown_model")
 _PASSING = ("rate_limit", "outage", "idle")
 _UNKNOWN_RESET = 1800
 _CUT_SHORT = (

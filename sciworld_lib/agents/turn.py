@@ -113,7 +113,7 @@ class RunningTurn:
         if self._adapter.progress == self._progress:
             if quiet < self._sweep.recovery.idle:
                 return False
-            before, self._cpu = self._cpu, process.cpu_seconds()
+            before, self._cpu = self._cpu, self._setting.sandbox.cpu_seconds(process)
             if self._adapter.is_asking or abs(self._cpu - before) < _BUSY_SHARE * quiet:
                 return True
         self._progress, self._active_at = self._adapter.progress, self._clock

@@ -1,41 +1,61 @@
-"""The `sw` command. One module a command: parse, call, print."""
+"""The `sw` command. Each module parses, calls and prints, and imports the rest only when it runs."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from sciworld_lib import __version__
-from sciworld_lib.cli import evaluate, steer
+from sciworld_lib.cli import catalogue, common, evaluate, research, settings, status, steer, sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.text import printable
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("evaluate")(evaluate.evaluate)
-app.command("eval", hidden=True)(evaluate.evaluate)
-app.command("stop")(steer.stop)
-app.command("redo")(steer.redo)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "init": settings.init,
+    "config": settings.config,
+    "build": settings.build,
+    "list": catalogue.list_papers,
+    "select": catalogue.select,
+    "info": catalogue.info,
+    "research": research.research,
+    "status": status.status,
+    "logs": status.logs,
+    "evaluate": evaluate.evaluate,
+    "eval": evaluate.evaluate,
+    "new": sweep.new,
+    "sweep": sweep.sweep,
+    "stop": steer.stop,
+    "redo": steer.redo,
+    "import": sweep.import_run,
+}
+for _name, _function in _COMMANDS.items():
+    # A value such as --nv, or one of Snakemake's flags, is an argument here.
+    _context = {"ignore_unknown_options": _name in ("config", "sweep")}
+    app.command(_name, hidden=_name == "eval", context_settings=_context)(common.command(_function))
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"sciworld {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
+@app.callback(invoke_without_command=True)
 def _sw(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
+    context: typer.Context,
+    org: common.Org = None,
+    verbose: common.Verbose = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Benchmark AI scientists on research environments built from papers."""
+    common.apply(org=org, verbose=verbose)
+    if version or not context.invoked_subcommand:
+        print(f"sciworld {__version__}" if version else context.get_help())
+        raise typer.Exit
 
 
 def main() -> None:
     try:
         app()
-    except (UserError, OSError) as error:
+    except UserError as error:
         sys.exit(f"Error: {printable(str(error))}")

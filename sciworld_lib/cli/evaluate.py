@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from sciworld_lib.cli import asking, common
+from sciworld_lib.cli.research import Mode
 from sciworld_lib.files import guarded
 from sciworld_lib.text import printable
 
@@ -14,14 +16,21 @@ _NOTE_LINES = 8
 
 
 def evaluate(
-    path: Annotated[Path, typer.Option(help="The run's workspace.")],
-    mode: Annotated[str | None, typer.Option(help="improve or innovate. By default, the run's.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    paper: common.Id = None,
+    id_option: common.IdOption = None,
+    run: Annotated[str | None, typer.Option(help="The run's name, where the paper has several.")] = None,
+    path: Annotated[Path | None, typer.Option(help="The run's workspace, in place of an id.")] = None,
+    mode: Annotated[Mode | None, typer.Option(help="By default, the run's.")] = None,
+    as_json: common.Json = False,
 ) -> None:
     """Compare a run's scores with the paper's, and give its FNI."""
-    from sciworld_lib.api import evaluating
+    from sciworld_lib.api import evaluating, runs
 
-    result = evaluating.evaluate(path=path, mode=mode)
+    paper = id_option or paper
+    if not (path or run) and asking.has_terminal() and len(found := runs.find_workspaces(paper)) > 1:
+        path = asking.choice("Which run?", {workspace: runs.run_name(workspace) for workspace in found})
+    path = path or evaluating.choose_run(paper, run)
+    result = evaluating.evaluate(id=paper, path=path, mode=mode, org=common.given.org)
     if as_json:
         print(json.dumps(result, indent=2))
     else:

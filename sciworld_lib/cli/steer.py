@@ -73,7 +73,7 @@ def _data_folder(configfile: Path | None, data_dir: Path | None) -> "DataFolder"
     from sciworld_lib.config.loading import absolute
     from sciworld_lib.config.reading import read_yaml
     from sciworld_lib.records.layout import DataFolder
-    from sciworld_lib.workflow.steering import last_data_dir
 
     named = data_dir or (configfile and read_yaml(configfile).get("data_dir", "data"))
-    return DataFolder(absolute(Path.cwd(), str(named)) if named else last_data_dir(Path.cwd()))
+    last = None if named else DataFolder.of_last_sweep(Path.cwd())
+    return last or DataFolder(absolute(Path.cwd(), str(named or "data")))

@@ -2,20 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from sciworld_lib.config import validation
 from sciworld_lib.config.credentials import is_secret
-from sciworld_lib.config.ids import arxiv_id
-from sciworld_lib.config.model import MODEL_CLIS, MODES, Agent, Budget, Paper, Recovery, Sweep
+from sciworld_lib.config.ids import arxiv_id, typed_mode
+from sciworld_lib.config.model import ENGINES, MODEL_CLIS, MODES, Agent, Budget, Paper, Query, Recovery, Sweep
 from sciworld_lib.config.reading import read_sheet, read_text
 from sciworld_lib.errors import UserError
 
 MAX_RUNS = 200_000
 _TUNER_TRIALS = 10
+_QUERY_KEYS = set(vars(Query()))
 _KEYS_OF_SOME_CLIS = {
     "model": MODEL_CLIS,
     "effort": MODEL_CLIS,
@@ -26,8 +27,13 @@ _KEYS_OF_SOME_CLIS = {
 }
 
 
-def load_sweep(values: dict[str, Any], project: Path, origin: str = "the config") -> Sweep:
-    """Relative paths start at `project`. `origin` names the file in messages."""
+def load_sweep(
+    values: dict[str, Any],
+    project: Path,
+    origin: str = "the config",
+    resolve: Callable[[Sweep, Query], list[str]] = lambda *_: [],
+) -> Sweep:
+    """Relative paths start at `project`. `origin` names the file, and `resolve` gives a query's ids."""
     entries = _paper_entries(values.get("papers"), project)
     if entries is not None:
         values = values | {"papers": list(entries.values())}
@@ -35,9 +41,8 @@ def load_sweep(values: dict[str, Any], project: Path, origin: str = "the config"
     assert entries is not None
     refuse(origin, [*_paper_problems(entries, project), *_agent_problems(values), *_budget_problems(values)])
 
-    papers = [_paper(values.get("resources", {}) | entry, project) for entry in entries.values()]
-    budget, seeds, base = values.get("budget", {}), values.get("seeds", 1), values.get("base_image")
-    modes = ["innovate" if mode == "scratch" else mode for mode in values.get("modes", MODES)]
+    budget, seeds, backend = values.get("budget", {}), values.get("seeds", 1), values.get("backend", "venv")
+    modes = [typed_mode(mode) or mode for mode in values.get("modes", MODES)]
     recovery: dict[str, Any] = {
         key: validation.seconds(v) if isinstance(v, str) else v
         for key, v in values.get("recovery", {}).items()
@@ -46,13 +51,13 @@ def load_sweep(values: dict[str, Any], project: Path, origin: str = "the config"
         project=project,
         data_dir=absolute(project, values.get("data_dir", "data")),
         results_dir=absolute(project, values.get("results_dir", "results")),
-        papers={paper.id: paper for paper in papers},
+        papers={},
         agents={label: _agent(label, entry) for label, entry in values["agents"].items()},
         modes=list(dict.fromkeys(modes)),
         seeds=[int(seed) for seed in seeds] if isinstance(seeds, list) else list(range(int(seeds))),
-        backend=values.get("backend", "venv"),
-        image=str(absolute(project, values["image"])) if "image" in values else None,
-        base_image=base if not base or "://" in base else str(absolute(project, base)),
+        backend=backend,
+        image=image_name(backend, values.get("image"), project),
+        base_image=image_name(backend, values.get("base_image"), project),
         budget=Budget(**budget.get("run", {})),
         usd=budget.get("sweep", {}).get("usd"),
         recovery=Recovery(**recovery),
@@ -61,10 +66,22 @@ def load_sweep(values: dict[str, Any], project: Path, origin: str = "the config"
         },
         compute=_text("compute", values.get("compute", ""), project),
         org=values.get("org") or os.environ.get("SCIWORLD_ORG") or "ScientistWorld",
-        bind_paths=dict(_bind(entry, project) for entry in values.get("bind_paths", ())),
+        bind_paths=dict(parse_bind(entry, project) for entry in values.get("bind_paths", ())),
         container_args=values.get("container_args", []),
         passthrough_env=values.get("passthrough_env", []),
     )
+    named = {_paper_id(entry, project) for entry in entries.values() if not _is_query(entry)}
+    for key, entry in entries.items():
+        found = [entry]
+        if _is_query(entry):
+            if not (
+                ids := resolve(sweep, Query(**{name: entry[name] for name in _QUERY_KEYS & entry.keys()}))
+            ):
+                refuse(origin, [f"{key} matches no paper. Try its words with `sw list --search`."])
+            # A paper that is also named keeps its own settings.
+            found = [entry | {"id": paper} for paper in ids if paper not in named]
+        for paper in (_paper(values.get("resources", {}) | one, project) for one in found):
+            sweep.papers.setdefault(paper.id, paper)
     size = len(sweep.papers) * len(sweep.agents) * len(sweep.modes) * len(sweep.seeds)
     if size > MAX_RUNS:
         refuse(origin, [f"It makes {size:,} runs, and the limit is {MAX_RUNS:,}. Split the sweep."])
@@ -81,6 +98,11 @@ def absolute(project: Path, path: str) -> Path:
     return Path(os.path.abspath(project / os.path.expanduser(path)))
 
 
+def image_name(backend: str, given: str | None, project: Path) -> str | None:
+    """A file's path is made absolute. A tag or an address stays as it is."""
+    return given if not given or "://" in given or backend in ENGINES else str(absolute(project, given))
+
+
 def _paper_entries(papers: Any, project: Path) -> dict[str, Any] | None:
     """Each paper in its long form, under the name that messages give it."""
     if isinstance(papers, str) and not arxiv_id(papers):
@@ -91,6 +113,10 @@ def _paper_entries(papers: Any, project: Path) -> dict[str, Any] | None:
         f"papers[{index}]": {"id": str(entry)} if isinstance(entry, str | float) else entry
         for index, entry in enumerate(papers)
     }
+
+
+def _is_query(entry: dict[str, Any]) -> bool:
+    return bool(entry.keys() & _QUERY_KEYS)
 
 
 def _paper_id(entry: dict[str, Any], project: Path) -> str:
@@ -105,6 +131,10 @@ def _paper_problems(entries: dict[str, Any], project: Path) -> Iterator[str]:
     name = validation.SCHEMA["$defs"]["name"]
     seen: dict[str, str] = {}
     for key, entry in entries.items():
+        if _is_query(entry):
+            if extra := entry.keys() & {"id", "path", "git", "commit"}:
+                yield f"{key} has both {min(extra)} and {min(entry.keys() & _QUERY_KEYS)}. Remove one."
+            continue
         if not entry.keys() & {"id", "path", "git"}:
             yield f"{key} names no paper. Give it an id, a path or a git URL."
             continue
@@ -125,8 +155,11 @@ def _paper_problems(entries: dict[str, Any], project: Path) -> Iterator[str]:
 
 
 def _agent_problems(values: dict[str, Any]) -> Iterator[str]:
+    seen: dict[str, str] = {}
     for label, entry in values["agents"].items():
         cli = entry["cli"]
+        if (twin := seen.setdefault(label.lower(), label)) != label:
+            yield f"agents.{label} and agents.{twin} would share a folder on some file systems. Rename one."
         for key, clis in _KEYS_OF_SOME_CLIS.items():
             if key in entry and cli not in clis:
                 yield f"agents.{label}.{key} is {entry[key]!r}, but cli {cli} takes no {key}. Remove it."
@@ -190,6 +223,6 @@ def _text(key: str, value: str | dict[str, str], project: Path) -> str:
     return value.strip()
 
 
-def _bind(entry: str, project: Path) -> tuple[str, str]:
+def parse_bind(entry: str, project: Path) -> tuple[str, str]:
     host, _, inside = entry.partition(":")
     return inside or f"/usr/local/bin/{Path(host).name}", str(absolute(project, host))

@@ -9,6 +9,19 @@ from typing import Any, NamedTuple, Self
 MODES = ("improve", "innovate")
 CONTROLS = ("paper", "tuner")
 MODEL_CLIS = ("claude-code", "codex")
+ENGINES = ("docker", "podman")  # the backends whose images are tags, not files
+RUNTIMES = ("apptainer", "singularity", *ENGINES)
+# How much of its paper an environment reproduces, from least to most.
+MILESTONES = (
+    "none",
+    "method_runs",
+    "core_claim",
+    "core_claim_plus",
+    "secondary_claims",
+    "majority",
+    "near_complete",
+    "full",
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,16 @@ class Paper:
     evaluator_seconds: float = 6 * 3600
     test_network: bool = False
     self_report: bool = False
+
+
+@dataclass(frozen=True)
+class Query:
+    """Picks papers from the catalogue."""
+
+    search: str = ""
+    min_milestone: str = ""
+    has_fni: bool | None = None
+    limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +133,9 @@ class Sweep:
     bind_paths: dict[str, str]  # path in the container -> path on the host
     container_args: list[str]
     passthrough_env: list[str]
+    # Only a single run has these.
+    pause_after_turns: int | None = None  # unlike the budget's cap, this leaves the run open
+    described: dict[str, str | None] = field(default_factory=dict)  # its tag and session, for run.json
 
     def runs(self) -> Iterator[Run]:
         """Every run, block by block, with each paper's first seed before any second one."""

@@ -61,6 +61,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
+def read_value(key: str, text: str) -> Any:
+    """As the sweep file would give it under the last part of `key`."""
+    try:
+        value = yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError):
+        raise UserError(f"The value of {key}, {text!r}, is not valid YAML. Put it in quotes.") from None
+    return text if key.rpartition(".")[2] in _AS_TYPED and isinstance(value, int | float) else value
+
+
 def read_sheet(path: Path) -> dict[int, dict[str, Any]]:
     """Each paper's entry, by its line. What stands above the header row is passed over."""
     text = read_text(path)

@@ -33,9 +33,9 @@ properties:
     uniqueItems: true
     items: {$ref: "#/$defs/whole"}
   backend:
-    description: venv, apptainer or singularity
-    enum: [venv, apptainer, singularity]
-  image: {$ref: "#/$defs/path"}
+    description: venv, apptainer, singularity, docker or podman
+    enum: [venv, apptainer, singularity, docker, podman]
+  image: {description: "the path of an image, or for Docker and Podman its tag", type: string, pattern: "^[^-]"}
   base_image:
     description: docker://NAME, or the path of an image, with apt in it
     type: string
@@ -101,7 +101,7 @@ properties:
 
 $defs:
   paper:
-    description: "an arXiv id, {path: FOLDER} or {id: NAME, git: URL}"
+    description: "an arXiv id, {path: FOLDER}, {id: NAME, git: URL} or {search: WORDS}"
     type: object
     additionalProperties: false
     properties:
@@ -119,6 +119,13 @@ $defs:
       evaluator_time: {$ref: "#/$defs/duration"}
       test_network: {$ref: "#/$defs/switch"}
       self_report: {$ref: "#/$defs/switch"}
+      notes: {description: text, type: string}
+      search: {description: "words to look for, such as graph", type: string}
+      min_milestone:
+        description: none, method_runs, core_claim, core_claim_plus, secondary_claims, majority, near_complete or full
+        enum: [none, method_runs, core_claim, core_claim_plus, secondary_claims, majority, near_complete, full]
+      has_fni: {$ref: "#/$defs/switch"}
+      limit: {$ref: "#/$defs/positive"}
   agent:
     description: "an agent's settings, such as {cli: codex, model: gpt-5.5}"
     type: object
@@ -151,6 +158,18 @@ $defs:
           cache_write: {$ref: "#/$defs/rate"}
       budget: {$ref: "#/$defs/cap"}
       max_parallel: {$ref: "#/$defs/positive"}
+  settings:  # the known keys of sw's config.json
+    properties:
+      org: {$ref: "#/$defs/name"}
+      data_dir: {description: a path, type: string}
+      container:
+        description: venv, apptainer, singularity, docker or podman
+        enum: ["", venv, apptainer, singularity, docker, podman]
+      session: {description: "tmux, screen or nohup", enum: ["", tmux, screen, nohup]}
+      cache_ttl: {description: "seconds, such as 86400", type: number, minimum: 0, format: finite}
+      bind_paths: {$ref: "#/properties/bind_paths"}
+      container_args: {$ref: "#/$defs/arguments"}
+      passthrough_env: {$ref: "#/properties/passthrough_env"}
   cap:
     description: "a dollar cap, such as {usd: 5000}"
     type: object

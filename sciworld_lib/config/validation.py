@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +43,14 @@ def nearest(word: object, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def problems(values: dict[str, Any], paper_names: list[str]) -> list[str]:
-    """What is wrong with a sweep file. `paper_names` says where each paper was written."""
-    found = (problem for error in _VALIDATOR.iter_errors(values) for problem in _worded(error, paper_names))
+def problems(values: dict[str, Any], paper_names: Sequence[str] = (), definition: str = "") -> list[str]:
+    """By the sweep file's schema, or one of its definitions. `paper_names` says where each paper stands."""
+    validator = _VALIDATOR.evolve(schema=SCHEMA["$defs"][definition]) if definition else _VALIDATOR
+    found = (problem for error in validator.iter_errors(values) for problem in _worded(error, paper_names))
     return list(dict.fromkeys(found))
 
 
-def _worded(error: jsonschema.ValidationError, paper_names: list[str]) -> Iterator[str]:
+def _worded(error: jsonschema.ValidationError, paper_names: Sequence[str]) -> Iterator[str]:
     path = list(error.absolute_path)
     if len(path) > 1 and path[0] == "papers":
         path[:2] = [paper_names[int(path[1])]]

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.config.model import Paper
+from sciworld_lib.environments.catalogue import Catalogue
 from sciworld_lib.environments.git import GitError, git
 from sciworld_lib.environments.source import ORIGIN, Source, is_within
 from sciworld_lib.errors import PaperError
@@ -28,34 +29,48 @@ def difference(paper: Paper, source: Source) -> str | None:
         return f"its commit is {commit[:12] or 'unknown'}, and the config says {paper.commit}"
     if paper.git and origin.get("clone_url") not in (None, paper.git) and not paper.commit:
         return f"it came from {origin['clone_url']}, and the config says {paper.git}"
+    if origin.get("content") and not paper.path:
+        return "it was copied from a folder, and the config names a repository"
     folder = Source(Path(paper.path)) if paper.path else None
     if folder and folder.exists and folder.content_hash() != (origin.get("content") or source.content_hash()):
         return f"the files in {paper.path} differ from the copy in {source.root}"
     return None
 
 
-def fetch(sweep: Sweep, paper: Paper, place: PaperFolder) -> None:
-    """Replaces a source that is there. The caller has checked that no run depends on it."""
-    if place.source.exists() and not Source(place.source).origin.get("sweep") and any(place.source.iterdir()):
-        raise PaperError(f"{place.source} is in the way and was not fetched by a sweep; move it", retry=False)
-    place.folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=place.folder, prefix=".source.tmp-") as staging:
+def fetch(paper: Paper, catalogue: Catalogue, target: Path, coefficients: Path | None) -> None:
+    """Replaces a source at `target`; the caller has checked that no run depends on it.
+
+    Without a folder for the `coefficients`, they go inside the source, as in a hand-made one.
+    """
+    if target.exists() and not Source(target).exists and any(target.iterdir()):
+        raise PaperError(f"{target} is in the way and is no environment; move it", retry=False)
+    # Looked up first, so that an unknown paper leaves nothing behind.
+    url = "" if paper.path else paper.git or catalogue.find(paper.id)["clone_url"]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".source.tmp-") as staging:
         staged = Source(Path(staging, "source"))
         staged.root.mkdir()
-        origin = _copy(Path(paper.path), staged) if paper.path else _clone(sweep, paper, staged, place)
+        if paper.path:
+            origin = _copy(Path(paper.path), staged)
+        else:
+            origin = _clone(paper, url, catalogue, staged, coefficients or staged.root / "normalization")
         if not staged.exists:
             raise PaperError(f"{paper.id} is no environment: it has no briefing/problem.md", retry=False)
         stamp = {"arxiv_id": paper.id, "cloned_at": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "sweep": True}
         write_json(staged.root / ORIGIN, stamp | origin)
-        if place.source.exists():
-            place.source.rename(Path(staging, "old"))
-        staged.root.rename(place.source)
+        if target.exists():
+            target.rename(Path(staging, "old"))
+        staged.root.rename(target)
 
 
 def copy_coefficients(paper: Paper, place: PaperFolder) -> None:
     """A folder's coefficients follow the folder: they change no run, only its FNI."""
-    for file in Path(paper.path).glob("normalization/coeffs_*.json") if paper.path else ():
-        _store(place.coefficients / file.name, file.read_bytes())
+    if paper.path and (folder := Path(paper.path, "normalization")).is_dir():
+        for file in folder.glob("coeffs_*.json"):
+            _store(place.coefficients / file.name, file.read_bytes())
+        for file in place.coefficients.glob("coeffs_*.json"):
+            if not (folder / file.name).exists():
+                file.unlink()
 
 
 def _store(path: Path, content: bytes) -> None:
@@ -83,17 +98,14 @@ def _copy(folder: Path, staged: Source) -> dict[str, Any]:
     return {"clone_url": None, "commit": None, "content": staged.content_hash()}
 
 
-def _clone(sweep: Sweep, paper: Paper, staged: Source, place: PaperFolder) -> dict[str, Any]:
-    url, options, env = paper.git, [], {}
-    if url is None:
-        from sciworld_lib.environments.github import GitHub, find_token
-
-        github = GitHub(sweep.org, find_token(sweep.project))
-        url = github.clone_url(paper.id)
-        if github.token:
-            options = ["-c", "credential.helper=", "-c", f"credential.helper={_TOKEN_HELPER}"]
-            env = {"SCIWORLD_GIT_TOKEN": github.token}
-    remote = str(sweep.project / url) if (sweep.project / url).is_dir() else url
+def _clone(
+    paper: Paper, url: str, catalogue: Catalogue, staged: Source, coefficients: Path
+) -> dict[str, Any]:
+    options, env, files = [], {}, {}
+    if not paper.git and (token := catalogue.github.token):
+        options = ["-c", "credential.helper=", "-c", f"credential.helper={_TOKEN_HELPER}"]
+        env = {"SCIWORLD_GIT_TOKEN": token}
+    remote = str(catalogue.project / url) if (catalogue.project / url).is_dir() else url
 
     def run(*arguments: str) -> bytes:
         return git(staged.root, *options, *arguments, env=env)
@@ -106,7 +118,7 @@ def _clone(sweep: Sweep, paper: Paper, staged: Source, place: PaperFolder) -> di
             origin["coefficients_commit"] = run("rev-parse", "FETCH_HEAD").decode().strip()
             names = run("ls-tree", "--name-only", "FETCH_HEAD", "normalization/").decode().splitlines()
             for name in filter(lambda name: Path(name).match("normalization/coeffs_*.json"), names):
-                _store(place.folder / name, run("cat-file", "blob", f"FETCH_HEAD:{name}"))
+                files[Path(name).name] = run("cat-file", "blob", f"FETCH_HEAD:{name}")
         revision = "FETCH_HEAD"
         if paper.commit and len(paper.commit) < _FULL_COMMIT:
             # A server takes no abbreviation, so it is looked up in the whole history.
@@ -120,4 +132,6 @@ def _clone(sweep: Sweep, paper: Paper, staged: Source, place: PaperFolder) -> di
         at = f" at {paper.commit}" if paper.commit else ""
         raise PaperError(f"{url}{at} could not be fetched: {error}") from None
     guarded.remove(staged.root / ".git")
+    for name, content in files.items():
+        _store(coefficients / name, content)
     return origin

@@ -1,6 +1,8 @@
 """Git on the host. It is only ever pointed at a folder that no agent has written to."""
 
+import logging
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -17,6 +19,7 @@ class GitError(Exception):
 
 def git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> bytes:
     inherited = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
+    logging.getLogger("sciworld").debug("git %s", shlex.join(arguments))
     try:
         done = subprocess.run(
             [

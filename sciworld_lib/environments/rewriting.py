@@ -1,9 +1,12 @@
-"""Points a source's /home/user at the workspace, for the backend that can't mount it there."""
+"""Points paths in files at the workspace, for the backend that can't mount it at /home/user."""
 
+import os
 import re
+import stat
 from pathlib import Path, PurePosixPath
 
 from sciworld_lib.environments.source import is_within
+from sciworld_lib.files import guarded
 
 # A path goes into scripts without quotes.
 SAFE_PATH = re.compile(r"[A-Za-z0-9_./+@%-]+")
@@ -31,3 +34,18 @@ def rewrite_home(folder: Path, paths: list[str], home: str) -> None:
         is_code = content.startswith(b"#!") or _CODE.fullmatch(PurePosixPath(path).name)
         pattern = in_data if is_within(path, "data", "eval") and not is_code else _HOME
         file.write_bytes(re.sub(pattern, home.encode(), content))
+
+
+def move_home(workspace: Path, old_homes: set[str]) -> None:
+    """For a copied workspace, whose scripts, packages and links would still use the original."""
+    old = b"|".join(re.escape(os.fsencode(home)) for home in old_homes)
+    pattern, home = re.compile(b"(?:" + old + rb")(?![A-Za-z0-9_-]|\.[A-Za-z0-9_])"), bytes(workspace)
+    for relative, status in list(guarded.walk(workspace, frozenset({".git"}))):
+        path = workspace / relative
+        if stat.S_ISLNK(status.st_mode) and pattern.match(target := os.readlink(bytes(path))):
+            path.unlink()
+            os.symlink(pattern.sub(home, target), path)
+        elif stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_BYTES:
+            content = path.read_bytes()
+            if b"\0" not in content and pattern.search(content):
+                guarded.write(workspace, relative, pattern.sub(home, content), status.st_mode & 0o777)

@@ -67,8 +67,8 @@ def measure(attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[s
     put_back(source, sandbox.workspace, rewrite=not sandbox.is_container)
     if source.has(DOWNLOAD):
         download = run_script(attempt, sandbox, DOWNLOAD, Command(["bash", DOWNLOAD], download_env))
-        # Without its held-out data an evaluator gives worst values, which would pass for a score.
-        if download.status != 0 and b"eval/test" in (source.root / DOWNLOAD).read_bytes():
+        # Without its data an evaluator gives worst values, which would pass for a score.
+        if download.status != 0:
             raise PaperError(f"{DOWNLOAD} {download}")
     for stale in SPLITS[SPLITS.index(split) :]:
         guarded.clear(sandbox.workspace, score_file(stale))

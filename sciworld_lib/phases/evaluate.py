@@ -11,10 +11,13 @@ from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import FORMAT, SCORED, State
 from sciworld_lib.scoring.assessment import assess, mean_of_known
 from sciworld_lib.scoring.choice import Choice
+from sciworld_lib.scoring.coefficients import Coefficients
 from sciworld_lib.scoring.scores import parse_scores
 
 
-def assess_measured(record: Record, state: State, mode: str) -> dict[str, Any]:
+def assess_measured(
+    record: Record, state: State, mode: str, coefficients: dict[str, Coefficients]
+) -> dict[str, Any]:
     assert state.setup
     splits, source = state.setup["splits"], Source(record.paper.source)
     if not source.exists:
@@ -22,7 +25,7 @@ def assess_measured(record: Record, state: State, mode: str) -> dict[str, Any]:
     measured = state.measured
     return assess(
         source.anchor(tuple(splits)),
-        read_coefficients(record.paper.coefficients, mode),
+        coefficients,
         mode,
         {split: parse_scores(event["scores"]) for split, event in measured.items() if event["scores"]},
         Choice(**measured["train"]["choice"]) if "train" in measured else Choice(),
@@ -34,7 +37,8 @@ def write_result(record: Record) -> None:
     basis = results.basis(record, coefficients_hash(record.paper.coefficients))
     state = journal.read_state(record.journal)
     assert state.setup and state.tested
-    assessment = assess_measured(record, state, state.setup["run"]["mode"])
+    mode = state.setup["run"]["mode"]
+    assessment = assess_measured(record, state, mode, read_coefficients(record.paper.coefficients, mode))
     fni, is_scored = assessment["fni"], state.tested["outcome"] in SCORED
     reason = state.tested["reason"]
     if is_scored and fni["fni"] is None:

@@ -12,6 +12,11 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def built_in_prompt(name: str) -> str:
+    """As a start for a user's own."""
+    return _TEMPLATES.get_template(f"{name}.md").render(paper=Paper("")).strip()
+
+
 def render_prompts(sweep: Sweep, paper: Paper, mode: str) -> dict[str, str]:
     facts = {
         "paper": paper,

@@ -8,16 +8,15 @@ from sciworld_lib.errors import HarnessError
 from sciworld_lib.phases import pins
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.journal import read_state
-from sciworld_lib.records.layout import VIEWS, DataFolder, Record
+from sciworld_lib.records.layout import VIEWS, Record
 from sciworld_lib.records.lease import Lease
 from sciworld_lib.records.state import State
 from sciworld_lib.records.views import write_view
 from sciworld_lib.sandboxes.backends import BACKENDS
 
 
-def run_phase(sweep: Sweep, run: Run, phase: str, deadline: float | None = None) -> None:
+def run_phase(sweep: Sweep, run: Run, record: Record, phase: str, deadline: float | None = None) -> None:
     """Raises Pause, RunError or Busy if the phase is not complete. `deadline` is a time to hand over at."""
-    record = DataFolder(sweep.data_dir).record(run)
     source = pins.source_pin(Source(record.paper.source))
 
     def is_open(state: State) -> bool:
@@ -35,7 +34,7 @@ def run_phase(sweep: Sweep, run: Run, phase: str, deadline: float | None = None)
             if is_open(state):
                 was_killed = bool(state.attempts and not state.attempts[-1].ending)
                 with attempt.working_on(phase):
-                    _work(_converse(sweep, run, attempt, source), phase, was_killed)
+                    _work(converse(sweep, run, attempt), phase, was_killed)
     if phase == "evaluate":
         from sciworld_lib.phases.evaluate import write_result
 
@@ -53,9 +52,10 @@ def _refuse_out_of_turn(record: Record, state: State, phase: str) -> None:
             raise HarnessError(f"the journal has no complete {earlier} phase")
 
 
-def _converse(sweep: Sweep, run: Run, attempt: Attempt, source: str | None) -> Conversation:
+def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
     record, state, agent = attempt.record, attempt.state, sweep.agents[run.agent]
     if state.setup and state.has_begun:
+        source = pins.source_pin(Source(record.paper.source))
         found = [
             *pins.changes(sweep, run, state.setup["run"]["pinned"], source),
             *pins.obstacles(sweep, record, state),

@@ -1,45 +1,52 @@
 """Setup: the workspace, the prompts and the pins."""
 
 import time
+from typing import Any
 
 from sciworld_lib import __version__
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.environments.source import coefficients_hash
+from sciworld_lib.config.model import Run
+from sciworld_lib.environments.source import Source, coefficients_hash
 from sciworld_lib.environments.workspace import build_workspace
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.phases import pins
 from sciworld_lib.phases.prompting import render_prompts
+from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import FORMAT
-from sciworld_lib.sandboxes.image import image_path
+from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.sandboxes.image import Image
 
 
 def set_up(conversation: Conversation) -> None:
-    attempt, run, agent, sandbox = (
-        conversation.attempt,
-        conversation.run,
-        conversation.agent,
-        conversation.sandbox,
-    )
-    sweep, record = sandbox.sweep, attempt.record
+    attempt, run, sandbox = conversation.attempt, conversation.run, conversation.sandbox
     if attempt.state.has_begun:
         raise HarnessError("the journal has turns but no setup, so it is damaged; use sw redo", retry=False)
-    source = conversation.source
-    splits = list(source.measurable_anchor().scores)
+    fields = setup_fields(sandbox, run, attempt.record)
     left_out = build_workspace(
-        source, record.workspace, run.mode, rewrite=not sandbox.is_container, is_paper=agent.cli == "paper"
+        conversation.source,
+        sandbox.workspace,
+        run.mode,
+        rewrite=not sandbox.is_container,
+        is_paper=conversation.agent.cli == "paper",
     )
     for path in left_out:
         attempt.log.note(f"{path} is a link to a file that the agent must not see, and was left out.")
+    attempt.append("setup", **fields)
+
+
+def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
+    sweep, source = sandbox.sweep, Source(record.paper.source)
+    agent = sweep.agents[run.agent]
     pinned = {
         "source": pins.source_pin(source),
         "coefficients": coefficients_hash(record.paper.coefficients),
-        "image": image_path(sweep).name if sandbox.is_container else None,
+        "image": Image.of(sweep).short_name if sandbox.is_container else None,
         "agent": pins.agent_pin(sweep, run.agent),
     }
     description = {
         "format": FORMAT,
         "arxiv_id": run.paper,
-        "run_name": run.name,
+        "run_name": record.folder.name,
         "mode": run.mode,
         "agent": agent.cli,
         "label": run.agent,
@@ -53,11 +60,10 @@ def set_up(conversation: Conversation) -> None:
         "sciworld": __version__,
         "pinned": pinned,
     }
-    attempt.append(
-        "setup",
-        run=description,
-        prompts=render_prompts(sweep, sandbox.paper, run.mode),
-        splits=splits,
-        home=sandbox.home,
-        inputs=pins.setup_inputs(sweep, run, record, pins.source_pin(source)),
-    )
+    return {
+        "run": description | sweep.described,
+        "prompts": render_prompts(sweep, sandbox.paper, run.mode),
+        "splits": list(source.measurable_anchor().scores),
+        "home": sandbox.home,
+        "inputs": pins.setup_inputs(sweep, run, record, pins.source_pin(source)),
+    }

@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import asdict, replace
+from typing import Any
 
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.plain import paper_command
 from sciworld_lib.environments.workspace import LOCKED, build_workspace
 from sciworld_lib.errors import HarnessError, PaperError, Pause, RunError
-from sciworld_lib.evaluation.measuring import Measurement, measure, read_scores, run_script
+from sciworld_lib.evaluation.measuring import measure, read_scores, run_script
 from sciworld_lib.evaluation.snapshot import freeze, restore
 from sciworld_lib.evaluation.submission import named_row
 from sciworld_lib.files import guarded
@@ -36,62 +37,90 @@ def test(conversation: Conversation) -> None:
         _measure_all(conversation, anchor)
         problems = [event["reason"] for event in state.measured.values() if event["reason"]]
         if not _has_cells(state, anchor):
-            outcome, problems = "no_scores", problems or ["the evaluator's scores have no row for the method"]
+            outcome, problems = "no_scores", problems or ["several rows could be the method"]
         reason = "; ".join(filter(None, [reason, *problems[:1]]))
         _reflect(conversation)
         sandbox.mask.folder(sandbox.workspace, frozenset({"/.venv", "/.cache", "/data"}))
     attempt.append("tested", outcome=outcome, reason=one_line(reason))
 
 
+def _can_be_asked(conversation: Conversation) -> bool:
+    return not conversation.agent.is_control and not conversation.attempt.state.imported
+
+
 def _has_cells(state: State, anchor: Anchor) -> bool:
     choice = Choice(**state.measured["train"]["choice"])
-    return any(
-        choice.cell(cell) in scores
-        for split, event in state.measured.items()
-        for scores in [parse_scores(event["scores"] or {})]
-        for cell in anchor.scored(split)
-    )
+    return any(_has_method(event["scores"], choice, anchor, split) for split, event in state.measured.items())
+
+
+def _has_method(document: dict[str, Any] | None, choice: Choice, anchor: Anchor, split: str) -> bool:
+    return len(choice.missing(anchor.scored(split), parse_scores(document or {}))) < len(anchor.scored(split))
 
 
 def _measure_all(conversation: Conversation, anchor: Anchor) -> None:
     attempt, sandbox, state = conversation.attempt, conversation.sandbox, conversation.attempt.state
     assert state.frozen
     waiting = [split for split in anchor.scores if split not in state.measured]
-    if waiting or not guarded.is_real(sandbox.workspace, "."):
+    # Where the two splits need a job each, the second goes on in the workspace that the first left.
+    needs_two_jobs = any(end.phase == "test" and end.ending == "handed_over" for end in state.attempts)
+    is_restored = not guarded.is_real(sandbox.workspace, ".") or bool(
+        waiting and not (state.measured and needs_two_jobs)
+    )
+    if is_restored:
         restore(attempt.record.snapshot, state.frozen["sha256"], sandbox.workspace)
-    named, (claimed, _) = named_row(sandbox.workspace), read_scores(sandbox, "train")
+    is_replayed = bool(is_restored and waiting and state.measured)
+    if is_replayed:
+        # The held-out evaluator must find what it would have found without the interruption.
+        measure(attempt, sandbox, "train", conversation.credentials.passed_through)
     for split in waiting:
         _leave_scores(conversation)
         try:
-            measurement = measure(attempt, sandbox, split, conversation.credentials.passed_through)
+            _measure_split(conversation, anchor, split)
         except Pause as pause:
             # An evaluator starts from nothing each time, so the next job would get no further.
-            if pause.ending == "handed_over" and split == waiting[0]:
-                raise HarnessError(
-                    f"the {split} split needs more than the paper's time", retry=False
-                ) from None
+            if pause.ending == "handed_over" and split == waiting[0] and not is_replayed:
+                reason = f"the {split} split needs more than the paper's time"
+                raise HarnessError(reason, retry=False) from None
             raise
-        scores = measurement.scores
-        if scores is None and sandbox.paper.self_report and not conversation.agent.is_control:
-            scores = claimed if split == "train" else _self_report(conversation)
-        choice = choose(parse_scores(scores or {}), anchor, named) if split == "train" else None
-        if conversation.agent.cli == "paper" and not anchor.scored(split).keys() & parse_scores(scores or {}):
-            raise PaperError(
-                f"the paper's own method got no scores: {measurement.reason or measurement.exit}"
-            )
-        if scores is None:
-            _require_sound_evaluator(conversation, split, measurement)
-        attempt.append(
-            "measured",
-            split=split,
-            scores=scores,
-            choice=choice and asdict(choice),
-            self_reported=scores is not measurement.scores,
-            exit=measurement.exit.status,
-            seconds=measurement.exit.seconds,
-            reason=one_line(measurement.reason),
-        )
     _leave_scores(conversation)
+
+
+def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> None:
+    attempt, sandbox = conversation.attempt, conversation.sandbox
+    named, (claimed, _) = named_row(sandbox.workspace), read_scores(sandbox, "train")
+
+    def judged(document: dict[str, Any] | None) -> tuple[Choice, bool]:
+        """The method's row, and whether the evaluator has scored some method."""
+        if split == "train":
+            choice = choose(parse_scores(document or {}), anchor, named)
+        else:
+            choice = Choice(**attempt.state.measured["train"]["choice"])
+        rows = [choice, *(Choice(row) for row in choice.ambiguous)]
+        return choice, any(_has_method(document, row, anchor, split) for row in rows)
+
+    measurement = measure(attempt, sandbox, split, conversation.credentials.passed_through)
+    scores, reason = measurement.scores, measurement.reason
+    if not judged(scores)[1]:
+        reason = reason or f"{score_file(split)} has no row for the method; the evaluator {measurement.exit}"
+        if conversation.agent.cli == "paper":
+            raise PaperError(f"the paper's own method got no scores: {reason}")
+        reported = None
+        if sandbox.paper.self_report and _can_be_asked(conversation):
+            reported = claimed if split == "train" else _self_report(conversation)
+        if judged(reported)[1]:
+            scores = reported
+        elif not _scores_the_paper(conversation, anchor, split):
+            raise PaperError(f"the evaluator fails on the paper's own method too: {reason}", retry=False)
+    attempt.append(
+        "measured",
+        split=split,
+        scores=scores,
+        choice=asdict(judged(scores)[0]) if split == "train" else None,
+        self_reported=scores is not measurement.scores,
+        exit=measurement.exit.status,
+        seconds=measurement.exit.seconds,
+        reason=one_line(reason),
+    )
 
 
 def _leave_scores(conversation: Conversation) -> None:
@@ -103,7 +132,7 @@ def _leave_scores(conversation: Conversation) -> None:
             guarded.write(conversation.sandbox.workspace, score_file(split), content.encode())
 
 
-def _require_sound_evaluator(conversation: Conversation, split: str, failed: Measurement) -> None:
+def _scores_the_paper(conversation: Conversation, anchor: Anchor, split: str) -> bool:
     """An empty measurement is the agent's only if the paper's own method gets scores."""
     attempt, env = conversation.attempt, conversation.credentials.passed_through
     sandbox = replace(conversation.sandbox, workspace=attempt.record.control_workspace)
@@ -117,11 +146,10 @@ def _require_sound_evaluator(conversation: Conversation, split: str, failed: Mea
             control = measure(attempt, sandbox, step, env)
     finally:
         guarded.remove(sandbox.workspace)
-    if control.scores is None:
-        raise PaperError(f"the evaluator fails on the paper's own method too: {failed.reason}", retry=False)
+    return _has_method(control.scores, Choice(), anchor, split)
 
 
-def _self_report(conversation: Conversation) -> dict[str, object] | None:
+def _self_report(conversation: Conversation) -> dict[str, Any] | None:
     state = conversation.attempt.state
     assert state.setup
     guarded.clear(conversation.sandbox.workspace, score_file("test"))
@@ -137,7 +165,7 @@ def _reflect(conversation: Conversation) -> None:
     """Best effort: only the end of the job gets in the way of the outcome."""
     attempt, state = conversation.attempt, conversation.attempt.state
     assert state.setup
-    if conversation.agent.is_control or (state.main or {}).get("outcome") != "finished":
+    if not _can_be_asked(conversation) or (state.main or {}).get("outcome") != "finished":
         return
     try:
         while not conversation.spent_cap():

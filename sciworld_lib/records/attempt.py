@@ -16,7 +16,7 @@ from sciworld_lib.records.log import Log
 from sciworld_lib.records.state import FORMAT, State
 from sciworld_lib.text import one_line
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Attempt:
@@ -44,7 +44,8 @@ class Attempt:
         if self.record.stop.exists():
             return Pause("stopped", "stopped by sw stop")
         if self._signal:
-            return Pause("interrupted", f"the job was ended by {signal.Signals(self._signal).name}")
+            name = signal.Signals(self._signal).name
+            return Pause("interrupted", f"the job was ended by {name}", cause=name)
         if self._deadline and time.time() >= self._deadline:
             return Pause("handed_over", "the job reached its time limit")
         return None
@@ -63,7 +64,7 @@ class Attempt:
     @contextmanager
     def working_on(self, phase: str) -> Iterator[None]:
         """Journal the attempt and how it ends. Raises only Pause, RunError and Busy."""
-        handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
+        handlers = {number: signal.signal(number, self._on_signal) for number in SIGNALS}
         try:
             job = os.environ.get("SLURM_JOB_ID")
             self.append(

@@ -1,6 +1,7 @@
 """The paths of papers, runs and the controller below `data_dir`."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,9 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from sciworld_lib.config.model import MODES, Run
+from sciworld_lib.files.atomic import read_json
 
 # Each phase, in order, with the view that marks it complete.
 VIEWS = {"setup": "run.json", "main": "status.json", "test": "scores_test.json", "evaluate": "result.json"}
+# In a project: which data folder its last sweep used.
+LAST_SWEEP = ".snakemake/sciworld.json"
 _RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
 
 
@@ -45,6 +49,19 @@ class PaperFolder:
     @property
     def archive(self) -> Path:
         return self.records / ".archive"
+
+    def every_record(self) -> Iterator["Record"]:
+        """Of sweeps and of single runs."""
+        return map(Record, sorted(self.records.glob("[!.]*")))
+
+    def workspaces(self) -> Iterator[Path]:
+        """Of every run, whichever tool made it."""
+        for path in sorted(self.folder.glob("[!.]*")):
+            is_run = any(os.path.lexists(path / sign) for sign in ("status.json", "scoring"))
+            if path not in (self.source, self.coefficients) and (
+                is_run or Record.beside(path).journal.exists()
+            ):
+                yield path
 
 
 @dataclass(frozen=True)
@@ -115,6 +132,14 @@ class Record:
     def stop(self) -> Path:
         return self.folder / "stop"
 
+    def launch(self, suffix: str) -> Path:
+        """A single run's `sh`, its settings as `json`, and the `env` that its first start takes over."""
+        return self.folder / f"launch.{suffix}"
+
+    def launcher(self, suffix: str) -> Path:
+        """The `pid`, `exit` and `lease` of the process that launch.sh starts."""
+        return self.folder / f"launcher.{suffix}"
+
 
 @dataclass(frozen=True)
 class DataFolder:
@@ -123,12 +148,20 @@ class DataFolder:
     def paper(self, paper: str) -> PaperFolder:
         return PaperFolder(self.folder / "envs" / paper)
 
+    @classmethod
+    def of_last_sweep(cls, project: Path) -> Self | None:
+        folder = read_json(project / LAST_SWEEP).get("data_dir")
+        return cls(project / folder) if folder else None
+
+    def papers(self) -> list[PaperFolder]:
+        return [PaperFolder(path) for path in sorted(self.folder.glob("envs/[!.]*"))]
+
     def record(self, run: Run) -> Record:
         return Record(self.paper(run.paper).records / run.name)
 
-    def recorded_runs(self, paper: str = "*") -> Iterator[Run]:
+    def recorded_runs(self) -> Iterator[Run]:
         """Every run that has a record, planned or not."""
-        for folder in sorted(self.folder.glob(f"envs/{paper}/.sciworld/[!.]*")):
+        for folder in sorted(self.folder.glob("envs/*/.sciworld/[!.]*")):
             if name := _RUN_NAME.fullmatch(folder.name):
                 yield Run(folder.parent.parent.name, name[1], name[2], int(name[3]))
 
@@ -151,6 +184,10 @@ class DataFolder:
     @property
     def latest_config(self) -> Path:
         return self.sweep / "latest.json"
+
+    @property
+    def queries(self) -> Path:
+        return self.sweep / "queries"
 
     @property
     def image_built(self) -> Path:

@@ -46,9 +46,27 @@ def _expiry(path: Path) -> datetime:
         return datetime.min
 
 
-def is_held(path: Path) -> bool:
+def holder_of(path: Path) -> tuple[int, str | None] | None:
+    """The holder's pid, and its host unless that is this one."""
     claim = _claim(path)
-    return bool(claim and not _is_dead(*claim[1:]) and _expiry(path) > datetime.now())
+    if not claim or _is_dead(*claim[1:]) or _expiry(path) <= datetime.now():
+        return None
+    return claim[2], None if claim[1] == _host() else claim[1]
+
+
+def is_held(path: Path) -> bool:
+    return holder_of(path) is not None
+
+
+def live_holder(path: Path) -> Busy | None:
+    """Unlike `is_held`, this waits out a holder that has died on another host."""
+    try:
+        if is_held(path):
+            with Lease(path):
+                pass
+    except Busy as holder:
+        return holder
+    return None
 
 
 class Lease:

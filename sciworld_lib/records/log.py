@@ -1,6 +1,8 @@
 """Logs for people to read."""
 
 import time
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 from sciworld_lib.text import printable
@@ -24,3 +26,26 @@ class Log:
     def note(self, text: str) -> None:
         with self.path.open("ab") as file:
             file.write(f"[sciworld] {time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}\n".encode())
+
+
+class Tail:
+    """Reads a log as it grows."""
+
+    def __init__(self, path: Path, *, from_end: bool = False) -> None:
+        self._path = path
+        self._position = path.stat().st_size if from_end and path.exists() else 0
+
+    def lines(self) -> Iterator[str]:
+        """The whole lines that are new."""
+        if not self._path.exists():
+            return
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._position += len(line)
+                    yield printable(line.decode(errors="replace")).removesuffix("\n")
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    return list(deque(Tail(path).lines(), count))

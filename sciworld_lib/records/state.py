@@ -10,6 +10,8 @@ FORMAT = 1
 SCORED = ("finished", "out_of_budget")
 FINAL = (*SCORED, "no_scores")
 OUTCOMES = (*FINAL, "provider_error", "environment_error", "harness_error", "stopped", "pending")
+# Failures that no wait mends, and that every run of the agent would meet.
+REFUSALS = ("auth", "billing", "unknown_model")
 
 Event = dict[str, Any]
 
@@ -56,6 +58,7 @@ class State:
     frozen: Event | None = None
     measured: dict[str, Event] = field(default_factory=dict)
     tested: Event | None = None
+    imported: Event | None = None
 
     def apply(self, event: Event) -> None:
         """Events and fields of a later release are passed over."""
@@ -69,6 +72,11 @@ class State:
                 _update(self.attempts[-1], event)
             case "setup":
                 self.setup = event
+            case "imported":
+                # One line, so that no kill leaves an imported run open to its agent.
+                self.imported = event
+                for part in event["events"]:
+                    self.apply(part | {"time": 0.0})
             case "turn":
                 number = event["turn"]
                 self.turns[number] = Turn(number, event["phase"], event["purpose"], self.conversation)
@@ -104,7 +112,11 @@ class State:
 
     @property
     def has_begun(self) -> bool:
-        return bool(self.turns) or self.is_complete("main")
+        """A turn that was refused outright did no work, so the config can still be mended."""
+        idle = (*REFUSALS, "never_started")
+        return self.is_complete("main") or any(
+            t.usage.requests or t.ending not in idle for t in self.turns.values()
+        )
 
     @property
     def last_turn(self) -> Turn | None:

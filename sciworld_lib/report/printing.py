@@ -16,14 +16,21 @@ from sciworld_lib.text import count, one_line
 _SHOWN = 8
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
+def make_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Table:
     """The first columns are text, and the rest numbers. No cell is cut short or read as markup."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    return table
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as output:
+        console.print(make_table(header, rows, text_columns))
+    print(*map(str.rstrip, output.get().splitlines()), sep="\n")
 
 
 def shown(value: float | None, form: str) -> str:

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 
 from sciworld_lib.config.model import Paper, Sweep
 from sciworld_lib.files.masking import Mask
-from sciworld_lib.sandboxes import keeper
-from sciworld_lib.sandboxes.process import MARKER, Process, kill_marked
+from sciworld_lib.sandboxes.process import MARKER, Process, clean_up
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+PROXIES = (*_PROXIES, *map(str.lower, _PROXIES))
 _INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_NATIVE_TLS")
 CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
-NETWORK = (*_PROXIES, *map(str.lower, _PROXIES), *_INDEXES, *CERTIFICATES)
+NETWORK = (*PROXIES, *_INDEXES, *CERTIFICATES)
 
 
 def from_host(*names: str) -> dict[str, str]:
@@ -81,10 +81,12 @@ class Sandbox(ABC):
         }
         return Process(order, self.key, command.stdin)
 
+    def cpu_seconds(self, process: Process) -> float:
+        return process.cpu_seconds()
+
     def recover(self) -> None:
         """Clean up after an attempt that was killed together with its keeper."""
-        kill_marked(self.key)
-        keeper.tidy(self._leftovers(None, True))
+        clean_up(self._leftovers(None, True), self.key)
 
     def _leftovers(self, scratch: Path | None, with_cli_state: bool) -> dict[str, Any]:
         return {

@@ -3,7 +3,9 @@ venv=$HOME/.venv
 tools=$HOME/.local/sciworld
 
 prepare() {
-    "${SCIWORLD_PYTHON:-python3}" -I -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$venv" || return
+    # An imported run brings its own.
+    [ -e "$venv/bin/python" ] ||
+        "${SCIWORLD_PYTHON:-python3}" -I -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$venv" || return
     # pip takes seconds and a thousand files, so it installs itself when it is first used.
     for site in "$venv"/lib/python3*/site-packages; do
         echo 'import os, subprocess, sys

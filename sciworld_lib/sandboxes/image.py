@@ -1,59 +1,170 @@
-"""The agents' image: where it is, and building it once."""
+"""The agents' image: a file for Apptainer, a tag for Docker and Podman."""
 
 import hashlib
 import io
+import os
+import re
 import shutil
+import subprocess
+import tempfile
 import uuid
+from abc import ABC, abstractmethod
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.model import ENGINES, Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import write_text
+from sciworld_lib.sandboxes import engine
+from sciworld_lib.sandboxes.base import CERTIFICATES, PROXIES
 from sciworld_lib.text import one_line
 
 RECIPE = Path(__file__).with_name("agent.def")
+DOCKERFILE = Path(__file__).with_name("agent.Dockerfile")
+_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\r?\n?", re.DOTALL)
 
 
-def image_path(sweep: Sweep) -> Path:
-    """A built image is named after its recipe, so a new recipe never replaces one that runs are using."""
-    if sweep.image:
-        return Path(sweep.image)
-    digest = hashlib.sha256(RECIPE.read_bytes() + (sweep.base_image or "").encode()).hexdigest()
-    return sweep.data_dir / "containers" / f"agent-{digest[:12]}.sif"
+@dataclass(frozen=True)
+class Image(ABC):
+    """`folder` is the data folder's `containers`."""
+
+    runtime: str
+    folder: Path
+    base: str | None = None
+    given: str | None = None
+
+    @staticmethod
+    def at(runtime: str, data_dir: Path, base: str | None = None, given: str | None = None) -> "Image":
+        return (Tag if runtime in ENGINES else File)(runtime, data_dir / "containers", base, given)
+
+    @staticmethod
+    def of(sweep: Sweep) -> "Image":
+        return Image.at(sweep.backend, sweep.data_dir, sweep.base_image, sweep.image)
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """A built image is named after its recipe, so a new recipe never replaces one that runs are using."""
+
+    @property
+    @abstractmethod
+    def default(self) -> str:
+        """The name under which `sw research` looks for an image."""
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def build(self) -> None: ...
+
+    @abstractmethod
+    def make_default(self) -> None: ...
+
+    @property
+    def short_name(self) -> str:
+        return Path(self.name).name
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"agent-{self._digest}-{self.runtime}.log"
+
+    @property
+    def _digest(self) -> str:
+        recipes = RECIPE.read_bytes() + (DOCKERFILE.read_bytes() if self.runtime in ENGINES else b"")
+        return hashlib.sha256(recipes + (self.base or "").encode()).hexdigest()[:12]
+
+    def _failure(self) -> HarnessError:
+        last = "".join(self.log.read_text(errors="replace").strip().splitlines()[-1:])
+        return HarnessError(f"the image could not be built: {one_line(last, 300)} (see {self.log})")
 
 
-def build_image(sweep: Sweep) -> None:
-    image = image_path(sweep)
-    if image.exists():
-        return
-    if not shutil.which("singularity"):
-        raise HarnessError("building the image needs the command singularity, which Apptainer also installs")
-    from spython.main import Client
+class File(Image):
+    @property
+    def name(self) -> str:
+        return self.given or str(self.folder / f"agent-{self._digest}.sif")
 
-    image.parent.mkdir(parents=True, exist_ok=True)
-    # spython takes any file at the target for a success, so the target is always a new name.
-    partial = image.with_name(f".{image.name}.tmp-{uuid.uuid4().hex[:8]}")
-    try:
-        with redirect_stdout(io.StringIO()) as output:
-            Client.build(
-                str(RECIPE.resolve()), str(partial), sudo=False, options=_arguments(sweep.base_image)
-            )
-        log = image.with_suffix(".log")
-        write_text(log, output.getvalue())
-        if not partial.exists() or "attributes" not in Client.inspect(str(partial), quiet=True):
-            last = "".join(output.getvalue().strip().splitlines()[-1:])
-            raise HarnessError(f"the image could not be built: {one_line(last, 300)} (see {log})")
-        partial.replace(image)
-    finally:
-        partial.unlink(missing_ok=True)
-    if not (alias := image.with_name("agent.sif")).exists() or alias.is_symlink():
-        alias.unlink(missing_ok=True)
-        alias.symlink_to(image.name)
+    @property
+    def default(self) -> str:
+        return str((self.folder / "agent.sif").resolve())
+
+    def exists(self) -> bool:
+        return os.path.exists(self.name)
+
+    def build(self) -> None:
+        if not shutil.which("singularity"):
+            raise HarnessError("building needs the command singularity, which Apptainer also installs")
+        from spython.main import Client
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # spython takes any file at the target for a success, so the target is always a new name.
+        partial = self.folder / f".{self.short_name}.tmp-{uuid.uuid4().hex[:8]}"
+        try:
+            with redirect_stdout(io.StringIO()) as output:
+                Client.build(str(RECIPE.resolve()), str(partial), sudo=False, options=self._arguments())
+            write_text(self.log, output.getvalue())
+            if not partial.exists() or "attributes" not in Client.inspect(str(partial), quiet=True):
+                raise self._failure()
+            partial.replace(self.name)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def make_default(self) -> None:
+        (self.folder / "agent.sif").unlink(missing_ok=True)
+        (self.folder / "agent.sif").symlink_to(self.short_name)
+
+    def _arguments(self) -> list[str]:
+        if not self.base:
+            return []
+        bootstrap, name = self.base.split("://", 1) if "://" in self.base else ("localimage", self.base)
+        return ["--build-arg", f"BOOTSTRAP={bootstrap}", "--build-arg", f"BASE={name}"]
 
 
-def _arguments(base: str | None) -> list[str]:
-    if not base:
-        return []
-    bootstrap, _, name = base.partition("://") if "://" in base else ("localimage", "", base)
-    return ["--build-arg", f"BOOTSTRAP={bootstrap}", "--build-arg", f"BASE={name}"]
+class Tag(Image):
+    @property
+    def name(self) -> str:
+        return self.given or f"sciworld-agent:{self._digest}"
+
+    @property
+    def default(self) -> str:
+        return "sciworld-agent:latest"
+
+    def exists(self) -> bool:
+        """Raises if the engine gives no answer."""
+        return bool(engine.ask(self.runtime, "images", "--quiet", self.name).strip())
+
+    def build(self) -> None:
+        argv = [
+            self.runtime,
+            "build",
+            "--network=host",
+            f"--file={DOCKERFILE.resolve()}",
+            f"--tag={self.name}",
+        ]
+        argv += [f"--build-arg={name}" for name in PROXIES if name in os.environ]
+        if self.base:
+            argv.append(f"--build-arg=BASE={self.base.removeprefix('docker://')}")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as secrets, self.log.open("wb") as log:
+            for name, content in _build_secrets().items():
+                Path(secrets, name).write_bytes(content)
+                argv.append(f"--secret=id={name},src={secrets}/{name}")
+            argv.append(str(RECIPE.resolve().parent))
+            env = os.environ | {"DOCKER_BUILDKIT": "1"}
+            if subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
+                raise self._failure()
+
+    def make_default(self) -> None:
+        engine.ask(self.runtime, "tag", self.name, self.default)
+
+
+def _build_secrets() -> dict[str, bytes]:
+    """What the recipe's %setup gives Apptainer's build."""
+    registry = os.environ.get("NPM_CONFIG_REGISTRY") or os.environ.get("npm_config_registry", "")  # noqa: SIM112
+    files = {Path(os.environ[name]) for name in CERTIFICATES if os.path.isfile(os.environ.get(name, ""))}
+    return {
+        "pip-index": os.environ.get("PIP_INDEX_URL", "").encode(),
+        "npm-registry": registry.encode(),
+        # Each certificate once, since a secret holds at most 500 KiB.
+        "ca.pem": b"\n".join(sorted({pem for file in files for pem in _PEM.findall(file.read_bytes())})),
+    }

@@ -16,12 +16,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.masking import Mask
 
 # Shorter than a lease, so that the agent is gone before another host can take the workspace.
 SILENCE = 50.0
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+def remove_containers(order: dict[str, Any]) -> None:
+    if "engine" in order:
+        from sciworld_lib.sandboxes import engine
+
+        engine.remove_containers(*order["engine"])
 
 
 def tidy(order: dict[str, Any]) -> None:
@@ -83,6 +91,9 @@ def main(lifeline: int) -> int:
         print(error, file=sys.stderr)
         status = 127
     finally:
+        # An engine that is down has ended its containers, or the next attempt will.
+        with suppress(HarnessError):
+            remove_containers(order)
         _kill_descendants()
         tidy(order)
     return status if status >= 0 else 128 - status

@@ -35,7 +35,9 @@ class Line(NamedTuple):
     is_stderr: bool
 
 
-def kill_marked(key: str) -> None:
+def clean_up(order: dict[str, Any], key: str) -> None:
+    """In place of a keeper that was killed."""
+    keeper.remove_containers(order)
     while marked := [
         p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARKER) == key
     ]:
@@ -43,6 +45,7 @@ def kill_marked(key: str) -> None:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.05)
+    keeper.tidy(order)
 
 
 class Process:
@@ -79,8 +82,7 @@ class Process:
         with self._keeper:
             status = self._keeper.wait()
         if status < 0:
-            kill_marked(self._key)
-            keeper.tidy(self._order)
+            clean_up(self._order, self._key)
         self.status = status if status >= 0 else 128 - status
 
     def lines(self) -> Iterator[Line | None]:

@@ -32,8 +32,12 @@ def choose(scores: Scores, anchor: Anchor, named: str | None) -> Choice:
     names = sorted(set().union(*new.values()))
     if named in names:
         return Choice(row=named)
-    if named in {cell.method for split in anchor.scores for cell in anchor.scored(split) if cell in scores}:
+    papers = {cell.method for split in anchor.scores for cell in anchor.scored(split) if cell in scores}
+    if named in papers:
         return Choice()
+    if named and names and papers:
+        # A misspelt name could stand for either.
+        return Choice(ambiguous=sorted([*names, *papers]))
     if len(names) <= 1:
         return Choice(row=names[0] if names else None)
     if all(len(rows) == 1 for rows in new.values()):

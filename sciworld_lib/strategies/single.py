@@ -1,5 +1,7 @@
 """The main phase as one conversation: turns until the agent is done or a cap is reached."""
 
+import math
+
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.environments.workspace import READ_ONLY
 from sciworld_lib.errors import PaperError, Pause
@@ -32,6 +34,8 @@ def work(conversation: Conversation) -> tuple[str, str]:
             return "out_of_budget", f"the cap of {sweep.budget.turns} turns was reached"
         if not conversation.agent.has_model and (crash := _repeated_crash(state, sweep.recovery.failures)):
             return "finished" if read_scores(conversation.sandbox, "train")[0] else "no_scores", crash
+        if not objection and state.finished_turns("work") >= (sweep.pause_after_turns or math.inf):
+            raise Pause("stopped", "the agent is not done after the turns that this launch allows")
 
         prompt = state.setup["prompts"]["continue"] if state.turns else ""
         if objection:

@@ -6,17 +6,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.loading import load_sweep, refuse
-from sciworld_lib.config.reading import read_yaml
+from sciworld_lib.config.loading import refuse
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.records.lease import Busy, Lease
+from sciworld_lib.records.lease import Busy, Lease, live_holder
 from sciworld_lib.report.printing import print_results
 from sciworld_lib.report.rows import read_rows
 from sciworld_lib.report.tables import write_tables
-from sciworld_lib.text import printable
+from sciworld_lib.text import printable, say
 from sciworld_lib.workflow import internals, preflight
+from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, read_sweep
 from sciworld_lib.workflow.gate import Gate
 from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.steering import remember_sweep
@@ -25,14 +25,13 @@ from sciworld_lib.workflow.steering import remember_sweep
 class Controller:
     def __init__(self, workflow: Any) -> None:
         files, overrides = internals.given_config(workflow)
-        files = files or [Path(workflow.basedir, "config/config.yaml")]
+        files = files or [Path(workflow.basedir, DEFAULT_CONFIG)]
         self._origin = ", ".join(map(str, files))
-        values: dict[str, Any] = {}
-        for layer in (*map(read_yaml, files), overrides):
-            values = _merged(values, layer)
-        self.sweep = load_sweep(values, Path.cwd(), self._origin)
+        self.sweep = read_sweep(files, overrides, Path.cwd(), self._origin)
         self._data = DataFolder(self.sweep.data_dir)
-        self.plan = Plan.make(self.sweep, self._origin)
+        # A dry run is welcome beside a live controller, but must not take files from under it.
+        self._rival = live_holder(self._data.lease)
+        self.plan = Plan.make(self.sweep, self._origin, read_only=bool(self._rival))
         refuse(self._origin, list(preflight.config_problems(self.plan)))
         self._stored = self.sweep.dumps()
         self.config = (
@@ -65,6 +64,8 @@ class Controller:
 
     def _start(self, scheduler: Any, on_slurm: bool) -> None:
         try:
+            if self._rival:
+                raise self._rival
             refuse(self._origin, list(preflight.machine_problems(self.plan, is_local=not on_slurm)))
             lease = Lease(self._data.lease).__enter__()
             atexit.register(lease.__exit__)
@@ -95,11 +96,4 @@ class Controller:
     def _say(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            print(printable(message), file=sys.stderr, flush=True)
-
-
-def _merged(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
-    both = {
-        key for key, value in layer.items() if isinstance(value, dict) and isinstance(base.get(key), dict)
-    }
-    return base | layer | {key: _merged(base[key], layer[key]) for key in both}
+            say(message)

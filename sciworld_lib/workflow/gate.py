@@ -6,12 +6,13 @@ The journal counts failures, not Snakemake, which would retry a step for ever.
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
 from sciworld_lib.config.model import Run
-from sciworld_lib.files.atomic import read_json, require_room
+from sciworld_lib.files.atomic import read_json, require_room, write_json
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
@@ -170,7 +171,7 @@ class Gate:
             return self._decline(
                 run, "harness_error", f"its job was killed {killed} times; it may lack memory"
             )
-        if max(tries.not_before, state.attempts[-1].not_before if state.attempts else 0) > time.time():
+        if max(tries.not_before, own[-1].not_before if own else 0) > time.time():
             return Verdict.HOLD
         return None
 
@@ -201,4 +202,7 @@ class Gate:
 
     def _decline(self, run: Run, outcome: str, reason: str) -> Verdict:
         self.notes[run] = (outcome, reason)
+        if outcome != "pending":
+            with suppress(OSError):
+                write_json(self._data.record(run).error, {"outcome": outcome, "reason": reason})
         return Verdict.DECLINE

@@ -34,7 +34,7 @@ def main(config: str, step: str, *wildcards: str) -> int:
             run = Run(paper, agent, mode, int(seed))
             name, error_file = f"{run} {step}", data.record(run).error
             error_file.unlink(missing_ok=True)
-            run_phase(sweep, run, step, hand_over_time(sweep.papers[paper].job_seconds))
+            run_phase(sweep, run, data.record(run), step, hand_over_time(sweep.papers[paper].job_seconds))
     except (Pause, Busy) as pause:
         _say(f"{name}: paused: {'the run is held by ' if isinstance(pause, Busy) else ''}{pause}")
         return TRY_AGAIN
@@ -56,14 +56,16 @@ def _say(message: str) -> None:
 
 
 def _image(sweep: Sweep, data: DataFolder) -> None:
-    from sciworld_lib.sandboxes.image import build_image
+    from sciworld_lib.sandboxes.image import Image
 
-    build_image(sweep)
+    if not (image := Image.of(sweep)).exists():
+        image.build()
     write_text(data.image_built, "")
 
 
 def _fetch(sweep: Sweep, data: DataFolder, paper_id: str) -> None:
     from sciworld_lib.environments import fetching
+    from sciworld_lib.environments.catalogue import Catalogue
     from sciworld_lib.environments.source import Source
     from sciworld_lib.workflow.sources import source_problem
 
@@ -73,7 +75,7 @@ def _fetch(sweep: Sweep, data: DataFolder, paper_id: str) -> None:
     if difference and (problem := source_problem(data, paper_id, difference)):
         raise UserError(problem)
     if difference or not source.exists:
-        fetching.fetch(sweep, paper, place)
+        fetching.fetch(paper, Catalogue(sweep.org, sweep.project), place.source, place.coefficients)
     fetching.copy_coefficients(paper, place)
     write_text(place.fetched, "")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.config.loading import refuse
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.model import ENGINES, Run, Sweep
 from sciworld_lib.environments import fetching
 from sciworld_lib.environments.source import Source, coefficients_hash
 from sciworld_lib.phases import pins
@@ -14,7 +14,7 @@ from sciworld_lib.records.layout import VIEWS, DataFolder, Record
 from sciworld_lib.records.results import current_result
 from sciworld_lib.records.state import State
 from sciworld_lib.records.usage import Usage
-from sciworld_lib.sandboxes.image import image_path
+from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.workflow.sources import source_problem
 
 
@@ -24,16 +24,21 @@ class Plan:
     targets: list[Path] = field(default_factory=list)
     open: dict[Run, State] = field(default_factory=dict)
     final: dict[Run, Usage] = field(default_factory=dict)
+    _stale: list[Path] = field(default_factory=list)
     _problems: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def make(cls, sweep: Sweep, origin: str) -> "Plan":
+    def make(cls, sweep: Sweep, origin: str, *, read_only: bool = False) -> "Plan":
         """Also removes each view that its journal doesn't back, so that Snakemake makes it again."""
         plan, data = cls(sweep), DataFolder(sweep.data_dir)
         sources = {paper: plan._settle_source(data, paper) for paper in sweep.papers}
+        for paper, source in sources.items():
+            if source and not read_only:
+                fetching.copy_coefficients(sweep.papers[paper], data.paper(paper))
         hashes = {paper: coefficients_hash(data.paper(paper).coefficients) for paper in sweep.papers}
-        if not image_path(sweep).exists():
-            data.image_built.unlink(missing_ok=True)
+        # The image rule asks an engine itself: that may be slow or down, and final runs don't need it.
+        if sweep.backend in ENGINES or not Image.of(sweep).exists():
+            plan._stale.append(data.image_built)
         for run in sweep.runs():
             record = data.record(run)
             if result := current_result(record, hashes[run.paper]):
@@ -43,6 +48,8 @@ class Plan:
             else:
                 plan._add_open(run, record, sources[run.paper])
         refuse(origin, list(plan._problems.values()))
+        for path in () if read_only else plan._stale:
+            path.unlink(missing_ok=True)
         return plan
 
     def _settle_source(self, data: DataFolder, paper_id: str) -> str | None:
@@ -50,12 +57,11 @@ class Plan:
         paper, place = self.sweep.papers[paper_id], data.paper(paper_id)
         source = Source(place.source)
         if source.exists and not (difference := fetching.difference(paper, source)):
-            fetching.copy_coefficients(paper, place)
             return pins.source_pin(source)
         if source.exists and difference and (problem := source_problem(data, paper_id, difference)):
             self._problems[paper_id] = problem
         else:
-            place.fetched.unlink(missing_ok=True)
+            self._stale.append(place.fetched)
         return None
 
     def _add_open(self, run: Run, record: Record, source: str | None) -> None:
@@ -66,7 +72,7 @@ class Plan:
         for phase in VIEWS:
             if not (is_set_up and phase != "evaluate" and state.is_complete(phase)):
                 if phase in views:
-                    record.view(phase).unlink(missing_ok=True)
+                    self._stale.append(record.view(phase))
             elif phase not in views:
                 self.targets.append(record.view(phase))
         self.targets.append(record.view("evaluate"))

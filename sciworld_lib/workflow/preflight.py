@@ -1,15 +1,21 @@
 """What would waste money or fail every run, found before the first job."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from sciworld_lib.agents.adapters import ADAPTERS, Credentials
 from sciworld_lib.agents.prices import has_price
-from sciworld_lib.config.model import Agent, Sweep
+from sciworld_lib.config.model import ENGINES, Agent, Sweep
 from sciworld_lib.environments.rewriting import SAFE_PATH
-from sciworld_lib.sandboxes.image import image_path
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.text import one_line
 from sciworld_lib.workflow.plan import Plan
+
+_SCRIPT = re.compile(r"[\w./~-]+\.(py|sh|js|mjs|ts|rb|pl|jl|R)")
+_IN_WORKSPACE = ("scripts/", "method/", "baseline/", "/home/user/")
 
 
 def config_problems(plan: Plan) -> Iterator[str]:
@@ -19,14 +25,11 @@ def config_problems(plan: Plan) -> Iterator[str]:
         yield f"data_dir is {data_dir}, and Snakemake reads braces as a wildcard. Choose another."
     elif not _working(plan):
         return
-    elif sweep.backend == "venv" and not SAFE_PATH.fullmatch(data_dir):
-        yield (
-            f"data_dir is {data_dir}. The venv backend writes it into scripts, so it can hold only "
-            "ASCII letters, digits and _./+@%-. Set data_dir to such a path."
-        )
-    elif sweep.backend != "venv" and set(data_dir) & set(':,"'):
-        yield f"data_dir is {data_dir}, and a mount's path can't hold a colon, comma or quote. Change it."
+    elif problem := folder_problem(sweep.backend, sweep.data_dir):
+        yield f"data_dir is {data_dir}, and {problem}. Choose another."
     for agent in _working(plan):
+        if script := _missing_script(sweep, agent):
+            yield f"agents.{agent.label}.command names {script}, which does not exist. Mend the path."
         if agent.has_model and sweep.budget.usd and not has_price(agent):
             yield (
                 f"budget.run.usd is {sweep.budget.usd}, but the price of agents.{agent.label}.model "
@@ -38,17 +41,52 @@ def config_problems(plan: Plan) -> Iterator[str]:
 def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
     """`is_local` says that the agents run on this machine."""
     sweep, agents = plan.sweep, _working(plan)
-    for agent in agents:
-        adapter = ADAPTERS[agent.cli]
-        if adapter.keys and not _can_sign_in(sweep, agent):
-            yield f"agents.{agent.label} has no credentials. Export {adapter.keys[0]}, or put it in .env."
-        if adapter.program and sweep.backend == "venv" and not shutil.which(adapter.program):
-            yield f"agents.{agent.label} needs `{adapter.program}`, which is not on PATH. Install it."
+    for agent in _working(plan, with_imported=False):
+        yield from filter(None, (credentials_problem(sweep, agent), program_problem(sweep, agent)))
     if agents and sweep.backend != "venv":
-        if (is_local or not image_path(sweep).exists()) and not shutil.which(sweep.backend):
-            yield f"backend is {sweep.backend}, which is not on PATH. Load its module, or install it."
-        if sweep.image and not Path(sweep.image).exists():
-            yield f"image is {sweep.image}, which does not exist. Mend the path, or remove it to build one."
+        image = Image.of(sweep)
+        is_used_here = is_local or sweep.backend in ENGINES or not image.exists()
+        if is_used_here and (problem := runtime_problem(image)):
+            yield problem
+        elif sweep.image and not image.exists():
+            yield f"image is {sweep.image}, which is not here. Get it, or remove the key to build one."
+
+
+def credentials_problem(sweep: Sweep, agent: Agent) -> str | None:
+    keys, credentials = ADAPTERS[agent.cli].keys, Credentials.find(sweep, agent)
+    # Claude Code reaches a cloud's models with that cloud's own credentials.
+    in_cloud = any(name.startswith("CLAUDE_CODE_USE_") for name in (*agent.env, *credentials.passed_through))
+    if not keys or credentials.own.keys() & set(keys) or credentials.login or in_cloud:
+        return None
+    return f"The agent {agent.label} has no credentials. Export {keys[0]}, or put it in .env."
+
+
+def program_problem(sweep: Sweep, agent: Agent) -> str | None:
+    program = ADAPTERS[agent.cli].program
+    if program and sweep.backend == "venv" and not shutil.which(program):
+        return f"The agent {agent.label} needs `{program}`, which is not on PATH. Install it."
+    return None
+
+
+def runtime_problem(image: Image) -> str | None:
+    if not shutil.which(image.runtime):
+        return f"The backend is {image.runtime}, which is not on PATH. Load its module, or install it."
+    try:
+        image.exists()
+    except HarnessError as error:
+        return f"{image.runtime} is not working ({one_line(str(error), 300)}). Start it, or get access to it."
+    return None
+
+
+def folder_problem(backend: str, folder: Path) -> str | None:
+    """What keeps a backend from having workspaces there."""
+    if backend == "venv" and not SAFE_PATH.fullmatch(str(folder)):
+        return (
+            "the venv backend writes it into scripts, so it can hold only ASCII letters, digits and _./+@%-"
+        )
+    if backend != "venv" and set(str(folder)) & set(':,"'):
+        return "a mount's path can't hold a colon, comma or quote"
+    return None
 
 
 def warnings(plan: Plan) -> Iterator[str]:
@@ -76,17 +114,23 @@ def warnings(plan: Plan) -> Iterator[str]:
             yield f"bind_paths names {host}, which is not on this machine. A job that can't see it fails."
     if sweep.backend != "venv":
         begun = (state.setup for state in plan.open.values() if state.setup and state.has_begun)
-        for before in {setup["run"]["pinned"]["image"] for setup in begun} - {image_path(sweep).name}:
-            yield f"Some runs began in the image {before} and will carry on in {image_path(sweep).name}."
+        for before in {setup["run"]["pinned"]["image"] for setup in begun} - {Image.of(sweep).short_name}:
+            yield f"Some runs began in the image {before} and will carry on in {Image.of(sweep).short_name}."
 
 
-def _working(plan: Plan) -> list[Agent]:
-    labels = {run.agent for run, state in plan.open.items() if not state.tested}
+def _missing_script(sweep: Sweep, agent: Agent) -> str | None:
+    """Its interpreter's complaint would pass for the agent's crash, which is final."""
+    script = next((word for word in agent.command[:2] if _SCRIPT.fullmatch(word)), None)
+    if script is None or (sweep.project / script).exists() or shutil.which(script):
+        return None
+    may_be_in_image = sweep.backend != "venv" and script.startswith("/") and (sweep.image or sweep.bind_paths)
+    return None if may_be_in_image or script.startswith(_IN_WORKSPACE) else script
+
+
+def _working(plan: Plan, with_imported: bool = True) -> list[Agent]:
+    """An imported run has only to be measured."""
+    states = plan.open.items()
+    labels = {
+        run.agent for run, state in states if not state.tested and (with_imported or not state.imported)
+    }
     return [agent for label, agent in plan.sweep.agents.items() if label in labels]
-
-
-def _can_sign_in(sweep: Sweep, agent: Agent) -> bool:
-    credentials = Credentials.find(sweep, agent)
-    # Claude Code reaches a cloud's models with that cloud's own credentials.
-    in_cloud = any(name.startswith("CLAUDE_CODE_USE_") for name in (*agent.env, *credentials.passed_through))
-    return bool(credentials.own.keys() & set(ADAPTERS[agent.cli].keys) or credentials.login or in_cloud)

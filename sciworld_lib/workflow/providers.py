@@ -5,9 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from sciworld_lib.agents.conversation import REFUSALS
 from sciworld_lib.config.model import Agent, Run
-from sciworld_lib.records.state import State
+from sciworld_lib.records.state import REFUSALS, State
 
 # Until the model has answered, only this many runs try it.
 FIRST_FEW = 3
@@ -24,13 +23,13 @@ class Providers:
     def observe(self, run: Run, state: State) -> None:
         label = run.agent
         self._answered_at[label] = max(self._answered_at[label], state.answered_at)
-        if not state.attempts:
+        # What an earlier call met may have been mended since.
+        if not state.attempts or (last := state.attempts[-1]).time < self._start:
             return
-        last = state.attempts[-1]
         if last.cause == "usage_limit" and last.not_before > max(self._limited_until[label], time.time()):
             self._limited_until[label] = last.not_before
             self._say(f"{label} has met {last.reason}. Its runs wait, and hold no allocation.")
-        if last.cause in REFUSALS and last.time >= self._start:
+        if last.cause in REFUSALS:
             if not self._refusals[label]:
                 self._say(
                     f"The provider refuses {label} ({last.reason}). Mend that, and run the same command."

@@ -1,33 +1,29 @@
 """Stopping runs and starting them afresh, from outside the controller."""
 
 import shutil
-import time
-import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.ids import arxiv_id
+from sciworld_lib.config.ids import arxiv_id, typed_mode
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.errors import UserError
-from sciworld_lib.files.atomic import read_json, write_json, write_text
-from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.files.atomic import write_json, write_text
+from sciworld_lib.records.archiving import archive, archive_path
+from sciworld_lib.records.layout import LAST_SWEEP, DataFolder
 from sciworld_lib.records.lease import Busy, Lease, is_held
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.report.rows import Row, read_rows
 from sciworld_lib.workflow import slurm
 
-_POINTER = ".snakemake/sciworld.json"
-
 
 def remember_sweep(sweep: Sweep) -> None:
     """So that `sw stop` needs no arguments, and works whatever has become of the config."""
     write_text(DataFolder(sweep.data_dir).latest_config, sweep.dumps())
-    write_json(sweep.project / _POINTER, {"data_dir": str(sweep.data_dir)})
-
-
-def last_data_dir(project: Path) -> Path:
-    return Path(read_json(project / _POINTER).get("data_dir") or project / "data")
+    # From the project, so that it can move.
+    where = sweep.data_dir
+    where = where.relative_to(sweep.project) if where.is_relative_to(sweep.project) else where
+    write_json(sweep.project / LAST_SWEEP, {"data_dir": str(where)})
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Selection:
             raise UserError(f"No sweep has run in {data.folder}. Name one with --configfile or --data-dir.")
         runs = list(dict.fromkeys([*Sweep.load(data.latest_config).runs(), *data.recorded_runs()]))
         papers = [arxiv_id(paper) or paper for paper in self.papers]
-        modes = ["innovate" if mode == "scratch" else mode for mode in self.modes]
+        modes = [typed_mode(mode) or mode for mode in self.modes]
         wanted: tuple[list[Any], ...] = (papers, self.agents, modes, self.seeds)
         for index, (name, values) in enumerate(zip(Run._fields, wanted, strict=True)):
             known = {run[index] for run in runs}
@@ -76,10 +72,9 @@ def stop(data: DataFolder, selection: Selection) -> list[Run]:
 
 def redo(data: DataFolder, selection: Selection, *, dry_run: bool) -> dict[Run, Path]:
     """Moves each run's record and workspace to an archive, whose path is returned."""
-    stamp = f"{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}"
     records = {row.run: data.record(row.run) for row in selection.rows(data)}
     records = {run: r for run, r in records.items() if r.journal.exists() or r.workspace.exists()}
-    archives = {run: record.paper.archive / f"{run.name}-{stamp}" for run, record in records.items()}
+    archives = {run: archive_path(record) for run, record in records.items()}
     if dry_run:
         return archives
     try:
@@ -89,11 +84,7 @@ def redo(data: DataFolder, selection: Selection, *, dry_run: bool) -> dict[Run, 
                 if is_held(record.lease) or slurm.label(run) in queue:
                     raise UserError(f"A job is working on {run}. Use `sw stop` first. Nothing was archived.")
             for run, record in records.items():
-                archives[run].mkdir(parents=True)
-                # The record first: a workspace without one is refused, and the reverse could pass for final.
-                for path, name in ((record.folder, "record"), (record.workspace, "workspace")):
-                    if path.exists():
-                        path.rename(archives[run] / name)
+                archive(record, archives[run])
     except Busy as holder:
         raise UserError(f"The sweep's controller is running ({holder}). Use `sw stop` first.") from None
     return archives

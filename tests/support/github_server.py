@@ -31,6 +31,8 @@ class GitHub:
     def __init__(self, org="ScientistWorld", token=None):
         self.org, self.token = org, token
         self.repositories, self.requests, self.failures = [], [], []
+        self.coefficients = {}  # by repository and file name
+        self.has_links = True
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
@@ -72,5 +74,12 @@ class GitHub:
             last = -(-len(visible) // size)
             link = f'<{self.url}{path}?per_page={size}&page={{}}>; rel="{{}}"'
             links = {"link": f"{link.format(page + 1, 'next')}, {link.format(last, 'last')}"}
-            return 200, links if page < last else {}, visible[(page - 1) * size : page * size]
+            return (
+                200,
+                links if page < last and self.has_links else {},
+                visible[(page - 1) * size : page * size],
+            )
+        repository, _, name = path.removeprefix(f"/repos/{self.org}/").partition("/contents/normalization/")
+        if (repository, name) in self.coefficients and query.get("ref") == "normalization":
+            return 200, {}, self.coefficients[repository, name]
         return 404, {}, {"message": "Not Found"}

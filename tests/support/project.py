@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -56,6 +58,10 @@ class Project:
         inherited = ("PATH", "SLURM_CONF", *NETWORK)
         self.env = {name: os.environ[name] for name in inherited if name in os.environ}
         self.env |= {"HOME": str(self.home), "LANG": "C.UTF-8", OWNER: str(folder)}
+        # Nothing may reach GitHub itself, or the user's own tmux and screen.
+        self._sockets = tempfile.TemporaryDirectory()
+        self.env |= {"TMUX_TMPDIR": self._sockets.name, "SCREENDIR": self._sockets.name}
+        self.env["SCIWORLD_GITHUB_API"] = "http://127.0.0.1:0"
         self.config = {
             "papers": [{"path": "toy"}],
             "modes": ["improve"],
@@ -105,6 +111,21 @@ class Project:
 
     def sw(self, *arguments, status: int = 0) -> str:
         return self.finish(self.spawn(BIN / "sw", *map(str, arguments)), status)
+
+    def sw_json(self, *arguments, status: int = 0):
+        """Standard output alone, which must be JSON."""
+        command = [BIN / "sw", *map(str, arguments), "--json"]
+        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    def python(self, code: str) -> str:
+        return self.finish(self.spawn(sys.executable, "-c", f"import sciworld\n{textwrap.dedent(code)}"))
+
+    def contents(self) -> dict:
+        """Of every file and folder but the tests' own logs and the catalogue's cache."""
+        paths = (p for p in self.folder.rglob("*") if not p.match("call-*.log") and "cache" not in p.parts)
+        return {path: path.is_file() and (path.read_bytes(), path.stat().st_mode) for path in paths}
 
     def start_job(self, step: str, run: Run | None = None) -> subprocess.Popen:
         """The command of one rule, without the seconds that Snakemake takes to start."""
@@ -156,3 +177,4 @@ class Project:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
+        self._sockets.cleanup()

@@ -26,9 +26,41 @@ write_script() { # write_script NAME <TEXT
     mv "$dir/bin/.$1.part" "$dir/bin/$1"
 }
 
-# slurm-up marks its daemons, so a stale pid file is never taken for one of them.
+# `start` marks its daemons, so a stale pid file is never taken for one of them.
 running() { # running DAEMON [PID]
     grep -qsxzF "TESTBED_DAEMON=$dir/$1" "/proc/${2:-$(cat "$dir/run/$1.pid" 2>/dev/null)}/environ"
+}
+
+daemon_env=()
+start() { # start DAEMON ARGS...; it outlives the caller, so it gets none of the caller's variables
+    running "$1" && return
+    env -i -C "$dir" PATH=/usr/sbin:/usr/bin "${daemon_env[@]}" \
+        TESTBED_DAEMON="$dir/$1" setsid "$@" </dev/null >>"$dir/log/$1.log" 2>&1 &
+    echo $! >"$dir/run/$1.pid"
+}
+await() { # await DAEMON CHECK...
+    local deadline=$((SECONDS + 60))
+    until running "$1" && "${@:2}" >/dev/null 2>&1; do
+        sleep 0.2
+        running "$1" && ((SECONDS < deadline)) && continue
+        tail "$dir/log/$1.log" >&2
+        die "$1 did not come up; clean up with down $dir"
+    done
+}
+
+stopped() { ! running "$@"; }
+within() { # within SECONDS CHECK...
+    local deadline=$((SECONDS + $1))
+    until "${@:2}"; do ((SECONDS < deadline)) || return 1; sleep 0.2; done
+}
+stop() { # stop DAEMON
+    local process
+    process=$(cat "$dir/run/$1.pid" 2>/dev/null) || return 0
+    if running "$1" "$process"; then
+        kill "$process"
+        within 20 stopped "$1" "$process" || kill -KILL "$process"
+    fi
+    rm -f "$dir/run/$1.pid"
 }
 
 # One up or down at a time. Children must close descriptor 9, or the daemons keep the lock.

@@ -1,0 +1,1 @@
+../sciworld_lib/sandboxes/agent.Dockerfile

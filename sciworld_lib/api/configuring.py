@@ -1,0 +1,70 @@
+"""The user's settings, and the image."""
+
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.config import settings as user
+from sciworld_lib.config.loading import image_name
+from sciworld_lib.errors import UserError, plain_errors
+from sciworld_lib.launching.detaching import choose_manager
+from sciworld_lib.launching.request import choose_backend, images_home
+from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.text import say
+from sciworld_lib.workflow.preflight import runtime_problem
+
+
+@plain_errors
+def init(
+    *,
+    data_dir: str | Path,
+    backend: str = "venv",
+    session: str | None = None,
+    compute: str | None = None,
+    build: bool = False,
+    org: str | None = None,
+) -> dict[str, Any]:
+    """Store these settings, keep the others, and make the data folder. Returns the settings.
+
+    `compute` is what agents are told about the machine. `build` also builds a container backend's image.
+    """
+    given = {"data_dir": str(data_dir), "container": backend, "session": session, "org": org}
+    changes = user.checked({key: value for key, value in given.items() if value is not None})
+    user.stored_settings()
+    if session:
+        choose_manager(session)
+    for name in ("envs", "containers"):
+        (user.Settings(**changes).data_folder() / name).mkdir(parents=True, exist_ok=True)
+    user.save_settings(changes)
+    if compute is not None:
+        user.set_compute(compute)
+    say(f"The settings are in {user.settings_file()}.")
+    if backend != "venv" and build:
+        build_image(backend)
+    elif backend != "venv" and not shutil.which(backend):
+        say(f"{backend} is not on PATH. Load its module or install it, then run `sw build`.")
+    return config()
+
+
+@plain_errors
+def config(**changes: Any) -> dict[str, Any]:
+    """Store any changes, and return the settings. An unknown key raises KeyError."""
+    if changes:
+        user.save_settings(changes)
+    return user.stored_settings() | asdict(user.load_settings())
+
+
+def build_image(env: str | None, base: str | None = None, *, force: bool = False) -> str:
+    """Build the image unless it is there, and make it the one that single runs use."""
+    settings = user.load_settings()
+    if (backend := choose_backend(env, replace(settings, container=settings.container or "venv"))) == "venv":
+        raise UserError("The venv backend has no image. Give --env with a container backend.")
+    image = Image.at(backend, images_home(settings), image_name(backend, base, Path.cwd()))
+    if problem := runtime_problem(image):
+        raise UserError(problem)
+    if force or not image.exists():
+        say(f"Building {image.name}, which takes some minutes. The log will be {image.log}.")
+        image.build()
+    image.make_default()
+    return image.name

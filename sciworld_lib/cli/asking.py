@@ -1,0 +1,61 @@
+"""Questions in a terminal. Without one nothing is asked, and the error says what to give instead."""
+
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+from sciworld_lib.errors import UserError
+from sciworld_lib.text import one_line, say
+
+if TYPE_CHECKING:
+    import questionary
+
+_Value = TypeVar("_Value")
+_SEARCHABLE = 8
+
+
+def has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def require_terminal(instead: str) -> None:
+    if not has_terminal():
+        raise UserError(f"There is no terminal to ask in. {instead}.")
+
+
+def text(question: str, default: str = "", *, is_required: bool = False) -> str:
+    import questionary
+
+    def check(answer: str) -> bool | str:
+        return bool(answer.strip()) or not is_required or "This needs an answer."
+
+    return str(_answer(questionary.text(question, default, validate=check))).strip()
+
+
+def confirm(question: str, *, default: bool = False) -> bool:
+    import questionary
+
+    return bool(_answer(questionary.confirm(question, default)))
+
+
+def choice(question: str, options: Mapping[_Value, str], default: _Value | None = None) -> _Value:
+    """`options` gives each value its label. A long list can be searched by typing."""
+    import questionary
+
+    values = list(options)
+    choices = [questionary.Choice(one_line(options[value], 110), index) for index, value in enumerate(values)]
+    start = choices[values.index(default)] if default in options else None  # type: ignore[arg-type]
+    select = questionary.select(
+        question, choices, start, use_search_filter=len(choices) > _SEARCHABLE, use_jk_keys=False
+    )
+    return values[int(_answer(select))]
+
+
+def _answer(question: "questionary.Question") -> Any:
+    try:
+        return question.unsafe_ask()
+    except (KeyboardInterrupt, EOFError):
+        say("Cancelled. Nothing was changed.")
+        raise typer.Exit from None

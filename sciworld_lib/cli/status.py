@@ -1,0 +1,113 @@
+"""sw status and sw logs"""
+
+import json
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sciworld_lib.cli import common
+from sciworld_lib.errors import UserError
+from sciworld_lib.text import one_line
+
+DataDir = Annotated[Path | None, typer.Option(help="Look only in this data folder.")]
+_HEADER = ("paper", "run", "state", "scores", "last activity", "reason")
+
+
+def status(
+    paper: common.Id = None,
+    id_option: common.IdOption = None,
+    as_json: common.Json = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Show the single runs, and those of the last sweep started from here."""
+    from sciworld_lib.api import runs
+
+    shown = None
+    while True:
+        began = time.monotonic()
+        found = runs.status(id=id_option or paper, data_dir=data_dir)
+        if watch and sys.stdout.isatty() and not as_json:
+            _redraw(found)
+        elif (states := [(run["path"], run["state"]) for run in found]) != shown:
+            shown = states
+            print(json.dumps(found, indent=2)) if as_json else _print(found, found)
+        if not watch:
+            return
+        sys.stdout.flush()
+        time.sleep(max(2, 5 * (time.monotonic() - began)))
+
+
+def logs(
+    run: Annotated[
+        str,
+        typer.Argument(help="PAPER/RUN, either part alone, or a workspace.", autocompletion=common.run_names),
+    ],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run is final.")] = False,
+    evaluator: Annotated[bool, typer.Option("--evaluator", help="The evaluators' log.")] = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Print a run's log."""
+    from sciworld_lib.records.layout import Record
+    from sciworld_lib.records.log import Tail
+    from sciworld_lib.report.status import log_of, status_of
+
+    record = Record.beside(_find(run, data_dir))
+    path = record.evaluator_log if evaluator else log_of(record) or record.log
+    if not path.exists() and not follow:
+        raise UserError(f"{path} is not there yet. Give --follow to wait for it.")
+    tail = Tail(path)
+    while True:
+        is_over = not follow or status_of(record.workspace)["state"].startswith("finished")
+        for line in tail.lines():
+            print(line)
+        if is_over:
+            return
+        sys.stdout.flush()
+        time.sleep(0.5)
+
+
+def _find(name: str, data_dir: Path | None) -> Path:
+    from sciworld_lib.api.runs import find_workspaces, only_one, run_name
+    from sciworld_lib.config.ids import arxiv_id
+
+    if (path := Path(name).expanduser()).is_dir() and (path.resolve().parent / ".sciworld").is_dir():
+        return path.resolve()
+    wanted = arxiv_id(name) or name
+    found = [w for w in find_workspaces(None, data_dir) if wanted in (run_name(w), w.name, w.parent.name)]
+    return only_one(found, f"matching {name}", "Give one of these")
+
+
+def _redraw(found: list[dict[str, Any]]) -> None:
+    """As many as fit, those at work first."""
+    from rich.console import Console
+
+    from sciworld_lib.report.status import ACTIVE
+
+    console = Console()
+    first = sorted(found, key=lambda run: (run["state"] not in ACTIVE, -(run["last_activity"] or 0)))
+    console.clear()
+    _print(found, first[: max(console.height - 5, 1)])
+
+
+def _print(found: list[dict[str, Any]], listed: list[dict[str, Any]]) -> None:
+    from sciworld_lib.report.printing import print_table
+
+    if not found:
+        print("There are no runs. Start one with `sw research` or `sw sweep`.")
+        return
+    print_table(_HEADER, map(_row, listed), len(_HEADER))
+    print(", ".join(f"{count} {state}" for state, count in Counter(run["state"] for run in found).items()))
+
+
+def _row(run: dict[str, Any]) -> tuple[str, ...]:
+    state = run["state"] + (f" on {run['launcher_host']}" if run["launcher_host"] else "")
+    scores = " ".join(split for split in ("train", "test") if run[f"scores_{split}"])
+    when = (
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(run["last_activity"])) if run["last_activity"] else ""
+    )
+    return run["arxiv_id"], run["run"], state, scores, when, one_line(run["reason"], 100)

@@ -1,0 +1,74 @@
+"""sw new, sw sweep and sw import"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sciworld_lib.cli import common
+from sciworld_lib.errors import UserError
+
+_OVERRIDE = re.compile(r"(\w[\w.-]*)=(.*)", re.DOTALL)
+
+
+def new(folder: Annotated[Path, typer.Argument(help="The project's folder.")]) -> None:
+    """Lay out a project for sweeps, with an example that runs as it is."""
+    from sciworld_lib.workflow.projects import new_project
+
+    new_project(folder)
+    print(f"In {folder}, `sw sweep` runs config/config.yaml. For a real sweep, copy config/cluster.yaml.")
+
+
+def sweep(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY.PATH=VALUE]... [SNAKEMAKE'S OPTIONS]",
+            help="Values that replace the file's, then anything else for Snakemake.",
+        ),
+    ] = None,
+    configfile: common.Configfile = None,
+    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Print each phase's command.")] = False,
+) -> None:
+    """Run a sweep, or carry it on, and print its table."""
+    from sciworld_lib.api.sweeping import prepare
+    from sciworld_lib.config.reading import read_value
+
+    words, overrides = list(words or ()), {}
+    while words and not words[0].startswith("-"):
+        if not (override := _OVERRIDE.fullmatch(word := words.pop(0))):
+            raise typer.BadParameter(f"{word} is not KEY.PATH=VALUE. A sweep file goes after --configfile.")
+        overrides[override[1]] = read_value(override[1], override[2])
+    overrides |= {"org": common.given.org} if common.given.org else {}
+    call = prepare(configfile, overrides, profile=profile, arguments=words)
+    raise typer.Exit(1 if (call.dry_run() if dry_run else call.run(verbose=common.given.verbose)) else 0)
+
+
+def import_run(
+    workspace: Annotated[Path, typer.Argument(help="The workspace of a finished run of sw 0.3.")],
+    configfile: common.Configfile = None,
+    agent: Annotated[str | None, typer.Option(help="By default, the one with its CLI and model.")] = None,
+    seed: Annotated[int | None, typer.Option(help="By default, the first that is free.")] = None,
+    measure: Annotated[
+        bool | None, typer.Option(help="Measure it here and now. By default, unless it needs a GPU.")
+    ] = None,
+) -> None:
+    """Copy a run of sw 0.3 into a sweep, and measure it again."""
+    from sciworld_lib.api.evaluating import evaluate
+    from sciworld_lib.api.sweeping import prepare
+    from sciworld_lib.report.printing import shown
+    from sciworld_lib.workflow import importing
+
+    workspace, sweep = workspace.expanduser().resolve(), prepare(configfile, {}).sweep
+    run = importing.import_run(sweep, workspace, agent, seed)
+    print(f"Copied it to {run}.", flush=True)
+    if not (sweep.papers[run.paper].gpus == 0 if measure is None else measure):
+        print("The sweep's next call measures it, and calls no model for it.")
+        return
+    result = importing.measure(sweep, run)
+    print(f"Measured: {result['outcome']}, FNI {shown(result['fni'], '+z.1f')} ({result['reason']}).")
+    with suppress(UserError):
+        print(f"Its own score files gave {shown(evaluate(path=workspace)['fni']['fni'], '+z.1f')}.")

@@ -1,0 +1,20 @@
+"""Sets a run aside, so that it can start afresh and nothing is lost."""
+
+import time
+import uuid
+from pathlib import Path
+
+from sciworld_lib.records.layout import Record
+
+
+def archive_path(record: Record) -> Path:
+    stamp = f"{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    return record.paper.archive / f"{record.folder.name}-{stamp}"
+
+
+def archive(record: Record, place: Path) -> None:
+    place.mkdir(parents=True)
+    # The record first: a workspace without one is refused, and the reverse could pass for final.
+    for path, name in ((record.folder, "record"), (record.workspace, "workspace")):
+        if path.exists():
+            path.rename(place / name)

@@ -1,0 +1,74 @@
+"""Where a run stands, in the words and keys of `sw status`."""
+
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.environments.source import evaluator
+from sciworld_lib.files import guarded
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.launches import exit_status, holder
+from sciworld_lib.records.layout import Record
+from sciworld_lib.records.state import SCORED, State
+from sciworld_lib.scoring.scores import score_file
+
+ACTIVE = ("running", "test phase")
+_UNSCORED = "finished (no test scores)"
+
+
+def log_of(record: Record) -> Path | None:
+    """Early releases of `sw` kept it in the workspace."""
+    if record.log.exists():
+        return record.log
+    is_there = guarded.is_real(record.workspace, "agent.log") and (record.workspace / "agent.log").is_file()
+    return record.workspace / "agent.log" if is_there else None
+
+
+def status_of(workspace: Path) -> dict[str, Any]:
+    record = Record.beside(workspace)
+    who, state, log, status = holder(record), read_state(record.journal), log_of(record), exit_status(record)
+    has_test_scores = guarded.is_real(workspace, score_file("test"))
+    if state.attempts:
+        is_done = in_test = state.is_complete("main")
+        word, outcome, reason = _by_journal(state, status)
+    else:
+        is_done, in_test = says_done(workspace), guarded.is_real(workspace, evaluator("test"))
+        word, outcome, reason = "failed" if status else "stopped", None, ""
+        if is_done:
+            word = "finished" if has_test_scores or not (in_test or status) else _UNSCORED
+        elif not log and status is None:
+            word = "not started"
+    if who:
+        word, outcome, reason = ACTIVE[in_test], outcome and "pending", ""
+    return {
+        "arxiv_id": record.paper.folder.name,
+        "run": workspace.name,
+        "state": word,
+        "done": is_done,
+        "scores_train": guarded.is_real(workspace, score_file("train")),
+        "scores_test": has_test_scores,
+        "last_activity": log and log.stat().st_mtime,
+        "path": str(workspace),
+        "log": log and str(log),
+        "launcher_pid": who and who.pid,
+        "launcher_host": who and who.host,
+        "exit_status": status,
+        "outcome": outcome,
+        "reason": reason,
+    }
+
+
+def says_done(workspace: Path) -> bool:
+    try:
+        return guarded.read_object(workspace, "status.json").get("done") is True
+    except (FileNotFoundError, guarded.Refused):
+        return False
+
+
+def _by_journal(state: State, status: int | None) -> tuple[str, str, str]:
+    if state.tested:
+        is_whole = state.tested["outcome"] in SCORED and all(e["scores"] for e in state.measured.values())
+        return "finished" if is_whole else _UNSCORED, state.tested["outcome"], state.tested["reason"]
+    last = state.attempts[-1]
+    if last.ending == "failed" or status:
+        return "failed", last.outcome, last.reason
+    return "stopped" if state.turns or state.main else "not started", last.outcome, last.reason

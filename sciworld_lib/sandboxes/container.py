@@ -1,0 +1,67 @@
+"""What the container backends share: the workspace at /home/user, and each command's mounts."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.files import guarded
+from sciworld_lib.sandboxes.base import CERTIFICATES, Command, Sandbox
+from sciworld_lib.sandboxes.image import Image
+
+
+class Mount(NamedTuple):
+    host: Path
+    inside: str
+    is_writable: bool = False
+
+
+class Container(Sandbox):
+    is_container = True
+
+    @property
+    def home(self) -> str:
+        return "/home/user"
+
+    @property
+    def cli_state(self) -> str:
+        return "/sciworld/state"
+
+    def _image(self) -> str:
+        runtime, image, host = self.sweep.backend, Image.of(self.sweep), os.uname().nodename
+        if not shutil.which(runtime):
+            raise HarnessError(f"{runtime} is not on PATH on {host}")
+        if not image.exists():
+            raise HarnessError(f"the image {image.name} is not there on {host}")
+        return image.name
+
+    def _inside(self, command: Command, env: dict[str, str]) -> dict[str, str]:
+        scratch = dict.fromkeys(("TMPDIR", *command.scratch_variables), "/tmp")
+        return env | scratch | {"SCIWORLD_VENV_OPTIONS": "--system-site-packages"}
+
+    def _mounts(self, command: Command, env: dict[str, str], tmp: Path) -> Iterator[Mount]:
+        """All but the workspace and `tmp`, the host's side of /tmp."""
+        certificates = {Path(env[name]) for name in CERTIFICATES if os.path.isfile(env.get(name, ""))}
+        from_host = {str(path): path for path in (*sorted(certificates), *command.host_files)}
+        from_host |= {inside: Path(host) for inside, host in self.sweep.bind_paths.items()}
+        for inside, host in from_host.items():
+            for root, above in ((self.workspace, self.home), (tmp, "/tmp")):
+                if PurePosixPath(inside).is_relative_to(above):
+                    _make_mount_point(root, os.path.relpath(inside, above), host)
+            yield Mount(host, inside)
+        if command.with_cli_state:
+            yield Mount(self.cli_state_folder, self.cli_state, is_writable=True)
+        # The runtime would follow a link to the host's files.
+        for path in command.read_only:
+            if guarded.is_real(self.workspace, path):
+                yield Mount(self.workspace / path, f"{self.home}/{path}")
+
+
+def _make_mount_point(root: Path, relative: str, host: Path) -> None:
+    """Left to the runtime, it could be made through a link, or belong to root."""
+    if host.is_dir():
+        guarded.make_folder(root, relative)
+    elif not guarded.is_real(root, relative):
+        guarded.write(root, relative, b"")

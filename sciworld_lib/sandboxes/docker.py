@@ -1,0 +1,114 @@
+"""The `docker` and `podman` backends."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.sandboxes import engine
+from sciworld_lib.sandboxes.base import Command
+from sciworld_lib.sandboxes.container import Container, Mount
+from sciworld_lib.sandboxes.process import Process
+
+_TICKS_A_SECOND = 100
+
+
+class Docker(Container):
+    def _launch(
+        self, command: Command, env: dict[str, str], scratch: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        runtime, image, info = self.sweep.backend, self._image(), _info(self.sweep.backend)
+        argv = [runtime, "run", "--rm", "--interactive", "--init", "--pull=never", "--log-driver=none"]
+        argv += [f"--label={engine.LABEL}={self.key}", f"--workdir={self.home}", "--entrypoint="]
+        # Under SELinux the alternative is to relabel the user's files.
+        argv += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--security-opt=label=disable"]
+        argv += [f"--shm-size={self.paper.memory_mb}m", *user_options(info)]
+        # Libraries look for a name where the user has no entry in /etc/passwd.
+        env = self._inside(command, env) | {"HOME": self.home, "USER": "user"}
+        if is_podman(info):
+            argv.append("--http-proxy=false")
+        if self.paper.gpus:
+            argv += gpu_options(info, visible_gpus(env.pop("CUDA_VISIBLE_DEVICES", None)))
+        argv += _with_network(self.sweep.container_args, command.network)
+        own = (Mount(self.workspace, self.home, True), Mount(scratch, "/tmp", True))
+        for host, inside, is_writable in (*own, *self._mounts(command, env, scratch)):
+            argv.append(
+                f"--mount=type=bind,source={host},target={inside}{'' if is_writable else ',readonly'}"
+            )
+        # A value goes by name, out of sight, unless the client needs that name for itself.
+        client = env | engine.client_env()
+        argv += [f"--env={name}" + (f"={v}" if client[name] != v else "") for name, v in env.items()]
+        return [*argv, image], client
+
+    def cpu_seconds(self, process: Process) -> float:
+        runtime, ticks = self.sweep.backend, 0
+        with suppress(HarnessError):
+            for container in engine.containers(runtime, self.key):
+                listing = engine.ask(runtime, "exec", container, "sh", "-c", "cat /proc/[0-9]*/stat; true")
+                for line in listing.splitlines():
+                    ticks += sum(int(n) for n in line.rpartition(")")[2].split()[11:15] if n.isdecimal())
+        return ticks / _TICKS_A_SECOND
+
+    def _leftovers(self, scratch: Path | None, with_cli_state: bool) -> dict[str, Any]:
+        return super()._leftovers(scratch, with_cli_state) | {"engine": [self.sweep.backend, self.key]}
+
+
+@cache
+def _info(runtime: str) -> dict[str, Any]:
+    """This also starts rootless Podman's pause process, which must outlive the keeper."""
+    info: dict[str, Any] = json.loads(engine.ask(runtime, "info", "--format", "{{json .}}"))
+    return info
+
+
+def is_podman(info: dict[str, Any]) -> bool:
+    """Whatever the command is called: some systems install Podman as `docker`."""
+    return "host" in info
+
+
+def user_options(info: dict[str, Any]) -> list[str]:
+    """What a container writes must belong to the user."""
+    user = f"--user={os.getuid()}:{os.getgid()}"
+    if is_podman(info):
+        return [user, "--userns=keep-id"] if info["host"]["security"]["rootless"] else [user]
+    if "name=rootless" in (info.get("SecurityOptions") or ()):
+        return ["--user=0:0"]
+    return [user, "--userns=host"]
+
+
+def visible_gpus(devices: str | None) -> list[str]:
+    """Their UUIDs, since the engine is outside the job and numbers GPUs in another way."""
+    try:
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        present = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout.split()
+    except (OSError, subprocess.SubprocessError):
+        present = []
+    by_index = {str(index): uuid for index, uuid in enumerate(present)}
+    names = list(by_index) if devices is None else devices.split(",")
+    found = [by_index.get(name, name) for name in names if name in by_index or name[:4] in ("GPU-", "MIG-")]
+    if not found:
+        among = "" if devices is None else f" among CUDA_VISIBLE_DEVICES={devices}"
+        raise HarnessError(f"the paper asks for a GPU, and nvidia-smi shows none{among}")
+    return found
+
+
+def gpu_options(info: dict[str, Any], gpus: list[str]) -> list[str]:
+    if is_podman(info):
+        return [f"--device=nvidia.com/gpu={gpu}" for gpu in gpus]
+    return [f'--gpus="device={",".join(gpus)}"']
+
+
+def _with_network(arguments: list[str], is_allowed: bool) -> Iterator[str]:
+    """The host's network, as under Apptainer, unless the user names another. Docker takes only one."""
+    network, words = "host", iter(arguments)
+    for word in words:
+        name, _, value = word.partition("=")
+        if name in ("--network", "--net"):
+            network = value or next(words, network)
+        else:
+            yield word
+    yield f"--network={network if is_allowed else 'none'}"

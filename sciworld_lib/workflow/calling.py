@@ -1,0 +1,110 @@
+"""Starts a sweep's controller, and shows its progress in place of Snakemake's output."""
+
+import hashlib
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sciworld_lib.config.model import Sweep
+from sciworld_lib.files.atomic import write_text
+from sciworld_lib.records.log import Tail
+from sciworld_lib.report.progress import Progress
+from sciworld_lib.workflow.projects import SNAKEFILE, TEMPLATE
+
+# Anything else is shown, so that no warning is lost.
+_ROUTINE = re.compile(
+    r"\S+ \w+: done$|\w+: done$|\s*$|Using (workflow specific )?profile|Building DAG|Provided |Rules claiming"
+    r"|Job \d+ has been submitted|SLURM run ID|Complete log|Job stats:|job +count|[- ]+$|\w+ +\d+$"
+    r"|Exiting because a job|At least one job did not|WorkflowError:$|Nothing to be done|MinJobAge"
+    r"|Config file .* is extended|Cleaning up (SLURM )?log|Shutting down"
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    sweep: Sweep
+    configfile: Path
+    overrides: dict[str, Any]
+    profile: str | None = None
+    arguments: Sequence[str] = ()
+
+    def dry_run(self) -> int:
+        quiet = ["--quiet", "progress", "host", "reason"]
+        return subprocess.run(
+            self._command("--dry-run", "--printshellcmds", *quiet), cwd=self.sweep.project
+        ).returncode
+
+    def run(self, *, verbose: bool) -> int:
+        """Output goes through files: a pipe would fail the controller if this process were killed."""
+        with tempfile.NamedTemporaryFile() as messages, tempfile.NamedTemporaryFile() as results:
+            command, tail = self._command(), Tail(Path(messages.name))
+            controller = subprocess.Popen(
+                command, cwd=self.sweep.project, stdin=subprocess.DEVNULL, stdout=results, stderr=messages
+            )
+            with _signals_passed_to(controller), Progress(self.sweep) as progress:
+                while True:
+                    status = controller.poll()
+                    for line in tail.lines():
+                        if verbose or not _ROUTINE.match(line):
+                            progress.say(line)
+                    progress.update(force=status is not None)
+                    if status is not None:
+                        break
+                    time.sleep(0.25)
+            print(*Tail(Path(results.name)).lines(), sep="\n")
+        return status
+
+    def _command(self, *more: str) -> list[str]:
+        files, project, profile = [self.configfile], self.sweep.project, self.profile
+        if self.overrides:
+            # Snakemake's --config would make text of every nested value.
+            text = yaml.safe_dump(self.overrides)
+            files.append(
+                project / f".snakemake/command-line-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
+            )
+            write_text(files[-1], text)
+        if profile == "slurm" and not (project / profile).exists():
+            profile = str(TEMPLATE / "profiles/slurm")
+        options = [*self.arguments, *(["--profile", profile] if profile else []), *more]
+        return [
+            sys.executable,
+            "-P",
+            "-m",
+            "snakemake",
+            *options,
+            "-s",
+            SNAKEFILE,
+            "--configfile",
+            *map(str, files),
+        ]
+
+
+@contextmanager
+def _signals_passed_to(controller: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Ctrl-C reaches the controller by itself. It is waited for, so that its tables are shown."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    interrupts: list[int] = []
+    before = {
+        signal.SIGINT: signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number)),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: controller.terminate()),
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if interrupts:
+        raise KeyboardInterrupt

@@ -1,0 +1,116 @@
+"""sw new and sw sweep, from the checkout and from installed packages."""
+
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from support.papers import git, submit
+from support.project import BIN, ROOT, shell_agent, wait_for
+
+from sciworld_lib.workflow.configuring import nested
+
+SMALL = ("papers=[{path: examples/forecasting}]", "seeds=1", "agents.tuner.trials=1")
+
+
+def test_an_override_finds_a_label_with_a_dot():
+    values = {"agents": {"gpt-5": {}, "gpt-5.5": {"cli": "codex"}}}
+    assert nested(values, "agents.gpt-5.5.budget.usd", 5) == {"agents": {"gpt-5.5": {"budget": {"usd": 5}}}}
+
+
+def test_a_sweep_shows_progress_and_its_table_and_nothing_else(project):
+    project.configure(agents={"a": shell_agent(submit())})
+    output = project.sw("sweep", "--configfile", "sweep.yaml", "seeds=[3, 4]", "--cores", "2")
+    before = output[: output.index("\nagent ")].split("\n")
+    assert [line for line in before if line and "/2 runs final" not in line] == [
+        "The venv backend isolates nothing: an agent can read and change all that you can."
+    ]
+    assert "2/2 runs final" in before and "+100.0" in output
+    assert list(project.rows_by("seed")) == ["3", "4"]
+    assert "2 finished" in project.sw("status") and "Turn 1" in project.sw("logs", "toy/a-improve-s3")
+    assert "There are 2 runs" in project.sw("logs", "toy", status=1)
+
+
+def test_a_dry_run_prints_each_phases_command_and_runs_none(project):
+    output = project.configure(agents={"a": shell_agent(submit())}).sw(
+        "sweep", "--configfile", "sweep.yaml", "-n"
+    )
+    for phase in ("setup", "main", "test", "evaluate"):
+        assert f".json {phase} toy a improve 0" in output
+    assert not project.record().folder.exists()
+
+
+def test_a_typo_in_an_override_changes_nothing(project):
+    before = project.configure(agents={"paper": {"cli": "paper"}}).contents()
+    output = project.sw("sweep", "--configfile", "sweep.yaml", "budget.run.ussd=5", status=1)
+    assert "budget.run.ussd (set to 5) is not a known key. Did you mean usd?" in output
+    assert project.contents() == before
+
+
+def test_ctrl_c_ends_the_sweep_and_its_agents(project):
+    project.configure(agents={"a": shell_agent("touch began; sleep 600")})
+    call = project.spawn(BIN / "sw", "sweep", "--configfile", "sweep.yaml")
+    wait_for((project.record().workspace / "began").exists)
+    watch = project.spawn(BIN / "sw", "status", "--watch")
+    wait_for(lambda: "1 running" in watch.log.read_text())
+    for process, then in ((call, "1 stopped"), (watch, "")):
+        subprocess.run(["kill", f"-{signal.SIGINT}", "--", f"-{process.pid}"], check=True)
+        assert "Traceback" not in project.finish(process, status=130)
+        wait_for(lambda then=then: then in watch.log.read_text())
+    wait_for(lambda: not project.processes())
+
+
+def test_a_sweep_from_python(project):
+    project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy"}, {"path": "missing"}])
+    output = project.python("""
+        result = sciworld.sweep(configfile="sweep.yaml", overrides={"budget.run.turns": 5})
+        print(result["complete"], [run["outcome"] for run in result["runs"]], result["fni"][0]["fni"])
+        try:
+            sciworld.sweep(configfile="sweep.yaml", overrides={"agents.a.command": ["true"]})
+        except RuntimeError as error:
+            print(error)
+    """)
+    assert "False ['environment_error', 'finished'] 100.0" in output and "did not start" in output
+
+
+@pytest.mark.testbed
+def test_a_new_project_runs_on_slurm(project):
+    project.sw("new", "lab")
+    assert "already exists" in project.sw("new", "lab", status=1)
+    project.folder /= "lab"
+    config = "papers: [{path: examples/forecasting}]\nagents: {paper: {cli: paper}}\nmodes: [improve]\n"
+    (project.folder / "config/config.yaml").write_text(config)
+    output = project.finish(project.spawn(BIN / "snakemake", "--profile", "slurm"))
+    assert output.count("has been submitted") == 2 and project.table()[0]["fni"] == "0"
+    assert "submitted" not in project.sw("sweep", "--profile", "slurm", "seeds=2")
+    assert [row["fni"] for row in project.table()] == ["0", "0"]
+
+
+@pytest.mark.testbed
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_installed_outside_the_checkout(project, origin):
+    checkout, uv = project.folder / "checkout", BIN / "uv"
+    for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, checkout / name, follow_symlinks=False)
+    for step in (("init", "-q"), ("add", "."), ("commit", "-qm", "A release")):
+        git(checkout, *step)
+    # The package index and its cache are the caller's.
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, project.folder / "venv"], check=True)
+    package = f"git+file://{checkout}"
+    if origin == "wheel":
+        subprocess.run([uv, "build", "-q", "--python", sys.executable, checkout], check=True)
+        [package] = checkout.glob("dist/*.whl")
+    pins = ["--constraint", ROOT / "envs/requirements.txt"]
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--python", project.folder / "venv", *pins, package], check=True
+    )
+    shutil.rmtree(checkout)
+    project.env["PATH"] = f"{project.folder}/venv/bin:{project.env['PATH']}"
+    overrides = " ".join(f"'{word}'" for word in SMALL) if origin == "git" else ""
+    output = project.finish(
+        project.spawn("sh", "-c", f"sw new d && cd d && sw sweep {overrides}"), seconds=600
+    )
+    assert "tuner (control)" in output and "+0.0" in output
+    assert list(project.folder.glob("venv/lib/*/site-packages/sciworld/py.typed"))
