@@ -212,6 +212,24 @@ def test_the_sweep_carries_on_when_a_usage_limit_ends(project, model):
     assert resumed.ending == "complete"
 
 
+def test_a_new_call_tries_again_whatever_limit_the_last_one_met(project, model):
+    project.env["CLAUDE_CODE_OAUTH_TOKEN"] = project.env.pop("ANTHROPIC_API_KEY")
+    model.script = lambda _: Fail("usage_limit", time.time() + 10**5)
+    project.configure(agents={"claude": AGENTS["claude"]}).jobs("fetch", "setup")
+    project.job("main", status=75)
+    model.script = research()
+    assert "+100.0" in project.sweep()
+
+
+def test_an_agent_that_was_only_ever_refused_can_get_another_model(project, model):
+    model.script = lambda _: Fail("billing")
+    project.configure(agents={"codex": AGENTS["codex"] | {"model": "gpt-typo"}}).jobs("fetch", "setup")
+    project.job("main", status=1)
+    model.script = research()
+    assert "+100.0" in project.configure(agents={"codex": AGENTS["codex"]}).sweep()
+    assert project.state().setup["run"]["model"] == "gpt-5.5"
+
+
 def test_a_hung_cli_is_ended(project, cli, model):
     model.script = failing(1, Stall(), research())
     result = project.configure(recovery=QUICK | {"idle": "10s"}).jobs()

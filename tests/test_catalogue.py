@@ -112,7 +112,7 @@ def test_an_id_is_never_a_path(text):
 
 def test_select_and_info(project, github):
     pages = {
-        "briefing/overview.md": "# O\n- **Title:** Big \x1b[2Jnumbers\n## Short Summary\nTwo wins.\n## More\nx",
+        "briefing/overview.md": "- **Title:** Big \x1b[2Jnumbers\n## Short Summary\nTwo wins.\n## More\nx",
         "scoring/EXPERIMENTS.md": "# E\n## main\nDetails.\n",
     }
     repository = make_repository(project.folder / "upstream", pages)

@@ -65,7 +65,7 @@ def test_a_sweep_from_python(project):
     project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy"}, {"path": "missing"}])
     output = project.python("""
         result = sciworld.sweep(configfile="sweep.yaml", overrides={"budget.run.turns": 5})
-        print(result["complete"], [run["outcome"] for run in result["runs"]], result["fni"][0]["fni"])
+        print(result["complete"], [run["outcome"] for run in result["runs"]], result["fni"][-1]["fni"])
         try:
             sciworld.sweep(configfile="sweep.yaml", overrides={"agents.a.command": ["true"]})
         except RuntimeError as error:

@@ -81,8 +81,9 @@ def test_the_same_through_python(project, model):
         sciworld.init(data_dir="D", backend="venv")
         assert sciworld.list_environments(min_milestone="core_claim")[0]["arxiv_id"] == "{PAPER}"
         pathlib.Path("mode.md").write_text("A task of my own.")
-        run = sciworld.research(id="{PAPER}", agent="codex", mode=" Scratch", model="gpt-5.5", tag="my try",
-                                loop=True, system_prompt="", mode_prompt=pathlib.Path("mode.md"), compute="2 cores")
+        run = sciworld.research(id="{PAPER}", agent="codex", mode=" Scratch", model="gpt-5.5",
+                                tag="my try", loop=True, system_prompt="", compute="2 cores",
+                                mode_prompt=pathlib.Path("mode.md"))
         assert run["env_dir"].name == run["run_name"] and run["log"].exists()
         while sciworld.status()[0]["state"] != "finished":
             time.sleep(0.5)

@@ -63,8 +63,8 @@ def test_the_picker_searches_a_thousand_papers(project, github):
     github.add("2502.13759", make_repository(project.folder / "upstream"), "NONE: Graph <b>nets</b>")
     project.sw("init", "--data-dir", "D")
     terminal = Terminal(project, "sw select")
-    terminal.on("2501.00001  Proteins", "graph")
-    terminal.on("» 2502.13759  Graph <b>nets</b>", "Enter")
+    terminal.on("2501.00001 Proteins", "graph")
+    terminal.on("» 2502.13759 Graph <b>nets</b>", "Enter")
     terminal.on("status 0")
     assert (project.folder / "D/envs/2502.13759/source/briefing/problem.md").exists()
 

@@ -78,5 +78,5 @@ def pick_paper(refresh: bool) -> str:
     if not (entries := best_first(list_environments(org=common.given.org, refresh=refresh))):
         raise UserError("The organisation has published no environment. Check --org.")
     return asking.choice(
-        "Which paper?", {str(e["arxiv_id"]): f"{e['arxiv_id']}  {e['title']}" for e in entries}
+        "Which paper?", {str(e["arxiv_id"]): f"{e['arxiv_id']} {e['title']}" for e in entries}
     )

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.config.credentials import is_secret
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.sandboxes import engine
 from sciworld_lib.sandboxes.base import Command
@@ -40,9 +41,12 @@ class Docker(Container):
             argv.append(
                 f"--mount=type=bind,source={host},target={inside}{'' if is_writable else ',readonly'}"
             )
-        # A value goes by name, out of sight, unless the client needs that name for itself.
-        client = env | engine.client_env()
-        argv += [f"--env={name}" + (f"={v}" if client[name] != v else "") for name, v in env.items()]
+        # A value goes by name, out of sight, unless the client would take it for a setting of its own.
+        client = {
+            name: v for name, v in env.items() if is_secret(name) or not engine.SETTINGS.fullmatch(name)
+        }
+        client = engine.client_env() | client
+        argv += [f"--env={name}" + (f"={v}" if client.get(name) != v else "") for name, v in env.items()]
         return [*argv, image], client
 
     def cpu_seconds(self, process: Process) -> float:

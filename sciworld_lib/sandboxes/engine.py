@@ -7,11 +7,11 @@ import subprocess
 from sciworld_lib.errors import HarnessError
 
 LABEL = "sciworld.run"
-_SETTINGS = re.compile(r"PATH|HOME|USER|SSH_AUTH_SOCK|(DOCKER|CONTAINERS?|PODMAN|XDG|DBUS)_\w+")
+SETTINGS = re.compile(r"PATH|HOME|USER|SSH_AUTH_SOCK|(DOCKER|CONTAINERS?|PODMAN|XDG|DBUS)_\w+")
 
 
 def client_env() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if _SETTINGS.fullmatch(name)}
+    return {name: value for name, value in os.environ.items() if SETTINGS.fullmatch(name)}
 
 
 def ask(runtime: str, *arguments: str) -> str:

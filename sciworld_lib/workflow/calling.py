@@ -27,7 +27,7 @@ _ROUTINE = re.compile(
     r"\S+ \w+: done$|\w+: done$|\s*$|Using (workflow specific )?profile|Building DAG|Provided |Rules claiming"
     r"|Job \d+ has been submitted|SLURM run ID|Complete log|Job stats:|job +count|[- ]+$|\w+ +\d+$"
     r"|Exiting because a job|At least one job did not|WorkflowError:$|Nothing to be done|MinJobAge"
-    r"|Config file .* is extended|Cleaning up (SLURM )?log|Shutting down"
+    r"|Config file .* is extended|Cleaning up (SLURM )?log|Shutting down|Elapsed time"
 )
 
 

@@ -69,6 +69,7 @@ class Project:
             "recovery": dict(QUICK),
             "passthrough_env": [OWNER],
         }
+        self.prefix = []  # before every command
         self._calls = 0
 
     def configure(self, **values) -> "Project":
@@ -81,7 +82,7 @@ class Project:
         log = self.folder / f"call-{self._calls}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                command,
+                [*self.prefix, *command],
                 cwd=self.folder,
                 env=self.env,
                 stdin=subprocess.DEVNULL,
