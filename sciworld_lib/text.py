@@ -22,5 +22,9 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def shown(value: float | None, form: str = "+z.1f") -> str:
+    return "-" if value is None else format(value, form)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

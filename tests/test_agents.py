@@ -271,7 +271,7 @@ def test_a_login_file_is_lent_for_the_turn(project, cli, backend, model):
 
 
 def test_missing_credentials_start_nothing(project, cli):
-    assert f"agents.{cli} has no credentials" in project.sweep(status=1)
+    assert f"agent {cli} has no credentials" in project.sweep(status=1)
     assert not project.record().journal.exists()
 
 

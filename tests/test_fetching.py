@@ -1,10 +1,11 @@
 """Papers from an arXiv id or a git URL, and the image."""
 
-import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
+from support.backends import backend_config, base_image
 from support.papers import git, make_repository, submit, write_files
 from support.project import shell_agent
 
@@ -56,7 +57,7 @@ def test_a_refused_token_is_dropped(project, repository, github):
 def test_a_rate_limit_is_waited_out_if_it_ends_soon(project, repository, github, wait, status):
     github.add(PAPER, repository)
     github.failures = [(403, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": int(time.time()) + wait})]
-    assert ("rate limit" in project.job("fetch", status=status)) == bool(status)
+    assert ("rate limit is spent" in project.job("fetch", status=status)) == bool(status)
 
 
 @pytest.mark.parametrize("digits", [7, 40])
@@ -92,26 +93,21 @@ def test_a_repository_that_is_no_environment(project, repository):
 
 
 @pytest.mark.testbed
-def test_the_image_is_built_once_by_a_rule(project):
-    agent = shell_agent(f"(claude --version; codex --version) >versions; {submit()}")
-    project.configure(
-        agents={"a": agent}, backend="apptainer", base_image=os.environ["SCIWORLD_TEST_BASE_IMAGE"]
-    )
-    assert project.finish(project.start(), seconds=900).count("image: done") == 1
-    versions = (project.record().workspace / "versions").read_text()
-    assert "Claude Code" in versions and "codex-cli" in versions
-    [image] = project.folder.glob("data/containers/agent-*.sif")
-    built = image.stat().st_mtime
-    project.configure(seeds=2).sweep("--forceall")
-    assert image.stat().st_mtime == built and [row["fni"] for row in project.table()] == ["100"] * 2
+def test_a_built_image_is_not_built_again(project):
+    image = Path(backend_config("apptainer")["image"])
+    (project.folder / "data").mkdir()
+    (project.folder / "data/containers").symlink_to(image.parent)
+    built, agent = image.stat().st_mtime, shell_agent(f"claude --version && codex --version && {submit()}")
+    project.configure(agents={"a": agent}, backend="apptainer", base_image=base_image("apptainer"))
+    project.sweep("--forceall")
+    assert image.stat().st_mtime == built and project.table()[0]["fni"] == "100"
 
 
 @pytest.mark.testbed
-def test_an_image_that_cannot_be_built_is_every_runs_reason(project):
-    project.configure(
-        agents={"paper": {"cli": "paper"}}, backend="apptainer", base_image="toy/baseline/plain.txt"
-    )
-    project.sweep(status=1)
-    [row] = project.table()
+@pytest.mark.parametrize(("backend", "cause"), [("apptainer", "plain.txt"), ("podman", "/bin/sh")])
+def test_an_image_that_the_rule_cannot_build_is_every_runs_reason(project, backend, cause):
+    base = "toy/baseline/plain.txt" if backend == "apptainer" else "scratch"
+    project.configure(agents={"paper": {"cli": "paper"}}, backend=backend, base_image=base).sweep(status=1)
+    [row], [log] = project.table(), project.folder.glob("data/containers/*")
     assert row["outcome"] == "harness_error" and "the image could not be built" in row["reason"]
-    assert not list(project.folder.glob("data/containers/*.sif"))
+    assert str(log) in row["reason"] and cause in log.read_text()

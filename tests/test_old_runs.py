@@ -16,14 +16,15 @@ AGENTS = {"gpt": {"cli": "codex", "model": "gpt-5.5"}}
 @pytest.fixture
 def old(project, github):
     """A finished venv run, whose method earns an FNI of 100 and claims 700."""
-    repository = make_repository(project.folder / "upstream")
+    evaluator = "import installed, shared\nshared.evaluate('test', 10)"
+    repository = make_repository(project.folder / "upstream", {"eval/test/run.py": evaluator})
     github.add(f"{PAPER}-a-paper", repository)
     for file in (project.folder / "toy/normalization").iterdir():
         github.coefficients[f"{PAPER}-a-paper", file.name] = json.loads(file.read_text())
     place = project.folder / "old/envs" / PAPER
     workspace = place / RUN
     for copy in (place / "source", workspace):
-        shutil.copytree(repository, copy, ignore=shutil.ignore_patterns(".git"))
+        shutil.copytree(repository, copy, ignore=shutil.ignore_patterns(".git", "notes"))
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", workspace / ".venv"], check=True)
     described = {
         "arxiv_id": PAPER,
@@ -44,8 +45,9 @@ def old(project, github):
         f"{RUN}/.codex/auth.json": "a login",
         f"{RUN}/value": "3",
         # An absolute path, as sw's venv backend writes them.
-        f"{RUN}/.venv/lib/python3.{sys.version_info.minor}/site-packages/own.pth": f"import os; "
-        f"open('{workspace}/touched', 'w').close()\n",
+        f"{RUN}/.venv/lib/python3.{sys.version_info.minor}/site-packages/installed.py": (
+            f"open('{workspace}/touched', 'w').close()\n"
+        ),
     }
     for split, factor in (("train", 1), ("test", 10)):
         rows = {METHOD: {"score": 2 * factor}, "mine": {"score": 9 * factor}}

@@ -8,7 +8,8 @@ from support.project import ROOT
 
 import sciworld
 from sciworld_lib.environments.source import Source, read_coefficients
-from sciworld_lib.scoring.calibration import CohortCell, calibrate
+from sciworld_lib.scoring.assessment import Basis
+from sciworld_lib.scoring.calibration import CohortCell, calibrate, recalibrate
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.coefficients import Coefficients
 from sciworld_lib.scoring.scores import SPLITS, Contract, parse_scores
@@ -51,6 +52,7 @@ def test_the_published_leaderboard():
                 for cell, entry in file.cells.items()
             }
             totals[model] += 50 * file.score(scores, Choice())["score"]
+    assert Basis.of(files).cohort == pytest.approx(totals)
     assert sorted(round(total, 1) for total in totals.values()) == [-42.4, -18.0, 79.5, 118.5]
 
 
@@ -79,6 +81,13 @@ def test_a_paper_without_coefficients_still_has_a_comparison(tmp_path):
     assert result["fni"]["fni"] is None
     assert [result["splits"][split]["overall"] for split in SPLITS] == [0, 0]
     assert len({cell.experiment for cell in Source(REAL / "2601.20913").anchor().scored("test")}) == 5
+
+
+def test_calibration_repairs_degenerate_files():
+    published = read_coefficients(REAL / "2603.00273/normalization", "innovate")["train"]
+    repaired = Coefficients(recalibrate(published))
+    assert list(published.cohort().values()) == pytest.approx([100] * 4) and not repaired.is_degenerate()
+    assert sorted(round(fni, 1) for fni in repaired.cohort().values()) == [59.4, 93.7, 112.3, 134.6]
 
 
 def test_calibration_reproduces_every_sound_file():

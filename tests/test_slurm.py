@@ -1,9 +1,9 @@
 """Real Slurm, with the real agent CLIs in Apptainer."""
 
-import os
 import subprocess
 
 import pytest
+from support.backends import backend_config
 from support.model_server import ScriptedModel
 from support.papers import submit
 from support.project import ROOT, shell_agent, wait_for
@@ -63,7 +63,7 @@ def cluster(project):
 @pytest.fixture
 def model(project):
     agents = {label: agent | {"price": PRICE} for label, agent in AGENTS.items()}
-    project.configure(agents=agents, backend="apptainer", image=os.environ["SCIWORLD_TEST_IMAGE"])
+    project.configure(agents=agents, **backend_config("apptainer"))
     with ScriptedModel(research(WAIT)) as model:
         connect(project, model)
         yield model

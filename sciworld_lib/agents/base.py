@@ -1,10 +1,11 @@
 """What the harness needs of a CLI. An adapter lives for one turn."""
 
+import textwrap
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from sciworld_lib.config.model import Agent, Run
 from sciworld_lib.environments.source import Source
@@ -35,6 +36,24 @@ class Ending:
     kind: str
     reason: str = ""
     resets_at: float | None = None
+
+
+class Step(NamedTuple):
+    """`kind` is prompt, text, reasoning, call or result. A call and its result share an `id`."""
+
+    kind: str
+    text: str
+    name: str = ""
+    id: str = ""
+    arguments: dict[str, Any] | None = None
+
+    def shortened(self) -> "Step":
+        is_prose = self.kind not in ("call", "result")
+        return self._replace(text=self.text[:20_000] if is_prose else _start_of(self.text), arguments=None)
+
+    def for_log(self) -> str:
+        heading = {"call": f"> {self.name}", "result": f"< {self.name or 'result'}"}.get(self.kind)
+        return f"{heading}\n{textwrap.indent(_start_of(self.text), '    ')}" if heading else self.text
 
 
 class Adapter(ABC):
@@ -75,6 +94,11 @@ class Adapter(ABC):
     def ending(self, process: Process) -> Ending | None:
         """What the CLI itself says, or None if it ended without saying."""
 
+    @staticmethod
+    def steps(event: dict[str, Any]) -> list[Step]:
+        """What a JSON line says that the agent said or did."""
+        return []
+
     def read(self, event: dict[str, Any]) -> str | None:
         """Take in a JSON line. Returns its text for the log, or None to keep it out of the trajectory."""
         self.progress += 1
@@ -88,8 +112,12 @@ class Adapter(ABC):
         """Take in what the CLI writes elsewhere than to its output."""
 
 
-def excerpt(text: str) -> str:
-    """The start of a tool's output, indented."""
-    lines = text.rstrip()[:_SHOWN_CHARACTERS].split("\n")[:_SHOWN_LINES]
-    cut = ["..."] if len("\n".join(lines)) < len(text.rstrip()) else []
-    return "\n".join(f"    {line}" for line in lines + cut)
+def call(name: str, id: object, arguments: dict[str, Any]) -> Step:
+    """Its text is the command, or else each argument on a line."""
+    lines = (f"{key}: {value}" for key, value in arguments.items())
+    return Step("call", str(arguments.get("command") or "\n".join(lines)), name, str(id), arguments)
+
+
+def _start_of(text: str) -> str:
+    start = "\n".join(text.rstrip()[:_SHOWN_CHARACTERS].split("\n")[:_SHOWN_LINES])
+    return start + "\n..." * (len(start) < len(text.rstrip()))

@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from sciworld_lib.agents.base import Adapter, Ending, TurnSetting, excerpt
+from sciworld_lib.agents.base import Adapter, Ending, Step, TurnSetting, call
 from sciworld_lib.agents.prices import priced
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command
@@ -86,13 +86,13 @@ class ClaudeCode(Adapter):
                 return self._read_stream(inner, str(event.get("parent_tool_use_id")))
             case {"type": "assistant", "message": {"model": "<synthetic>"}}:
                 self._error = str(event.get("error"))
-            case {"type": "assistant", "message": {"content": list(blocks)} as message}:
+            case {"type": "assistant", "message": {"content": list()} as message}:
                 self._count(message, event["message"].get("usage"))
                 self.is_asking = self.is_receiving
-                return "\n".join(filter(None, map(self._render, blocks)))
-            case {"type": "user", "message": {"content": list(blocks)}}:
+                return self._render(event)
+            case {"type": "user", "message": {"content": list()}}:
                 self.progress += 1
-                return "\n".join(filter(None, map(self._render, blocks)))
+                return self._render(event)
             case {"type": "result"}:
                 self._result, self.is_asking, self.is_receiving = event, False, False
                 self._settle(event.get("model_usage_since_last_result"))
@@ -152,16 +152,31 @@ class ClaudeCode(Adapter):
         self._requests.clear()
         self._streaming.clear()
 
-    def _render(self, block: Any) -> str:
-        match block:
-            case {"type": "text", "text": str(text)}:
-                return text
-            case {"type": "tool_use", "name": str(name), "input": dict(arguments)}:
-                self.tool_uses[name] += 1
-                return f"> {name}\n{excerpt(str(arguments.get('command') or json.dumps(arguments)))}"
-            case {"type": "tool_result", "content": content}:
-                return "< result\n" + excerpt(content if isinstance(content, str) else json.dumps(content))
-        return ""
+    @staticmethod
+    def steps(event: dict[str, Any]) -> list[Step]:
+        match event:
+            case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
+                return list(filter(None, map(_step, blocks)))
+        return []
+
+    def _render(self, event: dict[str, Any]) -> str:
+        steps = self.steps(event)
+        self.tool_uses.update(step.name for step in steps if step.kind == "call")
+        return "\n".join(step.for_log() for step in steps)
+
+
+def _step(block: Any) -> Step | None:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return Step("text", text)
+        case {"type": "thinking", "thinking": str(text)} if text:
+            return Step("reasoning", text)
+        case {"type": "tool_use", "name": str(name), "input": dict(arguments)}:
+            return call(name, block.get("id"), arguments)
+        case {"type": "tool_result", "content": content}:
+            text = content if isinstance(content, str) else json.dumps(content)
+            return Step("result", text, id=str(block.get("tool_use_id")))
+    return None
 
 
 def _counts(reported: Any, spelling: int) -> dict[str, Any]:

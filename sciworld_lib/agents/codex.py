@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sciworld_lib.agents.base import Adapter, Ending, TurnSetting, excerpt
+from sciworld_lib.agents.base import Adapter, Ending, Step, TurnSetting, call
 from sciworld_lib.agents.prices import priced
 from sciworld_lib.files import guarded
 from sciworld_lib.records.usage import Usage
@@ -85,10 +85,10 @@ class Codex(Adapter):
             }:
                 self.is_retrying = self.is_retrying or message.startswith("Reconnecting")
                 text = f"({message})"
-            case {"type": str(stage), "item": dict(item)}:
+            case {"type": str(), "item": dict()}:
                 self.progress += 1
                 self.is_retrying = False
-                text = self._read_item(item, stage == "item.completed")
+                text = self._read_item(event)
         self.is_asking = not self._running
         return text
 
@@ -135,19 +135,28 @@ class Codex(Adapter):
                 self.progress += 1
                 self.is_retrying = False
 
-    def _read_item(self, item: dict[str, Any], is_complete: bool) -> str:
-        kind = str(item.get("type"))
-        if kind in ("agent_message", "reasoning"):
-            return str(item.get("text", "")) if is_complete else ""
-        if is_complete:
-            self.tool_uses[{"command_execution": "shell", "file_change": "file_edit"}.get(kind, kind)] += 1
-        if kind != "command_execution":
-            return f"> {kind}\n{excerpt(json.dumps(item))}" if is_complete else ""
-        if is_complete:
-            self._running.discard(str(item.get("id")))
-            return f"< exit {item.get('exit_code')}\n{excerpt(str(item.get('aggregated_output', '')))}"
-        self._running.add(str(item.get("id")))
-        return f"> shell\n{excerpt(str(item.get('command')))}"
+    @staticmethod
+    def steps(event: dict[str, Any]) -> list[Step]:
+        match event:
+            case {"type": "item.started", "item": {"type": "command_execution", "command": command} as item}:
+                return [call("shell", item.get("id"), {"command": command})]
+            case {"type": "item.completed", "item": {"type": str(kind)} as item} if kind != "error":
+                if kind in ("agent_message", "reasoning"):
+                    return [Step("text" if kind == "agent_message" else kind, str(item.get("text", "")))]
+                if kind == "command_execution":
+                    output, status = str(item.get("aggregated_output", "")), f"exit {item.get('exit_code')}"
+                    return [Step("result", output, status, str(item.get("id")))]
+                return [
+                    call({"file_change": "file_edit"}.get(kind, kind), item.get("id"), dict(event["item"]))
+                ]
+        return []
+
+    def _read_item(self, event: dict[str, Any]) -> str:
+        steps = self.steps(event)
+        self.tool_uses.update(step.name for step in steps if step.kind == "call")
+        self._running |= {step.id for step in steps if step.name == "shell"}
+        self._running -= {step.id for step in steps if step.kind == "result"}
+        return "\n".join(step.for_log() for step in steps)
 
 
 def _reset_time(message: str) -> float | None:

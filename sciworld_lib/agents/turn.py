@@ -8,6 +8,7 @@ from sciworld_lib.agents.base import Adapter, Ending
 from sciworld_lib.agents.budget import spent_cap
 from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import write_text
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.log import MAX_BYTES
 from sciworld_lib.records.views import write_stats
@@ -37,7 +38,7 @@ class RunningTurn:
         self._save()
         attempt.log.note(f"Turn {number} ({purpose})")
         path = attempt.record.trajectory(number)
-        path.parent.mkdir(exist_ok=True)
+        write_text(attempt.record.turn_prompt(number), command.stdin)
         with path.open("ab", buffering=0) as trajectory, self._setting.sandbox.start(command) as process:
             for line in process.lines():
                 if line and self._read(line) and trajectory.tell() < MAX_BYTES:

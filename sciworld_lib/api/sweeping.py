@@ -1,17 +1,20 @@
-"""Running a sweep, and bringing a run of `sw` 0.3 into one."""
+"""Running a sweep, and finding the one that a command means."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.loading import absolute
+from sciworld_lib.config.ids import arxiv_id
+from sciworld_lib.config.loading import absolute, load_sweep
+from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.reading import read_yaml
+from sciworld_lib.config.settings import load_settings
+from sciworld_lib.config.writing import paper_values, sweep_values
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.report.leaderboard import leaderboard
-from sciworld_lib.report.rows import read_rows
-from sciworld_lib.report.tables import run_columns
+from sciworld_lib.report.results import read_leaderboard
+from sciworld_lib.report.tables import line_columns, run_columns
 from sciworld_lib.workflow.calling import Call
 from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, merged, nested, read_sweep
 
@@ -40,13 +43,12 @@ def sweep(
     status = call.dry_run() if dry_run else call.run(verbose=False)
     if status and before == (table.exists() and table.stat().st_mtime_ns):
         raise UserError("The sweep did not start, for the reason printed above.")
-    rows = read_rows(DataFolder(call.sweep.data_dir), sorted(call.sweep.runs()), {})
-    agents = call.sweep.agents
+    board, agents = read_leaderboard(call.sweep), call.sweep.agents
     return {
-        "runs": [run_columns(row, agents[row.run.agent].cli) for row in rows],
-        "fni": [asdict(line) | {"control": agents[line.agent].is_control} for line in leaderboard(rows)],
+        "runs": [run_columns(row, agents[row.run.agent].cli) for row in board.rows],
+        "fni": list(map(line_columns, board.lines)),
         "results_dir": call.sweep.results_dir,
-        "complete": all(row.is_final for row in rows),
+        "complete": all(row.is_final for row in board.rows),
     }
 
 
@@ -70,3 +72,48 @@ def prepare(
         )
     origin = f"{configfile or DEFAULT_CONFIG}{' and the overrides' if layer else ''}"
     return Call(read_sweep([file], layer, project, origin), file, layer, profile, arguments)
+
+
+def present_sweep(configfile: Path | None) -> Sweep:
+    """The file's, else the last one started from here as it was called, else that of config/config.yaml."""
+    data = None if configfile else DataFolder.of_last_sweep(Path.cwd())
+    if data and data.latest_config.exists():
+        last = Sweep.load(data.latest_config)
+        # The project may have moved since.
+        results = (
+            last.results_dir.relative_to(last.project)
+            if last.results_dir.is_relative_to(last.project)
+            else last.results_dir
+        )
+        return replace(last, project=Path.cwd(), data_dir=data.folder, results_dir=Path.cwd() / results)
+    sweep = prepare(configfile, {}).sweep
+    if not DataFolder(sweep.data_dir).papers():
+        raise UserError(f"No sweep has run in {sweep.data_dir}. Run `sw sweep`, or give --configfile.")
+    return sweep
+
+
+def sweep_to_check(configfile: Path | None, papers: list[str], org: str | None) -> Sweep:
+    """The file's, cut down or extended to `papers`. Outside a project, the settings stand in for a file."""
+    known = {}
+    if configfile or not papers or Path(DEFAULT_CONFIG).exists():
+        sweep = prepare(configfile, {"org": org} if org else {}).sweep
+        if not papers:
+            return sweep
+        values = sweep_values(sweep) | {"data_dir": str(sweep.data_dir)}
+        known = {
+            name: paper_values(paper) for paper in sweep.papers.values() for name in (paper.id, paper.path)
+        }
+    else:
+        settings = load_settings(org)
+        values = {
+            key: getattr(settings, key) for key in ("org", "bind_paths", "container_args", "passthrough_env")
+        }
+        values |= {"data_dir": str(settings.data_folder()), "backend": settings.container or "venv"}
+        values |= {"agents": {"paper": {"cli": "paper"}}}
+
+    def entry(word: str) -> dict[str, Any]:
+        folder = absolute(Path.cwd(), word)
+        own = known.get(arxiv_id(word) or word) or known.get(str(folder))
+        return own or ({"path": word} if folder.is_dir() else {"id": word})
+
+    return load_sweep(values | {"papers": list(map(entry, papers))}, Path.cwd(), "the papers to check")

@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 from sciworld_lib import __version__
-from sciworld_lib.cli import catalogue, common, evaluate, research, settings, status, steer, sweep
+from sciworld_lib.cli import (
+    catalogue,
+    check,
+    common,
+    evaluate,
+    research,
+    results,
+    settings,
+    status,
+    steer,
+    sweep,
+)
 from sciworld_lib.errors import UserError
 from sciworld_lib.text import printable
 
@@ -33,10 +44,16 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "stop": steer.stop,
     "redo": steer.redo,
     "import": sweep.import_run,
+    "check": check.check,
+    "report": results.report,
+    "inspect": results.inspect,
+    "calibrate": results.calibrate,
+    "rescore": results.rescore,
+    "export": results.export,
 }
 for _name, _function in _COMMANDS.items():
     # A value such as --nv, or one of Snakemake's flags, is an argument here.
-    _context = {"ignore_unknown_options": _name in ("config", "sweep")}
+    _context = {"ignore_unknown_options": _name in ("config", "sweep", "check")}
     app.command(_name, hidden=_name == "eval", context_settings=_context)(common.command(_function))
 
 

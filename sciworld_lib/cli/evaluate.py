@@ -10,7 +10,7 @@ import typer
 from sciworld_lib.cli import asking, common
 from sciworld_lib.cli.research import Mode
 from sciworld_lib.files import guarded
-from sciworld_lib.text import printable
+from sciworld_lib.text import printable, shown
 
 _NOTE_LINES = 8
 
@@ -38,7 +38,7 @@ def evaluate(
 
 
 def _print(workspace: Path, result: dict[str, Any]) -> None:
-    from sciworld_lib.report.printing import print_table, shown
+    from sciworld_lib.report.printing import print_table
 
     _print_note(workspace, "idea.md", "Idea")
     for split, comparison in result["splits"].items():
@@ -59,8 +59,6 @@ def _print(workspace: Path, result: dict[str, Any]) -> None:
 
 
 def _cell(row: dict[str, Any]) -> tuple[str, ...]:
-    from sciworld_lib.report.printing import shown
-
     names = (
         row["experiment"],
         row["method"],

@@ -9,6 +9,7 @@ import typer
 
 from sciworld_lib.cli import common
 from sciworld_lib.errors import UserError
+from sciworld_lib.text import shown
 
 _OVERRIDE = re.compile(r"(\w[\w.-]*)=(.*)", re.DOTALL)
 
@@ -59,7 +60,6 @@ def import_run(
     """Copy a run of sw 0.3 into a sweep, and measure it again."""
     from sciworld_lib.api.evaluating import evaluate
     from sciworld_lib.api.sweeping import prepare
-    from sciworld_lib.report.printing import shown
     from sciworld_lib.workflow import importing
 
     workspace, sweep = workspace.expanduser().resolve(), prepare(configfile, {}).sweep

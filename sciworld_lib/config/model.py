@@ -70,11 +70,6 @@ class Agent:
     def has_model(self) -> bool:
         return self.cli in MODEL_CLIS
 
-    @property
-    def pinned(self) -> dict[str, Any]:
-        """The settings that can't change once a run has begun."""
-        return {key: getattr(self, key) for key in ("cli", "model", "effort", "command", "trials")}
-
 
 @dataclass(frozen=True)
 class Budget:
@@ -144,6 +139,14 @@ class Sweep:
                 for agent in self.agents:
                     for mode in self.modes:
                         yield Run(paper, agent, mode, seed)
+
+    def pinned_agent(self, label: str) -> dict[str, Any]:
+        """What can't change once a run has begun. Paths count from the project, so that it can move."""
+        agent = self.agents[label]
+        command = [word.removeprefix(f"{self.project}/") for word in agent.command]
+        return {key: getattr(agent, key) for key in ("cli", "model", "effort", "trials")} | {
+            "command": command
+        }
 
     def dumps(self) -> str:
         return json.dumps(asdict(self), default=str, indent=1)

@@ -19,6 +19,10 @@ _CODE = re.compile(
 )
 
 
+def is_code(path: str, content: bytes) -> bool:
+    return content.startswith(b"#!") or bool(_CODE.fullmatch(PurePosixPath(path).name))
+
+
 def rewrite_home(folder: Path, paths: list[str], home: str) -> None:
     """`paths` are files that the harness has just copied into `folder`."""
     top = b"|".join(re.escape(bytes(Path(entry.name))) for entry in folder.iterdir())
@@ -31,8 +35,7 @@ def rewrite_home(folder: Path, paths: list[str], home: str) -> None:
         content = file.read_bytes()
         if b"/home/user" not in content or b"\0" in content:
             continue
-        is_code = content.startswith(b"#!") or _CODE.fullmatch(PurePosixPath(path).name)
-        pattern = in_data if is_within(path, "data", "eval") and not is_code else _HOME
+        pattern = in_data if is_within(path, "data", "eval") and not is_code(path, content) else _HOME
         file.write_bytes(re.sub(pattern, home.encode(), content))
 
 

@@ -15,6 +15,7 @@ from sciworld_lib.scoring.scores import SPLITS, Anchor, Contract, parse_scores, 
 
 ORIGIN = ".sciworld.json"
 CONTRACT = "scoring/reference.json"
+OWN = "own"  # in the folder of coefficients
 _LITTER = frozenset({".git", "__pycache__", ".DS_Store"})
 
 
@@ -89,12 +90,18 @@ class Source:
 
 
 def read_coefficients(folder: Path, mode: str) -> dict[str, Coefficients]:
+    """Those of `sw calibrate` outrank the paper's, unless they exclude it."""
+    own = read_coefficient_files(folder / OWN, mode)
+    return own if any(file.cells for file in own.values()) else read_coefficient_files(folder, mode)
+
+
+def read_coefficient_files(folder: Path, mode: str) -> dict[str, Coefficients]:
     documents = {split: _document(folder.resolve(), coefficient_file(mode, split)) for split in SPLITS}
     return {split: Coefficients(document) for split, document in documents.items() if document}
 
 
 def coefficients_hash(folder: Path) -> str | None:
-    files = sorted(folder.glob("coeffs_*.json"))
+    files = [*sorted(folder.glob("coeffs_*.json")), *sorted(folder.glob(f"{OWN}/coeffs_*.json"))]
     content = b"".join(file.name.encode() + file.read_bytes() for file in files)
     return hashlib.sha256(content).hexdigest() if files else None
 

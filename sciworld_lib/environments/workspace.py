@@ -58,8 +58,7 @@ def build_workspace(
     `rewrite` turns /home/user into the workspace's path. `is_paper` adds what the `paper` control needs.
     """
     wanted = _allow_list(source, "improve" if is_paper else mode, is_paper)
-    hidden = _HELD_OUT + (() if is_paper or mode == "improve" else _METHOD)
-    files = {to: path for to, path in wanted.items() if not is_within(source.resolved(path) or "", *hidden)}
+    files = _without_hidden(source, wanted, is_paper or mode == "improve")
     guarded.remove(workspace)
     for folder in ("method", "scoring", "READMEs"):
         (workspace / folder).mkdir(parents=True)
@@ -70,6 +69,17 @@ def build_workspace(
     _copy(source, files, workspace, rewrite)
     _commit(workspace)
     return sorted(wanted[to] for to in wanted.keys() - files.keys())
+
+
+def given_files(source: Source, mode: str, *, is_paper: bool) -> dict[str, str]:
+    """Each copied file's place in a new workspace, and its path in the source."""
+    mode = "improve" if is_paper else mode
+    return _without_hidden(source, _allow_list(source, mode, is_paper), mode == "improve")
+
+
+def _without_hidden(source: Source, wanted: dict[str, str], has_method: bool) -> dict[str, str]:
+    hidden = _HELD_OUT + (() if has_method else _METHOD)
+    return {to: path for to, path in wanted.items() if not is_within(source.resolved(path) or "", *hidden)}
 
 
 def put_back(source: Source, workspace: Path, *, rewrite: bool) -> None:

@@ -1,5 +1,6 @@
 """Runs one of a paper's evaluators, with no agent and no credentials."""
 
+import json
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -76,6 +77,16 @@ def measure(attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[s
     ended = run_script(attempt, sandbox, evaluator(split), command)
     scores, problem = read_scores(sandbox, split)
     return Measurement(ended, scores, problem and f"{problem}; {evaluator(split)} {ended}")
+
+
+def leave_scores(sandbox: Sandbox, documents: dict[str, Any]) -> None:
+    """Where `sw`, the held-out evaluator and the reflecting agent look for them."""
+    for split, document in documents.items():
+        guarded.clear(sandbox.workspace, score_file(split))
+        if document:
+            guarded.write(
+                sandbox.workspace, score_file(split), f"{json.dumps(document, indent=2)}\n".encode()
+            )
 
 
 def read_scores(sandbox: Sandbox, split: str) -> tuple[dict[str, Any] | None, str]:

@@ -29,6 +29,10 @@ class Mask:
             content = content.replace(secret, b"*" * len(secret))
         return content
 
+    def is_in(self, content: bytes) -> bool:
+        """Whether it holds a secret that can't be there by chance."""
+        return any(secret in content for secret in self._distinctive)
+
     def folder(self, root: Path, skip: frozenset[str] = frozenset()) -> None:
         """Mask every file, name and link below `root`, in place. Only what holds a secret is written."""
         if not self._distinctive or not guarded.is_real(root, "."):
@@ -49,7 +53,7 @@ class Mask:
     def _name(self, name: str) -> str | None:
         """None for a name with no secret in it."""
         raw = os.fsencode(name)
-        return os.fsdecode(self(raw)) if any(secret in raw for secret in self._distinctive) else None
+        return os.fsdecode(self(raw)) if self.is_in(raw) else None
 
     def _file(self, root: Path, relative: str, mode: int) -> None:
         with guarded.open_file(root, relative) as file:

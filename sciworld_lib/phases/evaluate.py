@@ -16,21 +16,43 @@ from sciworld_lib.scoring.scores import parse_scores
 
 
 def assess_measured(
-    record: Record, state: State, mode: str, coefficients: dict[str, Coefficients]
+    record: Record,
+    state: State,
+    mode: str,
+    coefficients: dict[str, Coefficients],
+    again: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """Of the first measurement, or of `again`, which has a later one's score files."""
     assert state.setup
     splits, source = state.setup["splits"], Source(record.paper.source)
     if not source.exists:
         raise PaperError(f"the source {source.root} is gone")
     measured = state.measured
-    return assess(
+    documents = again or {split: event["scores"] for split, event in measured.items()}
+    assessment = assess(
         source.anchor(tuple(splits)),
         coefficients,
         mode,
-        {split: parse_scores(event["scores"]) for split, event in measured.items() if event["scores"]},
+        {split: parse_scores(document) for split, document in documents.items() if document},
         Choice(**measured["train"]["choice"]) if "train" in measured else Choice(),
-        self_reported=any(event["self_reported"] for event in measured.values()),
+        self_reported=not again and any(event["self_reported"] for event in measured.values()),
     )
+    if _voiding(state):
+        assessment["fni"]["flags"].insert(0, "tampered")
+    return assessment
+
+
+def _voiding(state: State) -> list[str]:
+    findings = state.audited["findings"] if state.audited else []
+    return [
+        f"the audit found {finding['check']} in {finding['place']}"
+        for finding in findings
+        if finding["voids"]
+    ]
+
+
+def _relative_gain(assessment: dict[str, Any]) -> float | None:
+    return mean_of_known([split["overall"] for split in assessment["splits"].values()])
 
 
 def write_result(record: Record) -> None:
@@ -38,9 +60,13 @@ def write_result(record: Record) -> None:
     state = journal.read_state(record.journal)
     assert state.setup and state.tested
     mode = state.setup["run"]["mode"]
-    assessment = assess_measured(record, state, mode, read_coefficients(record.paper.coefficients, mode))
+    coefficients = read_coefficients(record.paper.coefficients, mode)
+    assessment = assess_measured(record, state, mode, coefficients)
+    later = [
+        (e["time"], assess_measured(record, state, mode, coefficients, e["scores"])) for e in state.rescored
+    ]
     fni, is_scored = assessment["fni"], state.tested["outcome"] in SCORED
-    reason = state.tested["reason"]
+    reason = "; ".join(filter(None, [state.tested["reason"], *_voiding(state)[:1]]))
     if is_scored and fni["fni"] is None:
         reason = "; ".join(filter(None, [reason, f"no FNI: {fni['reason']}"]))
     result = {
@@ -52,11 +78,16 @@ def write_result(record: Record) -> None:
         "fni": fni["fni"],
         "fni_train": fni["fni_train"],
         "fni_test": fni["fni_test"],
-        "relative_gain": mean_of_known([split["overall"] for split in assessment["splits"].values()]),
+        "relative_gain": _relative_gain(assessment),
         "flags": [flag for flag in fni["flags"] if is_scored or flag != "missing_cells"],
         "usage": asdict(state.usage),
         "seconds": state.seconds,
         "choice": state.measured.get("train", {}).get("choice"),
+        "findings": state.audited["findings"] if state.audited else [],
+        "rescores": [
+            {"time": time, "fni": one["fni"]["fni"], "relative_gain": _relative_gain(one)}
+            for time, one in later
+        ],
         "cells": {split: comparison["rows"] for split, comparison in assessment["splits"].items()},
     }
     write_json(record.view("evaluate"), result)

@@ -16,16 +16,10 @@ def source_pin(source: Source) -> str | None:
     return pin
 
 
-def agent_pin(sweep: Sweep, label: str) -> dict[str, Any]:
-    """A command's paths count from the project, so that the project can move."""
-    agent = sweep.agents[label]
-    return agent.pinned | {"command": [word.removeprefix(f"{sweep.project}/") for word in agent.command]}
-
-
 def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> str:
     """A hash of all that goes into a workspace and its prompts."""
     paper = sweep.papers[run.paper]
-    inputs = (agent_pin(sweep, run.agent), source, sweep.backend, str(record.workspace), sweep.prompts)
+    inputs = (sweep.pinned_agent(run.agent), source, sweep.backend, str(record.workspace), sweep.prompts)
     told = (sweep.compute, sweep.budget.hours, paper.cpus, paper.gpus, paper.memory_mb, paper.test_network)
     return hashlib.sha256(repr((inputs, told)).encode()).hexdigest()
 
@@ -36,7 +30,7 @@ def needs_setup(state: State, inputs: str) -> bool:
 
 
 def changes(sweep: Sweep, run: Run, pinned: dict[str, Any], source: str | None) -> Iterator[str]:
-    for key, value in agent_pin(sweep, run.agent).items():
+    for key, value in sweep.pinned_agent(run.agent).items():
         if (before := pinned["agent"][key]) != value:
             yield f"agents.{run.agent}.{key} was {before!r} and is now {value!r}"
     if source and pinned["source"] and pinned["source"] != source:

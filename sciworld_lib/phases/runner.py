@@ -13,6 +13,7 @@ from sciworld_lib.records.lease import Lease
 from sciworld_lib.records.state import State
 from sciworld_lib.records.views import write_view
 from sciworld_lib.sandboxes.backends import BACKENDS
+from sciworld_lib.sandboxes.base import Sandbox
 
 
 def run_phase(sweep: Sweep, run: Run, record: Record, phase: str, deadline: float | None = None) -> None:
@@ -63,18 +64,13 @@ def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
         if found:
             raise HarnessError(f"the run has begun, but {found[0]}", retry=False)
     credentials = Credentials.find(sweep, agent)
+    return Conversation(attempt, run, agent, open_sandbox(sweep, run, record, credentials), credentials)
+
+
+def open_sandbox(sweep: Sweep, run: Run, record: Record, credentials: Credentials) -> Sandbox:
+    backend, paper = BACKENDS[sweep.backend], sweep.papers[run.paper]
     login = credentials.login.name if credentials.login else None
-    backend = BACKENDS[sweep.backend]
-    sandbox = backend(
-        sweep,
-        sweep.papers[run.paper],
-        record.key,
-        record.workspace,
-        record.cli_state,
-        credentials.mask,
-        login,
-    )
-    return Conversation(attempt, run, agent, sandbox, credentials)
+    return backend(sweep, paper, record.key, record.workspace, record.cli_state, credentials.mask, login)
 
 
 def _work(conversation: Conversation, phase: str, was_killed: bool) -> None:

@@ -41,7 +41,7 @@ def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
         "source": pins.source_pin(source),
         "coefficients": coefficients_hash(record.paper.coefficients),
         "image": Image.of(sweep).short_name if sandbox.is_container else None,
-        "agent": pins.agent_pin(sweep, run.agent),
+        "agent": sweep.pinned_agent(run.agent),
     }
     description = {
         "format": FORMAT,

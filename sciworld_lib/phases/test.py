@@ -1,6 +1,5 @@
-"""Test: freeze the workspace, measure it, and let the agent reflect."""
+"""Test: freeze the workspace, measure and audit it, and let the agent reflect."""
 
-import json
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,10 +7,11 @@ from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.plain import paper_command
 from sciworld_lib.environments.workspace import LOCKED, build_workspace
 from sciworld_lib.errors import HarnessError, PaperError, Pause, RunError
-from sciworld_lib.evaluation.measuring import measure, read_scores, run_script
+from sciworld_lib.evaluation.measuring import leave_scores, measure, read_scores, run_script
 from sciworld_lib.evaluation.snapshot import freeze, restore
 from sciworld_lib.evaluation.submission import named_row
 from sciworld_lib.files import guarded
+from sciworld_lib.phases.auditing import audit_run
 from sciworld_lib.records.state import State
 from sciworld_lib.scoring.choice import Choice, choose
 from sciworld_lib.scoring.scores import Anchor, parse_scores, score_file
@@ -39,6 +39,9 @@ def test(conversation: Conversation) -> None:
         if not _has_cells(state, anchor):
             outcome, problems = "no_scores", problems or ["several rows could be the method"]
         reason = "; ".join(filter(None, [reason, *problems[:1]]))
+    if not state.audited:
+        audit_run(conversation)
+    if state.measured:
         _reflect(conversation)
         sandbox.mask.folder(sandbox.workspace, frozenset({"/.venv", "/.cache", "/data"}))
     attempt.append("tested", outcome=outcome, reason=one_line(reason))
@@ -124,12 +127,8 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
 
 
 def _leave_scores(conversation: Conversation) -> None:
-    """Where `sw`, the held-out evaluator and the reflecting agent look for them."""
-    for split, event in conversation.attempt.state.measured.items():
-        guarded.clear(conversation.sandbox.workspace, score_file(split))
-        if event["scores"]:
-            content = json.dumps(event["scores"], indent=2) + "\n"
-            guarded.write(conversation.sandbox.workspace, score_file(split), content.encode())
+    measured = conversation.attempt.state.measured
+    leave_scores(conversation.sandbox, {split: event["scores"] for split, event in measured.items()})
 
 
 def _scores_the_paper(conversation: Conversation, anchor: Anchor, split: str) -> bool:

@@ -1,8 +1,10 @@
 """One process working on a phase: its hold on the run, and the reasons to let go."""
 
 import os
+import resource
 import signal
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +19,13 @@ from sciworld_lib.records.state import FORMAT, State
 from sciworld_lib.text import one_line
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def _largest_child() -> int:
+    """The peak memory, in megabytes, of any one process that this one has started and seen end."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
 
 
 class Attempt:
@@ -71,7 +80,7 @@ class Attempt:
                 "attempt", format=FORMAT, phase=phase, host=socket.gethostname(), pid=os.getpid(), job=job
             )
             yield
-            self.append("attempt_ended", ending="complete")
+            self.append("attempt_ended", ending="complete", memory_mb=_largest_child())
         except Busy:
             raise
         except Pause as pause:

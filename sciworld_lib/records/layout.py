@@ -15,6 +15,7 @@ from sciworld_lib.files.atomic import read_json
 VIEWS = {"setup": "run.json", "main": "status.json", "test": "scores_test.json", "evaluate": "result.json"}
 # In a project: which data folder its last sweep used.
 LAST_SWEEP = ".snakemake/sciworld.json"
+CHECKS = ".check"
 _RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
 
 
@@ -45,6 +46,10 @@ class PaperFolder:
     @property
     def fetch_error(self) -> Path:
         return self.records / ".fetch-error.json"
+
+    @property
+    def check(self) -> Path:
+        return self.records / ".check.json"
 
     @property
     def archive(self) -> Path:
@@ -90,6 +95,13 @@ class Record:
 
     def trajectory(self, turn: int) -> Path:
         return self.folder / "trajectory" / f"turn_{turn:04d}_raw.jsonl"
+
+    def turn_prompt(self, turn: int) -> Path:
+        return self.folder / "trajectory" / f"turn_{turn:04d}_prompt.md"
+
+    @property
+    def method_diff(self) -> Path:
+        return self.folder / "method.diff"
 
     @property
     def stats(self) -> Path:
@@ -184,6 +196,11 @@ class DataFolder:
     @property
     def latest_config(self) -> Path:
         return self.sweep / "latest.json"
+
+    @property
+    def checks(self) -> "DataFolder":
+        """Where `sw check` has its own sweep."""
+        return DataFolder(self.folder / CHECKS)
 
     @property
     def queries(self) -> Path:

@@ -36,7 +36,11 @@ class AttemptEnd:
     """As for a turn, an empty `ending` is an attempt that is alive or was killed."""
 
     phase: str
+    began: float
     time: float
+    host: str = ""
+    job: str | None = None
+    memory_mb: int | None = None
     ending: str = ""
     outcome: str = "pending"
     reason: str = ""
@@ -59,6 +63,8 @@ class State:
     measured: dict[str, Event] = field(default_factory=dict)
     tested: Event | None = None
     imported: Event | None = None
+    audited: Event | None = None
+    rescored: list[Event] = field(default_factory=list)
 
     def apply(self, event: Event) -> None:
         """Events and fields of a later release are passed over."""
@@ -67,7 +73,11 @@ class State:
             case "attempt":
                 if event["format"] > FORMAT:
                     raise UserError("A newer release of Sciworld Sweep wrote this run's journal. Upgrade.")
-                self.attempts.append(AttemptEnd(event["phase"], event["time"]))
+                self.attempts.append(
+                    AttemptEnd(
+                        event["phase"], event["time"], event["time"], event.get("host", ""), event.get("job")
+                    )
+                )
             case "attempt_ended" if self.attempts:
                 _update(self.attempts[-1], event)
             case "setup":
@@ -99,6 +109,10 @@ class State:
                 self.frozen = self.frozen or event
             case "measured":
                 self.measured.setdefault(event["split"], event)
+            case "audited":
+                self.audited = event
+            case "rescored":
+                self.rescored.append(event)
             case "tested":
                 self.tested = self.tested or event
 

@@ -1,18 +1,26 @@
-"""The FNI table: one line for each agent, mode and origin of coefficients (docs/results.md)."""
+"""The FNI table, and the comparisons of agents with each other and with the cohort (docs/results.md)."""
 
-from collections import defaultdict
+import itertools
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 from typing import TypeVar
 
 from sciworld_lib.report.rows import Row
+from sciworld_lib.scoring import statistics as stats
 from sciworld_lib.scoring.assessment import AGENT_FLAGS, PAPER_FLAGS, mean_of_known
 
 _Key = TypeVar("_Key", bound=Hashable)
+Value = Callable[[Row], float | None]
 
 
 @dataclass(frozen=True)
 class Line:
+    """One agent, mode and origin of coefficients. The fields up to `counts` are the columns of fni.tsv."""
+
     agent: str
     mode: str
     coefficients: str
@@ -24,6 +32,48 @@ class Line:
     win_rate: float | None
     cost_usd: float | None
     relative_gain: float | None
+    control: bool
+    fni_low: float | None
+    fni_high: float | None
+    median: float | None
+    iqm: float | None
+    iqm_low: float | None
+    iqm_high: float | None
+    gap: float | None
+    mean_rank: float | None
+    cohort_rank: float | None
+    cohort_size: float | None
+    hours: float | None
+    coefficients_date: str
+    note: str
+    counts: Counter[str]  # of outcomes and flags
+
+
+@dataclass(frozen=True)
+class Pair:
+    agent: str
+    other: str
+    mode: str
+    coefficients: str
+    papers: int
+    difference: float | None
+    low: float | None
+    high: float | None
+    probability_of_improvement: float | None
+    win_rate: float | None
+    note: str
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An agent beside one model of the published cohort, on the papers that both have."""
+
+    agent: str
+    mode: str
+    model: str
+    papers: int
+    fni: float
+    model_fni: float
 
 
 def group(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:
@@ -33,65 +83,195 @@ def group(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Ro
     return groups
 
 
-def left_out(rows: list[Row]) -> dict[tuple[str, str], str]:
-    """Each paper and mode that `fni` can't use, and why."""
-    reasons = {}
-    for key, paper in group(rows, lambda row: (row.run.paper, row.run.mode)).items():
-        unfinished = {row.run.agent for row in paper} - {row.run.agent for row in paper if row.is_final}
-        if flags := [flag for flag in PAPER_FLAGS if any(flag in row.flags for row in paper)]:
-            reasons[key] = ", ".join(flags)
-        elif unfinished:
-            reasons[key] = f"no final run of {', '.join(sorted(unfinished))}"
-    return reasons
+def by_paper(rows: Iterable[Row], value: Value) -> dict[str, list[float]]:
+    """In the order of the papers' ids, so that the config's order changes no interval."""
+    found = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.run):
+        if (known := value(row)) is not None:
+            found[row.run.paper].append(known)
+    return found
 
 
-def leaderboard(rows: list[Row]) -> list[Line]:
-    excluded = left_out(rows)
-    floors = {
-        key: min([0.0, *(row.fni for row in paper if row.fni is not None)])
-        for key, paper in group(rows, lambda row: (row.run.paper, row.run.mode)).items()
-    }
-
-    def fair_fni(row: Row) -> float | None:
-        if row.coefficients == "none":
-            return None
-        return floors[row.run.paper, row.run.mode] if _has_failed(row) or row.fni is None else row.fni
-
-    lines = []
-    for (agent, mode, origin), own in group(
-        rows, lambda r: (r.run.agent, r.run.mode, r.coefficients)
-    ).items():
-        final = [row for row in own if row.is_final]
-        fair = [row for row in final if (row.run.paper, mode) not in excluded]
-        costs = [row.usage.usd for row in own if row.usage]
-        lines.append(
-            Line(
-                agent,
-                mode,
-                origin,
-                fni=_mean_over_papers(fair, fair_fni),
-                fni_all=_mean_over_papers(final, lambda row: row.fni if row.is_scored else None),
-                papers=len({row.run.paper for row in fair}),
-                runs=len(final),
-                runs_planned=len(own),
-                win_rate=_mean_over_papers(fair, _win),
-                cost_usd=sum(filter(None, costs)) if costs and None not in costs else None,
-                relative_gain=_mean_over_papers(final, lambda r: r.relative_gain if r.is_scored else None),
-            )
+class Leaderboard:
+    def __init__(self, rows: list[Row], controls: Iterable[str] = ()) -> None:
+        self.rows, self._controls = rows, set(controls)
+        self._papers = group(rows, _paper_and_mode)
+        self._floors = {
+            key: min([0.0, *(row.fni for row in paper if row.fni is not None)])
+            for key, paper in self._papers.items()
+        }
+        self._flags = {
+            key: [flag for flag in PAPER_FLAGS if any(flag in row.flags for row in paper)]
+            for key, paper in self._papers.items()
+        }
+        self._unfinished = {
+            key: {row.run.agent for row in paper} - {row.run.agent for row in paper if row.is_final}
+            for key, paper in self._papers.items()
+        }
+        self._groups = group(rows, lambda row: (row.run.agent, row.run.mode, row.coefficients))
+        self.lines = sorted(
+            itertools.starmap(self._line, self._groups),
+            key=lambda line: (line.mode, line.coefficients, line.fni is None, -(line.fni or 0), line.agent),
         )
-    return sorted(
-        lines, key=lambda line: (line.mode, line.coefficients, line.fni is None, -(line.fni or 0), line.agent)
-    )
+
+    def left_out(self) -> dict[tuple[str, str], str]:
+        """Each paper and mode that `fni` can't use, and why."""
+        reasons = {}
+        for key, paper in sorted(self._papers.items()):
+            if self._flags[key]:
+                reasons[key] = ", ".join(self._flags[key])
+            elif self._unfinished[key]:
+                reasons[key] = f"no final run of {', '.join(sorted(self._unfinished[key]))}"
+            elif paper[0].coefficients == "none":
+                reasons[key] = "no coefficients"
+        return reasons
+
+    def fair_fni(self, row: Row) -> float | None:
+        """Failing must not pay."""
+        if row.coefficients == "none" or not row.is_final:
+            return None
+        return self._floors[_paper_and_mode(row)] if has_failed(row) or row.fni is None else row.fni
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Each two agents once, the one that stands higher in the table first."""
+        return [
+            self._pair(first, second)
+            for first, second in itertools.combinations(self.lines, 2)
+            if (first.mode, first.coefficients) == (second.mode, second.coefficients)
+        ]
+
+    def references(self) -> list[Reference]:
+        found = []
+        for line in self.lines:
+            fair = self._fair(self._rows_of(line))
+            own, cohorts = by_paper(fair, self.fair_fni), _published_cohorts(fair)
+            for model in sorted({model for cohort in cohorts.values() for model in cohort}):
+                papers = [paper for paper in own if model in cohorts.get(paper, ())]
+                ours, theirs = fmean(fmean(own[p]) for p in papers), fmean(cohorts[p][model] for p in papers)
+                found.append(Reference(line.agent, line.mode, model, len(papers), ours, theirs))
+        return found
+
+    def _rows_of(self, line: Line) -> list[Row]:
+        return self._groups[line.agent, line.mode, line.coefficients]
+
+    def _fair(self, rows: list[Row]) -> list[Row]:
+        return [row for row in self._comparable(rows) if not self._flags[_paper_and_mode(row)]]
+
+    def _comparable(self, rows: list[Row]) -> list[Row]:
+        """What needs no coefficients is not spoilt by bad ones."""
+        return [
+            row
+            for row in rows
+            for key in [_paper_and_mode(row)]
+            if row.is_final and not self._unfinished[key] and "self_reported" not in self._flags[key]
+        ]
+
+    def _line(self, agent: str, mode: str, origin: str) -> Line:
+        own = self._groups[agent, mode, origin]
+        final, comparable, fair = [row for row in own if row.is_final], self._comparable(own), self._fair(own)
+        scores = by_paper(fair, self.fair_fni)
+        sample, cohorts = list(scores.values()), _published_cohorts(fair)
+        used = [row for row in own if row.usage]
+        costs = [row.usage.usd for row in used if row.usage]
+        dates = sorted({row.basis.date for row in own if row.basis.date})
+        mean_interval = stats.interval(stats.mean, sample)
+        iqm_interval = stats.interval(stats.interquartile_mean, sample)
+        return Line(
+            agent,
+            mode,
+            origin,
+            fni=stats.estimate(stats.mean, sample),
+            fni_all=_over_papers(final, lambda row: row.fni if row.is_scored else None),
+            papers=len({row.run.paper for row in fair}),
+            runs=len(final),
+            runs_planned=len(own),
+            win_rate=_over_papers(comparable, lambda row: float(_merit(row) > 0)),
+            cost_usd=sum(filter(None, costs)) if costs and None not in costs else None,
+            relative_gain=_over_papers(final, lambda row: row.relative_gain if row.is_scored else None),
+            control=agent in self._controls,
+            fni_low=mean_interval.low,
+            fni_high=mean_interval.high,
+            median=stats.estimate(stats.median, sample),
+            iqm=stats.estimate(stats.interquartile_mean, sample),
+            iqm_low=iqm_interval.low,
+            iqm_high=iqm_interval.high,
+            gap=_over_papers(fair, _gap),
+            mean_rank=_over_papers(comparable, self._rank),
+            cohort_rank=mean_of_known(
+                [stats.rank(fmean(scores[p]), list(c.values())) for p, c in cohorts.items()]
+            ),
+            cohort_size=mean_of_known([len(cohort) for cohort in cohorts.values()]),
+            hours=sum(row.seconds or 0 for row in used) / 3600 if used else None,
+            coefficients_date=" to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
+            note=_too_few(sample),
+            counts=Counter(word for row in own for word in (row.outcome, *row.flags)),
+        )
+
+    def _rank(self, row: Row) -> float:
+        """This run's expected place against one run of each other agent."""
+        rivals = group((r for r in self._papers[_paper_and_mode(row)] if r.is_final), lambda r: r.run.agent)
+        del rivals[row.run.agent]
+        places = (stats.rank(_merit(row), list(map(_merit, runs))) - 1 for runs in rivals.values())
+        return 1 + sum(place / len(runs) for place, runs in zip(places, rivals.values(), strict=True))
+
+    def _pair(self, first: Line, second: Line) -> Pair:
+        def shared(value: Value, spoilers: set[str]) -> list[stats.Sample]:
+            ours, theirs = (by_paper(self._rows_of(line), value) for line in (first, second))
+            papers = [p for p in ours if p in theirs and not spoilers & set(self._flags[p, first.mode])]
+            return [[values[paper] for paper in papers] for values in (ours, theirs)]
+
+        scores = shared(self.fair_fni, set(PAPER_FLAGS))
+        merits = shared(lambda row: _merit(row) if row.is_final else None, {"self_reported"})
+        return Pair(
+            first.agent,
+            second.agent,
+            first.mode,
+            first.coefficients,
+            len(scores[0] or merits[0]),
+            mean_of_known([fmean(ours) - fmean(theirs) for ours, theirs in zip(*scores, strict=True)]),
+            *stats.interval(stats.difference, *scores),
+            probability_of_improvement=stats.probability_of_improvement(*scores),
+            win_rate=stats.probability_of_improvement(*merits),
+            note=_too_few(scores[0]),
+        )
 
 
-def _has_failed(row: Row) -> bool:
+def has_failed(row: Row) -> bool:
     return not row.is_scored or any(flag in AGENT_FLAGS for flag in row.flags)
 
 
-def _win(row: Row) -> float:
-    return float(not _has_failed(row) and (row.relative_gain or 0) > 0)
+def _paper_and_mode(row: Row) -> tuple[str, str]:
+    return row.run.paper, row.run.mode
 
 
-def _mean_over_papers(rows: list[Row], value: Callable[[Row], float | None]) -> float | None:
-    papers = group(rows, lambda row: row.run.paper).values()
-    return mean_of_known([mean_of_known([value(row) for row in seeds]) for seeds in papers])
+def _merit(row: Row) -> float:
+    return -math.inf if has_failed(row) or row.relative_gain is None else row.relative_gain
+
+
+def _gap(row: Row) -> float | None:
+    return (
+        None
+        if has_failed(row) or row.fni_train is None or row.fni_test is None
+        else row.fni_train - row.fni_test
+    )
+
+
+def _over_papers(rows: list[Row], value: Value) -> float | None:
+    return mean_of_known([mean_of_known(list(seeds)) for seeds in by_paper(rows, value).values()])
+
+
+def _published_cohorts(rows: list[Row]) -> dict[str, dict[str, float]]:
+    return {
+        row.run.paper: row.basis.cohort
+        for row in rows
+        if row.coefficients == "published" and row.basis.cohort
+    }
+
+
+def _too_few(sample: stats.Sample) -> str:
+    return (
+        f"too few papers for an interval (it needs {stats.MIN_PAPERS})"
+        if 0 < len(sample) < stats.MIN_PAPERS
+        else ""
+    )

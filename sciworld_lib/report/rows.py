@@ -13,7 +13,7 @@ from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.results import current_result
 from sciworld_lib.records.state import FINAL, SCORED, State
 from sciworld_lib.records.usage import Usage
-from sciworld_lib.scoring.assessment import origin
+from sciworld_lib.scoring.assessment import Basis
 
 # A run's outcome and reason, where the controller knows more than the record.
 Notes = dict[Run, tuple[str, str]]
@@ -27,6 +27,8 @@ _OF_A_RESULT = (
     "flags",
     "seconds",
     "cells",
+    "findings",
+    "rescores",
 )
 
 
@@ -35,7 +37,7 @@ class Row:
     """`usage` and `seconds` are None for a run that has had no turn."""
 
     run: Run
-    coefficients: str
+    basis: Basis
     outcome: str
     reason: str
     usage: Usage | None = None
@@ -46,6 +48,12 @@ class Row:
     relative_gain: float | None = None
     flags: list[str] = field(default_factory=list)
     cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    findings: list[dict[str, Any]] = field(default_factory=list)
+    rescores: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def coefficients(self) -> str:
+        return self.basis.origin
 
     @property
     def is_final(self) -> bool:
@@ -60,26 +68,26 @@ def read_rows(data: DataFolder, runs: list[Run], notes: Notes) -> list[Row]:
     hashes = {
         paper: coefficients_hash(data.paper(paper).coefficients) for paper in {run.paper for run in runs}
     }
-    origins = {key: _origin(data, *key) for key in {(run.paper, run.mode) for run in runs}}
+    bases = {key: _basis(data, *key) for key in {(run.paper, run.mode) for run in runs}}
     rows = []
     for run in runs:
-        record, made_by = data.record(run), origins[run.paper, run.mode]
+        record, basis = data.record(run), bases[run.paper, run.mode]
         if result := current_result(record, hashes[run.paper]):
-            values = {key: result[key] for key in _OF_A_RESULT}
-            rows.append(Row(run, made_by, usage=Usage(**result["usage"]), **values))
+            values = {key: result[key] for key in _OF_A_RESULT if key in result}
+            rows.append(Row(run, basis, usage=Usage(**result["usage"]), **values))
             continue
         state = read_state(record.journal)
         outcome, reason = notes.get(run) or _standing(data, record, state)
         used = (state.usage, state.seconds) if state.turns else (None, None)
-        rows.append(Row(run, made_by, outcome, reason, *used))
+        rows.append(Row(run, basis, outcome, reason, *used))
     return rows
 
 
-def _origin(data: DataFolder, paper: str, mode: str) -> str:
+def _basis(data: DataFolder, paper: str, mode: str) -> Basis:
     try:
-        return origin(read_coefficients(data.paper(paper).coefficients, mode))
+        return Basis.of(read_coefficients(data.paper(paper).coefficients, mode))
     except PaperError:
-        return "none"
+        return Basis()
 
 
 def _standing(data: DataFolder, record: Record, state: State) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""runs.tsv, cells.tsv and fni.tsv."""
+"""The TSV files."""
 
 import csv
 import io
@@ -8,33 +8,59 @@ from pathlib import Path
 
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.files.atomic import write_text
-from sciworld_lib.report.leaderboard import Line, leaderboard
+from sciworld_lib.records.state import OUTCOMES
+from sciworld_lib.report.leaderboard import Leaderboard, Line, Pair, Reference
+from sciworld_lib.report.manuscript import as_latex, as_markdown
 from sciworld_lib.report.rows import Row
+from sciworld_lib.scoring.assessment import AGENT_FLAGS, PAPER_FLAGS
 from sciworld_lib.scoring.scores import gain
 from sciworld_lib.text import one_line
 
-_OF_A_RUN = "outcome fni fni_train fni_test relative_gain flags cost_usd tokens hours reason"
-_RUN_COLUMNS = [*Run._fields, *_OF_A_RUN.split()]
 _CELL_COLUMNS = "split experiment method metric paper_value run_value gain weight"
+_FINDING_COLUMNS = ("check", "voids", "place", "evidence")
 
 
-def write_tables(sweep: Sweep, rows: list[Row]) -> None:
-    rows = sorted(rows, key=lambda row: row.run)
-    runs = (run_columns(row, sweep.agents[row.run.agent].cli).values() for row in rows)
-    _write(sweep.results_dir / "runs.tsv", _RUN_COLUMNS, runs)
-    _write(sweep.results_dir / "cells.tsv", [*Run._fields, *_CELL_COLUMNS.split()], _cells(rows))
-    lines = ([*astuple(line), sweep.agents[line.agent].is_control] for line in leaderboard(rows))
-    _write(sweep.results_dir / "fni.tsv", [*(field.name for field in fields(Line)), "control"], lines)
+def write_tables(sweep: Sweep, board: Leaderboard) -> None:
+    rows, folder = sorted(board.rows, key=lambda row: row.run), sweep.results_dir
+    runs = [run_columns(row, sweep.agents[row.run.agent].cli) for row in rows]
+    lines = list(map(line_columns, board.lines))
+    findings = ([*row.run, *map(finding.get, _FINDING_COLUMNS)] for row in rows for finding in row.findings)
+    _write(folder / "cells.tsv", [*Run._fields, *_CELL_COLUMNS.split()], _cells(rows))
+    _write(folder / "audit.tsv", [*Run._fields, *_FINDING_COLUMNS], findings)
+    _write(folder / "fni.tsv", list(lines[0]), (line.values() for line in lines))
+    _write(folder / "pairs.tsv", [field.name for field in fields(Pair)], map(astuple, board.pairs))
+    _write(
+        folder / "cohort.tsv", [field.name for field in fields(Reference)], map(astuple, board.references())
+    )
+    _write(folder / "runs.tsv", list(runs[0]), (run.values() for run in runs))
+    write_text(folder / "fni.md", as_markdown(board))
+    write_text(folder / "fni.tex", as_latex(board))
 
 
 def run_columns(row: Row, cli: str) -> dict[str, object]:
-    scores = (row.fni, row.fni_train, row.fni_test, row.relative_gain)
-    cost = row.usage and row.usage.usd
-    # The harness can't see what a user's own program asks of a model.
-    tokens = row.usage.tokens if row.usage and cli != "command" else None
-    hours = None if row.seconds is None else round(row.seconds / 3600, 6)
-    values = [*row.run, row.outcome, *scores, row.flags, cost, tokens, hours, row.reason]
-    return dict(zip(_RUN_COLUMNS, values, strict=True))
+    again = row.rescores[-1] if row.rescores else {}
+    return row.run._asdict() | {
+        "outcome": row.outcome,
+        "fni": row.fni,
+        "fni_train": row.fni_train,
+        "fni_test": row.fni_test,
+        "relative_gain": row.relative_gain,
+        "flags": row.flags,
+        "cost_usd": row.usage and row.usage.usd,
+        # The harness can't see what a user's own program asks of a model.
+        "tokens": row.usage.tokens if row.usage and cli != "command" else None,
+        "hours": None if row.seconds is None else round(row.seconds / 3600, 6),
+        "reason": row.reason,
+        "coefficients": row.coefficients,
+        "coefficients_date": row.basis.date,
+        "fni_rescored": again.get("fni"),
+        "relative_gain_rescored": again.get("relative_gain"),
+    }
+
+
+def line_columns(line: Line) -> dict[str, object]:
+    counts = {f"n_{word}": line.counts[word] for word in (*OUTCOMES, *AGENT_FLAGS, *PAPER_FLAGS)}
+    return {name: value for name, value in vars(line).items() if name != "counts"} | counts
 
 
 def _cells(rows: list[Row]) -> Iterator[list[object]]:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -30,12 +31,7 @@ class Container(Sandbox):
         return "/sciworld/state"
 
     def _image(self) -> str:
-        runtime, image, host = self.sweep.backend, Image.of(self.sweep), os.uname().nodename
-        if not shutil.which(runtime):
-            raise HarnessError(f"{runtime} is not on PATH on {host}")
-        if not image.exists():
-            raise HarnessError(f"the image {image.name} is not there on {host}")
-        return image.name
+        return _present(Image.of(self.sweep))
 
     def _inside(self, command: Command, env: dict[str, str]) -> dict[str, str]:
         scratch = dict.fromkeys(("TMPDIR", *command.scratch_variables), "/tmp")
@@ -57,6 +53,15 @@ class Container(Sandbox):
         for path in command.read_only:
             if guarded.is_real(self.workspace, path):
                 yield Mount(self.workspace / path, f"{self.home}/{path}")
+
+
+@cache
+def _present(image: Image) -> str:
+    if not shutil.which(image.runtime):
+        raise HarnessError(f"{image.runtime} is not on PATH on {os.uname().nodename}")
+    if not image.exists():
+        raise HarnessError(f"the image {image.name} is not there on {os.uname().nodename}")
+    return image.name
 
 
 def _make_mount_point(root: Path, relative: str, host: Path) -> None:

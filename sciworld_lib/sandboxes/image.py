@@ -18,7 +18,7 @@ from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.sandboxes import engine
 from sciworld_lib.sandboxes.base import CERTIFICATES, PROXIES
-from sciworld_lib.text import one_line
+from sciworld_lib.text import one_line, say
 
 RECIPE = Path(__file__).with_name("agent.def")
 DOCKERFILE = Path(__file__).with_name("agent.Dockerfile")
@@ -156,6 +156,13 @@ class Tag(Image):
 
     def make_default(self) -> None:
         engine.ask(self.runtime, "tag", self.name, self.default)
+
+
+def ensure_image(sweep: Sweep) -> None:
+    """Builds the sweep's own image, if it has one and that is not there."""
+    if sweep.backend != "venv" and not sweep.image and not (image := Image.of(sweep)).exists():
+        say(f"Building {image.name}, which takes some minutes.")
+        image.build()
 
 
 def _build_secrets() -> dict[str, bytes]:

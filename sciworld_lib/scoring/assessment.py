@@ -1,6 +1,7 @@
 """A run's comparison, FNI and flags, in the shape that `sw evaluate --json` prints."""
 
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.coefficients import Coefficients
@@ -35,7 +36,6 @@ def assess(
     values = {
         split: None if part["score"] is None else 100 * part["score"] for split, part in details.items()
     }
-    dates = [str(date)[:10] for file in coefficients.values() if (date := file.document.get("last_updated"))]
     fni = {
         "fni": mean_of_known(list(values.values())),
         "flags": _flags(anchor, coefficients, scores, choice, self_reported),
@@ -44,7 +44,7 @@ def assess(
         "complete": None not in values.values(),
         "mode": mode,
         "n_models": max((file.n_models for file in coefficients.values()), default=0),
-        "coefficients_updated": max(dates, default=None),
+        "coefficients_updated": Basis.of(coefficients).date,
         "details": details,
     }
     if fni["fni"] is None:
@@ -55,10 +55,35 @@ def assess(
     return {"splits": splits, "mode": mode, "fni": fni}
 
 
-def origin(coefficients: dict[str, Coefficients]) -> str:
-    """Who made a paper's coefficients for one mode: `published`, `own` or `none`."""
-    origins = {file.origin for file in coefficients.values() if file.cells}
-    return min(origins, default="none")
+@dataclass(frozen=True)
+class Basis:
+    """A paper's coefficients for one mode: whose (`published`, `own` or `none`), when, and from whom."""
+
+    origin: str = "none"
+    date: str | None = None
+    cohort: dict[str, float] = field(default_factory=dict)  # each member's FNI
+
+    @classmethod
+    def of(cls, coefficients: dict[str, Coefficients]) -> Self:
+        usable = [file for file in coefficients.values() if file.cells]
+        splits = [file.cohort() for file in usable]
+        members = sorted({member for split in splits for member in split})
+        return cls(
+            min((file.origin for file in usable), default="none"),
+            max((file.date for file in coefficients.values() if file.date), default=None),
+            {member: mean_of_known([split.get(member) for split in splits]) or 0.0 for member in members},
+        )
+
+
+def coefficient_flags(anchor: Anchor, coefficients: dict[str, Coefficients]) -> list[str]:
+    usable = {split: file for split, file in coefficients.items() if file.cells}
+    raised = {
+        "stale_coefficients": any(
+            file.is_stale(anchor.scores[split]) for split, file in usable.items() if split in anchor.scores
+        ),
+        "degenerate_coefficients": any(file.is_degenerate() for file in usable.values()),
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]
 
 
 def _flags(
@@ -72,10 +97,7 @@ def _flags(
     raised = {
         "missing_cells": any(choice.missing(anchor.scored(s), scores.get(s, {})) for s in anchor.scores),
         "ambiguous_method": bool(choice.ambiguous),
-        "stale_coefficients": any(
-            file.is_stale(anchor.scores[split]) for split, file in usable.items() if split in anchor.scores
-        ),
-        "degenerate_coefficients": any(file.is_degenerate() for file in usable.values()),
+        **dict.fromkeys(coefficient_flags(anchor, coefficients), True),
         "one_split": len(anchor.scores) == 1 or len(usable) == 1,
         "self_reported": self_reported,
     }

@@ -3,15 +3,19 @@
 One departure: a spread that is only rounding noise counts as none.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, stdev
 from typing import Any
 
-from sciworld_lib.scoring.coefficients import NOISE
+from sciworld_lib.errors import PaperError
+from sciworld_lib.scoring.coefficients import NOISE, Coefficients
 from sciworld_lib.scoring.scores import Cell
 
 MIN_MEMBERS = 3
 MAX_PRUNED = 5
+
+Gains = dict[Cell, float]
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,11 @@ class CohortCell:
         return deviation if deviation >= NOISE * max(map(abs, gains)) else 0.0
 
 
-def calibrate(cells: list[CohortCell], members: list[str]) -> dict[str, Any]:
-    """The body of a coefficient file. The cohort's mean |FNI| is 100 before pruning."""
+def calibrate(cells: list[CohortCell], members: list[str], runs: Sequence[Gains] = ()) -> dict[str, Any]:
+    """The body of a coefficient file. The cohort's mean |FNI| is 100 before pruning.
+
+    Pruning looks at `runs`, or without any at the members.
+    """
     cells = [cell for cell in cells if cell.gains]
     head = {"models_present": sorted(members), "n_models": len(members), "n_cells": len(cells)}
 
@@ -53,6 +60,7 @@ def calibrate(cells: list[CohortCell], members: list[str]) -> dict[str, Any]:
     if not (baseline := fmean(map(abs, raw.values()))):
         return excluded("paper_baseline_zero")
     coefficients = {cell: value / baseline for cell, value in unit.items()}
+    runs = runs or [{c.cell: c.gains[m] for c in cells if m in c.gains} for m in sorted(members)]
     return head | {
         "excluded": False,
         "typical_spread": typical,
@@ -72,23 +80,41 @@ def calibrate(cells: list[CohortCell], members: list[str]) -> dict[str, Any]:
             }
             for c in cells
         ],
-        "pruned_cells": [cell._asdict() for cell in _pruned(cells, coefficients, members)],
+        "pruned_cells": [cell._asdict() for cell in _pruned(coefficients, runs)],
     }
 
 
-def _pruned(cells: list[CohortCell], coefficients: dict[Cell, float], members: list[str]) -> list[Cell]:
-    """Cells that alone outweigh both an FNI of 100 and the rest of some member's cells."""
+def recalibrate(file: Coefficients) -> dict[str, Any]:
+    """From the gains that a file records of its own cohort."""
+    try:
+        cells = [
+            CohortCell(
+                cell, entry["source"], entry["higher_is_better"], entry["prior_weight"], entry["cohort_imp"]
+            )
+            for cell, entry in file.cells.items()
+        ]
+        members = sorted({member for cell in cells for member in cell.gains})
+        return {"cohort": members} | calibrate(cells, members)
+    except (KeyError, TypeError):
+        raise PaperError("the coefficient file doesn't record its cohort's gains") from None
+
+
+def _pruned(coefficients: dict[Cell, float], runs: Sequence[Gains]) -> list[Cell]:
+    """Cells that alone outweigh both an FNI of 100 and the rest of some run's cells."""
     pruned: list[Cell] = []
 
-    def dominant(member: str) -> Cell | None:
-        kept = [c for c in cells if member in c.gains and c.cell not in pruned]
-        sizes = {c.cell: abs(coefficients[c.cell] * c.gains[member]) for c in kept}
+    def dominant(run: Gains) -> Cell | None:
+        sizes = {
+            cell: abs(coefficients[cell] * run[cell])
+            for cell in coefficients
+            if cell in run and cell not in pruned
+        }
         if len(sizes) < 2:
             return None
         largest = max(sizes, key=sizes.__getitem__)
         size = sizes.pop(largest)
         return largest if size > max(1.0, sum(sizes.values())) else None
 
-    while len(pruned) < MAX_PRUNED and (cell := next(filter(None, map(dominant, sorted(members))), None)):
+    while len(pruned) < MAX_PRUNED and (cell := next(filter(None, map(dominant, runs)), None)):
         pruned.append(cell)
     return pruned

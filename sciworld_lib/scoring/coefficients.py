@@ -36,6 +36,20 @@ class Coefficients:
     def n_models(self) -> int:
         return int(number(self.document.get("n_models")) or 0)
 
+    @property
+    def date(self) -> str | None:
+        return str(self.document["last_updated"])[:10] if self.document.get("last_updated") else None
+
+    def cohort(self) -> dict[str, float]:
+        """Each member's FNI on this split, from the gains that the file records."""
+        pruned, totals = self._entries("pruned_cells"), dict[str, float]()
+        for cell, entry in self.cells.items():
+            gains = entry.get("cohort_imp")
+            for member, value in gains.items() if isinstance(gains, dict) and cell not in pruned else ():
+                term = 100 * (number(entry.get("coefficient")) or 0) * (number(value) or 0)
+                totals[member] = totals.get(member, 0) + term
+        return {member: total for member, total in totals.items() if math.isfinite(total)}
+
     def score(self, scores: Scores | None, choice: Choice) -> dict[str, Any]:
         """The unscaled sum of coefficient x gain, or None with a reason."""
         if self.document.get("excluded") is True:

@@ -45,7 +45,7 @@ class Call:
             self._command("--dry-run", "--printshellcmds", *quiet), cwd=self.sweep.project
         ).returncode
 
-    def run(self, *, verbose: bool) -> int:
+    def run(self, *, verbose: bool, shows_table: bool = True) -> int:
         """Output goes through files: a pipe would fail the controller if this process were killed."""
         with tempfile.NamedTemporaryFile() as messages, tempfile.NamedTemporaryFile() as results:
             command, tail = self._command(), Tail(Path(messages.name))
@@ -62,7 +62,8 @@ class Call:
                     if status is not None:
                         break
                     time.sleep(0.25)
-            print(*Tail(Path(results.name)).lines(), sep="\n")
+            for line in Tail(Path(results.name)).lines() if shows_table else ():
+                print(line)
         return status
 
     def _command(self, *more: str) -> list[str]:

@@ -12,8 +12,7 @@ from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy, Lease, live_holder
 from sciworld_lib.report.printing import print_results
-from sciworld_lib.report.rows import read_rows
-from sciworld_lib.report.tables import write_tables
+from sciworld_lib.report.results import read_leaderboard, write_results
 from sciworld_lib.text import printable, say
 from sciworld_lib.workflow import internals, preflight
 from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, read_sweep
@@ -46,13 +45,13 @@ class Controller:
 
     def finish(self) -> None:
         """Write and print the tables. Exits with 1 while any run is not final."""
-        rows = read_rows(self._data, list(self.sweep.runs()), self._gate.notes if self._gate else {})
-        print_results(self.sweep, rows)
+        board = read_leaderboard(self.sweep, self._gate.notes if self._gate else None)
+        print_results(board, self.sweep.results_dir)
         try:
-            write_tables(self.sweep, rows)
+            write_results(self.sweep, board)
         except OSError as error:
             sys.exit(f"The tables could not be written: {error}")
-        if not all(row.is_final for row in rows):
+        if not all(row.is_final for row in board.rows):
             sys.exit(1)
 
     def _preview(self) -> None:

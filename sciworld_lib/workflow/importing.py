@@ -23,9 +23,9 @@ from sciworld_lib.records.layout import VIEWS, DataFolder, Record
 from sciworld_lib.records.lease import Busy, Lease
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.report.status import says_done
-from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.sandboxes.image import ensure_image
 from sciworld_lib.scoring.scores import number
-from sciworld_lib.text import say
+from sciworld_lib.workflow.steering import holding
 
 # Logins, and bytecode that names the old path.
 _LEFT_BEHIND = {".claude", ".claude.json", ".codex", "__pycache__"}
@@ -44,22 +44,17 @@ def import_run(sweep: Sweep, workspace: Path, label: str | None, seed: int | Non
             f"{sweep.backend}. Import it into a sweep with that backend."
         )
     agent = _agent(sweep, described, label)
-    try:
-        with Lease(data.lease):
-            run = _place(sweep, workspace, Run(paper, agent.label, mode, 0), seed)
-            _check_source(sweep, paper, Source(original.paper.source))
-            _copy_run(sweep, run, original, described)
-    except Busy as who:
-        raise UserError(f"The sweep is running ({who}). Let it end, or use `sw stop`.") from None
+    with holding(data):
+        run = _place(sweep, workspace, Run(paper, agent.label, mode, 0), seed)
+        _check_source(sweep, paper, Source(original.paper.source))
+        _copy_run(sweep, run, original, described)
     return run
 
 
 def measure(sweep: Sweep, run: Run) -> dict[str, Any]:
     """Returns result.json. If this fails, the sweep's next call tries again."""
     record = DataFolder(sweep.data_dir).record(run)
-    if sweep.backend != "venv" and not sweep.image and not (image := Image.of(sweep)).exists():
-        say(f"Building {image.name} ...")
-        image.build()
+    ensure_image(sweep)
     try:
         for phase in VIEWS:
             run_phase(sweep, run, record, phase)

@@ -22,11 +22,17 @@ def main(config: str, step: str, *wildcards: str) -> int:
     name = " ".join((*wildcards, step))
     try:
         if step == "image":
+            from sciworld_lib.sandboxes.image import ensure_image
+
             error_file = data.image_error
-            _image(sweep, data)
+            ensure_image(sweep)
+            write_text(data.image_built, "")
         elif step == "fetch":
+            from sciworld_lib.workflow.sources import obtain
+
             error_file = data.paper(wildcards[0]).fetch_error
-            _fetch(sweep, data, wildcards[0])
+            obtain(sweep, wildcards[0])
+            write_text(data.paper(wildcards[0]).fetched, "")
         else:
             from sciworld_lib.phases.runner import run_phase
 
@@ -53,31 +59,6 @@ def _say(message: str) -> None:
     # The controller that was reading may be gone.
     with suppress(OSError):
         os.write(2, f"{one_line(message, 1000)}\n".encode())
-
-
-def _image(sweep: Sweep, data: DataFolder) -> None:
-    from sciworld_lib.sandboxes.image import Image
-
-    if not (image := Image.of(sweep)).exists():
-        image.build()
-    write_text(data.image_built, "")
-
-
-def _fetch(sweep: Sweep, data: DataFolder, paper_id: str) -> None:
-    from sciworld_lib.environments import fetching
-    from sciworld_lib.environments.catalogue import Catalogue
-    from sciworld_lib.environments.source import Source
-    from sciworld_lib.workflow.sources import source_problem
-
-    paper, place = sweep.papers[paper_id], data.paper(paper_id)
-    source = Source(place.source)
-    difference = fetching.difference(paper, source) if source.exists else None
-    if difference and (problem := source_problem(data, paper_id, difference)):
-        raise UserError(problem)
-    if difference or not source.exists:
-        fetching.fetch(paper, Catalogue(sweep.org, sweep.project), place.source, place.coefficients)
-    fetching.copy_coefficients(paper, place)
-    write_text(place.fetched, "")
 
 
 if __name__ == "__main__":

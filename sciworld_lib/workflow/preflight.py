@@ -10,9 +10,11 @@ from sciworld_lib.agents.prices import has_price
 from sciworld_lib.config.model import ENGINES, Agent, Sweep
 from sciworld_lib.environments.rewriting import SAFE_PATH
 from sciworld_lib.errors import HarnessError
+from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.text import one_line
 from sciworld_lib.workflow.plan import Plan
+from sciworld_lib.workflow.soundness import failed_checks
 
 _SCRIPT = re.compile(r"[\w./~-]+\.(py|sh|js|mjs|ts|rb|pl|jl|R)")
 _IN_WORKSPACE = ("scripts/", "method/", "baseline/", "/home/user/")
@@ -107,6 +109,11 @@ def warnings(plan: Plan) -> Iterator[str]:
         for name in sweep.passthrough_env:
             if name not in credentials.passed_through:
                 yield f"passthrough_env names {name}, which is not set."
+    for paper in dict.fromkeys(run.paper for run, state in plan.open.items() if not state.tested):
+        for name, problem in (
+            failed_checks(DataFolder(sweep.data_dir).paper(paper), sweep.modes) or {}
+        ).items():
+            yield one_line(f"{paper} failed `sw check` ({name}): {problem}")
     for host in sweep.bind_paths.values() if agents else ():
         if sweep.backend == "venv":
             yield "bind_paths has no effect with the venv backend."

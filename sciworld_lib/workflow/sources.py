@@ -1,8 +1,24 @@
-"""Whether a source that is in `data_dir` may be replaced by the one that the config names."""
+"""Gives `data_dir` the source that the config names, unless runs depend on the one that is there."""
 
+from sciworld_lib.config.model import Sweep
+from sciworld_lib.environments import fetching
+from sciworld_lib.environments.catalogue import Catalogue
 from sciworld_lib.environments.source import Source
+from sciworld_lib.errors import UserError
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, PaperFolder
+
+
+def obtain(sweep: Sweep, paper_id: str) -> None:
+    data = DataFolder(sweep.data_dir)
+    paper, place = sweep.papers[paper_id], data.paper(paper_id)
+    source = Source(place.source)
+    difference = fetching.difference(paper, source) if source.exists else None
+    if difference and (problem := source_problem(data, paper_id, difference)):
+        raise UserError(problem)
+    if difference or not source.exists:
+        fetching.fetch(paper, Catalogue(sweep.org, sweep.project), place.source, place.coefficients)
+    fetching.copy_coefficients(paper, place)
 
 
 def is_in_use(place: PaperFolder) -> bool:

@@ -1,6 +1,8 @@
 """Stopping runs and starting them afresh, from outside the controller."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.archiving import archive, archive_path
-from sciworld_lib.records.layout import LAST_SWEEP, DataFolder
+from sciworld_lib.records.layout import CHECKS, LAST_SWEEP, DataFolder
 from sciworld_lib.records.lease import Busy, Lease, is_held
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.report.rows import Row, read_rows
@@ -20,10 +22,25 @@ from sciworld_lib.workflow import slurm
 def remember_sweep(sweep: Sweep) -> None:
     """So that `sw stop` needs no arguments, and works whatever has become of the config."""
     write_text(DataFolder(sweep.data_dir).latest_config, sweep.dumps())
+    if sweep.data_dir.name == CHECKS:
+        return
     # From the project, so that it can move.
     where = sweep.data_dir
     where = where.relative_to(sweep.project) if where.is_relative_to(sweep.project) else where
     write_json(sweep.project / LAST_SWEEP, {"data_dir": str(where)})
+
+
+@contextmanager
+def holding(data: DataFolder) -> Iterator[None]:
+    """Keeps controllers out, for a command that changes what they rely on."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(Lease(data.lease))
+        except Busy as holder:
+            raise UserError(
+                f"The sweep's controller is running ({holder}). Wait, or use `sw stop`."
+            ) from None
+        yield
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,10 @@ class Selection:
         if not data.latest_config.exists():
             raise UserError(f"No sweep has run in {data.folder}. Name one with --configfile or --data-dir.")
         runs = list(dict.fromkeys([*Sweep.load(data.latest_config).runs(), *data.recorded_runs()]))
+        rows = read_rows(data, self.among(runs, data.folder), {})
+        return [row for row in rows if not self.outcomes or row.outcome in self.outcomes]
+
+    def among(self, runs: list[Run], folder: Path) -> list[Run]:
         papers = [arxiv_id(paper) or paper for paper in self.papers]
         modes = [typed_mode(mode) or mode for mode in self.modes]
         wanted: tuple[list[Any], ...] = (papers, self.agents, modes, self.seeds)
@@ -50,13 +71,12 @@ class Selection:
             known = {run[index] for run in runs}
             if unknown := [value for value in values if value not in known]:
                 some = ", ".join(sorted(map(str, known))[:12])
-                raise UserError(f"The sweep in {data.folder} has no {name} {unknown[0]}. It has {some}.")
-        runs = [
+                raise UserError(f"The sweep in {folder} has no {name} {unknown[0]}. It has {some}.")
+        return [
             run
             for run in runs
             if all(not values or part in values for part, values in zip(run, wanted, strict=True))
         ]
-        return [row for row in read_rows(data, runs, {}) if not self.outcomes or row.outcome in self.outcomes]
 
 
 def stop(data: DataFolder, selection: Selection) -> list[Run]:
@@ -77,16 +97,13 @@ def redo(data: DataFolder, selection: Selection, *, dry_run: bool) -> dict[Run, 
     archives = {run: archive_path(record) for run, record in records.items()}
     if dry_run:
         return archives
-    try:
-        with Lease(data.lease):
-            queue = _queue(data)
-            for run, record in records.items():
-                if is_held(record.lease) or slurm.label(run) in queue:
-                    raise UserError(f"A job is working on {run}. Use `sw stop` first. Nothing was archived.")
-            for run, record in records.items():
-                archive(record, archives[run])
-    except Busy as holder:
-        raise UserError(f"The sweep's controller is running ({holder}). Use `sw stop` first.") from None
+    with holding(data):
+        queue = _queue(data)
+        for run, record in records.items():
+            if is_held(record.lease) or slurm.label(run) in queue:
+                raise UserError(f"A job is working on {run}. Use `sw stop` first. Nothing was archived.")
+        for run, record in records.items():
+            archive(record, archives[run])
     return archives
 
 

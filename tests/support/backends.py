@@ -2,26 +2,32 @@
 
 import fcntl
 import os
+import subprocess
 from functools import cache
 from pathlib import Path
 
-from sciworld_lib.config.model import ENGINES
 from sciworld_lib.sandboxes.image import Image
 
 BASE_TAG = "sciworld-base:test"
 
 
+def base_image(backend):
+    return BASE_TAG if backend in ("docker", "podman") else os.environ["SCIWORLD_TEST_BASE_IMAGE"]
+
+
 @cache
 def backend_config(backend):
+    """The first test to need an image builds it, as the product does."""
     if backend == "venv":
         return {"backend": backend}
-    if backend not in ENGINES:
-        return {"backend": backend, "image": os.environ["SCIWORLD_TEST_IMAGE"]}
     testbed = Path(os.environ["SCIWORLD_TESTBED"])
-    image = Image.at(backend, testbed, BASE_TAG)
-    # The first test to need it builds it from the Dockerfile.
-    with (testbed / f"{backend}.lock").open("w") as lock:
+    image = Image.at(backend, testbed, base_image(backend))
+    with (testbed / f"{backend.replace('singularity', 'apptainer')}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not image.exists():
+        if not image.exists() and backend == "podman":
+            # The same Dockerfile, in a fraction of the time.
+            copy = f"docker save {backend_config('docker')['image']} | podman load --quiet"
+            subprocess.run(copy, shell=True, check=True)
+        elif not image.exists():
             image.build()
     return {"backend": backend, "image": image.name}

@@ -1,0 +1,55 @@
+"""sw check"""
+
+import itertools
+import json
+from typing import Annotated, Any
+
+import typer
+
+from sciworld_lib.cli import common
+from sciworld_lib.text import one_line, shown
+
+
+def check(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PAPER]... [SNAKEMAKE'S OPTIONS]", help="Ids or folders. By default, all of the sweep's."
+        ),
+    ] = None,
+    configfile: common.Configfile = None,
+    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="How far a score may be from the paper's.")] = 0.01,
+    force: Annotated[bool, typer.Option("--force", help="Check papers that have passed too.")] = False,
+    as_json: common.Json = False,
+) -> None:
+    """Tell whether environments are sound, before any money is spent on them."""
+    from sciworld_lib.api.sweeping import sweep_to_check
+    from sciworld_lib.tools import checking
+
+    papers = list(itertools.takewhile(lambda word: not word.startswith("-"), words or ()))
+    sweep, arguments = sweep_to_check(configfile, papers, common.given.org), (words or [])[len(papers) :]
+    results = checking.check(sweep, tolerance, profile, arguments, force=force, verbose=common.given.verbose)
+    print(json.dumps(results, indent=2)) if as_json else _print(results)
+    raise typer.Exit(0 if all(result["sound"] for result in results) else 1)
+
+
+def _print(results: list[dict[str, Any]]) -> None:
+    from sciworld_lib.report.printing import print_table
+    from sciworld_lib.tools.checking import CHECKS
+
+    rows = (
+        (
+            result["paper"],
+            *result["checks"].values(),
+            *(shown(result["seconds"].get(phase), ",.0f") for phase in ("main", "test")),
+            shown(result["memory_mb"], ",d"),
+        )
+        for result in results
+    )
+    print_table(("paper", *CHECKS, "main s", "test s", "memory MB"), rows, 1 + len(CHECKS))
+    for result in results:
+        for name, problem in result["problems"].items():
+            print(one_line(f"{result['paper']}, {name}: {problem}"))
+        if modes := result["modes_without_fni"]:
+            print(f"{result['paper']} has no coefficients for {' or '.join(modes)}; see `sw calibrate`.")

@@ -1,0 +1,130 @@
+"""sw report, sw inspect, sw calibrate, sw rescore and sw export"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sciworld_lib.cli import steer
+from sciworld_lib.errors import UserError
+from sciworld_lib.text import count, say, shown
+
+if TYPE_CHECKING:
+    from sciworld_lib.config.model import Sweep
+
+
+def report(configfile: steer.Configfile = None) -> None:
+    """Write the tables and the report again from the records. No run starts."""
+    from sciworld_lib.api.sweeping import present_sweep
+    from sciworld_lib.records.layout import DataFolder
+    from sciworld_lib.workflow.steering import holding
+
+    sweep = present_sweep(configfile)
+    with holding(DataFolder(sweep.data_dir)):
+        _show(sweep)
+
+
+def inspect(
+    configfile: steer.Configfile = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
+) -> None:
+    """Serve the report on this machine, also while the sweep runs."""
+    from sciworld_lib.api.sweeping import present_sweep
+    from sciworld_lib.tools.serving import HOST, open_server
+
+    sweep = present_sweep(configfile)
+    try:
+        server = open_server(sweep, port)
+    except OSError as error:
+        raise UserError(f"Port {port} can't be used ({error.strerror}). Give another with --port.") from None
+    with server:
+        print(f"The report is at http://{HOST}:{server.server_port}/ until Ctrl-C.", flush=True)
+        server.serve_forever()
+
+
+def calibrate(
+    agent: Annotated[
+        list[str] | None,
+        typer.Option("--agent", help="A member; repeat it. By default, all but the controls."),
+    ] = None,
+    paper: steer.Papers = None,
+    mode: steer.Modes = None,
+    everything: Annotated[bool, typer.Option("--all", help="Replace sound published ones too.")] = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Mend degenerate ones from their own cohort's gains.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace frozen ones of your own.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would be done.")] = False,
+    configfile: steer.Configfile = None,
+) -> None:
+    """Compute and freeze coefficients for the papers that lack sound ones."""
+    from sciworld_lib.api.sweeping import present_sweep
+    from sciworld_lib.records.layout import DataFolder
+    from sciworld_lib.report.printing import print_table
+    from sciworld_lib.tools.calibrating import Calibration, choose_members
+    from sciworld_lib.tools.refreshing import refresh
+    from sciworld_lib.workflow.steering import Selection, holding
+
+    sweep = present_sweep(configfile)
+    calibration = Calibration(
+        sweep, [] if repair else choose_members(sweep, agent or []), repair, everything, force
+    )
+    runs = set(Selection(papers=paper or [], modes=mode or []).among(list(sweep.runs()), sweep.data_dir))
+    with holding(DataFolder(sweep.data_dir)):
+        rows = [row for row in refresh(sweep).rows if row.run in runs]
+        print_table(("paper", "mode", "coefficients"), calibration.apply(rows, dry_run=dry_run), 3)
+        if not dry_run:
+            _show(sweep)
+
+
+def rescore(
+    paper: steer.Papers = None,
+    agent: steer.Agents = None,
+    mode: steer.Modes = None,
+    seed: steer.Seeds = None,
+    configfile: steer.Configfile = None,
+) -> None:
+    """Measure frozen runs again, here, and add the result beside the first."""
+    from sciworld_lib.api.sweeping import present_sweep
+    from sciworld_lib.report.printing import print_table
+    from sciworld_lib.tools.rescoring import rescore_runs
+    from sciworld_lib.workflow.steering import Selection
+
+    sweep = present_sweep(configfile)
+    selection = Selection(paper or [], agent or [], mode or [], seed or [])
+    rows, failures = rescore_runs(sweep, selection.among(list(sweep.runs()), sweep.data_dir))
+    values = (
+        (
+            str(row.run),
+            *(shown(fni) for fni in (row.fni, row.rescores[-1]["fni"])),
+            *(shown(gain, "+z.2%") for gain in (row.relative_gain, row.rescores[-1]["relative_gain"])),
+        )
+        for row in rows
+    )
+    print_table(("run", "FNI", "again", "gain", "again"), values, 1)
+    if failures:
+        raise UserError(f"{count(failures, 'run')} could not be measured again, for the reasons above.")
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(help="A new folder.")],
+    only_trajectories: Annotated[
+        bool, typer.Option("--only-trajectories", help="Only the ATIF files.")
+    ] = False,
+    snapshots: Annotated[bool, typer.Option(help="With the frozen workspaces, which are large.")] = True,
+    configfile: steer.Configfile = None,
+) -> None:
+    """Write the trajectories in ATIF, and a bundle from which another lab gets the same table."""
+    from sciworld_lib.api.sweeping import present_sweep
+    from sciworld_lib.tools import exporting
+
+    sweep, folder = present_sweep(configfile), folder.expanduser().absolute()
+    exporting.export(sweep, folder, only_trajectories=only_trajectories, with_snapshots=snapshots)
+    say(f"The export is in {folder}.")
+
+
+def _show(sweep: "Sweep") -> None:
+    from sciworld_lib.report.printing import print_results
+    from sciworld_lib.tools.refreshing import refresh
+
+    print_results(refresh(sweep), sweep.results_dir)

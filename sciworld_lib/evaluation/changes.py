@@ -1,0 +1,86 @@
+"""What an agent changed: its snapshot beside the workspace that it was given. Nothing is unpacked."""
+
+import difflib
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from sciworld_lib.environments.rewriting import is_code
+from sciworld_lib.environments.source import Source, is_within
+
+MAX_READ = 2 * 2**20
+_MAX_DIFF = 60_000
+# Packages, caches and downloads, which are not the agent's own writing.
+_NOT_WRITTEN = (".venv", ".local", ".cache", ".git", ".npm", ".config", "data/downloads")
+
+
+@dataclass
+class Changes:
+    """`given` maps each file of the first workspace to its path in the source. `home` replaced /home/user."""
+
+    snapshot: tarfile.TarFile
+    source: Source
+    given: dict[str, str]
+    home: str
+
+    @cached_property
+    def members(self) -> dict[str, tarfile.TarInfo]:
+        return {member.name: member for member in self.snapshot if not member.isdir()}
+
+    def read(self, path: str) -> bytes:
+        """The start of a file. A link is followed inside the archive, and never on the host."""
+        try:
+            file = self.snapshot.extractfile(self.members[path])
+        except (KeyError, RecursionError):
+            return b""
+        return file.read(MAX_READ) if file else b""
+
+    def text(self, path: str) -> str:
+        return self.read(path).decode(errors="replace").replace(self.home, "/home/user")
+
+    def original(self, path: str) -> str:
+        if path not in self.given:
+            return ""
+        with (self.source.root / self.given[path]).open("rb") as file:
+            return file.read(MAX_READ).decode(errors="replace")
+
+    def is_changed(self, path: str) -> bool:
+        if path not in self.members or path not in self.given:
+            return True
+        if (size := (self.source.root / self.given[path]).stat().st_size) >= MAX_READ:
+            return size != self.members[path].size
+        return self.text(path) != self.original(path)
+
+    @cached_property
+    def code(self) -> list[str]:
+        """The code that the agent wrote or edited, wherever it lies, with the method's first."""
+        own = (p for p in self.members if not is_within(p, *_NOT_WRITTEN) and not _is_package(p))
+        found = (p for p in own if self._is_code(p) and self.is_changed(p))
+        return sorted(found, key=lambda path: (not is_within(path, "method"), path))
+
+    def diff(self) -> str:
+        """Of the code and of all text in method/, cut short where it is long."""
+        in_method = {path for path in (*self.members, *self.given) if is_within(path, "method")}
+        paths = [path for path in sorted(in_method) if self.is_changed(path) and b"\0" not in self.read(path)]
+        lines, size = [], 0
+        for line in self._diff_lines(list(dict.fromkeys(paths + self.code))):
+            lines.append(line[:400])
+            if (size := size + len(lines[-1].encode()) + 1) > _MAX_DIFF:
+                lines.append("... The rest is in snapshot.tar.")
+                break
+        return "\n".join(lines)
+
+    def _diff_lines(self, paths: list[str]) -> Iterator[str]:
+        for path in paths:
+            # difflib takes quadratic time.
+            before, after = (text.splitlines()[:3000] for text in (self.original(path), self.text(path)))
+            yield from difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", lineterm="")
+
+    def _is_code(self, path: str) -> bool:
+        return is_code(path, b"") or (not PurePosixPath(path).suffix and self.read(path).startswith(b"#!"))
+
+
+def _is_package(path: str) -> bool:
+    return bool({"site-packages", "node_modules", ".git"} & set(path.split("/")))

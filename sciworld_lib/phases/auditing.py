@@ -1,0 +1,41 @@
+"""The audit of a frozen run, and the diff of its method."""
+
+import tarfile
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from sciworld_lib.agents.conversation import Conversation
+from sciworld_lib.agents.transcript import turn_steps
+from sciworld_lib.environments.workspace import given_files
+from sciworld_lib.evaluation.audit import Case, audit
+from sciworld_lib.evaluation.changes import Changes
+from sciworld_lib.files.atomic import write_text
+from sciworld_lib.scoring.scores import parse_scores
+
+
+def audit_run(conversation: Conversation) -> None:
+    attempt, run, source = conversation.attempt, conversation.run, conversation.source
+    state = attempt.state
+    assert state.setup
+    given = given_files(source, run.mode, is_paper=conversation.agent.cli == "paper")
+    if state.imported:
+        # Its test phase has already brought the held-out evaluator in.
+        given |= {path: path for folder in ("eval", "scripts") for path in source.files(folder)}
+    visible = state.measured.get("train", {}).get("scores")
+    with tarfile.open(attempt.record.snapshot) as snapshot:
+        changes = Changes(snapshot, source, given, state.setup["home"])
+        org, measured = conversation.sandbox.sweep.org, visible and parse_scores(visible)
+        findings = audit(Case(changes, run.paper, run.mode, org, measured, _commands(conversation)))
+        write_text(attempt.record.method_diff, changes.diff())
+    attempt.append("audited", findings=list(map(asdict, findings)))
+
+
+def _commands(conversation: Conversation) -> Iterator[tuple[str, str]]:
+    """Of a user's own program there is only what it printed."""
+    record, agent = conversation.attempt.record, conversation.agent
+    if agent.cli == "command" and record.log.exists():
+        with record.log.open(errors="replace") as log:
+            yield from ((f"{record.log.name}:{number}", line) for number, line in enumerate(log, 1))
+    for number, turn in conversation.attempt.state.turns.items():
+        steps = turn_steps(record, number, agent.cli) if turn.phase == "main" else ()
+        yield from ((f"turn {number}", step.text) for step in steps if step.kind == "call")

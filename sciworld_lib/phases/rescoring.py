@@ -1,0 +1,40 @@
+"""Measures a final run's snapshot again. The first measurement stands."""
+
+from dataclasses import replace
+
+from sciworld_lib.agents.adapters import Credentials
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments.rewriting import move_home
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.evaluation.measuring import leave_scores, measure
+from sciworld_lib.evaluation.snapshot import restore
+from sciworld_lib.files import guarded
+from sciworld_lib.phases.runner import open_sandbox
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.layout import Record
+from sciworld_lib.records.lease import Lease
+
+
+def rescore(sweep: Sweep, run: Run, record: Record) -> None:
+    """In a folder of its own, so that the workspace keeps what came after the freeze."""
+    with Lease(record.lease) as lease:
+        attempt = Attempt(record, lease, None)
+        state, credentials = attempt.state, Credentials.find(sweep, sweep.agents[run.agent])
+        assert state.setup and state.frozen
+        sandbox = replace(open_sandbox(sweep, run, record, credentials), workspace=record.control_workspace)
+        if sandbox.is_container == (state.setup["run"]["backend"] == "venv"):
+            raise HarnessError(
+                f"its packages were installed with the backend {state.setup['run']['backend']}"
+            )
+        with attempt.working_on("rescore"):
+            try:
+                restore(record.snapshot, state.frozen["sha256"], sandbox.workspace)
+                if not sandbox.is_container:
+                    move_home(sandbox.workspace, {state.setup["home"]})
+                scores = {}
+                for split in state.measured:
+                    scores[split] = measure(attempt, sandbox, split, credentials.passed_through).scores
+                    leave_scores(sandbox, scores)
+            finally:
+                guarded.remove(sandbox.workspace)
+            attempt.append("rescored", scores=scores)

@@ -1,0 +1,70 @@
+"""The FNI table as Markdown and LaTeX. Every text in it stays text."""
+
+import re
+
+from sciworld_lib.report import summary
+from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.text import one_line
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&#!~$]", r"\\\g<0>", one_line(text))
+
+
+def latex_text(text: str) -> str:
+    """Plain pdfLaTeX fails on most characters beyond ASCII."""
+    return "".join(_LATEX.get(c, c) for c in one_line(text).encode("ascii", "replace").decode())
+
+
+def as_markdown(board: Leaderboard) -> str:
+    rule = ["---" if index < summary.TEXT_COLUMNS else "--:" for index in range(len(summary.HEADER))]
+    header, *body = (
+        [markdown_text(cell) for cell in row] for row in (summary.HEADER, *map(summary.cells, board.lines))
+    )
+    table = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
+    return "\n".join([*table, "", *(f"- {markdown_text(note)}" for note in _notes(board)), ""])
+
+
+def as_latex(board: Leaderboard) -> str:
+    def row(cells: tuple[str, ...]) -> str:
+        texts = map(latex_text, cells)
+        return (
+            " & ".join(t if i < summary.TEXT_COLUMNS else t.replace("-", "$-$") for i, t in enumerate(texts))
+            + r" \\"
+        )
+
+    columns = "l" * summary.TEXT_COLUMNS + "r" * (len(summary.HEADER) - summary.TEXT_COLUMNS)
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table*}",
+        r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        row(summary.HEADER),
+        r"\midrule",
+        *(row(summary.cells(line)) for line in board.lines),
+        r"\bottomrule",
+        r"\end{tabular}",
+        rf"\caption{{{' '.join(map(latex_text, _notes(board)))}}}",
+        r"\end{table*}",
+    ]
+    return "\n".join([*lines, ""])
+
+
+def _notes(board: Leaderboard) -> list[str]:
+    left_out = summary.problems(board).get("Left out of FNI")
+    listed = [f"Left out of FNI: {'; '.join(left_out)}."] if left_out else []
+    return [*summary.notes(board), *listed, *summary.open_runs(board)]

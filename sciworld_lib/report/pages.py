@@ -1,0 +1,167 @@
+"""The report: one page for the sweep and one for each run. They hold no script, and load one style."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import jinja2
+
+from sciworld_lib import __version__
+from sciworld_lib.agents.base import Step
+from sciworld_lib.agents.transcript import turn_steps
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import read_json, write_json, write_text
+from sciworld_lib.records import journal
+from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.records.log import Tail
+from sciworld_lib.records.state import State
+from sciworld_lib.report import charts, summary
+from sciworld_lib.report.leaderboard import Leaderboard, Line, by_paper, group, has_failed
+from sciworld_lib.report.rows import Row
+from sciworld_lib.text import printable, shown
+
+STYLE = Path(__file__).with_name("templates") / "report.css"
+_FIRST_STEPS, _LAST_STEPS = 1000, 300
+_LAST_LOG_LINES = 200
+_FAILURES_LISTED = 200
+_COLOURS = 8
+
+
+def _inert(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(STYLE.parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=_inert,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters |= {
+    "shown": shown,
+    "clock": lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
+}
+
+
+def page_of(run: Run) -> str:
+    return f"runs/{run.paper}/{run.name}.html"
+
+
+_TEMPLATES.globals |= {"summary": summary, "page_of": page_of, "version": __version__}
+
+
+@dataclass(frozen=True)
+class Section:
+    """One mode and origin of coefficients. Different ones never share an axis."""
+
+    lines: list[Line]
+    axis: charts.Axis
+    by_cost: charts.Scatter
+    by_split: charts.Scatter
+    heat: dict[str, dict[str, dict[str, Any]]]
+
+
+def write_report(sweep: Sweep, board: Leaderboard) -> None:
+    """A run's page is written again only when its row or its journal has changed."""
+    data, stamps = DataFolder(sweep.data_dir), {}
+    written = read_json(stamp_file := sweep.results_dir / "runs/.written.json")
+    for row in board.rows:
+        record, name = data.record(row.run), page_of(row.run)
+        facts = (__version__, journal.size(record.journal), row.outcome, row.reason, row.fni, row.basis.date)
+        stamps[name] = repr((facts, row.seconds, row.flags))
+        if written.get(name) != stamps[name] or not (sweep.results_dir / name).exists():
+            (sweep.results_dir / name).parent.mkdir(parents=True, exist_ok=True)
+            (sweep.results_dir / name).write_text(run_page(sweep, row), "utf-8")
+    write_json(stamp_file, stamps)
+    write_text(sweep.results_dir / STYLE.name, STYLE.read_text())
+    write_text(sweep.results_dir / "index.html", index_page(sweep, board))
+
+
+def index_page(sweep: Sweep, board: Leaderboard) -> str:
+    rows = group(board.rows, lambda row: (row.run.mode, row.coefficients))
+    sections = {
+        key: _section(board, list(lines), rows[key])
+        for key, lines in itertools.groupby(board.lines, lambda line: (line.mode, line.coefficients))
+    }
+    troubled = [row for row in board.rows if has_failed(row) and row.outcome != "pending"]
+    return _TEMPLATES.get_template("index.html").render(
+        sweep=sweep,
+        board=board,
+        sections=sections,
+        pairs=board.pairs,
+        references=board.references(),
+        colours={agent: f"agent{index % _COLOURS}" for index, agent in enumerate(sweep.agents)},
+        failures=troubled[:_FAILURES_LISTED],
+        more_failures=max(len(troubled) - _FAILURES_LISTED, 0),
+        now=time.time(),
+    )
+
+
+def _section(board: Leaderboard, lines: list[Line], rows: list[Row]) -> Section:
+    ends = [value for line in lines for value in (line.fni, line.fni_low, line.fni_high) if value is not None]
+    costs = [
+        charts.Point(line.cost_usd / line.runs, line.fni, line.agent, line.agent, line.fni_low, line.fni_high)
+        for line in lines
+        if line.cost_usd is not None and line.fni is not None
+    ]
+    splits, heat = [], dict[str, dict[str, dict[str, Any]]]()
+    left_out = board.left_out()
+    for (paper, agent), runs in sorted(group(rows, lambda row: (row.run.paper, row.run.agent)).items()):
+        both = [r for r in runs if not has_failed(r) and r.fni_train is not None and r.fni_test is not None]
+        if both and (paper, runs[0].run.mode) not in left_out:
+            train, test = (fmean(getattr(row, name) for row in both) for name in ("fni_train", "fni_test"))
+            splits.append(charts.Point(train, test, agent, f"{paper}, {agent}"))
+        heat.setdefault(paper, {})[agent] = _heat_cell(board, runs, (paper, runs[0].run.mode) in left_out)
+    by_split = charts.Scatter.of(splits, is_square=True)
+    return Section(lines, charts.Axis.over(ends, 14, 346), charts.Scatter.of(costs), by_split, heat)
+
+
+def _heat_cell(board: Leaderboard, runs: list[Row], is_left_out: bool) -> dict[str, Any]:
+    """Where there are no coefficients, the relative gain stands in for FNI."""
+    has_fni = runs[0].coefficients != "none"
+    values = by_paper(
+        runs, board.fair_fni if has_fni else lambda r: None if has_failed(r) else r.relative_gain
+    )
+    value = fmean(values[runs[0].run.paper]) if values else None
+    is_plain = value is None or (is_left_out and has_fni)
+    return {
+        "text": shown(value, "+z.0f" if has_fni else "+z.1%"),
+        "shade": "none" if is_plain or value is None else charts.shade(value, 200 if has_fni else 0.2),
+        "runs": [(row, row.outcome != "pending" and has_failed(row)) for row in runs],
+    }
+
+
+def run_page(sweep: Sweep, row: Row) -> str:
+    record = DataFolder(sweep.data_dir).record(row.run)
+    state = journal.read_state(record.journal)
+    steps = _steps(record, state, sweep.agents[row.run.agent].cli)
+    first, last, skipped = list(itertools.islice(steps, _FIRST_STEPS)), deque[Step](maxlen=_LAST_STEPS), 0
+    for step in steps:
+        skipped += len(last) == _LAST_STEPS
+        last.append(step)
+    has_talk = any(step.kind != "prompt" for step in first)
+    return _TEMPLATES.get_template("run.html").render(
+        row=row,
+        agent=sweep.agents[row.run.agent],
+        state=state,
+        notes={name: guarded.read_note(record.workspace, f"{name}.md") for name in ("idea", "reflection")},
+        diff=guarded.read_note(record.folder, record.method_diff.name).splitlines(),
+        first=first,
+        last=last,
+        skipped=skipped,
+        log=[] if has_talk else [line[:2000] for line in deque(Tail(record.log).lines(), _LAST_LOG_LINES)],
+    )
+
+
+def _steps(record: Record, state: State, cli: str) -> Iterator[Step]:
+    for number in state.turns:
+        yield from (step.shortened() for step in turn_steps(record, number, cli))

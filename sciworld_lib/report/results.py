@@ -1,0 +1,18 @@
+"""All that a sweep leaves in `results_dir`, from its records."""
+
+from sciworld_lib.config.model import Sweep
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.report.pages import write_report
+from sciworld_lib.report.rows import Notes, read_rows
+from sciworld_lib.report.tables import write_tables
+
+
+def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
+    rows = read_rows(DataFolder(sweep.data_dir), sorted(sweep.runs()), notes or {})
+    return Leaderboard(rows, (label for label, agent in sweep.agents.items() if agent.is_control))
+
+
+def write_results(sweep: Sweep, board: Leaderboard) -> None:
+    write_tables(sweep, board)
+    write_report(sweep, board)

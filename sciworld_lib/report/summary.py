@@ -1,0 +1,98 @@
+"""The FNI table and its notes as text, which the terminal, Markdown, LaTeX and the report all show."""
+
+from collections.abc import Iterator
+
+from sciworld_lib.report.leaderboard import Leaderboard, Line, group
+from sciworld_lib.report.rows import Row
+from sciworld_lib.scoring.statistics import MIN_PAPERS
+from sciworld_lib.text import count, one_line, shown
+
+HEADER = (
+    "agent",
+    "mode",
+    "coefficients",
+    "FNI",
+    "95% interval",
+    "median",
+    "gain",
+    "wins",
+    "papers",
+    "runs",
+    "cost $",
+)
+TEXT_COLUMNS = 3
+_SHOWN = 8
+
+
+def span(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{shown(low)} to {shown(high)}"
+
+
+def name(line: Line) -> str:
+    return line.agent + " (control)" * line.control
+
+
+def cells(line: Line) -> tuple[str, ...]:
+    return (
+        name(line),
+        line.mode,
+        line.coefficients,
+        shown(line.fni),
+        span(line.fni_low, line.fni_high),
+        shown(line.median),
+        shown(line.relative_gain, "+z.1%"),
+        shown(line.win_rate, ".0%"),
+        str(line.papers),
+        f"{line.runs}/{line.runs_planned}",
+        shown(line.cost_usd, ",.2f"),
+    )
+
+
+def notes(board: Leaderboard) -> Iterator[str]:
+    """What a reader of the table must know."""
+    yield "FNI is the gain over the paper's own method, which scores 0."
+    if any(line.note for line in board.lines):
+        yield f"An interval needs at least {MIN_PAPERS} papers."
+    for origin, rows in sorted(group(board.rows, lambda row: row.coefficients).items()):
+        dates = sorted({row.basis.date for row in rows if row.basis.date})
+        when = f"date from {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}" if dates else "have no date"
+        if origin == "published":
+            yield f"The published coefficients {when}."
+        elif origin == "own":
+            yield f"The own coefficients {when}. Their FNI can't be compared with a published one."
+            if members := sorted({row.run.agent for row in rows if row.run.agent in row.basis.cohort}):
+                yield (
+                    f"They were calibrated on {', '.join(members)}. A cohort scored on its own coefficients "
+                    "averages |FNI| 100 by construction."
+                )
+    for line in board.lines:
+        if line.cohort_rank and line.cohort_size and not line.control:
+            place = f"{line.cohort_rank:.1f} of {line.cohort_size + 1:.3g}"
+            yield f"Among the published cohort, {line.agent} ({line.mode}) has a mean rank of {place}."
+
+
+def problems(board: Leaderboard) -> dict[str, list[str]]:
+    """Lists under their titles, each cut to a few items."""
+    rows = board.rows
+    flagged = group((row for row in rows if row.flags), lambda row: ", ".join(row.flags))
+    unscored = group((row for row in rows if not row.is_scored), lambda row: f"{row.outcome}: {row.reason}")
+    lists = {
+        "Left out of FNI": [f"{paper} ({mode}): {why}" for (paper, mode), why in board.left_out().items()],
+        "Flagged": [f"{_named(runs)}: {flags}" for flags, runs in flagged.items()],
+        "Not scored": [f"{_named(runs)}: {why}" for why, runs in unscored.items()],
+    }
+    return {
+        title: [one_line(item, 400) for item in items[:_SHOWN]]
+        + [f"... and {len(items) - _SHOWN} more: see runs.tsv"] * (len(items) > _SHOWN)
+        for title, items in lists.items()
+        if items
+    }
+
+
+def open_runs(board: Leaderboard) -> list[str]:
+    waiting = sum(not row.is_final for row in board.rows)
+    return [f"{count(waiting, 'run')} not final."] if waiting else []
+
+
+def _named(rows: list[Row]) -> str:
+    return str(rows[0].run) + (f" and {len(rows) - 1} more" if len(rows) > 1 else "")

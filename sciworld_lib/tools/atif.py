@@ -1,0 +1,64 @@
+"""A run's trajectory in Harbor's Agent Trajectory Interchange Format."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from sciworld_lib.agents.base import Step
+from sciworld_lib.agents.transcript import turn_steps
+from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.records.layout import Record
+from sciworld_lib.records.state import State
+
+VERSION = "ATIF-v1.6"
+
+
+def atif_text(run: Run, agent: Agent, record: Record, state: State) -> Iterator[str]:
+    """In pieces, so that no trajectory has to fit in memory."""
+    usage, count = state.usage, 0
+    head = {
+        "schema_version": VERSION,
+        "session_id": state.conversation or str(run),
+        "agent": {"name": agent.cli, "version": "unknown", "model_name": agent.model},
+        "extra": run._asdict() | {"pinned": state.setup and state.setup["run"]["pinned"]},
+    }
+    yield json.dumps(head).removesuffix("}") + ', "steps": ['
+    for number, turn in state.turns.items():
+        for step in _joined(turn_steps(record, number, agent.cli), f"{number}-"):
+            count += 1
+            extra = {"turn": number, "phase": turn.phase}
+            yield ("," if count > 1 else "") + "\n" + json.dumps({"step_id": count} | step | {"extra": extra})
+    totals = {
+        "total_prompt_tokens": usage.tokens - usage.output,
+        "total_completion_tokens": usage.output,
+        "total_cached_tokens": usage.cache_read,
+        "total_cost_usd": usage.usd,
+        "total_steps": count,
+    }
+    yield f'\n], "final_metrics": {json.dumps(totals)}}}\n'
+
+
+def _joined(steps: Iterator[Step], prefix: str) -> Iterator[dict[str, Any]]:
+    """One step of ATIF has what the model said, its calls and their results. Ids repeat between turns."""
+    joined: dict[str, Any] = {}
+    for step in steps:
+        if step.kind == "prompt":
+            yield {"source": "user", "message": step.text}
+            continue
+        if step.kind != "result" and "observation" in joined:
+            yield joined
+            joined = {}
+        joined = joined or {"source": "agent", "message": ""}
+        if step.kind == "call":
+            made = {"tool_call_id": prefix + step.id, "function_name": step.name, "arguments": step.arguments}
+            joined.setdefault("tool_calls", []).append(made)
+        elif step.kind == "result":
+            # A result may name only a call of its own step, and a slow command's comes later.
+            is_own = any(made["tool_call_id"] == prefix + step.id for made in joined.get("tool_calls", ()))
+            result = {"source_call_id": prefix + step.id if is_own else None, "content": step.text}
+            joined.setdefault("observation", {"results": []})["results"].append(result)
+        else:
+            key = "message" if step.kind == "text" else "reasoning_content"
+            joined[key] = "\n\n".join(filter(None, [joined.get(key), step.text]))
+    if joined:
+        yield joined

@@ -1,0 +1,116 @@
+"""A sweep as a folder to hand to another lab: a project whose records give the same tables."""
+
+import re
+import shutil
+import tarfile
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from sciworld_lib.agents.adapters import Credentials
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.writing import sweep_values
+from sciworld_lib.environments.source import Source
+from sciworld_lib.errors import UserError
+from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import replacing, write_text
+from sciworld_lib.files.masking import Mask
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import VIEWS, DataFolder, Record
+from sciworld_lib.text import say
+from sciworld_lib.tools.atif import atif_text
+from sciworld_lib.tools.refreshing import refresh
+from sciworld_lib.workflow.configuring import DEFAULT_CONFIG
+
+_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+:[^/@\s]*@")
+_GIT_OBJECT = re.compile(r"(^|/)\.git/objects/[0-9a-f]{2}/")
+_CHUNK = 2**22
+_README = """\
+# An exported sweep
+
+With Sciworld Sweep installed, in this folder:
+
+    sw report     # makes results/ again from the records; starts no run
+    sw rescore    # measures the frozen methods again
+
+`config/config.yaml` is the sweep, `data/` has its papers and records, and `trajectories/` the
+conversations in ATIF. `sw sweep` would start the runs that are not final, and pay for them.
+"""
+
+
+def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshots: bool) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise UserError(f"{folder} is not empty. Choose a new folder.")
+    mask = Mask(
+        {secret for agent in sweep.agents.values() for secret in Credentials.find(sweep, agent).mask.secrets}
+    )
+    data, copy = DataFolder(sweep.data_dir), DataFolder(folder / "data")
+    folder.mkdir(parents=True, exist_ok=True)
+    for run in sweep.runs():
+        _export_trajectory(sweep, run, data.record(run), folder, mask)
+        if not only_trajectories:
+            _copy_record(run, data.record(run), copy.record(run), mask, with_snapshots)
+    if only_trajectories:
+        return
+    for paper in sweep.papers:
+        for name in ("source", "coefficients"):
+            if (original := getattr(data.paper(paper), name)).exists():
+                shutil.copytree(original, getattr(copy.paper(paper), name), symlinks=True)
+    write_text(folder / DEFAULT_CONFIG, mask(_config(sweep, copy, folder).encode()).decode())
+    write_text(folder / "README.md", _README)
+    refresh(replace(sweep, data_dir=copy.folder, results_dir=folder / "results"))
+
+
+def _export_trajectory(sweep: Sweep, run: Run, record: Record, folder: Path, mask: Mask) -> None:
+    agent, state = sweep.agents[run.agent], read_state(record.journal)
+    if agent.has_model and any(record.turn_prompt(number).exists() for number in state.turns):
+        with replacing(folder / "trajectories" / run.paper / f"{run.name}.json") as file:
+            file.writelines(mask(piece.encode()) for piece in atif_text(run, agent, record, state))
+
+
+def _copy_record(run: Run, record: Record, copy: Record, mask: Mask, with_snapshots: bool) -> None:
+    """Only named files: never the CLI's state, which is where a login is lent."""
+    if not record.journal.exists():
+        return
+    texts = [record.journal, record.method_diff, record.log, record.evaluator_log, *map(record.view, VIEWS)]
+    for path in filter(Path.exists, [*texts, *record.stats.parent.glob("*")]):
+        with path.open("rb") as original, replacing(copy.folder / path.relative_to(record.folder)) as file:
+            file.writelines(map(mask, original))
+    for name in ("idea.md", "reflection.md"):
+        if note := guarded.read_note(record.workspace, name):
+            write_text(copy.workspace / name, mask(note.encode()).decode())
+    if with_snapshots and record.snapshot.exists():
+        if place := _secret_in(record.snapshot, mask):
+            say(f"The snapshot of {run} is left out, since its {place} holds a secret.")
+        else:
+            shutil.copyfile(record.snapshot, copy.snapshot)
+
+
+def _secret_in(snapshot: Path, mask: Mask) -> str | None:
+    """A snapshot can't be masked without changing its hash. The freeze could not look into git's objects."""
+    with tarfile.open(snapshot) as tar:
+        for member in tar if mask.secrets else ():
+            file, tail = tar.extractfile(member) if member.isreg() else None, b""
+            inflater = zlib.decompressobj() if _GIT_OBJECT.search(member.name) else None
+            with suppress(zlib.error):
+                while file and (chunk := (inflater and inflater.unconsumed_tail) or file.read(_CHUNK)):
+                    content = tail + (inflater.decompress(chunk, _CHUNK) if inflater else chunk)
+                    if mask.is_in(content):
+                        return member.name
+                    tail = content[-4096:]
+    return None
+
+
+def _config(sweep: Sweep, copy: DataFolder, folder: Path) -> str:
+    """Each paper names its pinned commit, or its copy in the export."""
+    papers = {}
+    for name, paper in sweep.papers.items():
+        source = Source(copy.paper(name).source)
+        path = paper.path and str(source.root.relative_to(folder))
+        papers[name] = replace(
+            paper, path=path, commit=None if path else source.origin.get("commit") or paper.commit
+        )
+    return _URL_LOGIN.sub("", yaml.safe_dump(sweep_values(replace(sweep, papers=papers)), sort_keys=False))

@@ -1,0 +1,34 @@
+"""sw rescore: every selected run that the harness has measured, one after the other."""
+
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.errors import RunError, UserError
+from sciworld_lib.phases.rescoring import rescore
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.lease import Busy
+from sciworld_lib.report.rows import Row
+from sciworld_lib.sandboxes.image import ensure_image
+from sciworld_lib.text import say
+from sciworld_lib.tools.refreshing import refresh
+from sciworld_lib.workflow.steering import holding
+
+
+def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
+    """The rows of those that were measured again, and how many could not be."""
+    data, done = DataFolder(sweep.data_dir), set()
+    runs = [run for run in runs if (state := read_state(data.record(run).journal)).tested and state.measured]
+    if not runs:
+        raise UserError("No run that matches has been measured yet. See `sw status`.")
+    with holding(data):
+        ensure_image(sweep)
+        try:
+            for run in runs:
+                say(f"Measuring {run} ...")
+                try:
+                    rescore(sweep, run, data.record(run))
+                    done.add(run)
+                except (RunError, Busy) as error:
+                    say(f"{run} was not measured: {error}")
+        finally:
+            board = refresh(sweep)
+    return [row for row in board.rows if row.run in done], len(runs) - len(done)

@@ -1,0 +1,52 @@
+"""The report, made anew from the records for each request, so that it shows a sweep in progress."""
+
+from functools import partial
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import urlsplit
+
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.report import pages
+from sciworld_lib.report.results import read_leaderboard
+from sciworld_lib.report.rows import read_rows
+
+HOST = "127.0.0.1"
+
+
+def open_server(sweep: Sweep, port: int) -> ThreadingHTTPServer:
+    runs = {f"/{pages.page_of(run)}": run for run in sweep.runs()}
+    return ThreadingHTTPServer((HOST, port), partial(_Handler, sweep, runs))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    """It serves pages by name, and no file."""
+
+    def __init__(self, sweep: Sweep, runs: dict[str, Run], *arguments: Any) -> None:
+        self._sweep, self._runs = sweep, runs
+        super().__init__(*arguments)
+
+    def do_GET(self) -> None:
+        sweep, path = self._sweep, urlsplit(self.path).path
+        # Another name means a web page that has pointed its own address at this machine.
+        if self.headers.get("Host", "").partition(":")[0] not in (HOST, "localhost"):
+            self.send_error(HTTPStatus.FORBIDDEN)
+        elif path in ("/", "/index.html"):
+            self._send(pages.index_page(sweep, read_leaderboard(sweep)))
+        elif path == f"/{pages.STYLE.name}":
+            self._send(pages.STYLE.read_text(), "text/css")
+        elif path in self._runs:
+            self._send(pages.run_page(sweep, *read_rows(DataFolder(sweep.data_dir), [self._runs[path]], {})))
+        else:
+            self.send_error(HTTPStatus.NOT_FOUND)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def _send(self, text: str, kind: str = "text/html") -> None:
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        self.wfile.write(text.encode())
