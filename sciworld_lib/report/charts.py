@@ -20,10 +20,10 @@ class Axis:
     end: float
 
     @classmethod
-    def over(cls, values: list[float], start: float, end: float) -> Self:
+    def over(cls, values: list[float], start: float, end: float, *, is_trimmed: bool = False) -> Self:
         """It always has 0, which is the paper's own method."""
         ordered = sorted(values)
-        cut = math.ceil(len(ordered) * _TRIMMED) if len(ordered) >= _MANY else 0
+        cut = math.ceil(len(ordered) * _TRIMMED) if is_trimmed and len(ordered) >= _MANY else 0
         kept = [0.0, *ordered[cut : len(ordered) - cut]]
         rough = max(max(kept) / _TICKS - min(kept) / _TICKS, 1e-6) if any(kept) else 1 / _TICKS
         unit = 10 ** math.floor(math.log10(rough))
@@ -66,7 +66,8 @@ class Scatter:
         ys = [value for point in points for value in (point.y, point.low, point.high) if value is not None]
         if is_square:
             xs = ys = xs + ys
-        return cls(points, Axis.over(xs, 62, 500), Axis.over(ys, 276, 14))
+        x, y = Axis.over(xs, 62, 500, is_trimmed=is_square), Axis.over(ys, 276, 14, is_trimmed=is_square)
+        return cls(points, x, y)
 
     def is_outside(self, point: Point) -> bool:
         return not (self.x.holds(point.x) and self.y.holds(point.y))

@@ -24,7 +24,7 @@ from sciworld_lib.records.state import State
 from sciworld_lib.report import charts, summary
 from sciworld_lib.report.leaderboard import Leaderboard, Line, by_paper, group, has_failed
 from sciworld_lib.report.rows import Row
-from sciworld_lib.text import printable, shown
+from sciworld_lib.text import count, printable, shown
 
 STYLE = Path(__file__).with_name("templates") / "report.css"
 _FIRST_STEPS, _LAST_STEPS = 1000, 300
@@ -56,7 +56,7 @@ def page_of(run: Run) -> str:
     return f"runs/{run.paper}/{run.name}.html"
 
 
-_TEMPLATES.globals |= {"summary": summary, "page_of": page_of, "version": __version__}
+_TEMPLATES.globals |= {"summary": summary, "page_of": page_of, "count": count, "version": __version__}
 
 
 @dataclass(frozen=True)
