@@ -104,7 +104,9 @@ def test_a_built_image_is_not_built_again(project):
 
 
 @pytest.mark.testbed
-@pytest.mark.parametrize(("backend", "cause"), [("apptainer", "plain.txt"), ("podman", "/bin/sh")])
+@pytest.mark.parametrize(
+    ("backend", "cause"), [("apptainer", "format not recognized"), ("podman", "/bin/sh")]
+)
 def test_an_image_that_the_rule_cannot_build_is_every_runs_reason(project, backend, cause):
     base = "toy/baseline/plain.txt" if backend == "apptainer" else "scratch"
     project.configure(agents={"paper": {"cli": "paper"}}, backend=backend, base_image=base).sweep(status=1)

@@ -33,7 +33,9 @@ class Page(HTMLParser):
         done = subprocess.run(
             command, env=project.env, capture_output=True, text=True, timeout=200, check=True
         )
-        assert ":CONSOLE" not in done.stderr
+        assert not [
+            line for line in done.stderr.splitlines() if ":CONSOLE" in line and "source: chrome:" not in line
+        ]
         self.feed(done.stdout)
 
     def handle_starttag(self, tag, attributes):

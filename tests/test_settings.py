@@ -103,7 +103,7 @@ def test_exit_codes(project):
 def test_completion_offers_commands_and_runs(project):
     project.sw("init", "--data-dir", "D")
     (project.folder / "D/envs/2502.13759/codex-improve/scoring").mkdir(parents=True)
-    project.env |= {"_SW_COMPLETE": "complete_bash", "COMP_WORDS": "sw res", "COMP_CWORD": "1"}
+    project.env |= {"_SW_COMPLETE": "complete_bash", "COMP_WORDS": "sw rese", "COMP_CWORD": "1"}
     assert project.sw().split() == ["research"]
     project.env |= {"COMP_WORDS": "sw logs 25", "COMP_CWORD": "2"}
     assert project.sw().split() == ["2502.13759/codex-improve"]

@@ -23,7 +23,7 @@ def journals(project):
 
 
 def printed_table(output):
-    return output[output.index("agent  ") : output.index("Tables: ")]
+    return output[output.index("agent  ") : output.index("Tables and report: ")]
 
 
 def wait_for_turn(project, number, run=None):
