@@ -1,6 +1,7 @@
 rule setup:
     input:
         ancient(sweep.fetched),
+        ancient(sweep.downloads),
     output:
         sweep.view("setup"),
     retries: sweep.retries

@@ -8,10 +8,7 @@ rule test:
     retries: sweep.retries
     threads: sweep.cpus
     resources:
-        cpus_per_task=sweep.cpus,
-        gpu=sweep.gpus,
-        mem_mb=sweep.memory,
-        runtime=sweep.minutes,
+        **sweep.resources("test"),
     params:
         run=sweep.arguments,
     shell:

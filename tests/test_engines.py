@@ -8,29 +8,20 @@ from pathlib import Path
 
 import pytest
 from support.backends import BASE_TAG, backend_config
-from support.papers import submit, write_files
+from support.papers import submit
 from support.project import Project, shell_agent
 
 from sciworld_lib.config.model import ENGINES
-from sciworld_lib.errors import HarnessError
-from sciworld_lib.sandboxes.docker import gpu_options, user_options, visible_gpus
+from sciworld_lib.sandboxes.docker import gpu_options, user_options
+from sciworld_lib.sandboxes.hardware import Gpu
 
 PODMAN = {"host": {"security": {"rootless": True}}}
 
 
-@pytest.fixture
-def two_gpus(project, monkeypatch):
-    write_files(project.folder / "bin", {"nvidia-smi": "#!/bin/sh\necho GPU-a; echo GPU-b"})
-    (project.folder / "bin/nvidia-smi").chmod(0o755)
-    project.env["PATH"] = f"{project.folder}/bin:{project.env['PATH']}"
-    monkeypatch.setenv("PATH", project.env["PATH"])
-
-
-def test_a_container_gets_the_jobs_gpus_by_uuid(two_gpus):
-    assert gpu_options({}, visible_gpus(None)) == ['--gpus="device=GPU-a,GPU-b"']
-    assert gpu_options(PODMAN, visible_gpus("1")) == ["--device=nvidia.com/gpu=GPU-b"]
-    with pytest.raises(HarnessError, match="none among CUDA_VISIBLE_DEVICES=-1"):
-        visible_gpus("-1")
+def test_a_container_gets_the_jobs_gpus_by_uuid():
+    gpus = [Gpu("GPU-a", "A100"), Gpu("GPU-b", "A100")]
+    assert gpu_options({}, gpus) == ['--gpus="device=GPU-a,GPU-b"']
+    assert gpu_options(PODMAN, gpus[1:]) == ["--device=nvidia.com/gpu=GPU-b"]
 
 
 def test_under_rootless_docker_the_user_is_the_containers_root():
@@ -39,9 +30,10 @@ def test_under_rootless_docker_the_user_is_the_containers_root():
 
 @pytest.mark.testbed
 @pytest.mark.parametrize(
-    ("runtime", "cause"), [("docker", "device driver"), ("podman", "nvidia.com/gpu=GPU-a")]
+    ("runtime", "cause"), [("docker", "device driver"), ("podman", "nvidia.com/gpu=GPU-0")]
 )
-def test_an_engine_without_nvidias_toolkit_is_not_the_agents_failure(project, two_gpus, runtime, cause):
+def test_an_engine_without_nvidias_toolkit_is_not_the_agents_failure(project, runtime, cause):
+    project.add_gpus(2)
     project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy", "gpus": 1}])
     project.configure(backend=runtime, image=BASE_TAG).jobs("fetch", "setup")
     output = project.job("main", status=1)

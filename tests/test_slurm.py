@@ -1,50 +1,24 @@
 """Real Slurm, with the real agent CLIs in Apptainer."""
 
-import subprocess
+import time
 
 import pytest
 from support.backends import backend_config
+from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
 from support.model_server import ScriptedModel
-from support.papers import submit
+from support.papers import make_paper, submit
 from support.project import ROOT, shell_agent, wait_for
 from support.scientist import AGENTS, PRICE, TOKENS, answered, connect, research
 
 from sciworld_lib.config.model import Run
-from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.workflow import slurm
 
 pytestmark = pytest.mark.testbed
 RUNS = [Run("toy", agent, "improve", 0) for agent in AGENTS]
-WAIT = "sleep 1; touch began; until [ -e go ]; do sleep 0.2; done"
-
-
-def ask(*command):
-    return subprocess.check_output(command, text=True)
-
-
-def queue(project):
-    return slurm.queued_jobs(DataFolder(project.folder / "data"))
-
-
-def accounting(project, *columns):
-    """Every job that the sweep has had."""
-    key = DataFolder(project.folder / "data").key
-    lines = ask("sacct", "-nPX", "-S", "now-1hour", "-o", ",".join(("JobName", *columns))).splitlines()
-    return [line.split("|")[1:] for line in lines if line.startswith(key)]
 
 
 def start(project, *arguments):
     return project.start("--profile", "slurm", *arguments)
-
-
-def wait_until_working(project, runs=RUNS):
-    wait_for(lambda: all((project.record(run).workspace / "began").exists() for run in runs), 200)
-    return [project.events("attempt", run)[-1]["job"] for run in runs]
-
-
-def release(project, runs=RUNS):
-    for run in runs:
-        (project.record(run).workspace / "go").touch()
 
 
 def wait_for_turn(project, number):
@@ -54,10 +28,11 @@ def wait_for_turn(project, number):
 @pytest.fixture(autouse=True)
 def cluster(project):
     (project.folder / "slurm").symlink_to(ROOT / "slurm")
+    project.add_gpus(16)
     yield
     project.close()
-    for job in queue(project).values():
-        ask("scancel", job.id)
+    for job in queue(project):
+        ask(project, "scancel", job.id)
 
 
 @pytest.fixture
@@ -83,39 +58,50 @@ def assert_nothing_lost(project, model, repeated=1):
 def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
     model.script = research('echo "$PWD $CUDA_VISIBLE_DEVICES" >seen')
     project.configure(papers=[{"path": "toy", "gpus": 1, "cpus": 6, "memory": "3G", "time": "17min"}])
-    project.finish(start(project, "--default-resources", "slurm_account=test", "slurm_partition=gpu"))
+    project.configure(site={"account": "test", "partition": "cpu", "jobs": {"gpu": {"partition": "gpu"}}})
+    project.finish(start(project))
     assert_nothing_lost(project, model, repeated=0)
     for run in RUNS:
         folder, device = (project.record(run).workspace / "seen").read_text().split()
         assert folder == "/home/user" and device.isdigit()
-        assert [bool(event["job"]) for event in project.events("attempt", run)] == [False, True, True]
+        assert [bool(event["job"]) for event in project.events("attempt", run)] == [False, True, True, True]
     jobs = accounting(project, "State", "Account", "Partition", "Timelimit", "AllocTRES")
-    assert [job[:4] for job in jobs] == [["COMPLETED", "test", "gpu", "00:17:00"]] * 4
-    assert all({"cpu=6", "gres/gpu=1", "mem=3G"} <= set(job[4].split(",")) for job in jobs)
+    assert sorted(job[1:4] for job in jobs) == [
+        ["test", name, "00:17:00"] for name in ["cpu"] * 2 + ["gpu"] * 4
+    ]
+    for _, _, partition, _, given in jobs:
+        wanted = {"cpu=6", "gres/gpu=1", "mem=3G"} if partition == "gpu" else {"cpu=2", "mem=3G"}
+        assert wanted <= set(given.split(",")) and ("gpu" in given) == (partition == "gpu")
+    for row in project.table():
+        assert (row["gpu"], row["gpu_use"]) == ("NVIDIA A100-SXM4-80GB", "0.37") and float(
+            row["gpu_hours"]
+        ) > 0
+        assert row["served_model"] == AGENTS[row["agent"]]["model"]
+        assert f"_VERSION={row['cli_version']}\n" in (ROOT / "envs/agent.def").read_text()
 
     project.record(RUNS[0]).view("main").unlink()
     project.finish(start(project, "--forceall"))
-    assert project.record(RUNS[0]).view("main").exists() and len(accounting(project)) == 4
+    assert project.record(RUNS[0]).view("main").exists() and len(accounting(project)) == 6
 
 
 def test_scancel(project, model):
     controller = start(project)
-    ask("scancel", *wait_until_working(project))
+    ask(project, "scancel", *wait_until_working(project, RUNS))
     wait_for_turn(project, 2)
-    release(project)
+    release(project, RUNS)
     project.finish(controller)
     assert_nothing_lost(project, model)
 
 
 def test_requeue(project, model):
     controller = start(project)
-    jobs = wait_until_working(project)
-    ask("scontrol", "requeue", ",".join(jobs))
+    jobs = wait_until_working(project, RUNS)
+    ask(project, "scontrol", "requeue", ",".join(jobs))
     for job in jobs:
-        wait_for(lambda job=job: ask("squeue", "-h", "-j", job, "-o", "%T") == "PENDING\n")
-        ask("scontrol", "update", f"job={job}", "StartTime=now")
+        wait_for(lambda job=job: ask(project, "squeue", "-h", "-j", job, "-o", "%T") == "PENDING\n")
+        ask(project, "scontrol", "update", f"job={job}", "StartTime=now")
     wait_for_turn(project, 2)
-    release(project)
+    release(project, RUNS)
     project.finish(controller)
     assert_nothing_lost(project, model)
     assert [project.events("attempt", run)[2]["job"] for run in RUNS] == jobs
@@ -128,7 +114,7 @@ def test_a_run_longer_than_the_wall_time(project, model):
     )
     controller = start(project)
     wait_for_turn(project, 2)
-    release(project)
+    release(project, RUNS)
     project.finish(controller)
     assert_nothing_lost(project, model)
     assert [project.state(run).attempts[1].ending for run in RUNS] == ["handed_over"] * 2
@@ -137,12 +123,12 @@ def test_a_run_longer_than_the_wall_time(project, model):
 
 def test_a_killed_controller(project, model):
     first = start(project)
-    jobs = wait_until_working(project)
+    jobs = wait_until_working(project, RUNS)
     first.kill()
     second = start(project)
     wait_for(lambda: second.log.read_text().count("Waiting for the job") == 2)
-    assert sorted(job.id for job in queue(project).values()) == sorted(jobs)
-    release(project)
+    assert sorted(job.id for job in queue(project)) == sorted(jobs)
+    release(project, RUNS)
     project.finish(second)
     assert_nothing_lost(project, model, repeated=0)
     assert len(accounting(project)) == 4
@@ -151,12 +137,12 @@ def test_a_killed_controller(project, model):
 def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_killed(project):
     project.configure(agents={"a": shell_agent(f"echo $WORD >word; {submit()}") | {"env": {"WORD": "old"}}})
     first = start(project, "--set-resources", "main:slurm_extra='--hold'")
-    [job] = wait_for(lambda: queue(project)).values()
+    [job] = wait_for(lambda: queue(project))
     first.kill()
     project.config["agents"]["a"]["env"]["WORD"] = "new"
     second = start(project.configure())
     wait_for(lambda: "Waiting for the job" in second.log.read_text())
-    ask("scontrol", "release", job.id)
+    ask(project, "scontrol", "release", job.id)
     project.finish(second)
     assert (project.record().workspace / "word").read_text() == "old\n" and len(accounting(project)) == 2
 
@@ -166,7 +152,7 @@ def test_stop_ends_running_and_queued_jobs(project):
     extra = "main:slurm_extra='--hold'"
     controller = start(project, "--set-resources", extra)
     wait_for(lambda: len(queue(project)) == 2)
-    ask("scontrol", "release", queue(project)[slurm.label(project.first_run)].id)
+    ask(project, "scontrol", "release", slurm.queued_jobs(project.data)[slurm.label(project.first_run)].id)
     wait_until_working(project, [project.first_run])
     project.sw("stop")
     output = project.finish(controller, status=1)
@@ -190,8 +176,38 @@ def test_preemption(project):
     project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, papers=[{"path": "toy", "gpus": 1}])
     controller = start(project, "--default-resources", "slurm_partition=scavenger")
     wait_until_working(project, [project.first_run])
-    ask("sbatch", "--partition=cpu", "--gpus=16", "--output=/dev/null", "--wrap=true")
+    ask(project, "sbatch", "--partition=cpu", "--gpus=16", "--output=/dev/null", "--wrap=true")
     wait_for(lambda: project.state().turns[1].ending)
     release(project, [project.first_run])
     project.finish(controller)
     assert project.table()[0]["fni"] == "100" and project.state().turns[1].ending == "interrupted"
+
+
+def test_fetching_and_downloading_go_to_their_partition_and_the_queue_keeps_its_limit(project):
+    make_paper(project.folder / "toy", {"scripts/download.sh": "mkdir -p data; echo 5 >data/n"})
+    jobs = {kind: {"partition": "gpu", "time": "7min"} for kind in ("fetch", "download")}
+    site = {"max_queued": 1, "jobs": jobs}
+    project.configure(agents={"a": shell_agent(submit("$(cat data/n)"))}, seeds=2, site=site)
+    controller, most = start(project), 0
+    while controller.poll() is None:
+        most = max(most, sum(job.state != "COMPLETING" for job in queue(project)))
+        time.sleep(0.5)
+    project.finish(controller)
+    assert most == 1 and [row["fni"] for row in project.table()] == ["300"] * 2
+    assert (
+        accounting(project, "Partition", "Timelimit") == [["gpu", "00:07:00"]] * 2 + [["cpu", "00:10:00"]] * 4
+    )
+
+
+def test_a_job_that_ran_out_of_memory_gets_more_up_to_the_limit(project):
+    """This Slurm enforces no memory, so the job is cancelled and sacct answers as if it did."""
+    answer = "printf 'FAILED\\nFAILED\\nCOMPLETED\\nOUT_OF_MEMORY\\n'"
+    project.add_program("sacct", f'[[ $* == *--format=State* ]] && {answer} || exec /usr/bin/sacct "$@"')
+    project.configure(agents={"a": shell_agent(WAIT)}, papers=[{"path": "toy", "max_memory": "1500M"}])
+    controller = start(project)
+    for turn in (1, 2):
+        wait_for(lambda turn=turn: turn in project.state().turns)
+        ask(project, "scancel", project.events("attempt")[-1]["job"])
+    assert "Its next job gets 1,500 MB" in project.finish(controller, status=1)
+    assert "out of memory with 1,500 MB" in project.table()[0]["reason"]
+    assert accounting(project, "ReqMem") == [["1G"], ["1500M"]]

@@ -1,11 +1,7 @@
 # snakemake --profile slurm --configfile my-sweep.yaml
+# The account, partitions and limit on queued jobs go under `site` in the sweep file.
 executor: slurm
-jobs: 100                         # in the queue at once
+jobs: unlimited
 latency-wait: 60                  # for a shared file system to show a job's output
 slurm-status-command: squeue
 slurm-init-seconds-before-status-checks: 1
-
-# Your site's account and partition. Without them Slurm's defaults apply.
-# default-resources:
-#   slurm_account: my-lab
-#   slurm_partition: gpu

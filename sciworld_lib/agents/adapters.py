@@ -12,7 +12,7 @@ from sciworld_lib.agents.plain import PaperMethod, Program, Tuner
 from sciworld_lib.config.credentials import is_secret, variables
 from sciworld_lib.config.model import Agent, Sweep
 from sciworld_lib.files.masking import Mask
-from sciworld_lib.sandboxes.base import NETWORK
+from sciworld_lib.sandboxes.network import NETWORK
 
 ADAPTERS: dict[str, type[Adapter]] = {
     "claude-code": ClaudeCode,

@@ -61,6 +61,7 @@ class Adapter(ABC):
     keys: ClassVar[tuple[str, ...]] = ()
     settings: ClassVar[tuple[str, ...]] = ()
     login: ClassVar[str | None] = None  # below the user's home; used when there is no key
+    endpoint: ClassVar[str | None] = None  # unless the first of `settings` names another
     program: ClassVar[str | None] = None
 
     def __init__(self, setting: TurnSetting) -> None:
@@ -68,6 +69,7 @@ class Adapter(ABC):
         self.conversation: str | None = None
         self.cursor = dict(setting.cursor)
         self.tool_uses: Counter[str] = Counter()
+        self.models: set[str] = set()  # that answered, as against those that were asked for
         self.progress = 0  # grows with every sign of real work
         self.is_asking = False  # only the model can move things on
         self.is_receiving = False  # a response is on its way, and is paid for already

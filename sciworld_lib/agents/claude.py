@@ -33,6 +33,7 @@ class ClaudeCode(Adapter):
     keys = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
     settings = ("ANTHROPIC_BASE_URL",)
     login = ".claude/.credentials.json"
+    endpoint = "https://api.anthropic.com"
     program = "claude"
 
     def __init__(self, setting: TurnSetting) -> None:
@@ -88,6 +89,10 @@ class ClaudeCode(Adapter):
                 self._error = str(event.get("error"))
             case {"type": "assistant", "message": {"content": list()} as message}:
                 self._count(message, event["message"].get("usage"))
+                if isinstance(model := event["message"].get("model"), str) and not event.get(
+                    "parent_tool_use_id"
+                ):
+                    self.models.add(model)
                 self.is_asking = self.is_receiving
                 return self._render(event)
             case {"type": "user", "message": {"content": list()}}:

@@ -34,6 +34,7 @@ class Codex(Adapter):
     keys = ("OPENAI_API_KEY", "CODEX_API_KEY")
     settings = ("OPENAI_BASE_URL",)
     login = ".codex/auth.json"
+    endpoint = "https://api.openai.com/v1"
     program = "codex"
 
     def __init__(self, setting: TurnSetting) -> None:
@@ -66,7 +67,7 @@ class Codex(Adapter):
         for feature in ("unbounded_connection_retries", "apps", "plugins"):
             argv += ["--disable", feature]
         # SQLite's files break on NFS, and resuming needs none of them.
-        return Command([*argv, *conversation, "-"], env, scratch_variables=("CODEX_SQLITE_HOME",))
+        return Command([*argv, *conversation, "-"], env, local_variable="CODEX_SQLITE_HOME")
 
     def read(self, event: dict[str, Any]) -> str | None:
         text = ""
@@ -131,7 +132,9 @@ class Codex(Adapter):
                 found = (counts.get(name) for name in names)
                 total, output, read, written = (max(n, 0) if type(n) is int else 0 for n in found)
                 request = Usage(max(total - read - written, 0), output, read, written, requests=1)
-                self._usage += priced(self.setting.agent, str(entry["payload"].get("model")), request)
+                model = entry["payload"].get("model")
+                self._usage += priced(self.setting.agent, str(model), request)
+                self.models |= {model} if isinstance(model, str) else set()
                 self.progress += 1
                 self.is_retrying = False
 

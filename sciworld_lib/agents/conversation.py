@@ -1,8 +1,9 @@
 """A run's conversation with its agent, carried on through failures that are not the agent's."""
 
 import random
+import re
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sciworld_lib.agents.adapters import ADAPTERS, Credentials
 from sciworld_lib.agents.base import Ending, TurnSetting
@@ -14,11 +15,13 @@ from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.records.attempt import Attempt
-from sciworld_lib.records.state import REFUSALS
-from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.records.state import OUT_OF_MEMORY, REFUSALS
+from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.sandboxes.hardware import oom_kills
 
 _PASSING = ("rate_limit", "outage", "idle")
 _UNKNOWN_RESET = 1800
+_VERSION_SECONDS = 60
 _CUT_SHORT = (
     "Your last turn was cut short by the infrastructure, not by a user ({reason}). Your files are as you "
     "left them, but every running command has been ended. Check what was completed before you repeat it."
@@ -27,6 +30,21 @@ _RESTARTED = (
     "You have worked on this task before, but that conversation can't be continued. The workspace is as you "
     "left it: read your notes and the git log, and go on from there."
 )
+
+
+def cli_version(sandbox: Sandbox, program: str) -> str | None:
+    """Asked of the program, since a resumed conversation names the version that began it."""
+    command = Command(
+        [program, "--version"], scratch_variables=("CLAUDE_CONFIG_DIR", "CODEX_HOME"), network=False
+    )
+    deadline, version = time.monotonic() + _VERSION_SECONDS, None
+    with sandbox.start(command) as process:
+        for line in process.lines():
+            if line and not line.is_stderr and (found := re.search(r"\d+\.\d+\.\d+\S*", line.text)):
+                version = version or found[0]
+            if time.monotonic() > deadline:
+                break
+    return version
 
 
 @dataclass
@@ -38,6 +56,8 @@ class Conversation:
     credentials: Credentials
     _failures: int = 0  # in a row, with no answer from the model between them
     _kills: int = 0
+    _failing_since: float = 0.0
+    _oom_kills: int = field(default_factory=oom_kills)
 
     @property
     def source(self) -> Source:
@@ -53,6 +73,8 @@ class Conversation:
         attempt.check()
         require_room(attempt.record.folder)
         guarded.make_folder(attempt.record.cli_state, ".")
+        if not state.attempts[-1].cli_version and (program := ADAPTERS[self.agent.cli].program):
+            attempt.append("conditions", cli_version=cli_version(self.sandbox, program))
         number = max(state.turns, default=0) + 1
         own = self.credentials.own
         setting = TurnSetting(
@@ -95,10 +117,13 @@ class Conversation:
         if ending.kind in REFUSALS:
             raise ProviderError(reason, cause=ending.kind, retry=False)
         if ending.kind == "killed":
+            if attempt.has_allocation and oom_kills() > self._oom_kills:
+                raise HarnessError("the agent was killed for lack of memory", cause=OUT_OF_MEMORY)
             self._kills += 1
             if self._kills >= recovery.interruptions:
                 raise HarnessError(f"{ending.reason}, {self._kills} times; it may lack memory", retry=False)
             return
+        self._failing_since = self._failing_since if self._failures else time.time()
         self._failures += 1
         if ending.kind not in (*_PASSING, "usage_limit"):
             if self._failures >= recovery.failures:
@@ -118,6 +143,8 @@ class Conversation:
                 until = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(reset))
                 raise Pause("waiting", f"a usage limit, until {until}", not_before=reset, cause=ending.kind)
             wait += max(reset - time.time(), 0)
+        elif attempt.has_allocation and time.time() + wait - self._failing_since > recovery.longest_wait:
+            raise Pause("waiting", reason, not_before=time.time() + recovery.longest_wait, cause=ending.kind)
         attempt.log.note(f"Trying again in {wait:.0f} seconds.")
         attempt.sleep(wait)
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from sciworld_lib.agents.base import Adapter, Ending
 from sciworld_lib.agents.budget import spent_cap
+from sciworld_lib.environments.workspace import gone, is_emptied
 from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text
@@ -47,6 +48,7 @@ class RunningTurn:
                 if not line:
                     self._watch(process)
         self._adapter.poll()
+        self._note_models()
         ending = self._ending(process)
         self._save()
         uses = self._adapter.tool_uses
@@ -55,6 +57,8 @@ class RunningTurn:
         )
         attempt.log.note(f"Turn {number}: {ending.kind}. {ending.reason}".rstrip())
         write_stats(attempt.record, self._setting.agent.cli, attempt.state)
+        if ending.kind == "workspace_gone":
+            raise gone(self._setting.sandbox.workspace)
         if ending.kind == "never_started":
             raise HarnessError(f"{self._setting.agent.cli} could not be started: {ending.reason}")
         if self._pause and ending.kind != "finished":
@@ -93,14 +97,22 @@ class RunningTurn:
             if state.conversation:
                 self._attempt.append("conversation_lost", reason="the CLI began another conversation")
             self._attempt.append("conversation", turn=self._setting.number, id=adapter.conversation)
+        self._note_models()
         if usage != state.turns[self._setting.number].usage or now - self._saved_at > _SAVE_EVERY:
             self._save()
+
+    def _note_models(self) -> None:
+        if not self._adapter.models <= (known := set(self._attempt.state.attempts[-1].models)):
+            self._attempt.append("conditions", models=sorted(known | self._adapter.models))
 
     def _watch(self, process: Process) -> None:
         if self._cut_short or self._pause:
             return
         self._pause = self._attempt.pause()
-        if self._is_idle(process):
+        if is_emptied(self._setting.sandbox.workspace):
+            self._cut_short = Ending("workspace_gone")
+            process.kill()
+        elif self._is_idle(process):
             idle = self._sweep.recovery.idle
             self._cut_short = Ending("idle", f"no progress for {idle:g} seconds")
             if self._adapter.is_asking:
@@ -121,6 +133,8 @@ class RunningTurn:
         return False
 
     def _ending(self, process: Process) -> Ending:
+        if is_emptied(self._setting.sandbox.workspace):
+            return Ending("workspace_gone")
         own = self._adapter.ending(process)
         if not self._cut_short and not self._pause and (own is None or own.kind != "finished"):
             # A signal to the whole job can reach the CLI a moment before it reaches this process.

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.api.runs import find_workspaces, only_one
+from sciworld_lib.api.runs import find_runs, only_one
 from sciworld_lib.config.ids import arxiv_id, typed_id, typed_mode
 from sciworld_lib.environments.source import Source, read_coefficients
 from sciworld_lib.errors import PaperError, RunError, UserError, plain_errors
@@ -40,11 +40,18 @@ def evaluate(
         raise TypeError("evaluate() needs id or path")
     if mode and not typed_mode(mode):
         raise UserError(f"The mode is {mode!r}. Expected improve or innovate.")
-    workspace = Path(path).expanduser().resolve() if path else choose_run(id, run)
-    if not workspace.is_dir():
+    record = Record.beside(Path(path).expanduser().resolve()) if path else choose_run(id, run)
+    return evaluate_run(record, id, mode, org)
+
+
+def evaluate_run(record: Record, id: str | None, mode: str | None, org: str | None) -> dict[str, Any]:
+    workspace, state, described = (
+        record.workspace,
+        read_state(record.journal),
+        read_json(record.view("setup")),
+    )
+    if not workspace.is_dir() and not state.measured:
         raise UserError(f"{workspace} is not a folder. Give the path of a run's workspace.")
-    record = Record.beside(workspace)
-    state, described = read_state(record.journal), read_json(record.view("setup"))
     words = [
         mode or "",
         str((state.setup["run"] if state.setup else described).get("mode")),
@@ -74,8 +81,8 @@ def evaluate(
     return result | {"mode": mode}
 
 
-def choose_run(paper: str | None, run: str | None) -> Path:
-    found = [workspace for workspace in find_workspaces(paper) if run in (None, workspace.name)]
+def choose_run(paper: str | None, run: str | None) -> Record:
+    found = [record for record in find_runs(paper) if run in (None, record.folder.name)]
     wanted = " ".join(filter(None, [run and f"named {run}", paper and f"of {typed_id(paper)}"])) or "here"
     return only_one(found, wanted, "Give a paper's id and --run")
 

@@ -86,7 +86,7 @@ def info(*, id: str, full: bool = False) -> None:
     if not (place := next((place for place in places if Source(place.source).exists), None)):
         raise UserError(f"{paper} has not been fetched. Run `sw select {paper}`.")
     sections = briefing.describe(Source(place.source), full=full) | {"Source": str(place.source)}
-    if runs := [f"{run['run']}: {run['state']}" for run in map(status_of, place.workspaces())]:
+    if runs := [f"{run['run']}: {run['state']}" for run in map(status_of, place.every_run())]:
         sections["Runs"] = "\n".join(runs)
     for heading, text in sections.items():
         print(heading, *(f"  {line}".rstrip() for line in printable(text).split("\n")), "", sep="\n")

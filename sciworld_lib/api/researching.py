@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.api.papers import open_catalogue, published_id
-from sciworld_lib.api.runs import run_name
 from sciworld_lib.config.ids import typed_id, typed_mode
 from sciworld_lib.config.loading import absolute
 from sciworld_lib.config.model import MODEL_CLIS
@@ -106,7 +105,7 @@ def _start(
         detaching.detach(record, manager, session)
         attach = detaching.how_to_attach(manager, session)
         say(f"The run has started under {manager}." + (f" To attach: {attach}" if attach else ""))
-        name = record.workspace if request.path else run_name(record.workspace)
+        name = record.workspace if request.path else record.name
         say(f"To follow it: sw logs -f {name}")
     elif sweep:
         say(f"To start it, here or in a Slurm job: bash {record.launch('sh')}")

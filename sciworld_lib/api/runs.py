@@ -6,7 +6,7 @@ from typing import Any
 from sciworld_lib.config.ids import typed_id
 from sciworld_lib.config.settings import load_settings
 from sciworld_lib.errors import UserError, plain_errors
-from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.report.status import status_of
 
 _SHOWN = 10
@@ -17,7 +17,7 @@ def data_folders(given: str | Path | None = None) -> list[DataFolder]:
     if given:
         if not (folder := Path(given).expanduser().absolute()).is_dir():
             raise UserError(f"{folder} is not a folder. Check the path.")
-        return [DataFolder(folder)]
+        return [DataFolder.at(folder)]
     settings, of_sweep = load_settings(), DataFolder.of_last_sweep(Path.cwd())
     found = [of_sweep] if of_sweep else []
     if settings.data_dir or not found:
@@ -25,25 +25,21 @@ def data_folders(given: str | Path | None = None) -> list[DataFolder]:
     return list({data.folder.resolve(): data for data in found}.values())
 
 
-def find_workspaces(paper: str | None = None, data_dir: str | Path | None = None) -> list[Path]:
+def find_runs(paper: str | None = None, data_dir: str | Path | None = None) -> list[Record]:
     places = (
         place
         for data in data_folders(data_dir)
         for place in ([data.paper(typed_id(paper))] if paper else data.papers())
     )
-    found = (workspace for place in places for workspace in place.workspaces())
-    return sorted(found, key=lambda workspace: workspace.parts[-2:])
+    found = (record for place in places for record in place.every_run())
+    return sorted(found, key=lambda record: record.name.split("/"))
 
 
-def run_name(workspace: Path) -> str:
-    return f"{workspace.parent.name}/{workspace.name}"
-
-
-def only_one(found: list[Path], wanted: str, how_to_choose: str) -> Path:
+def only_one(found: list[Record], wanted: str, how_to_choose: str) -> Record:
     if not found:
         raise UserError(f"There is no run {wanted}. `sw status` lists the runs.")
     if len(found) > 1:
-        names = ", ".join(map(run_name, found[:_SHOWN])) + (", ..." if len(found) > _SHOWN else "")
+        names = ", ".join(record.name for record in found[:_SHOWN]) + (", ..." if len(found) > _SHOWN else "")
         raise UserError(f"There are {len(found)} runs {wanted}: {names}. {how_to_choose}.")
     return found[0]
 
@@ -51,4 +47,4 @@ def only_one(found: list[Path], wanted: str, how_to_choose: str) -> Path:
 @plain_errors
 def status(*, id: str | None = None, data_dir: str | Path | None = None) -> list[dict[str, Any]]:
     """One dict for each run, or for each run of the paper `id`, as `sw status --json` prints them."""
-    return list(map(status_of, find_workspaces(id, data_dir)))
+    return list(map(status_of, find_runs(id, data_dir)))

@@ -10,9 +10,9 @@ from sciworld_lib.config.loading import absolute, load_sweep
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.reading import read_yaml
 from sciworld_lib.config.settings import load_settings
-from sciworld_lib.config.writing import paper_values, sweep_values
+from sciworld_lib.config.writing import paper_values, place_values, sweep_values
 from sciworld_lib.errors import UserError, plain_errors
-from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.layout import TO_WORKSPACES, DataFolder, linked
 from sciworld_lib.report.results import read_leaderboard
 from sciworld_lib.report.tables import line_columns, run_columns
 from sciworld_lib.workflow.calling import Call
@@ -85,21 +85,32 @@ def present_sweep(configfile: Path | None) -> Sweep:
             if last.results_dir.is_relative_to(last.project)
             else last.results_dir
         )
-        return replace(last, project=Path.cwd(), data_dir=data.folder, results_dir=Path.cwd() / results)
+        return replace(
+            last,
+            project=Path.cwd(),
+            data_dir=linked(data.folder, TO_WORKSPACES),
+            records_dir=data.folder,
+            results_dir=Path.cwd() / results,
+        )
     sweep = prepare(configfile, {}).sweep
-    if not DataFolder(sweep.data_dir).papers():
-        raise UserError(f"No sweep has run in {sweep.data_dir}. Run `sw sweep`, or give --configfile.")
+    if not DataFolder(sweep.records_dir).papers():
+        raise UserError(f"No sweep has run in {sweep.records_dir}. Run `sw sweep`, or give --configfile.")
     return sweep
+
+
+def edited_sweep(configfile: Path | None, org: str | None) -> Sweep:
+    """As its file has it now, for a look ahead."""
+    return prepare(configfile, {"org": org} if org else {}).sweep
 
 
 def sweep_to_check(configfile: Path | None, papers: list[str], org: str | None) -> Sweep:
     """The file's, cut down or extended to `papers`. Outside a project, the settings stand in for a file."""
     known = {}
     if configfile or not papers or Path(DEFAULT_CONFIG).exists():
-        sweep = prepare(configfile, {"org": org} if org else {}).sweep
+        sweep = edited_sweep(configfile, org)
         if not papers:
             return sweep
-        values = sweep_values(sweep) | {"data_dir": str(sweep.data_dir)}
+        values = sweep_values(sweep) | place_values(sweep)
         known = {
             name: paper_values(paper) for paper in sweep.papers.values() for name in (paper.id, paper.path)
         }

@@ -10,6 +10,7 @@ from sciworld_lib import __version__
 from sciworld_lib.cli import (
     catalogue,
     check,
+    cluster,
     common,
     evaluate,
     research,
@@ -17,6 +18,7 @@ from sciworld_lib.cli import (
     settings,
     status,
     steer,
+    storage,
     sweep,
 )
 from sciworld_lib.errors import UserError
@@ -44,6 +46,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "stop": steer.stop,
     "redo": steer.redo,
     "import": sweep.import_run,
+    "plan": cluster.plan,
+    "doctor": cluster.doctor,
+    "clean": storage.clean,
+    "restore": storage.restore,
     "check": check.check,
     "report": results.report,
     "inspect": results.inspect,

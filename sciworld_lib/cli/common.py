@@ -24,20 +24,16 @@ class _Given:
 given = _Given()
 
 
-def _workspaces() -> list[Path]:
-    from sciworld_lib.api.runs import find_workspaces
+def run_names() -> list[str]:
+    from sciworld_lib.api.runs import find_runs
 
     with suppress(UserError, OSError):
-        return find_workspaces()
+        return [record.name for record in find_runs()]
     return []
 
 
 def _papers() -> list[str]:
-    return sorted({workspace.parent.name for workspace in _workspaces()})
-
-
-def run_names() -> list[str]:
-    return [f"{workspace.parent.name}/{workspace.name}" for workspace in _workspaces()]
+    return sorted({name.partition("/")[0] for name in run_names()})
 
 
 Org = Annotated[str | None, typer.Option("--org", help="The GitHub organisation of the papers.")]

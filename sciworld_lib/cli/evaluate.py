@@ -25,16 +25,20 @@ def evaluate(
 ) -> None:
     """Compare a run's scores with the paper's, and give its FNI."""
     from sciworld_lib.api import evaluating, runs
+    from sciworld_lib.records.layout import Record
 
     paper = id_option or paper
-    if not (path or run) and asking.has_terminal() and len(found := runs.find_workspaces(paper)) > 1:
-        path = asking.choice("Which run?", {workspace: runs.run_name(workspace) for workspace in found})
-    path = path or evaluating.choose_run(paper, run)
-    result = evaluating.evaluate(id=paper, path=path, mode=mode, org=common.given.org)
+    if path:
+        record = Record.beside(path.expanduser().resolve())
+    elif not run and asking.has_terminal() and len(found := runs.find_runs(paper)) > 1:
+        record = asking.choice("Which run?", {record: record.name for record in found})
+    else:
+        record = evaluating.choose_run(paper, run)
+    result = evaluating.evaluate_run(record, paper, mode, common.given.org)
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        _print(path.expanduser().resolve(), result)
+        _print(record.workspace, result)
 
 
 def _print(workspace: Path, result: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ def report(configfile: steer.Configfile = None) -> None:
     from sciworld_lib.workflow.steering import holding
 
     sweep = present_sweep(configfile)
-    with holding(DataFolder(sweep.data_dir)):
+    with holding(DataFolder(sweep.records_dir)):
         _show(sweep)
 
 
@@ -69,8 +69,8 @@ def calibrate(
     calibration = Calibration(
         sweep, [] if repair else choose_members(sweep, agent or []), repair, everything, force
     )
-    runs = set(Selection(papers=paper or [], modes=mode or []).among(list(sweep.runs()), sweep.data_dir))
-    with holding(DataFolder(sweep.data_dir)):
+    runs = set(Selection(papers=paper or [], modes=mode or []).among(list(sweep.runs()), sweep.records_dir))
+    with holding(DataFolder(sweep.records_dir)):
         rows = [row for row in refresh(sweep).rows if row.run in runs]
         print_table(("paper", "mode", "coefficients"), calibration.apply(rows, dry_run=dry_run), 3)
         if not dry_run:
@@ -92,7 +92,7 @@ def rescore(
 
     sweep = present_sweep(configfile)
     selection = Selection(paper or [], agent or [], mode or [], seed or [])
-    rows, failures = rescore_runs(sweep, selection.among(list(sweep.runs()), sweep.data_dir))
+    rows, failures = rescore_runs(sweep, selection.among(list(sweep.runs()), sweep.records_dir))
     values = (
         (
             str(row.run),

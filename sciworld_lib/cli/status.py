@@ -5,13 +5,16 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sciworld_lib.cli import common
 from sciworld_lib.errors import UserError
 from sciworld_lib.text import one_line
+
+if TYPE_CHECKING:
+    from sciworld_lib.records.layout import Record
 
 DataDir = Annotated[Path | None, typer.Option(help="Look only in this data folder.")]
 _HEADER = ("paper", "run", "state", "scores", "last activity", "reason")
@@ -52,17 +55,16 @@ def logs(
     data_dir: DataDir = None,
 ) -> None:
     """Print a run's log."""
-    from sciworld_lib.records.layout import Record
     from sciworld_lib.records.log import Tail
     from sciworld_lib.report.status import log_of, status_of
 
-    record = Record.beside(_find(run, data_dir))
+    record = _find(run, data_dir)
     path = record.evaluator_log if evaluator else log_of(record) or record.log
     if not path.exists() and not follow:
         raise UserError(f"{path} is not there yet. Give --follow to wait for it.")
     tail = Tail(path)
     while True:
-        is_over = not follow or status_of(record.workspace)["state"].startswith("finished")
+        is_over = not follow or status_of(record)["state"].startswith("finished")
         for line in tail.lines():
             print(line)
         if is_over:
@@ -71,14 +73,16 @@ def logs(
         time.sleep(0.5)
 
 
-def _find(name: str, data_dir: Path | None) -> Path:
-    from sciworld_lib.api.runs import find_workspaces, only_one, run_name
+def _find(name: str, data_dir: Path | None) -> "Record":
+    from sciworld_lib.api.runs import find_runs, only_one
     from sciworld_lib.config.ids import arxiv_id
+    from sciworld_lib.records.layout import Record
 
-    if (path := Path(name).expanduser()).is_dir() and (path.resolve().parent / ".sciworld").is_dir():
-        return path.resolve()
+    path = Path(name).expanduser()
+    if path.is_dir() and (record := Record.beside(path.resolve())).paper.records.is_dir():
+        return record
     wanted = arxiv_id(name) or name
-    found = [w for w in find_workspaces(None, data_dir) if wanted in (run_name(w), w.name, w.parent.name)]
+    found = [r for r in find_runs(None, data_dir) if wanted in (r.name, *r.name.split("/"))]
     return only_one(found, f"matching {name}", "Give one of these")
 
 

@@ -37,7 +37,7 @@ def stop(
     from sciworld_lib.workflow import steering
 
     selection = steering.Selection(paper or [], agent or [], mode or [], seed or [], outcome or [])
-    data = _data_folder(configfile, data_dir)
+    data = data_folder(configfile, data_dir)
     runs = steering.stop(data, selection)
     print(f"Told {count(len(runs), 'run')} in {data.folder} to stop." if runs else "No open run matches.")
 
@@ -59,7 +59,7 @@ def redo(
     selection = steering.Selection(paper or [], agent or [], mode or [], seed or [], outcome or [])
     if selection == steering.Selection() and not everything:
         raise UserError("Select runs with --paper, --agent, --mode, --seed or --outcome, or give --all.")
-    archives = steering.redo(_data_folder(configfile, data_dir), selection, dry_run=dry_run)
+    archives = steering.redo(data_folder(configfile, data_dir), selection, dry_run=dry_run)
     for run, archive in archives.items():
         print(run if dry_run else f"{run} -> {archive}")
     done = "would be archived" if dry_run else "archived"
@@ -69,11 +69,12 @@ def redo(
     )
 
 
-def _data_folder(configfile: Path | None, data_dir: Path | None) -> "DataFolder":
-    from sciworld_lib.config.loading import absolute
+def data_folder(configfile: Path | None, data_dir: Path | None) -> "DataFolder":
+    from sciworld_lib.config.loading import absolute, folders
     from sciworld_lib.config.reading import read_yaml
     from sciworld_lib.records.layout import DataFolder
 
-    named = data_dir or (configfile and read_yaml(configfile).get("data_dir", "data"))
-    last = None if named else DataFolder.of_last_sweep(Path.cwd())
-    return last or DataFolder(absolute(Path.cwd(), str(named or "data")))
+    if configfile and not data_dir:
+        return DataFolder(folders(read_yaml(configfile), Path.cwd())[1])
+    last = None if data_dir else DataFolder.of_last_sweep(Path.cwd())
+    return last or DataFolder.at(absolute(Path.cwd(), str(data_dir or "data")))

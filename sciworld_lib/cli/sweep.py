@@ -33,6 +33,9 @@ def sweep(
     configfile: common.Configfile = None,
     profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Print each phase's command.")] = False,
+    submit: Annotated[
+        bool, typer.Option("--submit", help="Run the controller as a Slurm job that renews itself.")
+    ] = False,
 ) -> None:
     """Run a sweep, or carry it on, and print its table."""
     from sciworld_lib.api.sweeping import prepare
@@ -45,6 +48,12 @@ def sweep(
         overrides[override[1]] = read_value(override[1], override[2])
     overrides |= {"org": common.given.org} if common.given.org else {}
     call = prepare(configfile, overrides, profile=profile, arguments=words)
+    if submit and not dry_run:
+        from sciworld_lib.workflow import submitting
+
+        print(f"Job {submitting.submit(call)} is the sweep's controller. You can log out.")
+        print(f"Its log is {submitting.log_of(call.sweep)}. See also `sw status` and `sw stop`.")
+        return
     raise typer.Exit(1 if (call.dry_run() if dry_run else call.run(verbose=common.given.verbose)) else 0)
 
 

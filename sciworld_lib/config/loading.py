@@ -12,6 +12,7 @@ from sciworld_lib.config.credentials import is_secret
 from sciworld_lib.config.ids import arxiv_id, typed_mode
 from sciworld_lib.config.model import ENGINES, MODEL_CLIS, MODES, Agent, Budget, Paper, Query, Recovery, Sweep
 from sciworld_lib.config.reading import read_sheet, read_text
+from sciworld_lib.config.site import load_site
 from sciworld_lib.errors import UserError
 
 MAX_RUNS = 200_000
@@ -40,6 +41,7 @@ def load_sweep(
     refuse(origin, validation.problems(values, list(entries or ())))
     assert entries is not None
     refuse(origin, [*_paper_problems(entries, project), *_agent_problems(values), *_budget_problems(values)])
+    refuse(origin, list(_folder_problems(values)))
 
     budget, seeds, backend = values.get("budget", {}), values.get("seeds", 1), values.get("backend", "venv")
     modes = [typed_mode(mode) or mode for mode in values.get("modes", MODES)]
@@ -47,9 +49,15 @@ def load_sweep(
         key: validation.seconds(v) if isinstance(v, str) else v
         for key, v in values.get("recovery", {}).items()
     }
+    data_dir, records_dir = folders(values, project)
+    if data_dir != records_dir and (
+        data_dir.is_relative_to(records_dir) or records_dir.is_relative_to(data_dir)
+    ):
+        refuse(origin, ["One of data_dir and records_dir lies inside the other. Keep them apart."])
     sweep = Sweep(
         project=project,
-        data_dir=absolute(project, values.get("data_dir", "data")),
+        data_dir=data_dir,
+        records_dir=records_dir,
         results_dir=absolute(project, values.get("results_dir", "results")),
         papers={},
         agents={label: _agent(label, entry) for label, entry in values["agents"].items()},
@@ -69,6 +77,8 @@ def load_sweep(
         bind_paths=dict(parse_bind(entry, project) for entry in values.get("bind_paths", ())),
         container_args=values.get("container_args", []),
         passthrough_env=values.get("passthrough_env", []),
+        site=load_site(values.get("site", {})),
+        drop_workspaces=values.get("drop_workspaces", False),
     )
     named = {_paper_id(entry, project) for entry in entries.values() if not _is_query(entry)}
     for key, entry in entries.items():
@@ -96,6 +106,12 @@ def refuse(origin: str, problems: list[str]) -> None:
 
 def absolute(project: Path, path: str) -> Path:
     return Path(os.path.abspath(project / os.path.expanduser(path)))
+
+
+def folders(values: dict[str, Any], project: Path) -> tuple[Path, Path]:
+    """`data_dir` and `records_dir`."""
+    data_dir = values.get("data_dir", "data")
+    return absolute(project, str(data_dir)), absolute(project, str(values.get("records_dir", data_dir)))
 
 
 def image_name(backend: str, given: str | None, project: Path) -> str | None:
@@ -188,6 +204,12 @@ def _budget_problems(values: dict[str, Any]) -> Iterator[str]:
             )
 
 
+def _folder_problems(values: dict[str, Any]) -> Iterator[str]:
+    for key in ("data_dir", "records_dir", "results_dir"):
+        if "$" in values.get(key, ""):
+            yield f"{key} is {values[key]!r}, and variables are not expanded there. Write the path out."
+
+
 def _paper(entry: dict[str, Any], project: Path) -> Paper:
     fields: dict[str, Any] = {
         key: entry[key] for key in ("git", "test_network", "self_report") if key in entry
@@ -197,8 +219,9 @@ def _paper(entry: dict[str, Any], project: Path) -> Paper:
         fields["path"] = str(absolute(project, entry["path"]))
     if "commit" in entry:
         fields["commit"] = entry["commit"].lower()
-    if "memory" in entry:
-        fields["memory_mb"] = validation.megabytes(entry["memory"])
+    fields |= {
+        f"{key}_mb": validation.megabytes(entry[key]) for key in ("memory", "max_memory") if key in entry
+    }
     for key, field in (("time", "job_seconds"), ("evaluator_time", "evaluator_seconds")):
         if key in entry:
             fields[field] = validation.seconds(entry[key])

@@ -33,10 +33,16 @@ class Paper:
     gpus: int = 0
     cpus: int = 2
     memory_mb: int = 8 * 1024
+    max_memory_mb: int | None = None
     job_seconds: float = 12 * 3600
     evaluator_seconds: float = 6 * 3600
     test_network: bool = False
     self_report: bool = False
+
+    @property
+    def memory_limit(self) -> int:
+        """The most that a job gets after running out of memory."""
+        return max(self.max_memory_mb or 4 * self.memory_mb, self.memory_mb)
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,22 @@ class Recovery:
     idle: float = 3600
 
 
+@dataclass(frozen=True)
+class Site:
+    """`jobs` holds each kind of job's settings for Slurm, and under `all` those that they share."""
+
+    before_job: list[str] = field(default_factory=list)
+    cache_dir: str | None = None
+    temp_dir: str | None = None
+    max_queued: int = 100
+    min_free_mb: int = 1024
+    jobs: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def is_local(self, kind: str) -> bool:
+        """For the kinds that run beside the controller unless they are sent elsewhere."""
+        return kind not in self.jobs or "local" in self.jobs[kind]
+
+
 class Run(NamedTuple):
     paper: str
     agent: str
@@ -111,6 +133,7 @@ class Run(NamedTuple):
 class Sweep:
     project: Path
     data_dir: Path
+    records_dir: Path  # has all but the workspaces; by default it is data_dir
     results_dir: Path
     papers: dict[str, Paper]
     agents: dict[str, Agent]
@@ -128,6 +151,8 @@ class Sweep:
     bind_paths: dict[str, str]  # path in the container -> path on the host
     container_args: list[str]
     passthrough_env: list[str]
+    site: Site = field(default_factory=Site)
+    drop_workspaces: bool = False
     # Only a single run has these.
     pause_after_turns: int | None = None  # unlike the budget's cap, this leaves the run open
     described: dict[str, str | None] = field(default_factory=dict)  # its tag and session, for run.json
@@ -154,9 +179,10 @@ class Sweep:
     @classmethod
     def load(cls, path: Path) -> Self:
         values = json.loads(path.read_bytes())
-        values |= {key: Path(values[key]) for key in ("project", "data_dir", "results_dir")}
+        values |= {key: Path(values[key]) for key in ("project", "data_dir", "records_dir", "results_dir")}
         values["papers"] = {key: Paper(**paper) for key, paper in values["papers"].items()}
         values["agents"] = {key: Agent(**agent) for key, agent in values["agents"].items()}
         values["budget"] = Budget(**values["budget"])
         values["recovery"] = Recovery(**values["recovery"])
+        values["site"] = Site(**values["site"])
         return cls(**values)

@@ -6,6 +6,8 @@ additionalProperties: false
 required: [papers, agents]
 properties:
   data_dir: {$ref: "#/$defs/path"}
+  records_dir: {$ref: "#/$defs/path"}
+  drop_workspaces: {$ref: "#/$defs/switch"}
   results_dir: {$ref: "#/$defs/path"}
   papers:
     description: a list of papers, or the path of a CSV or TSV sheet
@@ -48,8 +50,39 @@ properties:
       gpus: {$ref: "#/$defs/whole"}
       cpus: {$ref: "#/$defs/positive"}
       memory: {$ref: "#/$defs/size"}
+      max_memory: {$ref: "#/$defs/size"}
       time: {$ref: "#/$defs/duration"}
       evaluator_time: {$ref: "#/$defs/duration"}
+  site:
+    description: "your cluster's settings, such as {account: my-lab, before_job: [module load apptainer]}"
+    type: object
+    additionalProperties: false
+    properties:
+      before_job:
+        description: a list of shell commands, such as [module load apptainer]
+        type: array
+        items: {description: a shell command (put it in quotes if it has a colon), type: string}
+      cache_dir: {$ref: "#/$defs/path"}
+      temp_dir: {$ref: "#/$defs/path"}
+      max_queued: {$ref: "#/$defs/positive"}
+      min_free: {$ref: "#/$defs/size"}
+      account: {$ref: "#/$defs/slurm_name"}
+      partition: {$ref: "#/$defs/slurm_name"}
+      qos: {$ref: "#/$defs/slurm_name"}
+      constraint: {$ref: "#/$defs/slurm_name"}
+      jobs:
+        description: "settings for each kind of job, such as {gpu: {partition: gpu}, fetch: {partition: transfer}}"
+        type: object
+        additionalProperties: false
+        properties:
+          main: {$ref: "#/$defs/papers_job"}
+          test: {$ref: "#/$defs/papers_job"}
+          gpu: {$ref: "#/$defs/papers_job"}
+          reflect: {$ref: "#/$defs/job", type: object, description: "a job's settings, such as {partition: cpu}"}
+          controller: {$ref: "#/$defs/job", type: object, description: "a job's settings, such as {partition: cpu}"}
+          fetch: {$ref: "#/$defs/job"}
+          download: {$ref: "#/$defs/job"}
+          image: {$ref: "#/$defs/job"}
   budget:
     description: "caps, such as {run: {usd: 50}, sweep: {usd: 5000}}"
     type: object
@@ -115,6 +148,7 @@ $defs:
       gpus: {$ref: "#/$defs/whole"}
       cpus: {$ref: "#/$defs/positive"}
       memory: {$ref: "#/$defs/size"}
+      max_memory: {$ref: "#/$defs/size"}
       time: {$ref: "#/$defs/duration"}
       evaluator_time: {$ref: "#/$defs/duration"}
       test_network: {$ref: "#/$defs/switch"}
@@ -158,6 +192,32 @@ $defs:
           cache_write: {$ref: "#/$defs/rate"}
       budget: {$ref: "#/$defs/cap"}
       max_parallel: {$ref: "#/$defs/positive"}
+  papers_job:
+    description: "where the job runs, such as {partition: gpu}"
+    type: object
+    additionalProperties: false
+    properties:
+      account: {$ref: "#/$defs/slurm_name"}
+      partition: {$ref: "#/$defs/slurm_name"}
+      qos: {$ref: "#/$defs/slurm_name"}
+      constraint: {$ref: "#/$defs/slurm_name"}
+  job:
+    description: "a job's settings, such as {partition: cpu, time: 4h}, or local"
+    type: [object, string]
+    pattern: "^local$"
+    additionalProperties: false
+    properties:
+      account: {$ref: "#/$defs/slurm_name"}
+      partition: {$ref: "#/$defs/slurm_name"}
+      qos: {$ref: "#/$defs/slurm_name"}
+      constraint: {$ref: "#/$defs/slurm_name"}
+      cpus: {$ref: "#/$defs/positive"}
+      memory: {$ref: "#/$defs/size"}
+      time: {$ref: "#/$defs/duration"}
+  slurm_name:
+    description: a name as sbatch takes it, without spaces (put a number in quotes)
+    type: string
+    pattern: "^[^-\\s]\\S*$(?!\\n)"
   settings:  # the known keys of sw's config.json
     properties:
       org: {$ref: "#/$defs/name"}

@@ -4,10 +4,11 @@ from dataclasses import asdict
 from typing import Any
 
 from sciworld_lib.config.model import Agent, Paper, Sweep
+from sciworld_lib.config.site import site_values
 
 
 def sweep_values(sweep: Sweep) -> dict[str, Any]:
-    """Without `data_dir` and `results_dir`. A query stands as the papers that it found."""
+    """Without those of `place_values`. A query stands as the papers that it found."""
     recovery = {
         key: f"{v:f}s" if key in ("first_wait", "longest_wait", "idle") else v
         for key, v in asdict(sweep.recovery).items()
@@ -33,9 +34,16 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
     )
 
 
+def place_values(sweep: Sweep) -> dict[str, Any]:
+    """The values that hold only where the sweep runs."""
+    folders = {key: str(getattr(sweep, key)) for key in ("data_dir", "records_dir", "results_dir")}
+    return folders | {"site": site_values(sweep.site), "drop_workspaces": sweep.drop_workspaces}
+
+
 def paper_values(paper: Paper) -> dict[str, Any]:
     plain = ("id", "path", "git", "commit", "gpus", "cpus", "test_network", "self_report")
-    return _given({key: getattr(paper, key) for key in plain}) | {
+    most = {"max_memory": paper.max_memory_mb and f"{paper.max_memory_mb}M"}
+    return _given({key: getattr(paper, key) for key in plain} | most) | {
         "memory": f"{paper.memory_mb}M",
         "time": f"{paper.job_seconds:.0f}s",
         "evaluator_time": f"{paper.evaluator_seconds:.0f}s",

@@ -25,7 +25,7 @@ def resolve(sweep: Sweep, query: Query) -> list[str]:
         "has_fni": query.has_fni,
     }
     name = hashlib.sha256(json.dumps(wanted).encode()).hexdigest()[:16]
-    path = DataFolder(sweep.data_dir).queries / f"{name}.json"
+    path = DataFolder(sweep.records_dir).queries / f"{name}.json"
     pinned = read_json(path)
     papers: list[str] = pinned.get("papers", [])
     if not papers or (query.limit or float("inf")) > (pinned["limit"] or float("inf")):

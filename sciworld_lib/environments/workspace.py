@@ -10,6 +10,7 @@ from sciworld_lib.environments.closures import launches_method, needed_scripts, 
 from sciworld_lib.environments.git import git
 from sciworld_lib.environments.rewriting import rewrite_home
 from sciworld_lib.environments.source import CONTRACT, Source, evaluator, is_within
+from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.scoring.scores import Contract, objects, score_file, unwrap
 
@@ -69,6 +70,16 @@ def build_workspace(
     _copy(source, files, workspace, rewrite)
     _commit(workspace)
     return sorted(wanted[to] for to in wanted.keys() - files.keys())
+
+
+def is_emptied(workspace: Path) -> bool:
+    """No agent's tidying would remove all of these, and in a container it can't."""
+    return not any(os.path.lexists(workspace / name) for name in ("READMEs", "eval", ".git"))
+
+
+def gone(workspace: Path, what: str = "is gone") -> HarnessError:
+    reason = f"the workspace {workspace} {what}; put it back, or pay for the run again with `sw redo`"
+    return HarnessError(reason, retry=False)
 
 
 def given_files(source: Source, mode: str, *, is_paper: bool) -> dict[str, str]:
@@ -132,7 +143,8 @@ def _train_reference(source: Source) -> dict[str, Any]:
 def _copy(source: Source, files: dict[str, str], workspace: Path, rewrite: bool) -> None:
     for to, path in files.items():
         target = guarded.clear(workspace, to)
-        shutil.copy2(source.root / path, target)
+        # With today's date: a purge may go by a file's age.
+        shutil.copy(source.root / path, target)
         target.chmod(target.stat().st_mode & 0o777 | 0o600)
     if rewrite:
         rewrite_home(workspace, list(files), str(workspace))

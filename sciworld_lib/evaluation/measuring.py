@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from sciworld_lib.environments import downloads
 from sciworld_lib.environments.source import Source, evaluator
 from sciworld_lib.environments.workspace import DOWNLOAD, put_back
 from sciworld_lib.errors import HarnessError, PaperError
@@ -12,7 +13,9 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.log import Log
+from sciworld_lib.records.state import OUT_OF_MEMORY
 from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.sandboxes.hardware import oom_kills
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
 
 
@@ -43,6 +46,7 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     attempt.check()
     log, start, is_late = Log(attempt.record.evaluator_log), time.monotonic(), False
     log.note(name)
+    kills = oom_kills()
     with sandbox.start(command) as process:
         for line in process.lines():
             if line:
@@ -53,6 +57,9 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
                 break
     # A signal to the whole job can reach the script a moment before it reaches this process.
     attempt.sleep(0.2 if process.status else 0)
+    # An evaluator whose method is killed gives worst values, which would pass for a score.
+    if attempt.has_allocation and oom_kills() > kills:
+        raise HarnessError(f"a process of {name} was killed for lack of memory", cause=OUT_OF_MEMORY)
     if process.killed_by and not is_late:
         raise HarnessError(f"{name} was ended by {process.killed_by}; it may have run out of memory")
     if process.never_started:
@@ -66,7 +73,9 @@ def measure(attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[s
     """Both splits start from the source's files, since the method that one runs could alter the other's."""
     source = Source(attempt.record.paper.source)
     put_back(source, sandbox.workspace, rewrite=not sandbox.is_container)
-    if source.has(DOWNLOAD):
+    if downloads.are_ready(attempt.record.paper):
+        downloads.give(attempt.record.paper, sandbox.workspace, downloads.PARTS)
+    elif source.has(DOWNLOAD):
         download = run_script(attempt, sandbox, DOWNLOAD, Command(["bash", DOWNLOAD], download_env))
         # Without its data an evaluator gives worst values, which would pass for a score.
         if download.status != 0:

@@ -11,14 +11,14 @@ from sciworld_lib.files.atomic import replacing
 from sciworld_lib.files.masking import Mask
 
 # Only what can be made again. A method may load its model from another cache, with no network.
-_CACHES = frozenset({"/.cache/pip", "/.cache/uv", "/.cache/tmp", "/.npm", "__pycache__"})
+CACHES = frozenset({"/.cache/pip", "/.cache/uv", "/.cache/tmp", "/.npm", "__pycache__"})
 
 
 def freeze(workspace: Path, archive: Path, mask: Mask) -> str:
     """Returns the archive's hash. Links are stored as links, and special files not at all."""
-    mask.folder(workspace, _CACHES)
+    mask.folder(workspace, CACHES)
     with replacing(archive) as file, tarfile.open(fileobj=file, mode="w") as tar:
-        for relative, status in guarded.walk(workspace, _CACHES):
+        for relative, status in guarded.walk(workspace, CACHES):
             if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                 continue
             member = tar.gettarinfo(workspace / relative, relative)
@@ -33,11 +33,15 @@ def freeze(workspace: Path, archive: Path, mask: Mask) -> str:
     return _hash(archive)
 
 
-def restore(archive: Path, expected_hash: str, workspace: Path) -> None:
+def verify(archive: Path, expected_hash: str) -> None:
     if not archive.exists() or _hash(archive) != expected_hash:
         raise HarnessError(f"{archive} is missing or changed; restore it, or use sw redo", retry=False)
+
+
+def restore(archive: Path, expected_hash: str, workspace: Path) -> None:
+    verify(archive, expected_hash)
     guarded.remove(workspace)
-    workspace.mkdir()
+    workspace.mkdir(parents=True)
     with tarfile.open(archive) as tar:
         # `freeze` wrote it, so no member lies behind a link. A virtual environment needs its absolute links.
         tar.extraction_filter = lambda member, _: member

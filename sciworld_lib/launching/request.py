@@ -62,6 +62,7 @@ class Request:
         return Sweep(
             project=project,
             data_dir=data_dir,
+            records_dir=data_dir,
             results_dir=data_dir,
             papers={self.paper: Paper(self.paper, self_report=True)},
             agents={self.agent: Agent(self.agent, self.agent, self.model)},

@@ -7,6 +7,7 @@ from sciworld_lib.environments.source import Source, coefficients_hash, read_coe
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.records import journal, results
+from sciworld_lib.records.conditions import Conditions
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import FORMAT, SCORED, State
 from sciworld_lib.scoring.assessment import assess, mean_of_known
@@ -82,6 +83,7 @@ def write_result(record: Record) -> None:
         "flags": [flag for flag in fni["flags"] if is_scored or flag != "missing_cells"],
         "usage": asdict(state.usage),
         "seconds": state.seconds,
+        "conditions": asdict(Conditions.of(state)),
         "choice": state.measured.get("train", {}).get("choice"),
         "findings": state.audited["findings"] if state.audited else [],
         "rescores": [

@@ -1,15 +1,26 @@
 """Main: the agent's research."""
 
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.errors import HarnessError
-from sciworld_lib.files import guarded
+from sciworld_lib.errors import Pause, RunError
+from sciworld_lib.phases import purges
 from sciworld_lib.strategies import single
 from sciworld_lib.text import one_line
 
 
 def research(conversation: Conversation) -> None:
-    workspace = conversation.sandbox.workspace
-    if not guarded.is_real(workspace, "."):
-        raise HarnessError(f"the workspace {workspace} is gone; restore it, or use sw redo", retry=False)
-    outcome, reason = single.work(conversation)
-    conversation.attempt.append("main_ended", outcome=outcome, reason=one_line(reason))
+    attempt = conversation.attempt
+    if loss := purges.loss(conversation):
+        if attempt.state.has_begun:
+            raise loss
+        from sciworld_lib.phases.setup import set_up
+
+        attempt.log.note("The workspace lost files before the first turn, and is built again.")
+        set_up(conversation)
+    attempt.record.inventory.unlink(missing_ok=True)
+    try:
+        outcome, reason = single.work(conversation)
+    except (Pause, RunError):
+        purges.take_inventory(attempt.record)
+        raise
+    purges.take_inventory(attempt.record)
+    attempt.append("main_ended", outcome=outcome, reason=one_line(reason))

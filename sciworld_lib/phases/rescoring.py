@@ -9,6 +9,7 @@ from sciworld_lib.errors import HarnessError
 from sciworld_lib.evaluation.measuring import leave_scores, measure
 from sciworld_lib.evaluation.snapshot import restore
 from sciworld_lib.files import guarded
+from sciworld_lib.phases.conditions import on_record
 from sciworld_lib.phases.runner import open_sandbox
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.layout import Record
@@ -26,7 +27,7 @@ def rescore(sweep: Sweep, run: Run, record: Record) -> None:
             raise HarnessError(
                 f"its packages were installed with the backend {state.setup['run']['backend']}"
             )
-        with attempt.working_on("rescore"):
+        with attempt.working_on("rescore"), on_record(attempt, sandbox.paper.gpus):
             try:
                 restore(record.snapshot, state.frozen["sha256"], sandbox.workspace)
                 if not sandbox.is_container:

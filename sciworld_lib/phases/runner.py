@@ -1,11 +1,14 @@
 """Does what is left of one phase of one run, and writes its view. This is the one engine."""
 
+from dataclasses import replace
+
 from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.phases import pins
+from sciworld_lib.phases.conditions import on_record
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import VIEWS, Record
@@ -64,7 +67,10 @@ def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
         if found:
             raise HarnessError(f"the run has begun, but {found[0]}", retry=False)
     credentials = Credentials.find(sweep, agent)
-    return Conversation(attempt, run, agent, open_sandbox(sweep, run, record, credentials), credentials)
+    sandbox = open_sandbox(sweep, run, record, credentials)
+    if state.only_reflects:
+        sandbox = replace(sandbox, paper=replace(sandbox.paper, gpus=0))
+    return Conversation(attempt, run, agent, sandbox, credentials)
 
 
 def open_sandbox(sweep: Sweep, run: Run, record: Record, credentials: Credentials) -> Sandbox:
@@ -82,11 +88,13 @@ def _work(conversation: Conversation, phase: str, was_killed: bool) -> None:
         from sciworld_lib.phases.setup import set_up
 
         set_up(conversation)
-    elif phase == "main":
-        from sciworld_lib.phases.main import research
+        return
+    with on_record(conversation.attempt, conversation.sandbox.paper.gpus):
+        if phase == "main":
+            from sciworld_lib.phases.main import research
 
-        research(conversation)
-    else:
-        from sciworld_lib.phases.test import test
+            research(conversation)
+        else:
+            from sciworld_lib.phases.test import test
 
-        test(conversation)
+            test(conversation)

@@ -6,10 +6,11 @@ from typing import Any
 from sciworld_lib import __version__
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.model import Run
+from sciworld_lib.environments import downloads
 from sciworld_lib.environments.source import Source, coefficients_hash
 from sciworld_lib.environments.workspace import build_workspace
 from sciworld_lib.errors import HarnessError
-from sciworld_lib.phases import pins
+from sciworld_lib.phases import pins, purges
 from sciworld_lib.phases.prompting import render_prompts
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import FORMAT
@@ -31,6 +32,9 @@ def set_up(conversation: Conversation) -> None:
     )
     for path in left_out:
         attempt.log.note(f"{path} is a link to a file that the agent must not see, and was left out.")
+    if downloads.are_ready(attempt.record.paper):
+        downloads.give(attempt.record.paper, sandbox.workspace, [downloads.VISIBLE])
+    purges.take_inventory(attempt.record)
     attempt.append("setup", **fields)
 
 

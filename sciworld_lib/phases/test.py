@@ -5,12 +5,14 @@ from typing import Any
 
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.plain import paper_command
-from sciworld_lib.environments.workspace import LOCKED, build_workspace
+from sciworld_lib.environments import downloads
+from sciworld_lib.environments.workspace import LOCKED, build_workspace, is_emptied
 from sciworld_lib.errors import HarnessError, PaperError, Pause, RunError
 from sciworld_lib.evaluation.measuring import leave_scores, measure, read_scores, run_script
 from sciworld_lib.evaluation.snapshot import freeze, restore
 from sciworld_lib.evaluation.submission import named_row
 from sciworld_lib.files import guarded
+from sciworld_lib.phases import dropping, purges
 from sciworld_lib.phases.auditing import audit_run
 from sciworld_lib.records.state import State
 from sciworld_lib.scoring.choice import Choice, choose
@@ -24,12 +26,11 @@ def test(conversation: Conversation) -> None:
     attempt, sandbox, state = conversation.attempt, conversation.sandbox, conversation.attempt.state
     assert state.setup
     if not state.frozen:
-        if not guarded.is_real(sandbox.workspace, "."):
-            raise HarnessError(
-                f"the workspace {sandbox.workspace} is gone; restore it, or use sw redo", retry=False
-            )
+        if loss := purges.loss(conversation):
+            raise loss
         digest = freeze(sandbox.workspace, attempt.record.snapshot, sandbox.mask)
         attempt.append("frozen", sha256=digest)
+    attempt.record.inventory.unlink(missing_ok=True)
     main = state.main or {"outcome": "finished", "reason": ""}
     outcome, reason = main["outcome"], main["reason"]
     if outcome != "no_scores":
@@ -41,10 +42,24 @@ def test(conversation: Conversation) -> None:
         reason = "; ".join(filter(None, [reason, *problems[:1]]))
     if not state.audited:
         audit_run(conversation)
+        if attempt.has_allocation and sandbox.paper.gpus and _will_reflect(conversation):
+            raise Pause("handed_over", "the reflection needs no GPU")
     if state.measured:
         _reflect(conversation)
         sandbox.mask.folder(sandbox.workspace, frozenset({"/.venv", "/.cache", "/data"}))
+    dropping.keep_notes(attempt.record)
     attempt.append("tested", outcome=outcome, reason=one_line(reason))
+    if sandbox.sweep.drop_workspaces:
+        try:
+            dropping.drop(attempt.record, state)
+        except (HarnessError, OSError) as error:
+            attempt.log.note(f"The workspace was not dropped: {error}")
+
+
+def _will_reflect(conversation: Conversation) -> bool:
+    state = conversation.attempt.state
+    is_finished = bool(state.measured) and (state.main or {}).get("outcome") == "finished"
+    return is_finished and _can_be_asked(conversation) and not conversation.spent_cap()
 
 
 def _can_be_asked(conversation: Conversation) -> bool:
@@ -66,8 +81,10 @@ def _measure_all(conversation: Conversation, anchor: Anchor) -> None:
     waiting = [split for split in anchor.scores if split not in state.measured]
     # Where the two splits need a job each, the second goes on in the workspace that the first left.
     needs_two_jobs = any(end.phase == "test" and end.ending == "handed_over" for end in state.attempts)
-    is_restored = not guarded.is_real(sandbox.workspace, ".") or bool(
-        waiting and not (state.measured and needs_two_jobs)
+    is_restored = (
+        not guarded.is_real(sandbox.workspace, ".")
+        or is_emptied(sandbox.workspace)
+        or bool(waiting and not (state.measured and needs_two_jobs))
     )
     if is_restored:
         restore(attempt.record.snapshot, state.frozen["sha256"], sandbox.workspace)
@@ -138,6 +155,8 @@ def _scores_the_paper(conversation: Conversation, anchor: Anchor, split: str) ->
     source = conversation.source
     try:
         build_workspace(source, sandbox.workspace, "improve", rewrite=not sandbox.is_container, is_paper=True)
+        if downloads.are_ready(attempt.record.paper):
+            downloads.give(attempt.record.paper, sandbox.workspace, [downloads.VISIBLE])
         run_script(
             attempt, sandbox, "the paper's method, as a control", replace(paper_command(source), env=env)
         )
@@ -164,7 +183,7 @@ def _reflect(conversation: Conversation) -> None:
     """Best effort: only the end of the job gets in the way of the outcome."""
     attempt, state = conversation.attempt, conversation.attempt.state
     assert state.setup
-    if not _can_be_asked(conversation) or (state.main or {}).get("outcome") != "finished":
+    if not _will_reflect(conversation):
         return
     try:
         while not conversation.spent_cap():

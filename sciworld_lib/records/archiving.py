@@ -15,6 +15,8 @@ def archive_path(record: Record) -> Path:
 def archive(record: Record, place: Path) -> None:
     place.mkdir(parents=True)
     # The record first: a workspace without one is refused, and the reverse could pass for final.
-    for path, name in ((record.folder, "record"), (record.workspace, "workspace")):
+    beside_workspaces = record.paper.workspaces / place.relative_to(record.paper.folder)
+    for path, to in ((record.folder, place / "record"), (record.workspace, beside_workspaces / "workspace")):
         if path.exists():
-            path.rename(place / name)
+            to.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(to)

@@ -21,11 +21,10 @@ from sciworld_lib.text import one_line
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-def _largest_child() -> int:
-    """The peak memory, in megabytes, of any one process that this one has started and seen end."""
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+def _used() -> dict[str, float]:
+    """By the processes that this one has started and seen end. The memory is the largest one's peak."""
+    used, unit = resource.getrusage(resource.RUSAGE_CHILDREN), 2**20 if sys.platform == "darwin" else 2**10
+    return {"memory_mb": used.ru_maxrss // unit, "cpu_seconds": round(used.ru_utime + used.ru_stime, 1)}
 
 
 class Attempt:
@@ -40,6 +39,11 @@ class Attempt:
     @property
     def state(self) -> State:
         return self._journal.state
+
+    @property
+    def has_allocation(self) -> bool:
+        """Whether it is a Slurm job of its own, which a controller follows with another."""
+        return self._deadline is not None
 
     def append(self, event: str, /, **fields: Any) -> None:
         if not self._lease.renew():
@@ -80,7 +84,7 @@ class Attempt:
                 "attempt", format=FORMAT, phase=phase, host=socket.gethostname(), pid=os.getpid(), job=job
             )
             yield
-            self.append("attempt_ended", ending="complete", memory_mb=_largest_child())
+            self.append("attempt_ended", ending="complete", **_used())
         except Busy:
             raise
         except Pause as pause:
@@ -110,5 +114,5 @@ class Attempt:
     def _end(self, error: Pause | RunError, **fields: Any) -> None:
         # On a full disk neither can be written. The controller then finds the cause itself.
         with suppress(OSError):
-            self.append("attempt_ended", reason=one_line(str(error)), cause=error.cause, **fields)
+            self.append("attempt_ended", reason=one_line(str(error)), cause=error.cause, **fields, **_used())
             self.log.note(f"This attempt ends: {error}")

@@ -1,4 +1,4 @@
-"""The paths of papers, runs and the controller below `data_dir`."""
+"""The paths of papers, runs and the controller below `records_dir`, and of workspaces below `data_dir`."""
 
 import hashlib
 import os
@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Self
 
 from sciworld_lib.config.model import MODES, Run
+from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json
 
 # Each phase, in order, with the view that marks it complete.
 VIEWS = {"setup": "run.json", "main": "status.json", "test": "scores_test.json", "evaluate": "result.json"}
 # In a project: which data folder its last sweep used.
 LAST_SWEEP = ".snakemake/sciworld.json"
-CHECKS = ".check"
+CHECK_FOLDER = ".check"
+# Where the two are different folders, each has a link to the other.
+TO_WORKSPACES, TO_RECORDS = ".workspaces", ".records"
+NOTES = ("idea.md", "reflection.md")
 _RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
 
 
@@ -23,9 +27,37 @@ def _digest(path: Path) -> str:
     return hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
 
 
+def linked(folder: Path, link: str) -> Path:
+    """Where its link leads, or without one the folder itself."""
+    try:
+        return Path(os.path.normpath(folder / os.readlink(folder / link)))
+    except OSError:
+        return folder
+
+
+def _counterpart(paper: Path, link: str) -> Path:
+    return linked(paper.parent.parent, link) / "envs" / paper.name if paper.parent.name == "envs" else paper
+
+
 @dataclass(frozen=True)
 class PaperFolder:
     folder: Path
+
+    @property
+    def workspaces(self) -> Path:
+        return _counterpart(self.folder, TO_WORKSPACES)
+
+    @property
+    def downloads(self) -> Path:
+        return self.folder / "downloads"
+
+    @property
+    def download_record(self) -> "Record":
+        return Record(self.records / ".download")
+
+    @property
+    def downloaded(self) -> Path:
+        return self.records / ".downloaded"
 
     @property
     def source(self) -> Path:
@@ -59,14 +91,14 @@ class PaperFolder:
         """Of sweeps and of single runs."""
         return map(Record, sorted(self.records.glob("[!.]*")))
 
-    def workspaces(self) -> Iterator[Path]:
-        """Of every run, whichever tool made it."""
-        for path in sorted(self.folder.glob("[!.]*")):
-            is_run = any(os.path.lexists(path / sign) for sign in ("status.json", "scoring"))
-            if path not in (self.source, self.coefficients) and (
-                is_run or Record.beside(path).journal.exists()
-            ):
-                yield path
+    def every_run(self) -> list["Record"]:
+        """Whichever tool made it, and whether or not it still has its workspace."""
+        names = {record.folder.name for record in self.every_record() if record.journal.exists()}
+        for path in self.workspaces.glob("[!.]*"):
+            if path.name not in names and path not in (self.source, self.coefficients, self.downloads):
+                is_run = any(os.path.lexists(path / sign) for sign in ("status.json", "scoring"))
+                names |= {path.name} if is_run else set()
+        return [Record(self.records / name) for name in sorted(names)]
 
 
 @dataclass(frozen=True)
@@ -75,7 +107,7 @@ class Record:
 
     @classmethod
     def beside(cls, workspace: Path) -> Self:
-        return cls(PaperFolder(workspace.parent).records / workspace.name)
+        return cls(PaperFolder(_counterpart(workspace.parent, TO_RECORDS)).records / workspace.name)
 
     @property
     def paper(self) -> PaperFolder:
@@ -83,7 +115,11 @@ class Record:
 
     @property
     def workspace(self) -> Path:
-        return self.paper.folder / self.folder.name
+        return self.paper.workspaces / self.folder.name
+
+    @property
+    def name(self) -> str:
+        return f"{self.paper.folder.name}/{self.folder.name}"
 
     @property
     def key(self) -> str:
@@ -124,12 +160,28 @@ class Record:
         return self.folder / "state"
 
     @property
+    def packed_cli_state(self) -> Path:
+        return self.folder / "state.tar"
+
+    @property
+    def inventory(self) -> Path:
+        return self.folder / "inventory.json"
+
+    @property
+    def raised_memory(self) -> Path:
+        return self.folder / "memory.json"
+
+    def note(self, name: str) -> str:
+        """One of NOTES. A final run's record has a copy."""
+        return guarded.read_note(self.folder, name) or guarded.read_note(self.workspace, name)
+
+    @property
     def snapshot(self) -> Path:
         return self.folder / "snapshot.tar"
 
     @property
     def control_workspace(self) -> Path:
-        return self.folder / "control"
+        return self.paper.workspaces / f".control-{self.folder.name}"
 
     @property
     def lease(self) -> Path:
@@ -161,8 +213,13 @@ class DataFolder:
         return PaperFolder(self.folder / "envs" / paper)
 
     @classmethod
+    def at(cls, folder: Path) -> Self:
+        """From either `data_dir` or `records_dir`."""
+        return cls(linked(folder, TO_RECORDS))
+
+    @classmethod
     def of_last_sweep(cls, project: Path) -> Self | None:
-        folder = read_json(project / LAST_SWEEP).get("data_dir")
+        folder = read_json(project / LAST_SWEEP).get("records_dir")
         return cls(project / folder) if folder else None
 
     def papers(self) -> list[PaperFolder]:
@@ -198,9 +255,13 @@ class DataFolder:
         return self.sweep / "latest.json"
 
     @property
+    def submitted(self) -> Path:
+        return self.sweep / "submitted.json"
+
+    @property
     def checks(self) -> "DataFolder":
         """Where `sw check` has its own sweep."""
-        return DataFolder(self.folder / CHECKS)
+        return DataFolder(self.folder / CHECK_FOLDER)
 
     @property
     def queries(self) -> Path:

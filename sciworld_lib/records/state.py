@@ -13,6 +13,8 @@ OUTCOMES = (*FINAL, "provider_error", "environment_error", "harness_error", "sto
 # Failures that no wait mends, and that every run of the agent would meet.
 REFUSALS = ("auth", "billing", "unknown_model")
 
+OUT_OF_MEMORY = "out_of_memory"  # a cause
+
 Event = dict[str, Any]
 
 
@@ -47,6 +49,14 @@ class AttemptEnd:
     cause: str = ""
     retry: bool = True
     not_before: float = 0.0
+    only_reflects: bool = False
+    cpu: str | None = None
+    cpu_seconds: float | None = None
+    gpus: list[str] = field(default_factory=list)
+    gpu_use: float | None = None
+    gpu_memory_mb: int | None = None
+    cli_version: str | None = None
+    models: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -78,7 +88,8 @@ class State:
                         event["phase"], event["time"], event["time"], event.get("host", ""), event.get("job")
                     )
                 )
-            case "attempt_ended" if self.attempts:
+                self.attempts[-1].only_reflects = self.only_reflects
+            case "attempt_ended" | "conditions" if self.attempts:
                 _update(self.attempts[-1], event)
             case "setup":
                 self.setup = event
@@ -101,6 +112,9 @@ class State:
                     self.answered_at = event["time"]
                 turn.usage, turn.seconds = usage, event["seconds"]
                 self.cursor = event.get("cursor") or self.cursor
+                if self.attempts and event["time"]:
+                    # All that is known of the end of one that is killed.
+                    self.attempts[-1].time = event["time"]
             case "turn_ended" if turn:
                 _update(turn, event)
             case "main_ended":
@@ -131,6 +145,11 @@ class State:
         return self.is_complete("main") or any(
             t.usage.requests or t.ending not in idle for t in self.turns.values()
         )
+
+    @property
+    def only_reflects(self) -> bool:
+        """Whether all that is left of the test phase is the reflection."""
+        return bool(self.audited and not self.tested)
 
     @property
     def last_turn(self) -> Turn | None:

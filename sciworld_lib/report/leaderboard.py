@@ -188,7 +188,7 @@ class Leaderboard:
             runs_planned=len(own),
             win_rate=_over_papers(comparable, lambda row: float(_merit(row) > 0)),
             cost_usd=sum(filter(None, costs)) if costs and None not in costs else None,
-            relative_gain=_over_papers(final, lambda row: row.relative_gain if row.is_scored else None),
+            relative_gain=_over_papers(final, lambda row: None if has_failed(row) else row.relative_gain),
             control=agent in self._controls,
             fni_low=mean_interval.low,
             fni_high=mean_interval.high,

@@ -65,6 +65,5 @@ def as_latex(board: Leaderboard) -> str:
 
 
 def _notes(board: Leaderboard) -> list[str]:
-    left_out = summary.problems(board).get("Left out of FNI")
-    listed = [f"Left out of FNI: {'; '.join(left_out)}."] if left_out else []
+    listed = [f"{title}: {'; '.join(items)}." for title, items in summary.caveats(board).items()]
     return [*summary.notes(board), *listed, *summary.open_runs(board)]

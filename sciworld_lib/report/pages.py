@@ -72,7 +72,7 @@ class Section:
 
 def write_report(sweep: Sweep, board: Leaderboard) -> None:
     """A run's page is written again only when its row or its journal has changed."""
-    data, stamps = DataFolder(sweep.data_dir), {}
+    data, stamps = DataFolder(sweep.records_dir), {}
     written = read_json(stamp_file := sweep.results_dir / "runs/.written.json")
     for row in board.rows:
         record, name = data.record(row.run), page_of(row.run)
@@ -141,7 +141,7 @@ def _heat_cell(board: Leaderboard, runs: list[Row], is_left_out: bool) -> dict[s
 
 
 def run_page(sweep: Sweep, row: Row) -> str:
-    record = DataFolder(sweep.data_dir).record(row.run)
+    record = DataFolder(sweep.records_dir).record(row.run)
     state = journal.read_state(record.journal)
     steps = _steps(record, state, sweep.agents[row.run.agent].cli)
     first, last, skipped = list(itertools.islice(steps, _FIRST_STEPS)), deque[Step](maxlen=_LAST_STEPS), 0
@@ -153,7 +153,7 @@ def run_page(sweep: Sweep, row: Row) -> str:
         row=row,
         agent=sweep.agents[row.run.agent],
         state=state,
-        notes={name: guarded.read_note(record.workspace, f"{name}.md") for name in ("idea", "reflection")},
+        notes={name: record.note(f"{name}.md") for name in ("idea", "reflection")},
         diff=guarded.read_note(record.folder, record.method_diff.name).splitlines(),
         first=first,
         last=last,

@@ -19,7 +19,7 @@ _SHARE = 0.05
 
 class Progress:
     def __init__(self, sweep: Sweep) -> None:
-        self._records = list(map(DataFolder(sweep.data_dir).record, sweep.runs()))
+        self._records = list(map(DataFolder(sweep.records_dir).record, sweep.runs()))
         self._console = Console(stderr=True)
         columns = (
             progress.BarColumn(),

@@ -9,7 +9,7 @@ from sciworld_lib.report.tables import write_tables
 
 
 def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
-    rows = read_rows(DataFolder(sweep.data_dir), sorted(sweep.runs()), notes or {})
+    rows = read_rows(DataFolder(sweep.records_dir), sorted(sweep.runs()), notes or {})
     return Leaderboard(rows, (label for label, agent in sweep.agents.items() if agent.is_control))
 
 

@@ -7,6 +7,7 @@ from sciworld_lib.config.model import Run
 from sciworld_lib.environments.source import coefficients_hash, read_coefficients
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files.atomic import read_json
+from sciworld_lib.records.conditions import Conditions
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
@@ -50,6 +51,7 @@ class Row:
     cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     findings: list[dict[str, Any]] = field(default_factory=list)
     rescores: list[dict[str, Any]] = field(default_factory=list)
+    conditions: Conditions = field(default_factory=Conditions)
 
     @property
     def coefficients(self) -> str:
@@ -74,12 +76,13 @@ def read_rows(data: DataFolder, runs: list[Run], notes: Notes) -> list[Row]:
         record, basis = data.record(run), bases[run.paper, run.mode]
         if result := current_result(record, hashes[run.paper]):
             values = {key: result[key] for key in _OF_A_RESULT if key in result}
+            values["conditions"] = Conditions(**result.get("conditions", {}))
             rows.append(Row(run, basis, usage=Usage(**result["usage"]), **values))
             continue
         state = read_state(record.journal)
         outcome, reason = notes.get(run) or _standing(data, record, state)
-        used = (state.usage, state.seconds) if state.turns else (None, None)
-        rows.append(Row(run, basis, outcome, reason, *used))
+        usage, seconds = (state.usage, state.seconds) if state.turns else (None, None)
+        rows.append(Row(run, basis, outcome, reason, usage, seconds, conditions=Conditions.of(state)))
     return rows
 
 

@@ -9,7 +9,7 @@ from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.launches import exit_status, holder
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import SCORED, State
-from sciworld_lib.scoring.scores import score_file
+from sciworld_lib.scoring.scores import SPLITS, score_file
 
 ACTIVE = ("running", "test phase")
 _UNSCORED = "finished (no test scores)"
@@ -23,10 +23,14 @@ def log_of(record: Record) -> Path | None:
     return record.workspace / "agent.log" if is_there else None
 
 
-def status_of(workspace: Path) -> dict[str, Any]:
-    record = Record.beside(workspace)
+def status_of(record: Record) -> dict[str, Any]:
+    workspace = record.workspace
     who, state, log, status = holder(record), read_state(record.journal), log_of(record), exit_status(record)
-    has_test_scores = guarded.is_real(workspace, score_file("test"))
+    has_scores = {
+        split: bool(state.measured.get(split, {}).get("scores"))
+        or guarded.is_real(workspace, score_file(split))
+        for split in SPLITS
+    }
     if state.attempts:
         is_done = in_test = state.is_complete("main")
         word, outcome, reason = _by_journal(state, status)
@@ -34,7 +38,7 @@ def status_of(workspace: Path) -> dict[str, Any]:
         is_done, in_test = says_done(workspace), guarded.is_real(workspace, evaluator("test"))
         word, outcome, reason = "failed" if status else "stopped", None, ""
         if is_done:
-            word = "finished" if has_test_scores or not (in_test or status) else _UNSCORED
+            word = "finished" if has_scores["test"] or not (in_test or status) else _UNSCORED
         elif not log and status is None:
             word = "not started"
     if who:
@@ -44,8 +48,8 @@ def status_of(workspace: Path) -> dict[str, Any]:
         "run": workspace.name,
         "state": word,
         "done": is_done,
-        "scores_train": guarded.is_real(workspace, score_file("train")),
-        "scores_test": has_test_scores,
+        "scores_train": has_scores["train"],
+        "scores_test": has_scores["test"],
         "last_activity": log and log.stat().st_mtime,
         "path": str(workspace),
         "log": log and str(log),

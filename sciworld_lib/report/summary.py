@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sciworld_lib.report.leaderboard import Leaderboard, Line, group
+from sciworld_lib.report.mixtures import mixtures
 from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring.statistics import MIN_PAPERS
 from sciworld_lib.text import count, one_line, shown
@@ -22,6 +23,7 @@ HEADER = (
 )
 TEXT_COLUMNS = 3
 _SHOWN = 8
+_FEW_PAPERS = 20
 
 
 def span(low: float | None, high: float | None) -> str:
@@ -53,6 +55,8 @@ def notes(board: Leaderboard) -> Iterator[str]:
     yield "FNI is the gain over the paper's own method, which scores 0."
     if any(line.note for line in board.lines):
         yield f"An interval needs at least {MIN_PAPERS} papers."
+    if any(line.fni_low is not None and line.papers < _FEW_PAPERS for line in board.lines):
+        yield f"On fewer than {_FEW_PAPERS} papers, intervals are too narrow."
     for origin, rows in sorted(group(board.rows, lambda row: row.coefficients).items()):
         dates = sorted({row.basis.date for row in rows if row.basis.date})
         when = f"date from {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}" if dates else "have no date"
@@ -71,16 +75,24 @@ def notes(board: Leaderboard) -> Iterator[str]:
             yield f"Among the published cohort, {line.agent} ({line.mode}) has a mean rank of {place}."
 
 
+def caveats(board: Leaderboard) -> dict[str, list[str]]:
+    """Lists under their titles, which belong beside the table wherever it is shown."""
+    left_out = [f"{paper} ({mode}): {why}" for (paper, mode), why in board.left_out().items()]
+    return _cut_short({"Left out of FNI": left_out, "Mixed within a comparison": list(mixtures(board.rows))})
+
+
 def problems(board: Leaderboard) -> dict[str, list[str]]:
-    """Lists under their titles, each cut to a few items."""
     rows = board.rows
     flagged = group((row for row in rows if row.flags), lambda row: ", ".join(row.flags))
     unscored = group((row for row in rows if not row.is_scored), lambda row: f"{row.outcome}: {row.reason}")
     lists = {
-        "Left out of FNI": [f"{paper} ({mode}): {why}" for (paper, mode), why in board.left_out().items()],
         "Flagged": [f"{_named(runs)}: {flags}" for flags, runs in flagged.items()],
         "Not scored": [f"{_named(runs)}: {why}" for why, runs in unscored.items()],
     }
+    return caveats(board) | _cut_short(lists)
+
+
+def _cut_short(lists: dict[str, list[str]]) -> dict[str, list[str]]:
     return {
         title: [one_line(item, 400) for item in items[:_SHOWN]]
         + [f"... and {len(items) - _SHOWN} more: see runs.tsv"] * (len(items) > _SHOWN)

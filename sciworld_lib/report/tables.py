@@ -55,6 +55,7 @@ def run_columns(row: Row, cli: str) -> dict[str, object]:
         "coefficients_date": row.basis.date,
         "fni_rescored": again.get("fni"),
         "relative_gain_rescored": again.get("relative_gain"),
+        **vars(row.conditions),
     }
 
 

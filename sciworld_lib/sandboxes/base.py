@@ -3,19 +3,17 @@
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from sciworld_lib.config.model import Paper, Sweep
 from sciworld_lib.files.masking import Mask
+from sciworld_lib.sandboxes.hardware import is_shared
+from sciworld_lib.sandboxes.network import network_env
 from sciworld_lib.sandboxes.process import MARKER, Process, clean_up
 
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-PROXIES = (*_PROXIES, *map(str.lower, _PROXIES))
-_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_NATIVE_TLS")
-CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
-NETWORK = (*PROXIES, *_INDEXES, *CERTIFICATES)
+_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def from_host(*names: str) -> dict[str, str]:
@@ -30,6 +28,7 @@ class Command:
     read_only: tuple[str, ...] = ()  # in the workspace
     host_files: tuple[Path, ...] = ()  # read-only, at the same path
     scratch_variables: tuple[str, ...] = ()  # set to the temporary folder, as TMPDIR is
+    local_variable: str | None = None  # the same, but the folder is never on a shared file system
     with_cli_state: bool = False
     network: bool = True
 
@@ -68,13 +67,23 @@ class Sandbox(ABC):
         scratch = Path(tempfile.mkdtemp(prefix="sciworld-"))
         env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | from_host("CUDA_VISIBLE_DEVICES")
         if command.network:
-            env |= from_host(*NETWORK)
-            if "PIP_INDEX_URL" in env and "UV_INDEX_URL" not in env:
-                env.setdefault("UV_DEFAULT_INDEX", env["PIP_INDEX_URL"])
+            env |= network_env(scratch)
+        folders = [scratch]
+        if command.local_variable and is_shared(scratch):
+            local = (
+                folder
+                for folder in _LOCAL_FOLDERS
+                if os.access(folder, os.W_OK) and not is_shared(Path(folder))
+            )
+            folders.append(Path(tempfile.mkdtemp(prefix="sciworld-", dir=next(local, None))))
+            env[command.local_variable] = str(folders[-1])
+        elif command.local_variable:
+            variables = (*command.scratch_variables, command.local_variable)
+            command = replace(command, scratch_variables=variables, local_variable=None)
         marker = {MARKER: self.key}
         prefix, env = self._launch(command, env | command.env | marker, scratch)
         enter = Path(__file__).with_name("enter.sh").read_text()
-        order = self._leftovers(scratch, command.with_cli_state) | {
+        order = self._leftovers(folders, command.with_cli_state) | {
             "argv": [*prefix, "bash", "-c", enter, "sciworld", *command.argv],
             "env": env | marker,
             "cwd": str(self.workspace),
@@ -86,11 +95,11 @@ class Sandbox(ABC):
 
     def recover(self) -> None:
         """Clean up after an attempt that was killed together with its keeper."""
-        clean_up(self._leftovers(None, True), self.key)
+        clean_up(self._leftovers([], True), self.key)
 
-    def _leftovers(self, scratch: Path | None, with_cli_state: bool) -> dict[str, Any]:
+    def _leftovers(self, scratch: list[Path], with_cli_state: bool) -> dict[str, Any]:
         return {
-            "scratch": scratch and str(scratch),
+            "scratch": list(map(str, scratch)),
             "state": str(self.cli_state_folder) if with_cli_state else None,
             "login": self.login,
             "secrets": self.mask.secrets,

@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
-from sciworld_lib.sandboxes.base import CERTIFICATES, Command, Sandbox
+from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.sandboxes.network import CERTIFICATES
+
+_LOCAL = "/sciworld/local"
 
 
 class Mount(NamedTuple):
@@ -35,6 +38,7 @@ class Container(Sandbox):
 
     def _inside(self, command: Command, env: dict[str, str]) -> dict[str, str]:
         scratch = dict.fromkeys(("TMPDIR", *command.scratch_variables), "/tmp")
+        scratch |= {command.local_variable: _LOCAL} if command.local_variable else {}
         return env | scratch | {"SCIWORLD_VENV_OPTIONS": "--system-site-packages"}
 
     def _mounts(self, command: Command, env: dict[str, str], tmp: Path) -> Iterator[Mount]:
@@ -47,6 +51,8 @@ class Container(Sandbox):
                 if PurePosixPath(inside).is_relative_to(above):
                     _make_mount_point(root, os.path.relpath(inside, above), host)
             yield Mount(host, inside)
+        if command.local_variable:
+            yield Mount(Path(env[command.local_variable]), _LOCAL, is_writable=True)
         if command.with_cli_state:
             yield Mount(self.cli_state_folder, self.cli_state, is_writable=True)
         # The runtime would follow a link to the host's files.

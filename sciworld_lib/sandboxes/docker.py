@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -14,6 +13,7 @@ from sciworld_lib.errors import HarnessError
 from sciworld_lib.sandboxes import engine
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.container import Container, Mount
+from sciworld_lib.sandboxes.hardware import Gpu, visible_gpus
 from sciworld_lib.sandboxes.process import Process
 
 _TICKS_A_SECOND = 100
@@ -30,14 +30,14 @@ class Docker(Container):
         argv += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--security-opt=label=disable"]
         argv += [f"--shm-size={self.paper.memory_mb}m", *user_options(info)]
         # Libraries look for a name where the user has no entry in /etc/passwd.
-        env = self._inside(command, env) | {"HOME": self.home, "USER": "user"}
+        outside, env = env, self._inside(command, env) | {"HOME": self.home, "USER": "user"}
         if is_podman(info):
             argv.append("--http-proxy=false")
         if self.paper.gpus:
             argv += gpu_options(info, visible_gpus(env.pop("CUDA_VISIBLE_DEVICES", None)))
         argv += _with_network(self.sweep.container_args, command.network)
         own = (Mount(self.workspace, self.home, True), Mount(scratch, "/tmp", True))
-        for host, inside, is_writable in (*own, *self._mounts(command, env, scratch)):
+        for host, inside, is_writable in (*own, *self._mounts(command, outside, scratch)):
             argv.append(
                 f"--mount=type=bind,source={host},target={inside}{'' if is_writable else ',readonly'}"
             )
@@ -58,7 +58,7 @@ class Docker(Container):
                     ticks += sum(int(n) for n in line.rpartition(")")[2].split()[11:15] if n.isdecimal())
         return ticks / _TICKS_A_SECOND
 
-    def _leftovers(self, scratch: Path | None, with_cli_state: bool) -> dict[str, Any]:
+    def _leftovers(self, scratch: list[Path], with_cli_state: bool) -> dict[str, Any]:
         return super()._leftovers(scratch, with_cli_state) | {"engine": [self.sweep.backend, self.key]}
 
 
@@ -84,26 +84,11 @@ def user_options(info: dict[str, Any]) -> list[str]:
     return [user, "--userns=host"]
 
 
-def visible_gpus(devices: str | None) -> list[str]:
-    """Their UUIDs, since the engine is outside the job and numbers GPUs in another way."""
-    try:
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        present = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout.split()
-    except (OSError, subprocess.SubprocessError):
-        present = []
-    by_index = {str(index): uuid for index, uuid in enumerate(present)}
-    names = list(by_index) if devices is None else devices.split(",")
-    found = [by_index.get(name, name) for name in names if name in by_index or name[:4] in ("GPU-", "MIG-")]
-    if not found:
-        among = "" if devices is None else f" among CUDA_VISIBLE_DEVICES={devices}"
-        raise HarnessError(f"the paper asks for a GPU, and nvidia-smi shows none{among}")
-    return found
-
-
-def gpu_options(info: dict[str, Any], gpus: list[str]) -> list[str]:
+def gpu_options(info: dict[str, Any], gpus: list[Gpu]) -> list[str]:
+    """By UUID, since the engine is outside the job and numbers GPUs in another way."""
     if is_podman(info):
-        return [f"--device=nvidia.com/gpu={gpu}" for gpu in gpus]
-    return [f'--gpus="device={",".join(gpus)}"']
+        return [f"--device=nvidia.com/gpu={gpu.uuid}" for gpu in gpus]
+    return [f'--gpus="device={",".join(gpu.uuid for gpu in gpus)}"']
 
 
 def _with_network(arguments: list[str], is_allowed: bool) -> Iterator[str]:

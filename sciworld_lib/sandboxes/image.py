@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -17,12 +16,11 @@ from sciworld_lib.config.model import ENGINES, Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.sandboxes import engine
-from sciworld_lib.sandboxes.base import CERTIFICATES, PROXIES
+from sciworld_lib.sandboxes.network import certificates, proxies
 from sciworld_lib.text import one_line, say
 
 RECIPE = Path(__file__).with_name("agent.def")
 DOCKERFILE = Path(__file__).with_name("agent.Dockerfile")
-_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\r?\n?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Image(ABC):
 
     @staticmethod
     def of(sweep: Sweep) -> "Image":
-        return Image.at(sweep.backend, sweep.data_dir, sweep.base_image, sweep.image)
+        return Image.at(sweep.backend, sweep.records_dir, sweep.base_image, sweep.image)
 
     @property
     @abstractmethod
@@ -96,6 +94,7 @@ class File(Image):
             raise HarnessError("building needs the command singularity, which Apptainer also installs")
         from spython.main import Client
 
+        os.environ |= proxies()
         self.folder.mkdir(parents=True, exist_ok=True)
         # spython takes any file at the target for a success, so the target is always a new name.
         partial = self.folder / f".{self.short_name}.tmp-{uuid.uuid4().hex[:8]}"
@@ -141,7 +140,7 @@ class Tag(Image):
             f"--file={DOCKERFILE.resolve()}",
             f"--tag={self.name}",
         ]
-        argv += [f"--build-arg={name}" for name in PROXIES if name in os.environ]
+        argv += [f"--build-arg={name}" for name in proxies()]
         if self.base:
             argv.append(f"--build-arg=BASE={self.base.removeprefix('docker://')}")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -150,7 +149,7 @@ class Tag(Image):
                 Path(secrets, name).write_bytes(content)
                 argv.append(f"--secret=id={name},src={secrets}/{name}")
             argv.append(str(RECIPE.resolve().parent))
-            env = os.environ | {"DOCKER_BUILDKIT": "1"}
+            env = os.environ | proxies() | {"DOCKER_BUILDKIT": "1"}
             if subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
                 raise self._failure()
 
@@ -168,10 +167,8 @@ def ensure_image(sweep: Sweep) -> None:
 def _build_secrets() -> dict[str, bytes]:
     """What the recipe's %setup gives Apptainer's build."""
     registry = os.environ.get("NPM_CONFIG_REGISTRY") or os.environ.get("npm_config_registry", "")  # noqa: SIM112
-    files = {Path(os.environ[name]) for name in CERTIFICATES if os.path.isfile(os.environ.get(name, ""))}
     return {
         "pip-index": os.environ.get("PIP_INDEX_URL", "").encode(),
         "npm-registry": registry.encode(),
-        # Each certificate once, since a secret holds at most 500 KiB.
-        "ca.pem": b"\n".join(sorted({pem for file in files for pem in _PEM.findall(file.read_bytes())})),
+        "ca.pem": certificates(),
     }

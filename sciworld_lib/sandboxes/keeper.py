@@ -34,8 +34,8 @@ def remove_containers(order: dict[str, Any]) -> None:
 
 def tidy(order: dict[str, Any]) -> None:
     """Leave no temporary file and no credential behind."""
-    if order["scratch"]:
-        guarded.remove(Path(order["scratch"]))
+    for folder in order["scratch"]:
+        guarded.remove(Path(folder))
     if state := order["state"]:
         if order["login"]:
             guarded.remove(Path(state, order["login"]))

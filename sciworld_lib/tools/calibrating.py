@@ -36,7 +36,7 @@ class Calibration:
     def apply(self, rows: list[Row], *, dry_run: bool) -> Iterator[tuple[str, str, str]]:
         """What became of each paper and mode."""
         for (paper, mode), runs in group(rows, lambda row: (row.run.paper, row.run.mode)).items():
-            place = DataFolder(self.sweep.data_dir).paper(paper)
+            place = DataFolder(self.sweep.records_dir).paper(paper)
             files = self._files(place, mode, runs)
             if isinstance(files, dict) and not dry_run:
                 _store(place, mode, files)

@@ -13,7 +13,7 @@ import yaml
 
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.config.model import ENGINES, Sweep
-from sciworld_lib.config.writing import paper_values, sweep_values
+from sciworld_lib.config.writing import paper_values, place_values, sweep_values
 from sciworld_lib.environments.leaks import leaks
 from sciworld_lib.environments.source import Source, read_coefficients
 from sciworld_lib.errors import RunError, UserError
@@ -21,11 +21,12 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, write_json, write_text
 from sciworld_lib.phases.pins import source_pin
 from sciworld_lib.records.journal import read_state
-from sciworld_lib.records.layout import DataFolder, PaperFolder, Record
+from sciworld_lib.records.layout import CHECK_FOLDER, DataFolder, PaperFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.state import FORMAT
 from sciworld_lib.report.rows import Row, read_rows
 from sciworld_lib.scoring.assessment import Basis
+from sciworld_lib.workflow import storage
 from sciworld_lib.workflow.calling import Call
 from sciworld_lib.workflow.soundness import failed_checks
 from sciworld_lib.workflow.sources import obtain
@@ -44,8 +45,9 @@ def check(
     verbose: bool,
 ) -> list[dict[str, Any]]:
     """One result for each paper. One that has passed is not run again, unless `force` says so."""
-    data, unchecked = DataFolder(sweep.data_dir), {}
+    data, unchecked = DataFolder(sweep.records_dir), {}
     with holding(data.checks):
+        storage.link(sweep, "the sweep")
         for paper in sweep.papers:
             try:
                 obtain(sweep, paper)
@@ -78,25 +80,32 @@ def _clear_last_check(data: DataFolder, paper: str) -> None:
     copy = Source(trial.source)
     is_outdated = copy.exists and copy.origin.get("content") != Source(place.source).content_hash()
     if (place.check.exists() or is_outdated) and not any(is_held(r.lease) for r in trial.every_record()):
-        guarded.remove(trial.folder)
+        for folder in (trial.workspaces, trial.folder):
+            guarded.remove(folder)
     place.check.unlink(missing_ok=True)
 
 
 def _run_controls(
     sweep: Sweep, papers: list[str], profile: str | None, arguments: Sequence[str], verbose: bool
 ) -> Sweep:
-    data = DataFolder(sweep.data_dir)
+    data = DataFolder(sweep.records_dir)
     copies = (replace(sweep.papers[p], path=str(data.paper(p).source), git=None, commit=None) for p in papers)
-    values = sweep_values(sweep) | {
-        "data_dir": str(data.checks.folder),
-        "results_dir": str(data.checks.folder / "results"),
-        "papers": list(map(paper_values, copies)),
-        "agents": {"paper": {"cli": "paper"}},
-        "modes": ["improve"],
-        "seeds": [0],
-        "budget": {},
-        "recovery": sweep_values(sweep)["recovery"] | {"failures": 1},
-    }
+    values = (
+        sweep_values(sweep)
+        | place_values(sweep)
+        | {
+            "data_dir": str(sweep.data_dir / CHECK_FOLDER),
+            "records_dir": str(data.checks.folder),
+            "drop_workspaces": False,
+            "results_dir": str(data.checks.folder / "results"),
+            "papers": list(map(paper_values, copies)),
+            "agents": {"paper": {"cli": "paper"}},
+            "modes": ["improve"],
+            "seeds": [0],
+            "budget": {},
+            "recovery": sweep_values(sweep)["recovery"] | {"failures": 1},
+        }
+    )
     write_text(file := data.checks.folder / "sweep.yaml", yaml.safe_dump(values))
     # The image that is built here is the sweep's too.
     if not (images := data.checks.folder / "containers").is_symlink():
@@ -108,7 +117,7 @@ def _run_controls(
 
 
 def _judge(sweep: Sweep, row: Row, tolerance: float) -> None:
-    data = DataFolder(sweep.data_dir)
+    data = DataFolder(sweep.records_dir)
     place, record = data.paper(row.run.paper), data.checks.record(row.run)
     state, source, failed = read_state(record.journal), Source(place.source), {}
     cells = [

@@ -15,11 +15,10 @@ from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.writing import sweep_values
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import UserError
-from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import replacing, write_text
 from sciworld_lib.files.masking import Mask
 from sciworld_lib.records.journal import read_state
-from sciworld_lib.records.layout import VIEWS, DataFolder, Record
+from sciworld_lib.records.layout import NOTES, VIEWS, DataFolder, Record
 from sciworld_lib.text import say
 from sciworld_lib.tools.atif import atif_text
 from sciworld_lib.tools.refreshing import refresh
@@ -47,7 +46,7 @@ def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshot
     mask = Mask(
         {secret for agent in sweep.agents.values() for secret in Credentials.find(sweep, agent).mask.secrets}
     )
-    data, copy = DataFolder(sweep.data_dir), DataFolder(folder / "data")
+    data, copy = DataFolder(sweep.records_dir), DataFolder(folder / "data")
     folder.mkdir(parents=True, exist_ok=True)
     for run in sweep.runs():
         _export_trajectory(sweep, run, data.record(run), folder, mask)
@@ -61,7 +60,7 @@ def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshot
                 shutil.copytree(original, getattr(copy.paper(paper), name), symlinks=True)
     write_text(folder / DEFAULT_CONFIG, mask(_config(sweep, copy, folder).encode()).decode())
     write_text(folder / "README.md", _README)
-    refresh(replace(sweep, data_dir=copy.folder, results_dir=folder / "results"))
+    refresh(replace(sweep, data_dir=copy.folder, records_dir=copy.folder, results_dir=folder / "results"))
 
 
 def _export_trajectory(sweep: Sweep, run: Run, record: Record, folder: Path, mask: Mask) -> None:
@@ -79,9 +78,9 @@ def _copy_record(run: Run, record: Record, copy: Record, mask: Mask, with_snapsh
     for path in filter(Path.exists, [*texts, *record.stats.parent.glob("*")]):
         with path.open("rb") as original, replacing(copy.folder / path.relative_to(record.folder)) as file:
             file.writelines(map(mask, original))
-    for name in ("idea.md", "reflection.md"):
-        if note := guarded.read_note(record.workspace, name):
-            write_text(copy.workspace / name, mask(note.encode()).decode())
+    for name in NOTES:
+        if note := record.note(name):
+            write_text(copy.folder / name, mask(note.encode()).decode())
     if with_snapshots and record.snapshot.exists():
         if place := _secret_in(record.snapshot, mask):
             say(f"The snapshot of {run} is left out, since its {place} holds a secret.")

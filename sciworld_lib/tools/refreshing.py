@@ -12,7 +12,7 @@ from sciworld_lib.report.results import read_leaderboard, write_results
 
 def refresh(sweep: Sweep) -> Leaderboard:
     """For the holder of the sweep's lease."""
-    data = DataFolder(sweep.data_dir)
+    data = DataFolder(sweep.records_dir)
     hashes = {paper: coefficients_hash(data.paper(paper).coefficients) for paper in sweep.papers}
     for run in sweep.runs():
         record = data.record(run)

@@ -10,16 +10,19 @@ from sciworld_lib.report.rows import Row
 from sciworld_lib.sandboxes.image import ensure_image
 from sciworld_lib.text import say
 from sciworld_lib.tools.refreshing import refresh
+from sciworld_lib.workflow import site, storage
 from sciworld_lib.workflow.steering import holding
 
 
 def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
     """The rows of those that were measured again, and how many could not be."""
-    data, done = DataFolder(sweep.data_dir), set()
+    data, done = DataFolder(sweep.records_dir), set()
     runs = [run for run in runs if (state := read_state(data.record(run).journal)).tested and state.measured]
     if not runs:
         raise UserError("No run that matches has been measured yet. See `sw status`.")
     with holding(data):
+        storage.link(sweep, "the sweep")
+        site.enter(sweep)
         ensure_image(sweep)
         try:
             for run in runs:

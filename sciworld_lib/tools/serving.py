@@ -37,7 +37,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif path == f"/{pages.STYLE.name}":
             self._send(pages.STYLE.read_text(), "text/css")
         elif path in self._runs:
-            self._send(pages.run_page(sweep, *read_rows(DataFolder(sweep.data_dir), [self._runs[path]], {})))
+            self._send(
+                pages.run_page(sweep, *read_rows(DataFolder(sweep.records_dir), [self._runs[path]], {}))
+            )
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 

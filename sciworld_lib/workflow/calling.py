@@ -17,9 +17,11 @@ from typing import Any
 import yaml
 
 from sciworld_lib.config.model import Sweep
+from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.records.log import Tail
 from sciworld_lib.report.progress import Progress
+from sciworld_lib.text import one_line
 from sciworld_lib.workflow.projects import SNAKEFILE, TEMPLATE
 
 # Anything else is shown, so that no warning is lost.
@@ -42,13 +44,21 @@ class Call:
     def dry_run(self) -> int:
         quiet = ["--quiet", "progress", "host", "reason"]
         return subprocess.run(
-            self._command("--dry-run", "--printshellcmds", *quiet), cwd=self.sweep.project
+            self.command("--dry-run", "--printshellcmds", *quiet), cwd=self.sweep.project
         ).returncode
+
+    def require_valid(self) -> None:
+        """Has Snakemake read its options and the profile."""
+        done = subprocess.run(
+            self.command("--list-rules"), cwd=self.sweep.project, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise UserError(f"Snakemake refuses the call: {one_line(''.join(done.stderr.splitlines()[-1:]))}")
 
     def run(self, *, verbose: bool, shows_table: bool = True) -> int:
         """Output goes through files: a pipe would fail the controller if this process were killed."""
         with tempfile.NamedTemporaryFile() as messages, tempfile.NamedTemporaryFile() as results:
-            command, tail = self._command(), Tail(Path(messages.name))
+            command, tail = self.command(), Tail(Path(messages.name))
             controller = subprocess.Popen(
                 command, cwd=self.sweep.project, stdin=subprocess.DEVNULL, stdout=results, stderr=messages
             )
@@ -66,7 +76,7 @@ class Call:
                 print(line)
         return status
 
-    def _command(self, *more: str) -> list[str]:
+    def command(self, *more: str) -> list[str]:
         files, project, profile = [self.configfile], self.sweep.project, self.profile
         if self.overrides:
             # Snakemake's --config would make text of every nested value.

@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from sciworld_lib.records.lease import Busy, Lease, live_holder
 from sciworld_lib.report.printing import print_results
 from sciworld_lib.report.results import read_leaderboard, write_results
 from sciworld_lib.text import printable, say
-from sciworld_lib.workflow import internals, preflight
+from sciworld_lib.workflow import internals, preflight, slurm
 from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, read_sweep
 from sciworld_lib.workflow.gate import Gate
 from sciworld_lib.workflow.plan import Plan
-from sciworld_lib.workflow.steering import remember_sweep
+from sciworld_lib.workflow.resources import Resources
+from sciworld_lib.workflow.steering import begin_call
 
 
 class Controller:
@@ -27,11 +29,14 @@ class Controller:
         files = files or [Path(workflow.basedir, DEFAULT_CONFIG)]
         self._origin = ", ".join(map(str, files))
         self.sweep = read_sweep(files, overrides, Path.cwd(), self._origin)
-        self._data = DataFolder(self.sweep.data_dir)
+        self._data = DataFolder(self.sweep.records_dir)
         # A dry run is welcome beside a live controller, but must not take files from under it.
         self._rival = live_holder(self._data.lease)
         self.plan = Plan.make(self.sweep, self._origin, read_only=bool(self._rival))
         refuse(self._origin, list(preflight.config_problems(self.plan)))
+        self.resources = Resources(self.sweep)
+        # Set where this controller carries on the call of `sw sweep --submit`.
+        self._since = float(os.environ.pop(slurm.SUBMITTED_AT, 0))
         self._stored = self.sweep.dumps()
         self.config = (
             self._data.sweep / f"config-{hashlib.sha256(self._stored.encode()).hexdigest()[:16]}.json"
@@ -75,22 +80,16 @@ class Controller:
             sys.exit(printable(str(error)))
         for warning in preflight.warnings(self.plan):
             self._say(warning)
-        self._gate = Gate(self.plan, on_slurm, self._say)
+        self._gate = Gate(self.plan, self.resources, on_slurm, self._since, self._say)
         internals.install_gate(scheduler, self._gate, may_start=lambda: not lease.is_lost)
         if on_slurm:
             internals.mend_slurm_plugin(scheduler, self._gate, self._data.key)
 
     def _prepare(self) -> None:
-        """Store the config for the jobs, and forget why the last call stopped."""
         write_text(self.config, self._stored)
         write_json(self._job_config, {"sweep": str(self.config)})
-        remember_sweep(self.sweep)
-        self._data.image_error.unlink(missing_ok=True)
-        for paper in self.sweep.papers:
-            self._data.paper(paper).fetch_error.unlink(missing_ok=True)
-        for record in map(self._data.record, self.plan.open):
-            record.stop.unlink(missing_ok=True)
-            record.error.unlink(missing_ok=True)
+        if not self._since:
+            begin_call(self.sweep, self.plan.open)
 
     def _say(self, message: str) -> None:
         if message not in self._said:

@@ -12,6 +12,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from sciworld_lib.config.model import Run
+from sciworld_lib.environments.workspace import gone
 from sciworld_lib.files.atomic import read_json, require_room, write_json
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import DataFolder
@@ -19,13 +20,17 @@ from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.state import State
 from sciworld_lib.report.rows import Notes
 from sciworld_lib.text import one_line
-from sciworld_lib.workflow import slurm
+from sciworld_lib.workflow import slurm, storage
+from sciworld_lib.workflow.kills import Kills
 from sciworld_lib.workflow.ledger import Ledger
 from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.providers import Providers
+from sciworld_lib.workflow.queueing import Queue
+from sciworld_lib.workflow.resources import Resources
 
 AGENT_PHASES = ("main", "test")
-_QUEUE_INTERVAL = 5.0
+# Of each agent. More workspaces than are about to be used would only fill a quota.
+_SET_UP_AHEAD = 8
 
 
 class Step(NamedTuple):
@@ -33,7 +38,12 @@ class Step(NamedTuple):
 
     rule: str
     run: Run | None
-    paper: str | None = None  # of a fetch
+    paper: str | None = None  # of a fetch or a download
+
+    @property
+    def label(self) -> str:
+        """In Slurm's queue."""
+        return slurm.label(self.run) if self.run else self.paper or ""
 
 
 class Verdict(Enum):
@@ -52,45 +62,83 @@ class _Tries:
     unseen: int = 0
     not_before: float = 0.0
     refusal: str = ""
+    is_excused: bool = False  # Slurm would have taken no job at all
 
 
 class Gate:
-    def __init__(self, plan: Plan, on_slurm: bool, say: Callable[[str], None]) -> None:
+    """`since` is when this call began, if that was under an earlier controller."""
+
+    def __init__(
+        self, plan: Plan, resources: Resources, on_slurm: bool, since: float, say: Callable[[str], None]
+    ) -> None:
         self.notes: Notes = {}
-        self._sweep, self._data, self._say = plan.sweep, DataFolder(plan.sweep.data_dir), say
+        self._sweep, self._data, self._say = plan.sweep, DataFolder(plan.sweep.records_dir), say
+        self._resources, self._on_slurm, self._since = resources, on_slurm, since
         self._order = {run: index for index, run in enumerate(plan.sweep.runs())}
         self._ledger, self._providers = Ledger(plan), Providers(say)
+        self._queue, self._kills = Queue(plan.sweep, on_slurm, say), Kills(plan.sweep, resources, on_slurm)
         self._states: dict[Run, tuple[int, State]] = {}
         self._tries: dict[Step, _Tries] = {}
-        self._on_slurm, self._queue_read = on_slurm, 0.0
-        self._queue: dict[str, slurm.QueuedJob] | None = None if on_slurm else {}
 
     def launched(self, step: Step) -> None:
-        if step.run:
-            self._tries[step].launched_at = len(self._state(step.run).attempts)
-            self._tries[step].refusal = ""
+        tries = self._tries[step]
+        tries.launched_at = len(self._state(step.run).attempts) if step.run else 0
+        tries.refusal, tries.is_excused = "", False
+        if self._is_job(step):
+            self._queue.submitted()
 
     def refused(self, step: Step, why: str) -> None:
-        self._tries[step].refusal = reason = one_line(f"Slurm refused its job: {why}")
-        self._say(f"{step.run}: {reason}")
+        tries = self._tries[step]
+        if slurm.is_passing(why):
+            tries.is_excused = True
+            self._queue.back_off(why)
+        elif step.run and self._resources.only_reflects(step.rule, step.run):
+            tries.is_excused = True
+            self._resources.keep_gpus.add(step.run)
+            self._say(
+                f"Slurm refused a reflection without a GPU ({one_line(why, 200)}). Set site.jobs.reflect."
+            )
+        else:
+            tries.refusal = one_line(f"Slurm refused its job: {why}")
+            self._say(f"{step.run or f'{step.label} {step.rule}'.strip()}: {tries.refusal}")
 
     def decide(self, ready: list[Step], running: list[Step]) -> dict[Step, Verdict]:
         """In the order in which the steps should start."""
-        verdicts = {step: Verdict.START for step in ready if not step.run}
-        steps = sorted(
-            ((step, step.run) for step in ready if step.run), key=lambda pair: self._order[pair[1]]
-        )
-        for step, run in steps:
-            self._count_try(step, run)
-        load = Counter(step.run.agent for step in running if step.run and step.rule in AGENT_PHASES)
+        for step in ready:
+            self._count_try(step)
         for step in running:
             if step.run and not self._providers.is_proven(self._sweep.agents[step.run.agent]):
                 self._state(step.run)
-        self._read_queue(running)
-        candidates = []
+        self._queue.read(step.label for step in running if self._is_job(step))
+        verdicts = {step: self._for_no_run(step) for step in ready if not step.run}
+        room = self._queue.room(sum(map(self._is_job, running)))
+        verdicts |= self._for_runs(ready, running)
+        for step in filter(self._is_job, verdicts):
+            if verdicts[step] == Verdict.START and (room := room - 1) < 0:
+                verdicts[step] = Verdict.HOLD
+        return verdicts
+
+    def _for_no_run(self, step: Step) -> Verdict:
+        """Such a step is tried once."""
+        tries = self._tries[step]
+        if not tries.unseen:
+            return Verdict.HOLD if self._is_job(step) and self._queue.has(step.label) else Verdict.START
+        file = self._data.paper(step.paper).fetch_error if step.paper else self._data.image_error
+        if step.rule != "all" and not file.exists():
+            reason = tries.refusal or "its job was killed"
+            with suppress(OSError):
+                write_json(file, {"outcome": "harness_error", "reason": f"{step.rule} failed: {reason}"})
+        return Verdict.DECLINE
+
+    def _for_runs(self, ready: list[Step], running: list[Step]) -> dict[Step, Verdict]:
+        steps = sorted(
+            ((step, step.run) for step in ready if step.run), key=lambda pair: self._order[pair[1]]
+        )
+        load = Counter(step.run.agent for step in running if step.run and step.rule in AGENT_PHASES)
+        verdicts, candidates = {}, []
         for step, run in steps:
-            if self._is_taken(run):
-                if self._queue is not None:
+            if self._queue.has(step.label) or is_held(self._data.record(run).lease):
+                if self._queue.is_known:
                     self._say(f"Waiting for the job that is still working on {run}.")
                 verdicts[step] = Verdict.HOLD
                 load[run.agent] += 1
@@ -99,20 +147,33 @@ class Gate:
             else:
                 candidates.append((step, run))
 
-        is_fetching = any(step.rule == "fetch" for step in ready + running)
-        unfunded = {}
+        is_fetching = any(step.rule in ("fetch", "download") for step in ready + running)
+        ahead = Counter(run.agent for step, run in candidates if step.rule == "main")
+        ahead.update(step.run.agent for step in running if step.run and step.rule == "setup")
+        shortage, unfunded = storage.shortage(self._sweep), {}
         for step, run in candidates:
             if not self._ledger.is_admitted(run) and is_fetching:
                 # Blocks get the money in the order of the plan, not of the downloads.
                 verdicts[step] = Verdict.HOLD
             elif shortfall := self._ledger.admit(run):
                 unfunded[step] = (run, shortfall)
+            elif shortage and step.rule in ("setup", "main"):
+                self._say(f"No run starts while {shortage}. `sw clean` can make room.")
+                verdicts[step] = Verdict.HOLD
+            elif step.rule == "setup":
+                ahead[run.agent] += 1
+                verdicts[step] = Verdict.START if ahead[run.agent] <= _SET_UP_AHEAD else Verdict.HOLD
             else:
                 verdicts[step] = self._by_provider(step, run, load)
-        may_free_money = bool(running) or any(verdict != Verdict.DECLINE for verdict in verdicts.values())
+        may_free_money = bool(running) or any(not step.run for step in ready)
+        may_free_money |= any(verdict != Verdict.DECLINE for verdict in verdicts.values())
         for step, (run, shortfall) in unfunded.items():
             verdicts[step] = Verdict.HOLD if may_free_money else self._decline(run, "pending", shortfall)
         return verdicts
+
+    def _is_job(self, step: Step) -> bool:
+        """Whether it takes a place in Slurm's queue."""
+        return self._on_slurm and (step.rule in AGENT_PHASES or not self._sweep.site.is_local(step.rule))
 
     def _state(self, run: Run) -> State:
         path = self._data.record(run).journal
@@ -125,37 +186,25 @@ class Gate:
                 self._ledger.settle(run, state.usage)
         return self._states[run][1]
 
-    def _count_try(self, step: Step, run: Run) -> None:
+    def _count_try(self, step: Step) -> None:
         """A step that was launched and is ready again has failed."""
-        attempts = self._state(run).attempts
-        tries = self._tries.setdefault(step, _Tries(first=len(attempts)))
+        attempts = self._state(step.run).attempts if step.run else []
+        if step not in self._tries:
+            self._tries[step] = _Tries(sum(not self._since or end.began < self._since for end in attempts))
+        tries = self._tries[step]
         if tries.launched_at is None:
             return
-        is_unseen = len(attempts) == tries.launched_at
-        tries.launched_at, self._queue_read = None, 0.0
-        tries.unseen += is_unseen and not is_held(self._data.record(run).lease)
+        is_unseen, tries.launched_at = len(attempts) == tries.launched_at, None
+        self._queue.doubt()
+        if tries.is_excused:
+            return
+        tries.unseen += is_unseen and not (step.run and is_held(self._data.record(step.run).lease))
         if is_unseen or attempts[-1].ending == "failed":
             tries.not_before = time.time() + self._sweep.recovery.first_wait
-
-    def _read_queue(self, running: list[Step]) -> None:
-        """Only an earlier controller's jobs and requeued ones matter, so mostly there is no need to ask."""
-        if not self._on_slurm or time.time() - self._queue_read < _QUEUE_INTERVAL:
-            return
-        if self._queue != {} or not self._queue_read:
-            self._queue, self._queue_read = slurm.queued_jobs(self._data), time.time()
-            if self._queue is None:
-                self._say("squeue gives no answer. No job starts until it does.")
-                return
-            for step in running:
-                self._queue.pop(slurm.label(step.run) if step.run else "", None)
-
-    def _is_taken(self, run: Run) -> bool:
-        return self._queue is None or slurm.label(run) in self._queue or is_held(self._data.record(run).lease)
 
     def _by_record(self, step: Step, run: Run) -> Verdict | None:
         state, tries, recovery = self._state(run), self._tries[step], self._sweep.recovery
         record, own = self._data.record(run), state.attempts[self._tries[step].first :]
-        endings = Counter(attempt.ending for attempt in own)
         if tries.unseen >= recovery.failures:
             cause = ("harness_error", tries.refusal) if tries.refusal else self._unseen_cause(run)
             return self._decline(run, *cause)
@@ -163,14 +212,28 @@ class Gate:
             return Verdict.REWRITE
         if record.stop.exists():
             return Verdict.DECLINE
-        if endings["failed"] >= recovery.failures or (own and not own[-1].retry):
+        if state.has_begun and not state.frozen and not record.workspace.exists():
+            return self._decline(run, "harness_error", str(gone(record.workspace)))
+        if state.attempts:
+            if not self._kills.is_known(state.attempts[-1]):
+                return Verdict.HOLD
+            if news := self._kills.raise_memory(run, state.attempts[-1]):
+                self._say(news)
+        if objection := self._kills.objection(run, own):
+            return self._decline(run, "harness_error", objection)
+        failures = sum(end.ending == "failed" and not self._kills.lacked_memory(end) for end in own)
+        # A usage limit names its end. Any other wait might have none.
+        waits = sum(
+            e.ending == "waiting" and e.cause != "usage_limit" and e.time > state.answered_at for e in own
+        )
+        if (
+            failures >= recovery.failures
+            or waits >= recovery.provider_failures
+            or (own and not own[-1].retry)
+        ):
             if not state.has_begun:
                 self._ledger.settle(run, state.usage)
             return Verdict.DECLINE
-        if (killed := endings[""] + endings["interrupted"]) >= recovery.interruptions:
-            return self._decline(
-                run, "harness_error", f"its job was killed {killed} times; it may lack memory"
-            )
         if max(tries.not_before, own[-1].not_before if own else 0) > time.time():
             return Verdict.HOLD
         return None

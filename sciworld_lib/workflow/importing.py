@@ -14,6 +14,7 @@ from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import Pause, RunError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json
+from sciworld_lib.phases.purges import take_inventory
 from sciworld_lib.phases.runner import converse, run_phase
 from sciworld_lib.phases.setup import setup_fields
 from sciworld_lib.records.attempt import Attempt
@@ -25,6 +26,7 @@ from sciworld_lib.records.usage import Usage
 from sciworld_lib.report.status import says_done
 from sciworld_lib.sandboxes.image import ensure_image
 from sciworld_lib.scoring.scores import number
+from sciworld_lib.workflow import site, storage
 from sciworld_lib.workflow.steering import holding
 
 # Logins, and bytecode that names the old path.
@@ -32,7 +34,7 @@ _LEFT_BEHIND = {".claude", ".claude.json", ".codex", "__pycache__"}
 
 
 def import_run(sweep: Sweep, workspace: Path, label: str | None, seed: int | None) -> Run:
-    original, data = Record.beside(workspace), DataFolder(sweep.data_dir)
+    original, data = Record.beside(workspace), DataFolder(sweep.records_dir)
     described = _describe(original)
     paper, mode = described["arxiv_id"], described["mode"]
     for key, value, known in (("papers", paper, sweep.papers), ("modes", mode, sweep.modes)):
@@ -45,6 +47,7 @@ def import_run(sweep: Sweep, workspace: Path, label: str | None, seed: int | Non
         )
     agent = _agent(sweep, described, label)
     with holding(data):
+        storage.link(sweep, "the sweep")
         run = _place(sweep, workspace, Run(paper, agent.label, mode, 0), seed)
         _check_source(sweep, paper, Source(original.paper.source))
         _copy_run(sweep, run, original, described)
@@ -53,7 +56,8 @@ def import_run(sweep: Sweep, workspace: Path, label: str | None, seed: int | Non
 
 def measure(sweep: Sweep, run: Run) -> dict[str, Any]:
     """Returns result.json. If this fails, the sweep's next call tries again."""
-    record = DataFolder(sweep.data_dir).record(run)
+    record = DataFolder(sweep.records_dir).record(run)
+    site.enter(sweep)
     ensure_image(sweep)
     try:
         for phase in VIEWS:
@@ -89,7 +93,7 @@ def _agent(sweep: Sweep, described: dict[str, Any], label: str | None) -> Agent:
 
 
 def _place(sweep: Sweep, workspace: Path, like: Run, seed: int | None) -> Run:
-    data = DataFolder(sweep.data_dir)
+    data = DataFolder(sweep.records_dir)
     for record in data.paper(like.paper).every_record():
         if (read_state(record.journal).imported or {}).get("workspace") == str(workspace):
             raise UserError(
@@ -107,7 +111,7 @@ def _place(sweep: Sweep, workspace: Path, like: Run, seed: int | None) -> Run:
 
 def _check_source(sweep: Sweep, paper_id: str, theirs: Source) -> None:
     """Where the sweep has no source yet, it gets the run's own commit."""
-    paper, place = sweep.papers[paper_id], DataFolder(sweep.data_dir).paper(paper_id)
+    paper, place = sweep.papers[paper_id], DataFolder(sweep.records_dir).paper(paper_id)
     ours, commit = Source(place.source), theirs.origin.get("commit")
     if not theirs.exists:
         raise UserError(f"The run's source, {theirs.root}, is gone, so its commit is unknown. Put it back.")
@@ -129,7 +133,7 @@ def _check_source(sweep: Sweep, paper_id: str, theirs: Source) -> None:
 
 
 def _copy_run(sweep: Sweep, run: Run, original: Record, described: dict[str, Any]) -> None:
-    record = DataFolder(sweep.data_dir).record(run)
+    record = DataFolder(sweep.records_dir).record(run)
     record.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with Lease(record.lease) as lease:
         attempt = Attempt(record, lease, None)
@@ -145,6 +149,7 @@ def _copy_run(sweep: Sweep, run: Run, original: Record, described: dict[str, Any
                 move_home(record.workspace, old_homes)
             if original.log.exists():
                 shutil.copyfile(original.log, record.log)
+            take_inventory(record)
             ended = {"event": "main_ended", "outcome": "finished", "reason": "imported from sw 0.3"}
             events = [{"event": "setup", **setup}, *_usage_events(original), ended]
             attempt.append("imported", workspace=str(original.workspace), events=events)

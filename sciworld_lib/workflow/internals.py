@@ -22,7 +22,7 @@ _POLL_SECONDS = (1.0, 30.0)
 # Each job says in one line how it ended, and the gate decides what is tried again.
 _CHATTER = re.compile(
     r"Select jobs to|Execute \d+ jobs|Trying to restart|Using shell|Assuming unrestricted"
-    r"|Exception in run_job for rule"
+    r"|Exception in run_job for rule|Falling back to 'sacct'"
     r"|RuleException:\nCalledProcessError.*\n.*workflow\.job.*exit status (1|75)\.$"
 )
 
@@ -105,7 +105,10 @@ def _step(job: Any) -> Step:
 
 
 def mend_slurm_plugin(scheduler: Any, gate: Gate, name_prefix: str) -> None:
-    """Unmended, it waits for ever for a job that was preempted, cancelled (with sacct) or forgotten."""
+    """Unmended, it waits for ever for a job that was preempted, cancelled (with sacct) or forgotten.
+
+    It also loses track of every job when one query fails.
+    """
     import snakemake_executor_plugin_slurm as plugin
 
     executor, query = scheduler._executor, plugin.query_job_status
@@ -120,16 +123,14 @@ def mend_slurm_plugin(scheduler: Any, gate: Gate, name_prefix: str) -> None:
             gate.refused(_step(submission.job), said[1] if said else msg or "")
         print_error(submission, msg, **details)
 
-    async def query_ends(command: str, log: Any) -> tuple[dict[str, str] | None, float | None]:
+    async def query_ends(command: str, log: Any) -> tuple[dict[str, str], float]:
         states, seconds = await query(command, log)
-        if states is not None:
-            # squeue knows a job from its submission on; sacct may lag.
-            states = dict.fromkeys(submitted if command.startswith("squeue") else (), "FAILED") | states
-            states = {
-                job: "CANCELLED" if s.startswith(("CANCELLED", "PREEMPTED")) else s
-                for job, s in states.items()
-            }
-        return states, seconds
+        if states is None:
+            return {}, 0.0
+        # squeue knows a job from its submission on; sacct may lag.
+        states = dict.fromkeys(submitted if command.startswith("squeue") else (), "FAILED") | states
+        ended = ("CANCELLED", "PREEMPTED")
+        return {job: "CANCELLED" if s.startswith(ended) else s for job, s in states.items()}, seconds
 
     async def check_at_pace(jobs: list[Any]) -> AsyncIterator[Any]:
         active = {job.external_jobid: submitted.get(job.external_jobid, time.time()) for job in jobs}

@@ -11,28 +11,37 @@ from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy
 from sciworld_lib.text import one_line
-from sciworld_lib.workflow.slurm import hand_over_time
+from sciworld_lib.workflow import site, slurm
 
 TRY_AGAIN = 75
 
 
 def main(config: str, step: str, *wildcards: str) -> int:
     sweep = Sweep.load(Path(config))
-    data, error_file = DataFolder(sweep.data_dir), None
+    data, error_file = DataFolder(sweep.records_dir), None
     name = " ".join((*wildcards, step))
     try:
         if step == "image":
             from sciworld_lib.sandboxes.image import ensure_image
 
             error_file = data.image_error
+            site.enter(sweep)
             ensure_image(sweep)
             write_text(data.image_built, "")
         elif step == "fetch":
             from sciworld_lib.workflow.sources import obtain
 
             error_file = data.paper(wildcards[0]).fetch_error
+            site.enter(sweep)
             obtain(sweep, wildcards[0])
             write_text(data.paper(wildcards[0]).fetched, "")
+        elif step == "download":
+            from sciworld_lib.phases.downloading import download
+
+            error_file = data.paper(wildcards[0]).fetch_error
+            site.enter(sweep)
+            download(sweep, wildcards[0])
+            write_text(data.paper(wildcards[0]).downloaded, "")
         else:
             from sciworld_lib.phases.runner import run_phase
 
@@ -40,7 +49,11 @@ def main(config: str, step: str, *wildcards: str) -> int:
             run = Run(paper, agent, mode, int(seed))
             name, error_file = f"{run} {step}", data.record(run).error
             error_file.unlink(missing_ok=True)
-            run_phase(sweep, run, data.record(run), step, hand_over_time(sweep.papers[paper].job_seconds))
+            is_job = slurm.OWN_ALLOCATION in os.environ
+            deadline = slurm.hand_over_time(sweep.papers[paper].job_seconds) if is_job else None
+            if step in ("main", "test"):
+                site.enter(sweep)
+            run_phase(sweep, run, data.record(run), step, deadline)
     except (Pause, Busy) as pause:
         _say(f"{name}: paused: {'the run is held by ' if isinstance(pause, Busy) else ''}{pause}")
         return TRY_AGAIN

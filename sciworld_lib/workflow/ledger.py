@@ -7,7 +7,7 @@ runs can cost, and that sum stays reserved until each is final.
 from collections import defaultdict
 
 from sciworld_lib.agents.budget import dollars
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
@@ -20,6 +20,18 @@ _ROUNDING = 1e-9
 
 def block_of(run: Run) -> Block:
     return run.paper, run.seed
+
+
+def spent_outside(sweep: Sweep, planned: set[Run]) -> dict[str, float]:
+    """By agent. Money that is spent stays spent when its run is archived or leaves the config."""
+    data, spent = DataFolder(sweep.records_dir), defaultdict[str, float](float)
+    unplanned = [data.record(run) for run in data.recorded_runs() if run not in planned]
+    for record in (*unplanned, *data.archived_records()):
+        result = read_json(record.view("evaluate"))
+        usage = Usage(**result["usage"]) if result else read_state(record.journal).usage
+        label = read_json(record.view("setup")).get("label") or ""
+        spent[label] += dollars(sweep.agents[label], usage) if label in sweep.agents else usage.usd or 0.0
+    return spent
 
 
 class Ledger:
@@ -61,10 +73,10 @@ class Ledger:
     def settle(self, run: Run, usage: Usage) -> None:
         """The run will spend no more, so what it did not use is free again."""
         if self._caps:
-            self._charge(run, self._dollars(run.agent, usage))
+            self._charge(run, dollars(self._sweep.agents[run.agent], usage))
 
     def _open(self, plan: Plan) -> None:
-        data, cap = DataFolder(self._sweep.data_dir), self._sweep.budget.usd or 0.0
+        cap = self._sweep.budget.usd or 0.0
         for run, usage in (plan.final | {run: state.usage for run, state in plan.open.items()}).items():
             self.settle(run, usage)
             for account in (None, run.agent):
@@ -73,22 +85,12 @@ class Ledger:
                 self._begun |= {block_of(run)} if self._sweep.agents[run.agent].has_model else set()
             if state and not state.tested and self._sweep.agents[run.agent].has_model:
                 self._waiting[block_of(run)].append(run)
-        # Money that is spent stays spent when its run is archived or leaves the config.
-        unplanned = [data.record(run) for run in data.recorded_runs() if run not in self._charged]
-        for record in (*unplanned, *data.archived_records()):
-            result = read_json(record.view("evaluate"))
-            state = None if result else read_state(record.journal)
-            label = read_json(record.view("setup")).get("label") or ""
-            spent = self._dollars(label, state.usage if state else Usage(**result["usage"]))
+        for label, spent in spent_outside(self._sweep, set(self._charged)).items():
             self._committed[None] += spent
             self._committed[label] += spent
         for block, runs in list(self._waiting.items()):
             if block in self._begun:
                 self.admit(runs[0])
-
-    def _dollars(self, label: str, usage: Usage) -> float:
-        agent = self._sweep.agents.get(label)
-        return dollars(agent, usage) if agent else usage.usd or 0.0
 
     def _charge(self, run: Run, amount: float) -> None:
         for account in (None, run.agent):

@@ -6,8 +6,9 @@ from typing import Any
 
 from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import ENGINES, Run, Sweep
-from sciworld_lib.environments import fetching
+from sciworld_lib.environments import downloads, fetching
 from sciworld_lib.environments.source import Source, coefficients_hash
+from sciworld_lib.environments.workspace import DOWNLOAD
 from sciworld_lib.phases import pins
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import VIEWS, DataFolder, Record
@@ -15,6 +16,7 @@ from sciworld_lib.records.results import current_result
 from sciworld_lib.records.state import State
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.workflow import storage
 from sciworld_lib.workflow.sources import source_problem
 
 
@@ -30,11 +32,15 @@ class Plan:
     @classmethod
     def make(cls, sweep: Sweep, origin: str, *, read_only: bool = False) -> "Plan":
         """Also removes each view that its journal doesn't back, so that Snakemake makes it again."""
-        plan, data = cls(sweep), DataFolder(sweep.data_dir)
+        plan, data = cls(sweep), DataFolder(sweep.records_dir)
+        storage.link(sweep, origin, read_only=read_only)
         sources = {paper: plan._settle_source(data, paper) for paper in sweep.papers}
         for paper, source in sources.items():
             if source and not read_only:
                 fetching.copy_coefficients(sweep.papers[paper], data.paper(paper))
+            place = data.paper(paper)
+            if not source or (Source(place.source).has(DOWNLOAD) and not downloads.are_ready(place)):
+                plan._stale.append(place.downloaded)
         hashes = {paper: coefficients_hash(data.paper(paper).coefficients) for paper in sweep.papers}
         # The image rule asks an engine itself: that may be slow or down, and final runs don't need it.
         if sweep.backend in ENGINES or not Image.of(sweep).exists():
@@ -47,7 +53,8 @@ class Plan:
                 plan.targets += [view for view in map(record.view, VIEWS) if not view.exists()]
             else:
                 plan._add_open(run, record, sources[run.paper])
-        refuse(origin, list(plan._problems.values()))
+        unbegun = {run for run, state in plan.open.items() if not state.turns}
+        refuse(origin, [*plan._problems.values(), *storage.lost_records(sweep, unbegun)])
         for path in () if read_only else plan._stale:
             path.unlink(missing_ok=True)
         return plan

@@ -22,13 +22,12 @@ _IN_WORKSPACE = ("scripts/", "method/", "baseline/", "/home/user/")
 
 def config_problems(plan: Plan) -> Iterator[str]:
     """Those that hold on any machine."""
-    sweep, data_dir = plan.sweep, str(plan.sweep.data_dir)
-    if set(data_dir) & set("{}"):
-        yield f"data_dir is {data_dir}, and Snakemake reads braces as a wildcard. Choose another."
-    elif not _working(plan):
-        return
-    elif problem := folder_problem(sweep.backend, sweep.data_dir):
-        yield f"data_dir is {data_dir}, and {problem}. Choose another."
+    sweep = plan.sweep
+    for folder, key in {sweep.records_dir: "records_dir", sweep.data_dir: "data_dir"}.items():
+        if set(str(folder)) & set("{}"):
+            yield f"{key} is {folder}, and Snakemake reads braces as a wildcard. Choose another."
+        elif _working(plan) and (problem := folder_problem(sweep.backend, folder)):
+            yield f"{key} is {folder}, and {problem}. Choose another."
     for agent in _working(plan):
         if script := _missing_script(sweep, agent):
             yield f"agents.{agent.label}.command names {script}, which does not exist. Mend the path."
@@ -43,14 +42,19 @@ def config_problems(plan: Plan) -> Iterator[str]:
 def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
     """`is_local` says that the agents run on this machine."""
     sweep, agents = plan.sweep, _working(plan)
+    # Otherwise only a job knows what is on its PATH, and says so before it spends anything.
+    has_path = not sweep.site.before_job
     for agent in _working(plan, with_imported=False):
-        yield from filter(None, (credentials_problem(sweep, agent), program_problem(sweep, agent)))
+        yield from filter(
+            None, (credentials_problem(sweep, agent), program_problem(sweep, agent) if has_path else None)
+        )
     if agents and sweep.backend != "venv":
         image = Image.of(sweep)
-        is_used_here = is_local or sweep.backend in ENGINES or not image.exists()
-        if is_used_here and (problem := runtime_problem(image)):
+        is_engine = sweep.backend in ENGINES
+        is_used_here = is_local or is_engine or (sweep.site.is_local("image") and not image.exists())
+        if is_used_here and has_path and (problem := runtime_problem(image)):
             yield problem
-        elif sweep.image and not image.exists():
+        elif sweep.image and (has_path or not is_engine) and not image.exists():
             yield f"image is {sweep.image}, which is not here. Get it, or remove the key to build one."
 
 
@@ -111,7 +115,7 @@ def warnings(plan: Plan) -> Iterator[str]:
                 yield f"passthrough_env names {name}, which is not set."
     for paper in dict.fromkeys(run.paper for run, state in plan.open.items() if not state.tested):
         for name, problem in (
-            failed_checks(DataFolder(sweep.data_dir).paper(paper), sweep.modes) or {}
+            failed_checks(DataFolder(sweep.records_dir).paper(paper), sweep.modes) or {}
         ).items():
             yield one_line(f"{paper} failed `sw check` ({name}): {problem}")
     for host in sweep.bind_paths.values() if agents else ():

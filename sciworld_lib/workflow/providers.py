@@ -26,9 +26,9 @@ class Providers:
         # What an earlier call met may have been mended since.
         if not state.attempts or (last := state.attempts[-1]).time < self._start:
             return
-        if last.cause == "usage_limit" and last.not_before > max(self._limited_until[label], time.time()):
+        if last.ending == "waiting" and last.not_before > max(self._limited_until[label], time.time()):
             self._limited_until[label] = last.not_before
-            self._say(f"{label} has met {last.reason}. Its runs wait, and hold no allocation.")
+            self._say(f"The runs of {label} wait for its provider, and hold no allocation: {last.reason}.")
         if last.cause in REFUSALS:
             if not self._refusals[label]:
                 self._say(

@@ -1,23 +1,35 @@
 """What the Snakefile asks: paths, resources and commands. Jobs on other nodes ask too, and plan nothing."""
 
-import math
 import os
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sciworld_lib.config.model import MODES, Paper, Sweep
+from sciworld_lib.config.model import MODES, Run, Sweep
+from sciworld_lib.config.site import PLACEMENT
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.text import printable
+from sciworld_lib.workflow.resources import Resources
 from sciworld_lib.workflow.slurm import OWN_ALLOCATION
 
 if TYPE_CHECKING:
     from sciworld_lib.workflow.controller import Controller
 
 WILDCARDS = {"paper": "[^/]+", "agent": "[^/]+", "mode": "|".join(MODES), "seed": r"0|[1-9]\d*"}
+
+_RESOURCES = {
+    "cpus": "cpus_per_task",
+    "gpus": "gpu",
+    "memory_mb": "mem_mb",
+    "minutes": "runtime",
+    "account": "slurm_account",
+    "partition": "slurm_partition",
+    "qos": "qos",
+    "constraint": "constraint",
+}
 
 
 class Rules:
@@ -35,11 +47,13 @@ class Rules:
             config = Path(workflow.config["sweep"])
             self._sweep = Sweep.load(config)
             os.environ[OWN_ALLOCATION] = "1"
-        self._data = DataFolder(self._sweep.data_dir)
+        self._data = DataFolder(self._sweep.records_dir)
+        self._resources = self._controller.resources if self._controller else Resources(self._sweep)
         self.job = shlex.join([sys.executable, "-P", "-m", "sciworld_lib.workflow.job", str(config)])
         # The gate ends the retries. Inside a job, a retry would run in the same allocation.
         self.retries = sys.maxsize if self._controller else 0
         self.fetched = self._named(self._data.paper("{paper}").fetched)
+        self.downloaded = self._named(self._data.paper("{paper}").downloaded)
         self.image = self._named(self._data.image_built)
 
     def view(self, phase: str) -> str:
@@ -68,24 +82,35 @@ class Rules:
                 )
         return [wildcards.get(name) for name in WILDCARDS if wildcards.get(name)]
 
+    def downloads(self, wildcards: Any) -> list[str]:
+        return [self.downloaded.format(paper=wildcards.paper)] if "download" in self._sweep.site.jobs else []
+
+    def is_local(self, rule: str) -> bool:
+        return self._sweep.site.is_local(rule)
+
     def cpus(self, wildcards: Any) -> int:
-        return self._paper(wildcards).cpus
+        return self._sweep.papers[self.arguments(wildcards)[0]].cpus
 
-    def gpus(self, wildcards: Any) -> int | None:
-        return self._paper(wildcards).gpus or None
+    def resources(self, rule: str) -> dict[str, Callable[[Any], Any]]:
+        """Where the site's settings are silent, the profile's `default-resources` apply."""
 
-    def memory(self, wildcards: Any) -> int:
-        return self._paper(wildcards).memory_mb
+        def asked(key: str) -> Callable[[Any], Any]:
+            def value(wildcards: Any) -> Any:
+                words = self.arguments(wildcards)
+                run = Run(words[0], words[1], words[2], int(words[3])) if words[1:] else None
+                return getattr(self._resources.of(rule, run), key) or None
 
-    def minutes(self, wildcards: Any) -> int:
-        return math.ceil(self._paper(wildcards).job_seconds / 60)
+            return value
+
+        if rule not in ("main", "test") and self.is_local(rule):
+            return {}
+        kinds = ("all", rule, *{"main": ["gpu"], "test": ["gpu", "reflect"]}.get(rule, ()))
+        given = {key for kind in kinds for key in self._sweep.site.jobs.get(kind, ())}
+        return {name: asked(key) for key, name in _RESOURCES.items() if key in given or key not in PLACEMENT}
 
     def finish(self) -> None:
         if self._controller:
             self._controller.finish()
-
-    def _paper(self, wildcards: Any) -> Paper:
-        return self._sweep.papers[self.arguments(wildcards)[0]]
 
     def _named(self, path: Path) -> str:
         project = self._sweep.project

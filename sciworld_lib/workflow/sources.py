@@ -10,7 +10,7 @@ from sciworld_lib.records.layout import DataFolder, PaperFolder
 
 
 def obtain(sweep: Sweep, paper_id: str) -> None:
-    data = DataFolder(sweep.data_dir)
+    data = DataFolder(sweep.records_dir)
     paper, place = sweep.papers[paper_id], data.paper(paper_id)
     source = Source(place.source)
     difference = fetching.difference(paper, source) if source.exists else None

@@ -1,7 +1,7 @@
 """Stopping runs and starting them afresh, from outside the controller."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,22 +12,34 @@ from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.archiving import archive, archive_path
-from sciworld_lib.records.layout import CHECKS, LAST_SWEEP, DataFolder
+from sciworld_lib.records.layout import CHECK_FOLDER, LAST_SWEEP, DataFolder
 from sciworld_lib.records.lease import Busy, Lease, is_held
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.report.rows import Row, read_rows
 from sciworld_lib.workflow import slurm
 
 
-def remember_sweep(sweep: Sweep) -> None:
+def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
+    """Forgets why the last call stopped."""
+    data = DataFolder(sweep.records_dir)
+    _remember(sweep)
+    data.image_error.unlink(missing_ok=True)
+    for paper in sweep.papers:
+        data.paper(paper).fetch_error.unlink(missing_ok=True)
+    for record in map(data.record, open_runs):
+        record.stop.unlink(missing_ok=True)
+        record.error.unlink(missing_ok=True)
+
+
+def _remember(sweep: Sweep) -> None:
     """So that `sw stop` needs no arguments, and works whatever has become of the config."""
-    write_text(DataFolder(sweep.data_dir).latest_config, sweep.dumps())
-    if sweep.data_dir.name == CHECKS:
+    write_text(DataFolder(sweep.records_dir).latest_config, sweep.dumps())
+    if sweep.records_dir.name == CHECK_FOLDER:
         return
     # From the project, so that it can move.
-    where = sweep.data_dir
+    where = sweep.records_dir
     where = where.relative_to(sweep.project) if where.is_relative_to(sweep.project) else where
-    write_json(sweep.project / LAST_SWEEP, {"data_dir": str(where)})
+    write_json(sweep.project / LAST_SWEEP, {"records_dir": str(where)})
 
 
 @contextmanager
@@ -87,6 +99,8 @@ def stop(data: DataFolder, selection: Selection) -> list[Run]:
         record.stop.touch()
     queue = _queue(data)
     slurm.cancel_if_pending([queue[label] for label in map(slurm.label, runs) if label in queue])
+    if selection == Selection():
+        slurm.cancel_if_pending(_controllers(data))
     return runs
 
 
@@ -99,12 +113,18 @@ def redo(data: DataFolder, selection: Selection, *, dry_run: bool) -> dict[Run, 
         return archives
     with holding(data):
         queue = _queue(data)
+        if _controllers(data):
+            raise UserError("The sweep has a controller in Slurm's queue. Use `sw stop` first.")
         for run, record in records.items():
             if is_held(record.lease) or slurm.label(run) in queue:
                 raise UserError(f"A job is working on {run}. Use `sw stop` first. Nothing was archived.")
         for run, record in records.items():
             archive(record, archives[run])
     return archives
+
+
+def _controllers(data: DataFolder) -> list[slurm.QueuedJob]:
+    return (slurm.controller_jobs(data) if data.submitted.exists() else None) or []
 
 
 def _queue(data: DataFolder) -> dict[str, slurm.QueuedJob]:

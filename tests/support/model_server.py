@@ -9,6 +9,7 @@ with ScriptedModel(script) as model:
 
 import json
 import re
+import ssl
 import threading
 import time
 import uuid
@@ -305,6 +306,9 @@ PROTOCOLS = {"/v1/messages": Anthropic, "/v1/responses": OpenAI}
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(404)
+
     def do_POST(self):
         length = int(self.headers.get("content-length", 0))
         data = self.rfile.read(length)
@@ -341,7 +345,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def handle(self):
-        with suppress(ConnectionError):  # tests kill agents at any moment
+        with suppress(ConnectionError, ssl.SSLError):  # tests kill agents at any moment
             super().handle()
 
     def log_message(self, *args):
@@ -354,6 +358,8 @@ class Server(ThreadingHTTPServer):
     def __init__(self, model: "ScriptedModel"):
         super().__init__(("127.0.0.1", 0), Handler)
         self.model = model
+        if model.tls:
+            self.socket = model.tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
 
 
 class ScriptedModel:
@@ -365,15 +371,15 @@ class ScriptedModel:
     If the script raises, the agent gets a server error and the exception is raised when the block ends.
     """
 
-    def __init__(self, script: Callable[[Request], Reply]):
-        self.script = script
+    def __init__(self, script: Callable[[Request], Reply], tls: ssl.SSLContext | None = None):
+        self.script, self.tls = script, tls
         self.requests: list[Request] = []
         self.closed = threading.Event()
         self._errors: list[Exception] = []
 
     def __enter__(self) -> "ScriptedModel":
         self._server = Server(self)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
         return self
 

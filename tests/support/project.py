@@ -13,13 +13,13 @@ from pathlib import Path
 
 import psutil
 import yaml
-from support.papers import make_paper
+from support.papers import make_paper, write_files
 
-from sciworld_lib.config.loading import load_sweep
+from sciworld_lib.config.loading import folders, load_sweep
 from sciworld_lib.config.model import Run
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import VIEWS, DataFolder
-from sciworld_lib.sandboxes.base import NETWORK
+from sciworld_lib.sandboxes.network import NETWORK
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
@@ -68,6 +68,7 @@ class Project:
             "resources": {"cpus": 1, "memory": "1G", "time": "10min"},
             "recovery": dict(QUICK),
             "passthrough_env": [OWNER],
+            "site": {"min_free": "1M"},
         }
         self.prefix = []  # before every command
         self._calls = 0
@@ -76,6 +77,16 @@ class Project:
         self.config |= values
         (self.folder / "sweep.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
         return self
+
+    def add_program(self, name: str, script: str) -> None:
+        """Puts it first on PATH."""
+        write_files(self.folder / "bin", {name: f"#!/bin/bash\n{script}\n"})
+        (self.folder / "bin" / name).chmod(0o755)
+        self.env["PATH"] = f"{self.folder}/bin:{self.env['PATH']}"
+
+    def add_gpus(self, count: int, name: str = "NVIDIA A100-SXM4-80GB") -> None:
+        lines = "".join(f"GPU-{index:08x}, {name}, 37, 1234\n" for index in range(count))
+        self.add_program("nvidia-smi", f"printf '{lines}'")
 
     def spawn(self, *command) -> subprocess.Popen:
         self._calls += 1
@@ -151,7 +162,11 @@ class Project:
         return next(load_sweep(self.config, self.folder).runs())
 
     def record(self, run: Run | None = None):
-        return DataFolder(self.folder / self.config.get("data_dir", "data")).record(run or self.first_run)
+        return self.data.record(run or self.first_run)
+
+    @property
+    def data(self) -> DataFolder:
+        return DataFolder(folders(self.config, self.folder)[1])
 
     def state(self, run: Run | None = None):
         return journal.read_state(self.record(run).journal)

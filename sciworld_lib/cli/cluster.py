@@ -1,0 +1,88 @@
+"""sw plan and sw doctor"""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from sciworld_lib.cli import common
+from sciworld_lib.text import count, one_line, say, shown
+
+_LISTED = 20
+
+
+def plan(
+    configfile: common.Configfile = None,
+    fetch: Annotated[bool, typer.Option("--fetch", help="First fetch the papers that are not here.")] = False,
+    as_json: common.Json = False,
+) -> None:
+    """Show where a sweep stands, the most that it can take, and a forecast."""
+    from sciworld_lib.api.sweeping import edited_sweep
+    from sciworld_lib.tools.planning import Outlook, fetch_missing
+
+    sweep = edited_sweep(configfile, common.given.org)
+    for failure in fetch_missing(sweep) if fetch else ():
+        say(failure)
+    summary = Outlook(sweep).summary()
+    print(json.dumps(summary, indent=2)) if as_json else _print_plan(summary)
+
+
+def doctor(
+    configfile: common.Configfile = None,
+    job: Annotated[bool, typer.Option("--job", help="Also try the network from one short job.")] = False,
+    as_json: common.Json = False,
+) -> None:
+    """Find what would stop a sweep here, and say how to mend it."""
+    from sciworld_lib.api.sweeping import edited_sweep
+    from sciworld_lib.tools.doctor.examining import examine
+
+    findings = []
+    for finding in examine(edited_sweep(configfile, common.given.org), with_job=job):
+        if finding not in findings and not as_json:
+            print(f"{finding.status:8} {finding.check:12} {one_line(finding.message)}", flush=True)
+            if finding.fix:
+                print(f"{'':21} {one_line(finding.fix)}", flush=True)
+        findings.append(finding)
+    if as_json:
+        print(json.dumps([finding._asdict() for finding in dict.fromkeys(findings)], indent=2))
+    raise typer.Exit(any(finding.status == "problem" for finding in findings))
+
+
+def _print_plan(summary: dict[str, Any]) -> None:
+    from humanfriendly import format_size
+
+    from sciworld_lib.report.printing import print_table
+
+    states = sorted({state for counts in summary["states"].values() for state in counts})
+    rows = [(agent, *(str(counts[state]) for state in states)) for agent, counts in summary["states"].items()]
+    print_table((count(summary["runs"], "run"), *states), rows, 1)
+    print()
+    rows = [
+        (
+            name,
+            shown(of["used"], form),
+            shown(of["forecast"], form),
+            shown(of["most"], form).replace("-", "no limit"),
+        )
+        for name, of, form in (
+            ("Dollars", summary["usd"], ",.2f"),
+            ("GPU-hours", summary["gpu_hours"], ",.1f"),
+        )
+    ]
+    for disk in summary["disk"]:
+        sizes = (disk[key] for key in ("bytes", "forecast_bytes", "free_bytes"))
+        now, later, free = ("-" if size is None else format_size(size) for size in sizes)
+        rows.append((f"Disk in {disk['folder']}", now, later, f"{free} free"))
+        rows.append(("Files there", f"{disk['files']:,}", shown(disk["forecast_files"], ",.0f"), ""))
+    print_table(("", "so far", "forecast", "at most"), rows, 1)
+    usd = summary["usd"]
+    if usd["forecast"] is None:
+        print("A forecast of the cost needs a final run of each model.")
+    elif usd["cap"] and usd["forecast"] > usd["cap"]:
+        print(f"The forecast is above budget.sweep.usd (${usd['cap']:,g}), so some runs will stay pending.")
+    if without := summary["without_fni"]:
+        print("\nNo FNI:")
+        for entry in without[:_LISTED]:
+            print(" ", one_line("{paper} ({mode}): {why}".format(**entry)))
+        if len(without) > _LISTED:
+            print(f"  ... and {len(without) - _LISTED} more: see --json")

@@ -1,0 +1,80 @@
+"""sw clean and sw restore"""
+
+from typing import Annotated
+
+import typer
+
+from sciworld_lib.cli import asking, steer
+from sciworld_lib.errors import UserError
+from sciworld_lib.text import count
+
+
+def clean(
+    paper: steer.Papers = None,
+    agent: steer.Agents = None,
+    mode: steer.Modes = None,
+    seed: steer.Seeds = None,
+    outcome: steer.Outcomes = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only show the sizes.")] = False,
+    configfile: steer.Configfile = None,
+    data_dir: steer.DataDir = None,
+) -> None:
+    """Drop the workspaces of final runs. Their snapshots stay."""
+    from humanfriendly import format_size
+
+    from sciworld_lib.files.sizes import total_of
+    from sciworld_lib.phases.dropping import drop
+    from sciworld_lib.report.printing import print_table
+    from sciworld_lib.tools import cleaning
+    from sciworld_lib.workflow.steering import Selection
+
+    selection = Selection(paper or [], agent or [], mode or [], seed or [], outcome or [])
+    records = cleaning.final_records(steer.data_folder(configfile, data_dir), selection)
+    if not (sizes := cleaning.droppable(records)):
+        print("No final run that matches has a workspace.")
+        return
+    rows = []
+    for name in sorted({run.paper for run in sizes}):
+        own = [size for run, size in sizes.items() if run.paper == name]
+        rows.append((name, str(len(own)), f"{total_of(own).files:,}", format_size(total_of(own).bytes)))
+    print_table(("paper", "workspaces", "files", "size"), rows, 1)
+    print(f"Dropping {count(len(sizes), 'workspace')} frees {total_of(list(sizes.values()))}.", flush=True)
+    if not (yes or dry_run):
+        asking.require_terminal("Give --yes to drop them")
+    if dry_run or not (yes or asking.confirm("Drop them? Changes made since a run's end are lost.")):
+        return
+    failures = cleaning.for_each([records[run] for run in sizes], drop)
+    print(f"Dropped {len(sizes) - failures}. `sw restore` brings one back.")
+    raise typer.Exit(bool(failures))
+
+
+def restore(
+    paper: steer.Papers = None,
+    agent: steer.Agents = None,
+    mode: steer.Modes = None,
+    seed: steer.Seeds = None,
+    outcome: steer.Outcomes = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every final run.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a workspace that still has files.")] = False,
+    configfile: steer.Configfile = None,
+    data_dir: steer.DataDir = None,
+) -> None:
+    """Bring the workspaces of final runs back from their snapshots."""
+    from sciworld_lib.phases.dropping import bring_back
+    from sciworld_lib.tools import cleaning
+    from sciworld_lib.workflow.steering import Selection
+
+    selection = Selection(paper or [], agent or [], mode or [], seed or [], outcome or [])
+    if selection == Selection() and not everything:
+        raise UserError("Select runs with --paper, --agent, --mode, --seed or --outcome, or give --all.")
+    if not (records := cleaning.final_records(steer.data_folder(configfile, data_dir), selection)):
+        raise UserError("No final run matches. See `sw status`.")
+    due = [record for record in records.values() if force or cleaning.lacks_workspace(record)]
+    failures = cleaning.for_each(due, bring_back)
+    for record in due:
+        if record.workspace.exists():
+            print(record.workspace)
+    if kept := len(records) - len(due):
+        print(f"{count(kept, 'workspace')} still had files, which only --force replaces.")
+    raise typer.Exit(bool(failures))

@@ -1,0 +1,35 @@
+"""Journals what an attempt runs on, and refuses a job that lacks its GPUs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.sandboxes.hardware import Gpu, GpuMeter, cpu_model, visible_gpus
+from sciworld_lib.text import count
+
+
+def require_gpus(wanted: int) -> list[Gpu]:
+    """`--nv` starts a container without any, and an agent would then pay for hours on the CPU."""
+    devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if len(gpus := visible_gpus(devices) if wanted else []) < wanted:
+        among = "" if devices is None else f" among CUDA_VISIBLE_DEVICES={devices}"
+        raise HarnessError(
+            f"the paper asks for {count(wanted, 'GPU')}, and on {os.uname().nodename} nvidia-smi shows "
+            f"{len(gpus)}{among}"
+        )
+    return gpus
+
+
+@contextmanager
+def on_record(attempt: Attempt, wanted_gpus: int) -> Iterator[None]:
+    gpus = require_gpus(wanted_gpus)
+    attempt.append("conditions", cpu=cpu_model(), gpus=[gpu.name for gpu in gpus])
+    with GpuMeter(os.environ.get("CUDA_VISIBLE_DEVICES"), gpus) as meter:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if gpus:
+                    attempt.append("conditions", **meter.readings())

@@ -1,0 +1,125 @@
+"""The checks of the machine that this runs on: a login node, or a job's."""
+
+import getpass
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sciworld_lib.agents.adapters import ADAPTERS, Credentials
+from sciworld_lib.agents.conversation import cli_version
+from sciworld_lib.config.model import Agent, Paper, Sweep
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import require_room
+from sciworld_lib.records.layout import Record
+from sciworld_lib.sandboxes.backends import BACKENDS
+from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.tools.doctor.findings import Finding, from_preflight, ok, problem, warning
+from sciworld_lib.workflow import preflight, site, storage
+
+
+def site_settings(sweep: Sweep) -> Iterator[Finding]:
+    """Applies them too."""
+    try:
+        site.enter(sweep)
+    except (HarnessError, OSError) as error:
+        yield problem("site", f"{error}.", "Mend that under `site` in the sweep file.")
+
+
+def runtime(sweep: Sweep) -> Iterator[Finding]:
+    if sweep.backend == "venv":
+        yield warning("runtime", "The venv backend isolates nothing.", "For models, set backend: apptainer.")
+        return
+    if found := preflight.runtime_problem(image := Image.of(sweep)):
+        yield from_preflight("runtime", found)
+        return
+    yield ok("runtime", f"{shutil.which(image.runtime)}")
+    if image.exists():
+        yield ok("image", image.name)
+    elif sweep.image:
+        yield problem("image", f"{image.name} is not there.", "Get it, or remove `image` to build one.")
+    else:
+        may_build = os.geteuid() == 0 or not image.name.endswith(".sif") or _has_fakeroot()
+        doubt = "" if may_build else ", and you have neither root nor fakeroot"
+        fix = "The first sweep builds it." if may_build else "If the build fails, see docs/backends.md."
+        yield warning("image", f"It is not built yet{doubt}.", fix)
+
+
+def can_start_sandbox(sweep: Sweep) -> bool:
+    image = Image.of(sweep)
+    return sweep.backend == "venv" or (not preflight.runtime_problem(image) and image.exists())
+
+
+@contextmanager
+def trial_sandbox(sweep: Sweep, gpus: int = 0) -> Iterator[Sandbox]:
+    """With an empty workspace, and no credentials."""
+    folder = Path(tempfile.mkdtemp(prefix="sciworld-doctor-"))
+    mask = Credentials.find(sweep, Agent("paper", "paper")).mask
+    try:
+        yield BACKENDS[sweep.backend](
+            sweep, Paper("doctor", gpus=gpus), Record(folder).key, folder, folder, mask
+        )
+    finally:
+        guarded.remove(folder)
+
+
+def clis(sweep: Sweep, sandbox: Sandbox) -> Iterator[Finding]:
+    for program in sorted(filter(None, {ADAPTERS[agent.cli].program for agent in sweep.agents.values()})):
+        if version := cli_version(sandbox, program):
+            yield ok("cli", f"{program} {version}")
+        elif sandbox.is_container:
+            yield problem(
+                "cli", f"`{program}` does not run in the image.", "Build the image from envs/agent.def."
+            )
+        else:
+            yield problem("cli", f"`{program}` is not on PATH, or does not run.", "Install it.")
+
+
+def credentials(sweep: Sweep) -> Iterator[Finding]:
+    """Names, and never a value."""
+    for agent in sweep.agents.values():
+        found = Credentials.find(sweep, agent)
+        if missing := preflight.credentials_problem(sweep, agent):
+            yield from_preflight("credentials", missing)
+        elif agent.has_model:
+            yield ok(
+                "credentials",
+                f"{agent.label} has {', '.join(found.own) or found.login or 'those of its cloud'}",
+            )
+    for name in sweep.passthrough_env:
+        if name not in Credentials.find(sweep, Agent("paper", "paper")).passed_through:
+            yield warning(
+                "credentials", f"passthrough_env names {name}, which is not set.", "Put it in .env."
+            )
+
+
+def disk(sweep: Sweep) -> Iterator[Finding]:
+    if shortage := storage.shortage(sweep):
+        yield problem("disk", f"{shortage}.", "Make room, for instance with `sw clean`.")
+    for folder in dict.fromkeys((sweep.data_dir, sweep.records_dir, Path(tempfile.gettempdir()))):
+        megabytes, files = storage.free_room(folder)
+        try:
+            require_room(next(path for path in (folder, *folder.parents) if path.exists()))
+        except OSError as error:
+            yield problem(
+                "disk",
+                f"Nothing can be written to {folder}: {error.strerror}.",
+                "Check the path and your quota.",
+            )
+        else:
+            counted = "" if files is None else f" and {files:,} files"
+            yield ok("disk", f"{folder} has {megabytes / 1024:,.0f} GB{counted} free")
+    if "scratch" in str(sweep.records_dir.resolve()).lower():
+        fix = "Set records_dir to storage that is kept."
+        yield warning("disk", f"The records are in {sweep.records_dir}, which looks as if it is purged.", fix)
+
+
+def _has_fakeroot() -> bool:
+    with suppress(OSError):
+        owners = {line.partition(":")[0] for line in Path("/etc/subuid").read_text().splitlines()}
+        return bool(owners & {getpass.getuser(), str(os.getuid())})
+    return False

@@ -1,0 +1,169 @@
+"""sw plan: where a sweep stands, the most that it can take, and a forecast."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from sciworld_lib.agents.budget import dollars
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments.source import OWN, Source, read_coefficient_files, read_coefficients
+from sciworld_lib.errors import PaperError, RunError, UserError
+from sciworld_lib.files.sizes import size_of
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.lease import is_held
+from sciworld_lib.report.leaderboard import group
+from sciworld_lib.report.rows import Row, read_rows
+from sciworld_lib.scoring.assessment import Basis, coefficient_flags
+from sciworld_lib.workflow import site, storage
+from sciworld_lib.workflow.ledger import spent_outside
+from sciworld_lib.workflow.soundness import failed_checks
+from sciworld_lib.workflow.sources import obtain
+from sciworld_lib.workflow.steering import holding
+
+_NO_LIMIT = float("inf")
+
+
+def fetch_missing(sweep: Sweep) -> Iterator[str]:
+    """Yields what went wrong."""
+    with holding(DataFolder(sweep.records_dir)):
+        storage.link(sweep, "the sweep")
+        site.enter(sweep)
+        for paper in sweep.papers:
+            try:
+                obtain(sweep, paper)
+            except (RunError, UserError) as error:
+                yield f"{paper} was not fetched: {error}"
+
+
+class Outlook:
+    """A figure is None where nothing bounds it, or where no final run gives a basis for it."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self._data = sweep, DataFolder(sweep.records_dir)
+        self._rows = read_rows(self._data, list(sweep.runs()), {})
+        self._open = [row for row in self._rows if not row.is_final]
+
+    def summary(self) -> dict[str, Any]:
+        states = {agent: Counter(map(self._state, rows)) for agent, rows in group(self._rows, _agent).items()}
+        return {
+            "runs": len(self._rows),
+            "states": states,
+            "usd": self._usd(),
+            "gpu_hours": self._gpu_hours(),
+            "disk": list(self._disk()),
+            "without_fni": [
+                {"paper": paper, "mode": mode, "why": why}
+                for paper in self._sweep.papers
+                for mode in self._sweep.modes
+                if (why := self._why_no_fni(paper, mode))
+            ],
+        }
+
+    def _state(self, row: Row) -> str:
+        if row.outcome != "pending":
+            return row.outcome
+        return "running" if is_held(self._data.record(row.run).lease) else "pending"
+
+    def _usd(self) -> dict[str, float | None]:
+        sweep = self._sweep
+
+        def cost(row: Row) -> float:
+            return dollars(sweep.agents[row.run.agent], row.usage) if row.usage else 0.0
+
+        outside = spent_outside(sweep, {row.run for row in self._rows})
+        by_agent, most = (
+            group(self._rows, _agent),
+            sum(v for k, v in outside.items() if k not in sweep.agents),
+        )
+        for label, agent in sweep.agents.items():
+            spent, cap = outside[label] + sum(map(cost, by_agent[label])), sweep.budget.usd or _NO_LIMIT
+            more = sum(max(cap - cost(r), 0) for r in by_agent[label] if agent.has_model and not r.is_final)
+            most += max(spent, min(spent + more, agent.usd or _NO_LIMIT))
+        spent = sum(outside.values()) + sum(map(cost, self._rows))
+        most = max(spent, min(most, sweep.usd or _NO_LIMIT))
+        paid = [row for row in self._rows if sweep.agents[row.run.agent].has_model]
+        forecast = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
+        return {
+            "used": spent,
+            "most": None if most == _NO_LIMIT else most,
+            "forecast": None if forecast is None else forecast + sum(outside.values()),
+            "cap": sweep.usd,
+        }
+
+    def _gpu_hours(self) -> dict[str, float | None]:
+        papers, hours = self._sweep.papers, self._sweep.budget.hours or _NO_LIMIT
+        most = used = sum(row.conditions.gpu_hours for row in self._rows)
+        for row in self._open:
+            if gpus := (paper := papers[row.run.paper]).gpus:
+                most += gpus * (
+                    max(hours - (row.seconds or 0) / 3600, 0) + 2 * paper.evaluator_seconds / 3600
+                )
+        with_gpus = [row for row in self._rows if papers[row.run.paper].gpus]
+        forecast = _forecast(with_gpus, {row.run: row.conditions.gpu_hours for row in with_gpus}, _agent)
+        return {"used": used, "most": None if most == _NO_LIMIT else most, "forecast": forecast}
+
+    def _disk(self) -> Iterator[dict[str, Any]]:
+        sweep = self._sweep
+        for folder in dict.fromkeys((sweep.data_dir, sweep.records_dir)):
+            records = {row.run: self._data.record(row.run) for row in self._rows}
+            parts = {
+                run: [p for p in (r.workspace, r.folder) if p.is_relative_to(folder)]
+                for run, r in records.items()
+            }
+            sizes, now = {run: size_of(*paths) for run, paths in parts.items()}, size_of(folder)
+            entry: dict[str, Any] = {
+                "folder": str(folder),
+                "free_bytes": storage.free_room(folder)[0] * 2**20,
+            }
+            for unit in ("bytes", "files"):
+                own = {run: getattr(size, unit) for run, size in sizes.items()}
+                forecast = _forecast(self._rows, own, lambda row: "")
+                others = getattr(now, unit) - sum(own.values())
+                entry |= {unit: getattr(now, unit), f"forecast_{unit}": forecast and round(forecast + others)}
+            yield entry
+
+    def _why_no_fni(self, paper: str, mode: str) -> str | None:
+        place, path = self._data.paper(paper), self._sweep.papers[paper].path
+        source = Source(Path(path) if path and not place.source.exists() else place.source)
+        if not source.exists:
+            return f"{path} is no environment" if path else "not known until it is fetched; give --fetch"
+        try:
+            is_own = Basis.of(read_coefficient_files(place.coefficients / OWN, mode)).origin != "none"
+            folder = Path(path, "normalization") if path and not is_own else place.coefficients
+            anchor, coefficients = source.measurable_anchor(), read_coefficients(folder, mode)
+            failed = failed_checks(place, []) or {}
+        except PaperError as error:
+            return str(error)
+        if Basis.of(coefficients).origin == "none":
+            return "it has no coefficients; see `sw calibrate`"
+        if flags := coefficient_flags(anchor, coefficients):
+            return f"it is flagged {', '.join(flags)}"
+        if len(anchor.scores) < 2:
+            return "it is flagged one_split"
+        return next(
+            (f"it failed `sw check` ({name})" for name in failed if name in ("installs", "held_out")), None
+        )
+
+
+def _agent(row: Row) -> str:
+    return row.run.agent
+
+
+def _forecast(
+    rows: list[Row], values: Mapping[Run, float | None], kind: Callable[[Row], str]
+) -> float | None:
+    """An open run takes the mean of the final runs of its kind: of its own paper, if that has any."""
+    total = 0.0
+    for alike in group(rows, kind).values():
+        known = [
+            (row.run.paper, value) for row in alike if row.is_final and (value := values[row.run]) is not None
+        ]
+        if not known:
+            return None
+        overall = fmean(value for _, value in known)
+        for paper, runs in group(alike, lambda row: row.run.paper).items():
+            typical = fmean([value for name, value in known if name == paper] or [overall])
+            total += sum(max(values[row.run] or 0, 0 if row.is_final else typical) for row in runs)
+    return total

@@ -1,0 +1,28 @@
+"""What a step asks of Slurm, which for a run also depends on how far it has come."""
+
+from dataclasses import replace
+
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.site import Allocation, allocation
+from sciworld_lib.files.atomic import read_json
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import DataFolder
+
+
+class Resources:
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self._data = sweep, DataFolder(sweep.records_dir)
+        # Slurm refused their job without a GPU, so they reflect with one.
+        self.keep_gpus: set[Run] = set()
+
+    def of(self, rule: str, run: Run | None) -> Allocation:
+        if run is None:
+            return allocation(self._sweep.site, rule)
+        paper = self._sweep.papers[run.paper]
+        asked = allocation(self._sweep.site, "reflect" if self.only_reflects(rule, run) else rule, paper)
+        raised = read_json(self._data.record(run).raised_memory).get("memory_mb", 0)
+        return replace(asked, memory_mb=max(asked.memory_mb, min(raised, paper.memory_limit)))
+
+    def only_reflects(self, rule: str, run: Run) -> bool:
+        may = rule == "test" and self._sweep.papers[run.paper].gpus and run not in self.keep_gpus
+        return bool(may and read_state(self._data.record(run).journal).only_reflects)

@@ -1,0 +1,67 @@
+"""The two folders of a sweep: their links to each other, what a purge took, and the room left."""
+
+import csv
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from sciworld_lib.config.loading import refuse
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.records.layout import TO_RECORDS, TO_WORKSPACES, DataFolder, linked
+from sciworld_lib.text import count
+
+_MIN_FREE_FILES = 1000
+
+
+def link(sweep: Sweep, origin: str, *, read_only: bool = False) -> None:
+    """Refuses a config that would overlook the records of runs, and so pay for them again."""
+    data_dir, records_dir = sweep.data_dir, sweep.records_dir
+    before = linked(data_dir, TO_RECORDS)
+    if before.resolve() != records_dir.resolve() and any(before.glob("envs/*/.sciworld/*/journal.jsonl")):
+        problem = f"The runs of {data_dir} have their records in {before}, and the config says {records_dir}."
+        refuse(origin, [f"{problem} Undo that, or move them as docs/storage.md says."])
+    if read_only:
+        return
+    for folder, name, target in ((records_dir, TO_WORKSPACES, data_dir), (data_dir, TO_RECORDS, records_dir)):
+        # Inside the project it is relative, so that a copy of the project doesn't lead to the original.
+        is_inside = all(path.resolve().is_relative_to(sweep.project.resolve()) for path in (folder, target))
+        if linked(folder, name) != target:
+            (folder / name).unlink(missing_ok=True)
+            if folder != target:
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / name).symlink_to(os.path.relpath(target, folder) if is_inside else target)
+
+
+def lost_records(sweep: Sweep, unbegun: set[Run]) -> Iterator[str]:
+    """The last table shows which runs have been paid for."""
+    table, data = sweep.results_dir / "runs.tsv", DataFolder(sweep.records_dir)
+    if not unbegun or not table.exists():
+        return
+    by_words = {tuple(map(str, run)): run for run in unbegun}
+    with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        paid = (
+            row for row in csv.DictReader(file, delimiter="\t") if row.get("tokens") not in (None, "", "0")
+        )
+        found = [by_words[words] for row in paid if (words := tuple(map(row.get, Run._fields))) in by_words]
+    if lost := [run for run in found if not any(data.paper(run.paper).archive.glob(f"{run.name}-*"))]:
+        yield (
+            f"{table} shows {count(len(lost), 'paid run')}, such as {lost[0]}, with no record in "
+            f"{sweep.records_dir}. Put the records back. To pay for new runs, move that table away or choose "
+            "another results_dir."
+        )
+
+
+def free_room(folder: Path) -> tuple[int, int | None]:
+    """Megabytes, and files where the file system counts them."""
+    facts = os.statvfs(next(path for path in (folder, *folder.parents) if path.exists()))
+    return facts.f_bavail * facts.f_frsize // 2**20, facts.f_favail if facts.f_files else None
+
+
+def shortage(sweep: Sweep) -> str | None:
+    for folder in (sweep.data_dir, sweep.records_dir):
+        megabytes, files = free_room(folder)
+        if megabytes < sweep.site.min_free_mb:
+            return f"{folder} has less than site.min_free ({sweep.site.min_free_mb:,} MB) free"
+        if files is not None and files < _MIN_FREE_FILES:
+            return f"{folder} has room for fewer than {_MIN_FREE_FILES:,} more files"
+    return None

@@ -1,0 +1,66 @@
+"""Hands a sweep to a controller that runs as a Slurm job."""
+
+import hashlib
+import shlex
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from sciworld_lib.config.loading import refuse
+from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.site import allocation
+from sciworld_lib.config.writing import place_values, sweep_values
+from sciworld_lib.errors import UserError
+from sciworld_lib.files.atomic import write_json, write_text
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.text import say
+from sciworld_lib.workflow import preflight, slurm
+from sciworld_lib.workflow.calling import Call
+from sciworld_lib.workflow.plan import Plan
+from sciworld_lib.workflow.steering import begin_call, holding
+
+
+def log_of(sweep: Sweep) -> Path:
+    return sweep.results_dir / "controller.log"
+
+
+def submit(call: Call) -> str:
+    """Returns the job's id. All that can be checked is checked here, where the user still reads."""
+    sweep, data, origin = call.sweep, DataFolder(call.sweep.records_dir), str(call.configfile)
+    if (queued := slurm.controller_jobs(data)) is None:
+        raise UserError("--submit needs Slurm, and squeue gives no answer. Try it on a login node.")
+    if queued:
+        raise UserError(
+            f"This sweep already has a controller: job {queued[0].id}. Let it finish, or use `sw stop`."
+        )
+    with holding(data):
+        plan = Plan.make(sweep, origin)
+        refuse(origin, [*preflight.config_problems(plan), *preflight.machine_problems(plan, is_local=False)])
+        # So that no later edit of the user's file reaches a later job.
+        text = yaml.safe_dump(sweep_values(sweep) | place_values(sweep), sort_keys=False)
+        write_text(
+            file := data.sweep / f"submitted-{hashlib.sha256(text.encode()).hexdigest()[:16]}.yaml", text
+        )
+        call = replace(call, configfile=file, overrides={}, profile=call.profile or "slurm")
+        call.require_valid()
+        for warning in dict.fromkeys(preflight.warnings(plan)):
+            say(warning)
+        begin_call(sweep, plan.open)
+        write_json(data.submitted, {"time": time.time(), "command": call.command(), "kills": 0})
+    sweep.results_dir.mkdir(parents=True, exist_ok=True)
+    return submit_controller(sweep)
+
+
+def submit_controller(sweep: Sweep, *options: str) -> str:
+    data = DataFolder(sweep.records_dir)
+    script = shlex.join(
+        ["exec", sys.executable, "-P", "-m", "sciworld_lib.workflow.renewing", str(data.folder)]
+    )
+    # A job that Slurm requeued would run beside its own successor.
+    options = (f"--job-name={slurm.controller_name(data)}", "--no-requeue", *options)
+    return slurm.sbatch(
+        allocation(sweep.site, "controller"), script, sweep.project, *options, output=log_of(sweep)
+    )

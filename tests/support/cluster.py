@@ -1,0 +1,35 @@
+"""Asking a project's Slurm, and the shell line of an agent that waits to be released."""
+
+import subprocess
+
+from support.project import wait_for
+
+from sciworld_lib.workflow.slurm import QueuedJob
+
+WAIT = "sleep 1; touch began; until [ -e go ]; do sleep 0.2; done"
+
+
+def ask(project, *command):
+    return subprocess.check_output(command, text=True, env=project.env)
+
+
+def queue(project):
+    """The sweep's jobs, its controllers too."""
+    lines = ask(project, "squeue", "-h", "-o", "%i %T %j").splitlines()
+    return [QueuedJob(*line.split()[:2]) for line in lines if project.data.key in line]
+
+
+def accounting(project, *columns):
+    """Every job that the sweep has had."""
+    listing = ask(project, "sacct", "-anPX", "-S", "now-1hour", "-o", ",".join(("JobName", *columns)))
+    return [line.split("|")[1:] for line in listing.splitlines() if project.data.key in line]
+
+
+def wait_until_working(project, runs):
+    wait_for(lambda: all((project.record(run).workspace / "began").exists() for run in runs), 200)
+    return [project.events("attempt", run)[-1]["job"] for run in runs]
+
+
+def release(project, runs):
+    for run in runs:
+        (project.record(run).workspace / "go").touch()

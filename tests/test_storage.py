@@ -1,0 +1,185 @@
+"""Purges and quotas: records_dir, vanished workspaces, sw clean and sw restore."""
+
+import shutil
+
+import pytest
+from support.cluster import WAIT, release, wait_until_working
+from support.model_server import ScriptedModel
+from support.papers import make_paper, submit
+from support.project import shell_agent, wait_for
+from support.scientist import AGENTS, connect, research
+
+from sciworld_lib.config.loading import load_sweep
+from sciworld_lib.errors import UserError
+from sciworld_lib.workflow.plan import Plan
+
+APART = {"data_dir": "scratch", "records_dir": "kept"}
+REFLECTING = shell_agent(f"echo Go big. >idea.md; {submit()}", "echo It went well. >reflection.md")
+
+
+def plan(project, **changes):
+    return Plan.make(load_sweep(project.config | changes, project.folder), "the file")
+
+
+def tables(project):
+    return [project.table(name) for name in ("runs", "fni", "cells")]
+
+
+def test_a_purge_after_the_sweep_loses_nothing(project, backend):
+    project.configure(agents={"a": REFLECTING}, **APART).sweep()
+    workspace, before, journal = (
+        project.record().workspace,
+        tables(project),
+        project.record().journal.read_bytes(),
+    )
+    assert workspace == project.folder / "scratch/envs/toy/a-improve-s0"
+    assert project.sw_json("evaluate", "--path", workspace)["fni"]["flags"] == []
+    for folder in ("scratch", "results"):
+        shutil.rmtree(project.folder / folder)
+    assert project.sw_json("evaluate", "toy")["fni"]["fni"] == 100
+    assert [(run["state"], run["scores_test"]) for run in project.sw_json("status")] == [("finished", True)]
+    project.sweep()
+    assert tables(project) == before and project.record().journal.read_bytes() == journal
+    assert "It went well." in (project.folder / "results/runs/toy/a-improve-s0.html").read_text()
+    shutil.rmtree(project.folder / "scratch")
+    project.sw("rescore")
+    assert project.table()[0]["fni_rescored"] == "100" and not workspace.exists()
+
+
+def test_a_config_that_would_overlook_the_records_is_refused(project):
+    project.configure(agents={"a": shell_agent(submit())}).jobs()
+    with pytest.raises(UserError, match=r"have their records in \S+/data, and the config says \S+/kept"):
+        plan(project, records_dir="kept")
+    (project.folder / "data").rename(project.folder / "kept")
+    assert plan(project, records_dir="kept").final
+    for changes in ({}, {"records_dir": "kepd"}):
+        with pytest.raises(UserError, match=r"have their records in \S+/kept"):
+            plan(project, **changes)
+    assert plan(project, records_dir="kept", data_dir="elsewhere").final
+
+
+def test_paid_runs_whose_records_were_purged_are_not_begun_again(project):
+    (project.folder / "results").mkdir()
+    table = "paper\tagent\tmode\tseed\ttokens\ntoy\ta\timprove\t0\t{}\n"
+    project.configure(agents={"a": shell_agent(submit())})
+    (project.folder / "results/runs.tsv").write_text(table.format(0))
+    assert plan(project).open
+    (project.folder / "results/runs.tsv").write_text(table.format(5000))
+    with pytest.raises(UserError, match="shows 1 paid run, such as toy/a-improve-s0, with no record"):
+        plan(project)
+
+
+def test_redo_and_a_copy_of_the_project_keep_to_their_own_folders(project):
+    project.configure(agents={"a": shell_agent(submit())}, **APART).sweep()
+    original, copy = project.folder, project.folder.with_name("copy")
+    project.folder = shutil.copytree(original, copy, symlinks=True)
+    project.sw("redo", "--all")
+    assert list(copy.glob("kept/envs/toy/.sciworld/.archive/*/record/journal.jsonl"))
+    assert list(copy.glob("scratch/envs/toy/.sciworld/.archive/*/workspace/method/mine.txt"))
+    assert (original / "scratch/envs/toy/a-improve-s0/method/mine.txt").exists()
+
+
+@pytest.mark.testbed
+@pytest.mark.parametrize("label", AGENTS)
+def test_a_workspace_deleted_in_mid_turn_is_reported_and_nothing_more_is_paid(project, label):
+    with ScriptedModel(research(WAIT)) as model:
+        connect(project, model)
+        controller = project.configure(agents={label: AGENTS[label]}, **APART).start()
+        wait_for((project.folder / "kept/.workspaces").is_symlink)
+        wait_until_working(project, [project.first_run])
+        shutil.rmtree(project.record().workspace)
+        project.finish(controller, status=1)
+        project.sweep(status=1)
+    [row] = project.table()
+    assert row["outcome"] == "harness_error" and "is gone" in row["reason"] and len(model.requests) == 1
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_a_workspace_that_lost_files_between_jobs_is_not_worked_in(project, ending):
+    project.configure(agents={"a": shell_agent(f"touch draft; {WAIT}; {submit()}")}).jobs("fetch", "setup")
+    job = project.start_job("main")
+    wait_until_working(project, [project.first_run])
+    getattr(job, ending)()
+    project.finish(job, status=None)
+    lost = project.record().workspace / ("draft" if ending == "terminate" else "baseline/plain.txt")
+    lost.rename(project.folder / "lost")
+    assert f"has lost 1 file, such as {lost.relative_to(project.record().workspace)}" in project.job(
+        "main", status=1
+    )
+    assert len(project.state().turns) == 1
+    (project.folder / "lost").rename(lost)
+    release(project, [project.first_run])
+    assert project.jobs()["fni"] == 100
+
+
+def test_the_remains_of_a_workspace_are_not_scored(project):
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
+    (project.record().workspace / "method/mine.txt").unlink()
+    assert "such as method/mine.txt" in project.job("test", status=1) and not project.state().frozen
+
+
+def test_a_workspace_purged_before_its_first_turn_is_built_again(project):
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
+    shutil.rmtree(project.record().workspace)
+    assert project.jobs()["fni"] == 100
+
+
+def test_clean_shows_sizes_first_and_restore_brings_a_workspace_back(project):
+    project.configure(agents={"a": REFLECTING}, seeds=2).sweep()
+    good, damaged = (project.record(project.first_run._replace(seed=seed)) for seed in (0, 1))
+    names = ("method/mine.txt", "reflection.md", "scoring/scores_test.json")
+    before = [(good.workspace / name).read_text() for name in names]
+    output = project.sw("clean", status=1)
+    assert "Dropping 2 workspaces frees" in output and "--yes" in output and good.workspace.exists()
+    damaged.snapshot.write_bytes(b"")
+    assert "s1 is left as it is" in project.sw("clean", "--yes", status=1)
+    assert not good.workspace.exists() and damaged.workspace.exists()
+    assert "1 workspace still had files" in project.sw("restore", "--all")
+    assert [(good.workspace / name).read_text() for name in names] == before
+
+
+@pytest.mark.testbed
+def test_a_run_that_drops_its_workspace_keeps_few_files(project):
+    with ScriptedModel(research()) as model:
+        connect(project, model)
+        project.configure(agents=AGENTS, drop_workspaces=True).sweep()
+    for label in AGENTS:
+        record = project.record(project.first_run._replace(agent=label))
+        kept = [path for path in record.folder.rglob("*") if path.parent.name != "trajectory"]
+        assert len(kept) <= 30 and record.packed_cli_state in kept and record.note("reflection.md")
+    assert sorted(path.name for path in record.paper.folder.iterdir()) == [
+        ".sciworld",
+        "normalization",
+        "source",
+    ]
+
+
+def test_launches_pause_while_the_disk_is_nearly_full(project):
+    controller = project.configure(agents={"a": shell_agent(submit())}, site={"min_free": "900P"}).start()
+    wait_for(lambda: "No run starts while" in controller.log.read_text())
+    project.sw("stop")
+    project.finish(controller, status=1)
+    assert not project.state().attempts
+
+
+def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):
+    download = f"""echo ran >>{project.folder}/count; mkdir -p data/downloads eval/test
+        echo 5 >data/downloads/n; echo labels >eval/test/labels
+        [ ! -e eval/test/run.py ] || touch data/late"""
+    evaluator = "[ -e eval/test/labels -a -e data/late ] && PYTHONPATH=eval python eval/test/run.py"
+    make_paper(
+        project.folder / "toy", {"scripts/download.sh": download, "scripts/evaluate_test.sh": evaluator}
+    )
+    agent = shell_agent(f"[ ! -e eval/test -a ! -e data/late ] && {submit('$(cat data/downloads/n)')}")
+    project.configure(agents={"a": agent}, seeds=2, site={"jobs": {"download": "local"}}).sweep()
+    assert [row["fni"] for row in project.table()] == ["300"] * 2
+    assert (project.folder / "count").read_text() == "ran\n" * 2
+
+
+def test_a_failed_download_starts_no_run(project):
+    make_paper(project.folder / "toy", {"scripts/download.sh": "echo no route >&2; exit 3"})
+    project.configure(agents={"a": shell_agent(submit())}, site={"jobs": {"download": "local"}}).sweep(
+        status=1
+    )
+    [row] = project.table()
+    assert row["outcome"] == "environment_error" and "no route" in row["reason"] and not project.state().turns
