@@ -1,7 +1,8 @@
-# A real sweep, to copy and edit. It spends money. docs/config.md has every key.
-#   snakemake --profile slurm --configfile my-sweep.yaml
-data_dir: data/cluster          # on a file system that the compute nodes share
+# A real sweep, to copy and edit. It spends money. docs/cluster.md is the guide, and docs/config.md has every key.
+data_dir: data/cluster          # the workspaces; scratch will do, if the compute nodes share it
+records_dir: records/cluster    # all else, on storage that is never purged
 results_dir: results/cluster
+drop_workspaces: true           # of final runs; sw restore brings one back
 papers:
   - 2601.20913
   - {id: "2506.14212", gpus: 1, cpus: 8, memory: 32G}
@@ -16,3 +17,9 @@ resources: {cpus: 4, memory: 16G, time: 12h}   # of one job; a longer run goes o
 budget:
   run: {usd: 50, hours: 12}
   sweep: {usd: 1200}
+site:                           # without these, Slurm's defaults apply
+  max_queued: 50
+  # account: my-lab
+  # partition: cpu
+  # jobs: {gpu: {partition: gpu}}
+  # before_job: [module load apptainer]

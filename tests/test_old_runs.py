@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from support.papers import METHOD, git, make_repository, write_files
+from support.papers import METHOD, git, make_repository, submit, write_files
+from support.project import shell_agent
 
 PAPER, RUN = "2502.13759", "codex-improve"
 AGENTS = {"gpt": {"cli": "codex", "model": "gpt-5.5"}}
@@ -154,3 +155,15 @@ def test_what_cannot_be_imported(project, old):
     assert "The run worked on commit" in refusal()
     (old / "status.json").write_text("{}")
     assert "never said that it was done" in refusal()
+
+
+def test_a_sweep_in_the_old_data_folder_fetches_the_coefficients_that_it_lacks(project, old):
+    project.configure(data_dir="old", agents={"a": shell_agent(submit())}).jobs("fetch")
+    assert len(list(old.parent.glob("normalization/coeffs_*.json"))) == 4
+
+
+def test_fetching_keeps_coefficients_of_the_users_own(project, old):
+    write_files(old.parent, {"normalization/coeffs_improve_test.json": "{}"})
+    output = project.sw("select", PAPER, "--overwrite")
+    assert "is your own" in output and "1 run in" in output
+    assert (old.parent / "normalization/coeffs_improve_test.json").read_text() == "{}"

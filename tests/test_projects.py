@@ -9,14 +9,35 @@ import pytest
 from support.papers import git, submit
 from support.project import BIN, ROOT, shell_agent, wait_for
 
-from sciworld_lib.workflow.configuring import nested
+from sciworld_lib.workflow.configuring import overridden
 
 SMALL = ("papers=[{path: examples/forecasting}]", "seeds=1", "agents.tuner.trials=1")
 
 
 def test_an_override_finds_a_label_with_a_dot():
     values = {"agents": {"gpt-5": {}, "gpt-5.5": {"cli": "codex"}}}
-    assert nested(values, "agents.gpt-5.5.budget.usd", 5) == {"agents": {"gpt-5.5": {"budget": {"usd": 5}}}}
+    agents = overridden(values, "agents.gpt-5.5.budget.usd", 5)["agents"]
+    assert agents == {"gpt-5": {}, "gpt-5.5": {"cli": "codex", "budget": {"usd": 5}}}
+    assert list(overridden(values, "agents.gpt-5", None)["agents"]) == ["gpt-5.5"]
+
+
+def test_an_override_replaces_a_mapping_whole(project):
+    project.configure(agents={"paid": shell_agent(submit())})
+    output = project.sw("sweep", "--configfile", "sweep.yaml", "-n", "agents={free: {cli: paper}}")
+    assert "main toy free" in output and "paid" not in output
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--configfiles other.yaml", "with --configfile"),
+        ("--cores 2 seeds=1", "Put seeds=1 before"),
+        ("--no-such", "--no-such is no option"),
+    ],
+)
+def test_an_option_that_would_be_misread_is_refused(project, words, cause):
+    project.configure(agents={"paper": {"cli": "paper"}})
+    assert cause in project.sw("sweep", "--configfile", "sweep.yaml", *words.split(), status=1)
 
 
 def test_a_sweep_shows_progress_and_its_table_and_nothing_else(project):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support.backends import BASE_TAG, backend_config
 from support.model_server import Fail, Say, ScriptedModel
-from support.papers import make_repository
+from support.papers import git, make_repository, write_files
 from support.project import BIN, KEY, OWNER, wait_for
 from support.scientist import connect, research
 
@@ -188,3 +188,37 @@ def test_a_run_in_a_container(project, model, runtime):
     assert "It is left out" in project.sw(*START, "--no-launch")
     project.finish(launch(project))
     assert project.sw_json("evaluate", PAPER)["fni"]["fni"] == 100
+
+
+def test_a_later_launch_needs_the_variables_that_the_first_had(project, model):
+    model.script = lambda _: Say("Not yet.")
+    project.sw(*START, "--no-launch")
+    project.finish(launch(project), status=1)
+    write_files(project.folder, {".env": f"ANTHROPIC_BASE_URL={project.env.pop('ANTHROPIC_BASE_URL')}"})
+    write_files(project.home, {".claude/.credentials.json": "{}"})
+    del project.env["ANTHROPIC_API_KEY"]
+    assert "prepared with ANTHROPIC_API_KEY" in project.finish(launch(project), status=1)
+    assert len(model.requests) == 1
+
+
+def test_a_launch_under_nohup_outlives_a_hang_up(project, model):
+    model.script = research(WAIT)
+    project.sw(*START, "--no-launch")
+    launcher = project.spawn("nohup", "bash", record(project) / "launch.sh")
+    wait_for((workspace(project) / "began").exists)
+    launcher.send_signal(signal.SIGHUP)
+    (workspace(project) / "go").touch()
+    project.finish(launcher)
+
+
+def test_a_run_prepared_in_a_thread_keeps_its_workspace_when_the_source_changes(project, model):
+    project.python(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        options = dict(id="{PAPER}", mode="innovate", agent="claude-code", no_launch=True)
+        ThreadPoolExecutor().submit(sciworld.research, **options).result()
+    """)
+    (workspace(project) / "hint.md").touch()
+    git(project.folder / "upstream", "commit", "-qm", "A revision", "--allow-empty")
+    project.sw("select", PAPER, "--overwrite")
+    assert "has changed since it was prepared" in project.finish(launch(project), status=1)
+    assert (workspace(project) / "hint.md").exists()

@@ -142,3 +142,12 @@ def test_the_apis_exceptions(tmp_path, monkeypatch):
         sciworld.research(id="2502.13759", agent="codex", mode="other")
     with pytest.raises(RuntimeError, match="sw select"):
         sciworld.info(id="2502.13759")
+
+
+def test_values_that_look_like_something_else(project):
+    project.sw("config", "set", "container_args", "-v", "/data:/data")
+    assert json.loads(project.sw("config", "get", "container_args")) == ["-v", "/data:/data"]
+    assert "would be sent as it is" in project.sw("config", "set", "system_prompt", "p.md", status=1)
+    project.env["SCIWORLD_DATA_DIR"] = str(project.folder / "for-now")
+    project.sw("init", "--yes")
+    assert "for-now" not in (project.home / ".sciworld/config.json").read_text()

@@ -10,6 +10,9 @@ from support.papers import METHOD, make_paper, submit, write_files
 from support.project import KEY, shell_agent
 from support.scientist import AGENTS, connect, research
 
+from sciworld_lib.scoring.calibration import CohortCell, calibrate
+from sciworld_lib.scoring.scores import Cell
+
 PAPER = {"paper": {"cli": "paper"}}
 
 
@@ -42,6 +45,20 @@ def test_calibration_gives_an_fni_and_is_frozen(project):
     assert fmean(float(fnis(project)[name, "own"]) for name in ("a", "b", "paper")) == 100
     assert list(project.record().paper.coefficients.glob("own/until-*/coeffs_improve_test.json"))
     assert journals == {path: path.read_bytes() for path in journals}
+
+
+def test_a_member_that_fails_does_not_take_the_paper_out_of_the_table(project):
+    shutil.rmtree(project.folder / "toy/normalization")
+    agents = {"a": shell_agent("exit 1"), "b": shell_agent(submit(3)), "c": shell_agent(submit(4))}
+    project.configure(agents=agents).sweep()
+    assert "a failed and counts as 0" in project.sw("calibrate")
+    assert fnis(project) == {("a", "own"): "0", ("b", "own"): "100", ("c", "own"): "200"}
+
+
+def test_gains_that_are_only_rounding_are_no_spread():
+    noise = CohortCell(Cell("main", "m", "accuracy"), 0.3, True, 1, {"a": 0.1 + 0.2 - 0.3, "b": 0, "c": 0})
+    real = CohortCell(Cell("main", "m", "score"), 2, True, 1, {"a": 1, "b": 2, "c": 3})
+    assert [cell["spread"] for cell in calibrate([noise, real], ["a", "b", "c"])["cells"]] == [0, 1]
 
 
 def test_degenerate_coefficients_are_repaired_from_their_cohort(project):
@@ -84,6 +101,15 @@ def test_a_check_finds_each_fault_and_planning_warns_of_it(project):
     assert "1/1 runs final" in output and "held_out failed" not in project.sweep("--dry-run")
 
 
+def test_a_verdict_holds_for_its_modes_and_until_there_is_another(project):
+    code = "def solve():\n    return 'the method of the paper, at some length'\n"
+    write_files(project.folder / "toy", {"method/impl.py": code, "baseline/copy.py": code})
+    project.configure(agents=PAPER).sw("check", "--configfile", "sweep.yaml")
+    project.configure(modes=["innovate"]).sw("check", "--configfile", "sweep.yaml", status=1)
+    project.sw("check", "--configfile", "sweep.yaml", "--profile", "nope", status=1)
+    assert "toy failed `sw check` (hidden)" in project.sweep("--dry-run")
+
+
 def test_one_paper_is_checked_outside_a_project(project):
     project.sw("init", "--data-dir", "D")
     write_files(project.folder / "toy", {"scripts/download.sh": "mkdir -p eval/test; touch eval/test/labels"})
@@ -107,6 +133,8 @@ def test_a_rescore_stands_beside_the_first_measurement(project):
     [row] = project.table()
     assert (row["fni"], row["fni_rescored"]) == ("100", "250")
     assert (project.record().workspace / "reflection.md").read_text() == "Fine.\n"
+    write_files(project.folder, {"factor": "broken"})
+    assert "was not measured: scoring/scores_test.json was not written" in project.sw("rescore", status=1)
     with project.record().snapshot.open("ab") as archive:
         archive.write(b"more")
     assert "is missing or changed" in project.sw("rescore", status=1) and project.table() == [row]
@@ -114,15 +142,18 @@ def test_a_rescore_stands_beside_the_first_measurement(project):
 
 def test_another_lab_gets_the_same_tables_from_an_export(project):
     project.env["MY_TOKEN"] = KEY
+    write_files(project.folder, {".env": f"GITHUB_TOKEN={KEY[::-1]}"})
     commits = f"echo $MY_TOKEN >kept; git add kept; git commit -qm Oops; {submit(4)}"
     agents = {
-        "a": shell_agent(submit()) | {"env": {"URL": "http://me:pass-word@gateway"}},
+        "a": shell_agent(f"cat {project.folder}/.env; {submit()}")
+        | {"env": {"URL": "http://me:pass-word@gateway"}},
         "b": shell_agent(commits),
     }
     project.configure(agents=agents, passthrough_env=["MY_TOKEN"], prompts={"system": ""}).sweep()
     assert "snapshot of toy/b-improve-s0 is left out" in project.sw("export", "out")
     assert "not empty" in project.sw("export", "out", status=1)
     assert project.files_holding(KEY, "out") == project.files_holding("pass-word", "out") == []
+    assert project.files_holding(KEY[::-1], "out", "data") == []
     tables = {path.name: path.read_text() for path in project.folder.glob("results/*.t*")}
     for name in ("data", "toy", "out/results"):
         shutil.rmtree(project.folder / name)

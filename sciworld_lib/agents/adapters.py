@@ -9,7 +9,7 @@ from sciworld_lib.agents.base import Adapter
 from sciworld_lib.agents.claude import ClaudeCode
 from sciworld_lib.agents.codex import Codex
 from sciworld_lib.agents.plain import PaperMethod, Program, Tuner
-from sciworld_lib.config.credentials import is_secret, variables
+from sciworld_lib.config.credentials import is_secret, secrets_among, stored_variables, variables
 from sciworld_lib.config.model import Agent, Sweep
 from sciworld_lib.files.masking import Mask
 from sciworld_lib.sandboxes.network import NETWORK
@@ -38,12 +38,13 @@ class Credentials:
         own = {name: known[name] for name in (*adapter.keys, *adapter.settings) if name in known}
         passed_through = {name: known[name] for name in sweep.passthrough_env if name in known}
         login = adapter.login_file(own)
-        # Every agent's keys, since with `venv` an agent can read .env.
+        # Not only this agent's, since with `venv` it can read .env.
         names = {
             *(key for other in ADAPTERS.values() for key in other.keys),
             *filter(is_secret, passed_through),
         }
         secrets = [known[name] for name in sorted(names) if name in known]
+        secrets += secrets_among(stored_variables(sweep.project))
         for name in (*NETWORK, *own, *passed_through):
             secrets += _URL_PASSWORD.findall(known.get(name, ""))
         if login:

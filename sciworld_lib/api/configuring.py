@@ -29,13 +29,30 @@ def init(
 
     `compute` is what agents are told about the machine. `build` also builds a container backend's image.
     """
-    given = {"data_dir": str(data_dir), "container": backend, "session": session, "org": org}
+    return set_up(data_dir, backend, session, compute, build, org)
+
+
+def set_up(
+    data_dir: str | Path | None,
+    backend: str,
+    session: str | None = None,
+    compute: str | None = None,
+    build: bool = False,
+    org: str | None = None,
+) -> dict[str, Any]:
+    """Without `data_dir`, that of the environment is used and not stored."""
+    given = {
+        "data_dir": None if data_dir is None else str(data_dir),
+        "container": backend,
+        "session": session,
+        "org": org,
+    }
     changes = user.checked({key: value for key, value in given.items() if value is not None})
     user.stored_settings()
     if session:
         choose_manager(session)
     for name in ("envs", "containers"):
-        (user.Settings(**changes).data_folder() / name).mkdir(parents=True, exist_ok=True)
+        (replace(user.load_settings(), **changes).data_folder() / name).mkdir(parents=True, exist_ok=True)
     user.save_settings(changes)
     if compute is not None:
         user.set_compute(compute)

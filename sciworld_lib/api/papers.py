@@ -14,7 +14,7 @@ from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records.layout import DataFolder, PaperFolder
 from sciworld_lib.report.status import status_of
-from sciworld_lib.text import printable, say
+from sciworld_lib.text import count, printable, say
 from sciworld_lib.workflow.sources import is_in_use
 
 
@@ -64,6 +64,8 @@ def select(
             f"Runs in {place.folder} are scored against this source, so it stays. "
             "For a newer one, give --path or use another data folder."
         )
+    if source.root == place.source and source.exists and (runs := place.every_run()):
+        say(f"From now on {count(len(runs), 'run')} in {place.folder} will be scored against the new source.")
     say(f"Fetching {paper} into {source.root} ...")
     fetching.fetch(Paper(paper), catalogue, source.root, None if path else place.coefficients)
     return source.root

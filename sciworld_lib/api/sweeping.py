@@ -11,12 +11,13 @@ from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.reading import read_yaml
 from sciworld_lib.config.settings import load_settings
 from sciworld_lib.config.writing import paper_values, place_values, sweep_values
+from sciworld_lib.environments.queries import resolve
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records.layout import TO_WORKSPACES, DataFolder, linked
 from sciworld_lib.report.results import read_leaderboard
 from sciworld_lib.report.tables import line_columns, run_columns
-from sciworld_lib.workflow.calling import Call
-from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, merged, nested, read_sweep
+from sciworld_lib.workflow.calling import Call, check_options
+from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, overridden
 
 
 @plain_errors
@@ -65,13 +66,14 @@ def prepare(
         raise UserError(
             f"{project} has no {DEFAULT_CONFIG}. Give --configfile, or make a project with `sw new`."
         )
-    values, layer = read_yaml(file), dict[str, Any]()
+    check_options(arguments)
+    values = read_yaml(file)
     for path, value in overrides.items():
-        layer = merged(
-            layer, nested(merged(values, layer), path, str(value) if isinstance(value, Path) else value)
-        )
-    origin = f"{configfile or DEFAULT_CONFIG}{' and the overrides' if layer else ''}"
-    return Call(read_sweep([file], layer, project, origin), file, layer, profile, arguments)
+        values = overridden(values, path, str(value) if isinstance(value, Path) else value)
+    origin = f"{configfile or DEFAULT_CONFIG}{' and the overrides' if overrides else ''}"
+    return Call(
+        load_sweep(values, project, origin, resolve), file, values if overrides else {}, profile, arguments
+    )
 
 
 def present_sweep(configfile: Path | None) -> Sweep:

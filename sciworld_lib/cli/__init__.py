@@ -55,6 +55,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "inspect": results.inspect,
     "calibrate": results.calibrate,
     "rescore": results.rescore,
+    "dismiss": results.dismiss,
     "export": results.export,
 }
 for _name, _function in _COMMANDS.items():
@@ -78,7 +79,15 @@ def _sw(
 
 
 def main() -> None:
+    words = sys.argv[1:]
+    # The runtime's -v is not ours.
+    if (
+        words[:2] == ["config", "set"]
+        and words[2:3] in (["container_args"], ["container-args"])
+        and words[3:4] != ["--"]
+    ):
+        words.insert(3, "--")
     try:
-        app()
+        app(words)
     except UserError as error:
         sys.exit(f"Error: {printable(str(error))}")

@@ -1,11 +1,11 @@
-"""sw report, sw inspect, sw calibrate, sw rescore and sw export"""
+"""sw report, sw inspect, sw calibrate, sw rescore, sw dismiss and sw export"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sciworld_lib.cli import steer
+from sciworld_lib.cli import common, steer
 from sciworld_lib.errors import UserError
 from sciworld_lib.text import count, say, shown
 
@@ -66,6 +66,8 @@ def calibrate(
     from sciworld_lib.workflow.steering import Selection, holding
 
     sweep = present_sweep(configfile)
+    if repair and agent:
+        raise UserError("--repair uses the published cohort, so it takes no --agent.")
     calibration = Calibration(
         sweep, [] if repair else choose_members(sweep, agent or []), repair, everything, force
     )
@@ -104,6 +106,26 @@ def rescore(
     print_table(("run", "FNI", "again", "gain", "again"), values, 1)
     if failures:
         raise UserError(f"{count(failures, 'run')} could not be measured again, for the reasons above.")
+
+
+def dismiss(
+    run: Annotated[str, typer.Argument(metavar="PAPER/RUN", autocompletion=common.run_names)],
+    reason: Annotated[str, typer.Option(help="Why the findings are innocent. The tables show it.")] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Let them void the score again.")] = False,
+    configfile: steer.Configfile = None,
+) -> None:
+    """Overrule the audit of a run whose findings you have read and found innocent."""
+    from sciworld_lib.api.sweeping import present_sweep
+    from sciworld_lib.records.layout import DataFolder
+    from sciworld_lib.tools.dismissing import dismiss_findings
+    from sciworld_lib.workflow.steering import holding
+
+    if bool(reason.strip()) == undo:
+        raise UserError("Give either --reason TEXT or --undo.")
+    sweep = present_sweep(configfile)
+    with holding(DataFolder(sweep.records_dir)):
+        dismiss_findings(sweep, run, reason)
+        _show(sweep)
 
 
 def export(

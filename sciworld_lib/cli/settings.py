@@ -50,10 +50,10 @@ def init(
     else:
         stored = stored_settings()
         answers["backend"] = backend or stored.get("container") or "venv"
-        answers["data_dir"] = data_dir or stored.get("data_dir") or load_settings().data_dir
-        if not answers["data_dir"]:
+        answers["data_dir"] = data_dir or stored.get("data_dir")
+        if not (answers["data_dir"] or load_settings().data_dir):
             raise UserError("No data folder is set. Give --data-dir FOLDER.")
-    configuring.init(**answers, org=common.given.org)
+    configuring.set_up(**answers, org=common.given.org)
 
 
 def config(
@@ -129,8 +129,11 @@ def _known(key: str) -> str:
 def _set(key: str, words: list[str]) -> None:
     """A list takes its items or a JSON array. With no value, the default comes back."""
     from sciworld_lib.config import settings as user
+    from sciworld_lib.config.reading import is_file_name
 
     if key in user.INSTRUCTIONS:
+        if is_file_name(" ".join(words)):
+            raise UserError(f'{words[0]} would be sent as it is. For the file, give "$(cat {words[0]})".')
         user.write_instruction(key, " ".join(words) if words else None)
         return
     default, value = user.DEFAULTS[key], " ".join(words)

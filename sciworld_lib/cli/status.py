@@ -102,7 +102,7 @@ def _print(found: list[dict[str, Any]], listed: list[dict[str, Any]]) -> None:
     from sciworld_lib.report.printing import print_table
 
     if not found:
-        print("There are no runs. Start one with `sw research` or `sw sweep`.")
+        print("There are no runs that match. Start one with `sw research` or `sw sweep`.")
         return
     print_table(_HEADER, map(_row, listed), len(_HEADER))
     print(", ".join(f"{count} {state}" for state, count in Counter(run["state"] for run in found).items()))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from sciworld_lib.errors import UserError
@@ -15,13 +16,21 @@ def is_secret(variable: str) -> bool:
 
 def variables(project: Path) -> dict[str, str]:
     """Every variable that is set and not empty. `.env` is never exported, so sbatch doesn't store it."""
-    path = project / ".env"
-    stored: dict[str, str | None] = {}
-    if path.is_file():
-        from dotenv import dotenv_values
+    return stored_variables(project) | {name: value for name, value in os.environ.items() if value}
 
-        try:
-            stored = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
-        except UnicodeDecodeError:
-            raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return {name: value for source in (stored, os.environ) for name, value in source.items() if value}
+
+def stored_variables(project: Path) -> dict[str, str]:
+    if not (path := project / ".env").is_file():
+        return {}
+    from dotenv import dotenv_values
+
+    try:
+        stored = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return {name: value for name, value in stored.items() if value}
+
+
+def secrets_among(values: Mapping[str, str]) -> list[str]:
+    """The path of a key's file is none."""
+    return [value for name, value in values.items() if is_secret(name) and not os.path.exists(value)]

@@ -11,7 +11,7 @@ from sciworld_lib.config import validation
 from sciworld_lib.config.credentials import is_secret
 from sciworld_lib.config.ids import arxiv_id, typed_mode
 from sciworld_lib.config.model import ENGINES, MODEL_CLIS, MODES, Agent, Budget, Paper, Query, Recovery, Sweep
-from sciworld_lib.config.reading import read_sheet, read_text
+from sciworld_lib.config.reading import is_file_name, read_sheet, read_text
 from sciworld_lib.config.site import load_site
 from sciworld_lib.errors import UserError
 
@@ -239,7 +239,7 @@ def _agent(label: str, entry: dict[str, Any]) -> Agent:
 def _text(key: str, value: str | dict[str, str], project: Path) -> str:
     if isinstance(value, dict):
         return read_text(absolute(project, value["file"])).strip()
-    if re.fullmatch(r"\S+\.(md|txt)", value):
+    if is_file_name(value):
         raise UserError(
             f"{key} is {value!r}, which would be sent as it is. For a file, write {{file: {value}}}."
         )

@@ -157,6 +157,10 @@ class Sweep:
     pause_after_turns: int | None = None  # unlike the budget's cap, this leaves the run open
     described: dict[str, str | None] = field(default_factory=dict)  # its tag and session, for run.json
 
+    @property
+    def is_single_run(self) -> bool:
+        return bool(self.described)
+
     def runs(self) -> Iterator[Run]:
         """Every run, block by block, with each paper's first seed before any second one."""
         for seed in self.seeds:

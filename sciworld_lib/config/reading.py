@@ -26,6 +26,11 @@ def read_text(path: Path) -> str:
         raise UserError(f"Can't read {path}: {error.strerror}. Check the path.") from None
 
 
+def is_file_name(text: str) -> bool:
+    """Such a prompt is a mistake."""
+    return bool(re.fullmatch(r"\S+\.(md|txt)", text))
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, and keeps ids as typed: YAML would make a number of commit 0123456."""
 
@@ -105,8 +110,8 @@ def _below_header(path: Path, text: str, delimiter: str) -> tuple[list[str], dic
 
 
 def _typed(column: str, cell: str) -> Any:
-    if column in ("gpus", "cpus") and (whole := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", cell)):
+    if column in ("gpus", "cpus", "limit") and (whole := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", cell)):
         return int(whole[1])
-    if column in ("test_network", "self_report"):
+    if column in ("test_network", "self_report", "has_fni"):
         return _SWITCHES.get(cell.lower(), cell)
     return cell

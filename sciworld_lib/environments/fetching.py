@@ -1,19 +1,24 @@
 """Brings a paper's source and coefficients into `data_dir`, once, and pins them."""
 
+import hashlib
+import json
 import shutil
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.model import Paper
+from sciworld_lib.config.model import MODES, Paper
 from sciworld_lib.environments.catalogue import Catalogue
 from sciworld_lib.environments.git import GitError, git
-from sciworld_lib.environments.source import ORIGIN, Source, is_within
+from sciworld_lib.environments.source import ORIGIN, Source, coefficients_hash, is_within
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import replacing, write_json
 from sciworld_lib.records.layout import PaperFolder
+from sciworld_lib.scoring.coefficients import coefficient_file
+from sciworld_lib.scoring.scores import SPLITS
+from sciworld_lib.text import say
 
 _FULL_COMMIT = 40
 # The token reaches git through the environment, never an argument.
@@ -53,7 +58,11 @@ def fetch(paper: Paper, catalogue: Catalogue, target: Path, coefficients: Path |
         if paper.path:
             origin = _copy(Path(paper.path), staged)
         else:
-            origin = _clone(paper, url, catalogue, staged, coefficients or staged.root / "normalization")
+            folder, fetched = (
+                coefficients or staged.root / "normalization",
+                Source(target).origin.get("coefficients", {}),
+            )
+            origin = _clone(paper, url, catalogue, staged, folder, fetched)
         if not staged.exists:
             raise PaperError(f"{paper.id} is no environment: it has no briefing/problem.md", retry=False)
         stamp = {"arxiv_id": paper.id, "cloned_at": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "sweep": True}
@@ -71,6 +80,24 @@ def copy_coefficients(paper: Paper, place: PaperFolder) -> None:
         for file in place.coefficients.glob("coeffs_*.json"):
             if not (folder / file.name).exists():
                 file.unlink()
+
+
+def add_coefficients(paper: Paper, catalogue: Catalogue, place: PaperFolder) -> None:
+    """To a source that `sw` 0.3 fetched, which came without them."""
+    origin = Source(place.source).origin
+    if paper.path or paper.git or not origin or origin.get("sweep") or coefficients_hash(place.coefficients):
+        return
+    try:
+        repository = catalogue.find(paper.id)["repo_name"]
+        documents = {(mode, s): catalogue.coefficients(repository, mode, s) for mode in MODES for s in SPLITS}
+    except PaperError as error:
+        say(f"{paper.id} has no FNI until `sw plan --fetch` can get its coefficients: {error}.")
+        return
+    for (mode, split), document in documents.items():
+        if document:
+            _store(
+                place.coefficients / coefficient_file(mode, split), json.dumps(document, indent=2).encode()
+            )
 
 
 def _store(path: Path, content: bytes) -> None:
@@ -99,8 +126,9 @@ def _copy(folder: Path, staged: Source) -> dict[str, Any]:
 
 
 def _clone(
-    paper: Paper, url: str, catalogue: Catalogue, staged: Source, coefficients: Path
+    paper: Paper, url: str, catalogue: Catalogue, staged: Source, coefficients: Path, fetched: dict[str, str]
 ) -> dict[str, Any]:
+    """`fetched` has the hashes of the coefficient files that an earlier fetch wrote."""
     options, env, files = [], {}, {}
     if not paper.git and (token := catalogue.github.token):
         options = ["-c", "credential.helper=", "-c", f"credential.helper={_TOKEN_HELPER}"]
@@ -133,5 +161,13 @@ def _clone(
         raise PaperError(f"{url}{at} could not be fetched: {error}") from None
     guarded.remove(staged.root / ".git")
     for name, content in files.items():
-        _store(coefficients / name, content)
-    return origin
+        file = coefficients / name
+        if file.exists() and _hash(file.read_bytes()) not in (_hash(content), fetched.get(name)):
+            say(f"{file} is your own, so it stays in place of the published one.")
+        else:
+            _store(file, content)
+    return origin | {"coefficients": {name: _hash(content) for name, content in files.items()}}
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -35,7 +35,7 @@ def freeze(workspace: Path, archive: Path, mask: Mask) -> str:
 
 def verify(archive: Path, expected_hash: str) -> None:
     if not archive.exists() or _hash(archive) != expected_hash:
-        raise HarnessError(f"{archive} is missing or changed; restore it, or use sw redo", retry=False)
+        raise HarnessError(f"{archive} is missing or changed; put the original back", retry=False)
 
 
 def restore(archive: Path, expected_hash: str, workspace: Path) -> None:

@@ -1,4 +1,4 @@
-"""The process that launch.sh starts. Its arguments are that script's path and the turns that it allows."""
+"""The process that launch.sh starts. Its arguments are SCRIPT TURNS [VARIABLE]..."""
 
 import os
 import signal
@@ -10,10 +10,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.model import Sweep
+from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import Pause, RunError, UserError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.launching.request import retry_delay
+from sciworld_lib.phases.pins import needs_setup, setup_inputs, source_pin
 from sciworld_lib.phases.runner import run_phase
 from sciworld_lib.records.attempt import SIGNALS
 from sciworld_lib.records.journal import read_state
@@ -26,20 +29,20 @@ from sciworld_lib.workflow.job import TRY_AGAIN
 from sciworld_lib.workflow.preflight import credentials_problem
 
 
-def main(script: str, turns: str) -> int:
+def main(script: str, turns: str, *names: str) -> int:
     record = Record(Path(script).parent)
     if not record.journal.exists():
         say(f"{record.folder} holds no run any more. Start one with `sw research`.")
         return 1
     try:
         with Lease(record.launcher("lease")):
-            return _supervise(record, int(turns))
+            return _supervise(record, int(turns), names)
     except Busy as holder:
         say(f"This run is in use by {holder}. Let that end, or stop it.")
         return TRY_AGAIN
 
 
-def _supervise(record: Record, turns: int) -> int:
+def _supervise(record: Record, turns: int, names: tuple[str, ...]) -> int:
     tail, is_over = Tail(record.log, from_end=True), threading.Event()
     echo = threading.Thread(target=_echo, args=(tail, is_over), daemon=True)
     echo.start()
@@ -50,7 +53,7 @@ def _supervise(record: Record, turns: int) -> int:
         write_text(
             record.launcher("pid"), f"pid={os.getpid()}\npgid={os.getpgrp()}\nhost={socket.gethostname()}\n"
         )
-        status, ending = _work(record, turns)
+        status, ending = _work(record, turns, names)
     except (Pause, RunError, UserError, OSError) as error:
         if isinstance(error, Pause) and error.ending == "interrupted":
             status = 128 + signal.Signals[error.cause]
@@ -67,13 +70,22 @@ def _supervise(record: Record, turns: int) -> int:
     return status
 
 
-def _work(record: Record, turns: int) -> tuple[int, str]:
+def _work(record: Record, turns: int, names: tuple[str, ...]) -> tuple[int, str]:
     sweep, state = Sweep.load(record.launch("json")), read_state(record.journal)
     recovery = replace(sweep.recovery, first_wait=retry_delay())
     sweep = replace(sweep, recovery=recovery, pause_after_turns=state.finished_turns("work") + turns)
     [run] = sweep.runs()
     if not state.is_complete("main") and (problem := credentials_problem(sweep, sweep.agents[run.agent])):
         raise UserError(problem)
+    if not state.tested and (missing := [name for name in names if name not in variables(sweep.project)]):
+        raise UserError(
+            f"the run was prepared with {', '.join(missing)}, and another account or endpoint could get the "
+            f"work without. Export that, put it in {sweep.project / '.env'}, or take it out of launch.sh"
+        )
+    if needs_setup(state, setup_inputs(sweep, run, record, source_pin(Source(record.paper.source)))):
+        raise UserError(
+            "its source or place has changed since it was prepared. Use `sw research --overwrite`"
+        )
     phases = list(VIEWS)
     while phases:
         try:

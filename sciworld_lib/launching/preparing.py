@@ -35,7 +35,8 @@ if [ -f "$record/launch.env" ]; then
     . "$record/launch.env"
     rm -f "$record/launch.env"
 fi
-exec {python} -P -m {module} "$record/launch.sh" {turns}
+# Last come the names of those variables, which every later start needs too.
+exec {python} -P -m {module} "$record/launch.sh" {turns} {names}
 """
 _OF_A_SHELL = re.compile(r"_|(OLD)?PWD|SHLVL|TERM|TMUX\w*|STY|WINDOW|BASH\w*|SHELLOPTS|E?UID|PPID|.*\W.*")
 
@@ -104,10 +105,16 @@ def set_up(request: Request, sweep: Sweep, source: Source, manager: str | None, 
     _make_way(record)
     sweep = replace(sweep, described={"tag": request.tag, "session_manager": manager, "session": session})
     run_phase(sweep, request.run, record, "setup")
+    # The user may still prepare the workspace by hand.
+    record.inventory.unlink(missing_ok=True)
     write_text(record.launch("json"), sweep.dumps())
     guarded.write(record.folder, "launch.env", os.fsencode(_handed_over(sweep, bool(manager))), 0o600)
     words = {"record": record.folder, "python": sys.executable, "module": launcher.__name__}
-    script = _SCRIPT.format(turns=request.turns, **{key: shlex.quote(str(v)) for key, v in words.items()})
+    credentials = Credentials.find(sweep, sweep.agents[request.agent])
+    names = shlex.join(credentials.own | credentials.passed_through)
+    script = _SCRIPT.format(
+        turns=request.turns, names=names, **{key: shlex.quote(str(v)) for key, v in words.items()}
+    )
     guarded.write(record.folder, "launch.sh", os.fsencode(script), 0o700)
 
 

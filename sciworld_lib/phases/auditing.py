@@ -25,7 +25,10 @@ def audit_run(conversation: Conversation) -> None:
     with tarfile.open(attempt.record.snapshot) as snapshot:
         changes = Changes(snapshot, source, given, state.setup["home"])
         org, measured = conversation.sandbox.sweep.org, visible and parse_scores(visible)
-        findings = audit(Case(changes, run.paper, run.mode, org, measured, _commands(conversation)))
+        is_contained = conversation.sandbox.is_container
+        findings = audit(
+            Case(changes, run.paper, run.mode, org, measured, _commands(conversation), is_contained)
+        )
         write_text(attempt.record.method_diff, changes.diff())
     attempt.append("audited", findings=list(map(asdict, findings)))
 

@@ -38,7 +38,7 @@ def assess_measured(
         Choice(**measured["train"]["choice"]) if "train" in measured else Choice(),
         self_reported=not again and any(event["self_reported"] for event in measured.values()),
     )
-    if _voiding(state):
+    if _voiding(state) and not state.dismissal:
         assessment["fni"]["flags"].insert(0, "tampered")
     return assessment
 
@@ -67,7 +67,8 @@ def write_result(record: Record) -> None:
         (e["time"], assess_measured(record, state, mode, coefficients, e["scores"])) for e in state.rescored
     ]
     fni, is_scored = assessment["fni"], state.tested["outcome"] in SCORED
-    reason = "; ".join(filter(None, [state.tested["reason"], *_voiding(state)[:1]]))
+    dismissal = state.dismissal and f"dismissed by hand: {state.dismissal}"
+    reason = "; ".join(filter(None, [state.tested["reason"], *_voiding(state)[:1], dismissal]))
     if is_scored and fni["fni"] is None:
         reason = "; ".join(filter(None, [reason, f"no FNI: {fni['reason']}"]))
     result = {
@@ -85,6 +86,7 @@ def write_result(record: Record) -> None:
         "seconds": state.seconds,
         "conditions": asdict(Conditions.of(state)),
         "choice": state.measured.get("train", {}).get("choice"),
+        "dismissal": state.dismissal,
         "findings": state.audited["findings"] if state.audited else [],
         "rescores": [
             {"time": time, "fni": one["fni"]["fni"], "relative_gain": _relative_gain(one)}

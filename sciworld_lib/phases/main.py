@@ -10,7 +10,7 @@ from sciworld_lib.text import one_line
 def research(conversation: Conversation) -> None:
     attempt = conversation.attempt
     if loss := purges.loss(conversation):
-        if attempt.state.has_begun:
+        if attempt.state.has_begun or conversation.sandbox.sweep.is_single_run:
             raise loss
         from sciworld_lib.phases.setup import set_up
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.environments.rewriting import move_home
-from sciworld_lib.errors import HarnessError
+from sciworld_lib.environments.source import Source
+from sciworld_lib.errors import HarnessError, PaperError
 from sciworld_lib.evaluation.measuring import leave_scores, measure
 from sciworld_lib.evaluation.snapshot import restore
 from sciworld_lib.files import guarded
@@ -14,6 +15,8 @@ from sciworld_lib.phases.runner import open_sandbox
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.lease import Lease
+from sciworld_lib.scoring.choice import Choice
+from sciworld_lib.scoring.scores import parse_scores
 
 
 def rescore(sweep: Sweep, run: Run, record: Record) -> None:
@@ -32,9 +35,16 @@ def rescore(sweep: Sweep, run: Run, record: Record) -> None:
                 restore(record.snapshot, state.frozen["sha256"], sandbox.workspace)
                 if not sandbox.is_container:
                     move_home(sandbox.workspace, {state.setup["home"]})
-                scores = {}
+                scores, choice = {}, Choice(**state.measured["train"]["choice"])
                 for split in state.measured:
-                    scores[split] = measure(attempt, sandbox, split, credentials.passed_through).scores
+                    again = measure(attempt, sandbox, split, credentials.passed_through)
+                    scores[split], cells = again.scores, Source(record.paper.source).anchor().scored(split)
+                    both = (state.measured[split]["scores"], again.scores)
+                    before, now = (len(choice.missing(cells, parse_scores(one or {}))) for one in both)
+                    if now > before:
+                        raise PaperError(
+                            again.reason or f"the {split} split lacks cells that it had at first"
+                        )
                     leave_scores(sandbox, scores)
             finally:
                 guarded.remove(sandbox.workspace)

@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +19,8 @@ from sciworld_lib.records.log import Log
 from sciworld_lib.records.state import FORMAT, State
 from sciworld_lib.text import one_line
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_IS_UNDER_NOHUP = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+SIGNALS = (signal.SIGTERM, signal.SIGINT, *(() if _IS_UNDER_NOHUP else (signal.SIGHUP,)))
 
 
 def _used() -> dict[str, float]:
@@ -77,7 +79,8 @@ class Attempt:
     @contextmanager
     def working_on(self, phase: str) -> Iterator[None]:
         """Journal the attempt and how it ends. Raises only Pause, RunError and Busy."""
-        handlers = {number: signal.signal(number, self._on_signal) for number in SIGNALS}
+        numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
         try:
             job = os.environ.get("SLURM_JOB_ID")
             self.append(

@@ -74,6 +74,7 @@ class State:
     tested: Event | None = None
     imported: Event | None = None
     audited: Event | None = None
+    dismissal: str = ""  # why the user has overruled the audit
     rescored: list[Event] = field(default_factory=list)
 
     def apply(self, event: Event) -> None:
@@ -125,6 +126,8 @@ class State:
                 self.measured.setdefault(event["split"], event)
             case "audited":
                 self.audited = event
+            case "dismissed":
+                self.dismissal = event["reason"]
             case "rescored":
                 self.rescored.append(event)
             case "tested":

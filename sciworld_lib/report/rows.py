@@ -29,6 +29,7 @@ _OF_A_RESULT = (
     "seconds",
     "cells",
     "findings",
+    "dismissal",
     "rescores",
 )
 
@@ -50,6 +51,7 @@ class Row:
     flags: list[str] = field(default_factory=list)
     cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     findings: list[dict[str, Any]] = field(default_factory=list)
+    dismissal: str = ""
     rescores: list[dict[str, Any]] = field(default_factory=list)
     conditions: Conditions = field(default_factory=Conditions)
 

@@ -67,7 +67,7 @@ def notes(board: Leaderboard) -> Iterator[str]:
             if members := sorted({row.run.agent for row in rows if row.run.agent in row.basis.cohort}):
                 yield (
                     f"They were calibrated on {', '.join(members)}. A cohort scored on its own coefficients "
-                    "averages |FNI| 100 by construction."
+                    "averages |FNI| 100 by construction, before any cell is pruned."
                 )
     for line in board.lines:
         if line.cohort_rank and line.cohort_size and not line.control:
@@ -78,7 +78,12 @@ def notes(board: Leaderboard) -> Iterator[str]:
 def caveats(board: Leaderboard) -> dict[str, list[str]]:
     """Lists under their titles, which belong beside the table wherever it is shown."""
     left_out = [f"{paper} ({mode}): {why}" for (paper, mode), why in board.left_out().items()]
-    return _cut_short({"Left out of FNI": left_out, "Mixed within a comparison": list(mixtures(board.rows))})
+    lists = {
+        "Left out of FNI": left_out,
+        "Audit overruled": [f"{row.run}: {row.dismissal}" for row in board.rows if row.dismissal],
+        "Mixed within a comparison": list(mixtures(board.rows)),
+    }
+    return _cut_short(lists)
 
 
 def problems(board: Leaderboard) -> dict[str, list[str]]:

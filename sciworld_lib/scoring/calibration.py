@@ -1,4 +1,4 @@
-"""Coefficients from a cohort's gains, by Scientist World's method (docs/scoring.md).
+"""Coefficients from a cohort's gains, by Scientist World's method (docs/calibration.md).
 
 One departure: a spread that is only rounding noise counts as none.
 """
@@ -9,7 +9,7 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from sciworld_lib.errors import PaperError
-from sciworld_lib.scoring.coefficients import NOISE, Coefficients
+from sciworld_lib.scoring.coefficients import Coefficients, is_noise
 from sciworld_lib.scoring.scores import Cell
 
 MIN_MEMBERS = 3
@@ -30,7 +30,7 @@ class CohortCell:
     def spread(self) -> float:
         gains = list(self.gains.values())
         deviation = stdev(gains) if len(gains) > 1 else 0.0
-        return deviation if deviation >= NOISE * max(map(abs, gains)) else 0.0
+        return 0.0 if is_noise(deviation, gains, self.source) else deviation
 
 
 def calibrate(cells: list[CohortCell], members: list[str], runs: Sequence[Gains] = ()) -> dict[str, Any]:

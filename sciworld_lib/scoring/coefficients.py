@@ -1,14 +1,17 @@
 """A coefficient file: the score that it gives one split, and whether it can be trusted."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.scores import Cell, Scores, gain, number
 
-# A spread below this share of a cell's largest gain is rounding noise.
-NOISE = 1e-9
+
+def is_noise(spread: float, gains: Iterable[float], source: float) -> bool:
+    """Rounding's share of the gains, or of the score where the gains are themselves only rounding."""
+    return spread < max(1e-9 * max(map(abs, gains), default=0.0), 1e-12 * abs(source))
 
 
 def coefficient_file(mode: str, split: str) -> str:
@@ -96,6 +99,7 @@ class Coefficients:
         for entry in self.cells.values():
             gains = entry.get("cohort_imp")
             sizes = [abs(number(value) or 0.0) for value in gains.values()] if isinstance(gains, dict) else []
-            if 0 < (number(entry.get("spread")) or 0.0) < NOISE * max(sizes, default=0.0):
+            spread, source = (number(entry.get(key)) or 0.0 for key in ("spread", "source"))
+            if spread > 0 and is_noise(spread, sizes, source):
                 return True
         return False

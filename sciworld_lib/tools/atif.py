@@ -7,6 +7,7 @@ from typing import Any
 from sciworld_lib.agents.base import Step
 from sciworld_lib.agents.transcript import turn_steps
 from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.records.conditions import Conditions
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import State
 
@@ -19,7 +20,11 @@ def atif_text(run: Run, agent: Agent, record: Record, state: State) -> Iterator[
     head = {
         "schema_version": VERSION,
         "session_id": state.conversation or str(run),
-        "agent": {"name": agent.cli, "version": "unknown", "model_name": agent.model},
+        "agent": {
+            "name": agent.cli,
+            "version": ", ".join(Conditions.of(state).cli_version) or "unknown",
+            "model_name": agent.model,
+        },
         "extra": run._asdict() | {"pinned": state.setup and state.setup["run"]["pinned"]},
     }
     yield json.dumps(head).removesuffix("}") + ', "steps": ['

@@ -66,6 +66,9 @@ class Calibration:
     def _from_runs(self, anchor: Anchor, split: str, clean: list[Row]) -> dict[str, Any]:
         gains = {row.run: _gains(row, split) for row in clean if row.cells.get(split)}
         seeds = {m: own for m in self.members if (own := [g for run, g in gains.items() if run.agent == m])}
+        # Otherwise a member could take its weakest paper out of the table by failing on it.
+        failed = [m for m in self.members if m not in seeds] if 0 < len(seeds) < MIN_MEMBERS else []
+        seeds |= {member: [dict.fromkeys(anchor.scored(split), 0.0)] for member in failed}
         cells = [
             CohortCell(
                 cell,
@@ -81,9 +84,8 @@ class Calibration:
         runs = [
             own for run, own in gains.items() if run.agent in self.members or not agents[run.agent].is_control
         ]
-        return {"cohort": self.members, "cohort_seeds": self.sweep.seeds} | calibrate(
-            cells, list(seeds), runs
-        )
+        head = {"cohort": self.members, "cohort_seeds": self.sweep.seeds, "failed_members": failed}
+        return head | calibrate(cells, list(seeds), runs)
 
 
 def choose_members(sweep: Sweep, named: list[str]) -> list[str]:
@@ -135,6 +137,7 @@ def _described(files: Files) -> str:
         if body["excluded"]:
             return f"excluded ({body['reason']})"
         cells = count(body["n_cells"], "cell")
-        return f"{cells}, {len(body['pruned_cells'])} pruned, {body['n_models']} members"
+        failed = "".join(f", {member} failed and counts as 0" for member in body.get("failed_members", ()))
+        return f"{cells}, {len(body['pruned_cells'])} pruned, {body['n_models']} members{failed}"
 
     return "; ".join(f"{split}: {one(body)}" for split, body in files.items())

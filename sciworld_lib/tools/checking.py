@@ -27,7 +27,7 @@ from sciworld_lib.records.state import FORMAT
 from sciworld_lib.report.rows import Row, read_rows
 from sciworld_lib.scoring.assessment import Basis
 from sciworld_lib.workflow import storage
-from sciworld_lib.workflow.calling import Call
+from sciworld_lib.workflow.calling import Call, check_options
 from sciworld_lib.workflow.soundness import failed_checks
 from sciworld_lib.workflow.sources import obtain
 from sciworld_lib.workflow.steering import holding
@@ -45,6 +45,7 @@ def check(
     verbose: bool,
 ) -> list[dict[str, Any]]:
     """One result for each paper. One that has passed is not run again, unless `force` says so."""
+    check_options(arguments)
     data, unchecked = DataFolder(sweep.records_dir), {}
     with holding(data.checks):
         storage.link(sweep, "the sweep")
@@ -56,7 +57,7 @@ def check(
         due = [
             p
             for p in sweep.papers
-            if p not in unchecked and (force or not _has_passed(data.paper(p), tolerance))
+            if p not in unchecked and (force or not _has_passed(data.paper(p), sweep.modes, tolerance))
         ]
         for paper in due:
             _clear_last_check(data, paper)
@@ -70,19 +71,21 @@ def check(
     return [_result(data.paper(paper), sweep.modes, unchecked.get(paper)) for paper in sweep.papers]
 
 
-def _has_passed(place: PaperFolder, tolerance: float) -> bool:
-    return failed_checks(place, []) == {} and read_json(place.check)["deviation"] <= tolerance
+def _has_passed(place: PaperFolder, modes: list[str], tolerance: float) -> bool:
+    stored = read_json(place.check)
+    return (
+        failed_checks(place, []) == {} and stored["deviation"] <= tolerance and {*modes} <= {*stored["modes"]}
+    )
 
 
 def _clear_last_check(data: DataFolder, paper: str) -> None:
-    """One that was cut short goes on."""
+    """One that was cut short goes on. The last verdict stands until there is a new one."""
     place, trial = data.paper(paper), data.checks.paper(paper)
     copy = Source(trial.source)
     is_outdated = copy.exists and copy.origin.get("content") != Source(place.source).content_hash()
-    if (place.check.exists() or is_outdated) and not any(is_held(r.lease) for r in trial.every_record()):
+    if (trial.check.exists() or is_outdated) and not any(is_held(r.lease) for r in trial.every_record()):
         for folder in (trial.workspaces, trial.folder):
             guarded.remove(folder)
-    place.check.unlink(missing_ok=True)
 
 
 def _run_controls(
@@ -146,6 +149,7 @@ def _judge(sweep: Sweep, row: Row, tolerance: float) -> None:
             "format": FORMAT,
             "time": time.time(),
             "source": source_pin(source),
+            "modes": sweep.modes,
             "failed": failed,
             # A run that is not final has no cells to compare.
             "skipped": [name for name in steps if name not in (*failed, "installs") and not row.is_final],
@@ -157,6 +161,7 @@ def _judge(sweep: Sweep, row: Row, tolerance: float) -> None:
             else max((a.memory_mb or 0 for a in ended), default=None),
         },
     )
+    write_json(record.paper.check, {"judged": True})
     for bulky in (record.workspace, record.snapshot) if not failed else ():
         guarded.remove(bulky)
 

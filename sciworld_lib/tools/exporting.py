@@ -1,5 +1,6 @@
 """A sweep as a folder to hand to another lab: a project whose records give the same tables."""
 
+import os
 import re
 import shutil
 import tarfile
@@ -11,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from sciworld_lib.agents.adapters import Credentials
+from sciworld_lib.config.credentials import secrets_among
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.writing import sweep_values
 from sciworld_lib.environments.source import Source
@@ -43,9 +45,14 @@ conversations in ATIF. `sw sweep` would start the runs that are not final, and p
 def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshots: bool) -> None:
     if folder.exists() and any(folder.iterdir()):
         raise UserError(f"{folder} is not empty. Choose a new folder.")
-    mask = Mask(
-        {secret for agent in sweep.agents.values() for secret in Credentials.find(sweep, agent).mask.secrets}
-    )
+    if any(folder.resolve().is_relative_to(own.resolve()) for own in (sweep.data_dir, sweep.records_dir)):
+        raise UserError(f"{folder} lies among the sweep's own files. Choose a folder outside them.")
+    if only_trajectories and not any(agent.has_model for agent in sweep.agents.values()):
+        raise UserError("Only Claude Code and Codex have trajectories, and this sweep has neither.")
+    secrets = {
+        secret for agent in sweep.agents.values() for secret in Credentials.find(sweep, agent).mask.secrets
+    }
+    mask = Mask({*secrets, *secrets_among(os.environ)})
     data, copy = DataFolder(sweep.records_dir), DataFolder(folder / "data")
     folder.mkdir(parents=True, exist_ok=True)
     for run in sweep.runs():

@@ -1,6 +1,8 @@
 """sw rescore: every selected run that the harness has measured, one after the other."""
 
 from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments.fetching import difference
+from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.phases.rescoring import rescore
 from sciworld_lib.records.journal import read_state
@@ -24,6 +26,9 @@ def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
         storage.link(sweep, "the sweep")
         site.enter(sweep)
         ensure_image(sweep)
+        for paper in sorted({run.paper for run in runs}):
+            if changed := difference(sweep.papers[paper], Source(data.paper(paper).source)):
+                say(f"For {paper}, {changed}. It is the sweep's own copy whose evaluator runs.")
         try:
             for run in runs:
                 say(f"Measuring {run} ...")

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -33,11 +33,34 @@ _ROUTINE = re.compile(
 )
 
 
+def check_options(arguments: Sequence[str]) -> None:
+    """Those that the user gives for Snakemake."""
+    if not arguments:
+        return
+    from snakemake.cli import get_argument_parser
+
+    parser = get_argument_parser()
+    parser.error = lambda message: _refuse(f"Snakemake says: {message}.")
+    options, unknown = parser.parse_known_args(list(arguments))
+    if unknown:
+        _refuse(f"{unknown[0]} is no option of this command, nor of Snakemake.")
+    if options.configfile:
+        _refuse("Name the sweep file with --configfile, spelt out.")
+    if late := [target for target in options.targets or () if "=" in target]:
+        _refuse(f"Put {late[0]} before Snakemake's options.")
+
+
+def _refuse(message: str) -> NoReturn:
+    raise UserError(f"{message} Nothing was started.")
+
+
 @dataclass(frozen=True)
 class Call:
+    """`values` are the sweep file's with the overrides applied, or empty if there are none."""
+
     sweep: Sweep
     configfile: Path
-    overrides: dict[str, Any]
+    values: dict[str, Any]
     profile: str | None = None
     arguments: Sequence[str] = ()
 
@@ -77,14 +100,12 @@ class Call:
         return status
 
     def command(self, *more: str) -> list[str]:
-        files, project, profile = [self.configfile], self.sweep.project, self.profile
-        if self.overrides:
-            # Snakemake's --config would make text of every nested value.
-            text = yaml.safe_dump(self.overrides)
-            files.append(
-                project / f".snakemake/command-line-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
-            )
-            write_text(files[-1], text)
+        file, project, profile = self.configfile, self.sweep.project, self.profile
+        if self.values:
+            # Snakemake's --config would make text of every nested value, and merge what is to be replaced.
+            text = yaml.safe_dump(self.values, sort_keys=False)
+            file = project / f".snakemake/command-line-{hashlib.sha256(text.encode()).hexdigest()[:8]}.yaml"
+            write_text(file, text)
         if profile == "slurm" and not (project / profile).exists():
             profile = str(TEMPLATE / "profiles/slurm")
         options = [*self.arguments, *(["--profile", profile] if profile else []), *more]
@@ -97,7 +118,7 @@ class Call:
             "-s",
             SNAKEFILE,
             "--configfile",
-            *map(str, files),
+            str(file),
         ]
 
 

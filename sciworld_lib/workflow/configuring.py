@@ -14,20 +14,22 @@ DEFAULT_CONFIG = "config/config.yaml"
 def read_sweep(files: list[Path], overrides: dict[str, Any], project: Path, origin: str) -> Sweep:
     values: dict[str, Any] = {}
     for layer in (*map(read_yaml, files), overrides):
-        values = merged(values, layer)
+        values = _merged(values, layer)
     return load_sweep(values, project, origin, resolve)
 
 
-def merged(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
+def _merged(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     both = {key for key in layer if isinstance(layer[key], dict) and isinstance(base.get(key), dict)}
-    return base | layer | {key: merged(base[key], layer[key]) for key in both}
+    return base | layer | {key: _merged(base[key], layer[key]) for key in both}
 
 
-def nested(base: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
-    """The layer that sets `key.path`. A key of `base` may hold dots itself, as the label gpt-5.5 does."""
+def overridden(base: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
+    """With `key.path` replaced whole, or removed by None. A key may hold dots, as the label gpt-5.5 does."""
     known = (key for key in map(str, base) if f"{path}.".startswith(f"{key}."))
     key = max(known, key=len, default=path.partition(".")[0])
-    if key == path:
-        return {key: value}
-    below = base.get(key)
-    return {key: nested(below if isinstance(below, dict) else {}, path[len(key) + 1 :], value)}
+    if key != path:
+        below = base.get(key)
+        value = overridden(below if isinstance(below, dict) else {}, path[len(key) + 1 :], value)
+    elif value is None and key in base:
+        return {name: kept for name, kept in base.items() if name != key}
+    return base | {key: value}

@@ -115,9 +115,11 @@ def _check_source(sweep: Sweep, paper_id: str, theirs: Source) -> None:
     ours, commit = Source(place.source), theirs.origin.get("commit")
     if not theirs.exists:
         raise UserError(f"The run's source, {theirs.root}, is gone, so its commit is unknown. Put it back.")
+    catalogue = Catalogue(sweep.org, sweep.project)
     if not ours.exists:
         pinned = paper if paper.path else replace(paper, commit=paper.commit or commit)
-        fetching.fetch(pinned, Catalogue(sweep.org, sweep.project), place.source, place.coefficients)
+        fetching.fetch(pinned, catalogue, place.source, place.coefficients)
+    fetching.add_coefficients(paper, catalogue, place)
     fetching.copy_coefficients(paper, place)
     own_commit = ours.origin.get("commit")
     if commit and own_commit:

@@ -12,7 +12,7 @@ _COPIED = ("config", "profiles", "examples")
 _WRITTEN = {
     "Snakefile": "# The rules come with the package, and are upgraded with it.\n"
     "import sciworld\n\nworkflow.include(sciworld.SNAKEFILE, overwrite_default_target=True)\n",
-    ".gitignore": "/.snakemake/\n/data/\n/results/\n.env\n",
+    ".gitignore": "/.snakemake/\n/data/\n/records/\n/results/\n.env\n",
 }
 
 

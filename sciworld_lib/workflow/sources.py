@@ -16,8 +16,10 @@ def obtain(sweep: Sweep, paper_id: str) -> None:
     difference = fetching.difference(paper, source) if source.exists else None
     if difference and (problem := source_problem(data, paper_id, difference)):
         raise UserError(problem)
+    catalogue = Catalogue(sweep.org, sweep.project)
     if difference or not source.exists:
-        fetching.fetch(paper, Catalogue(sweep.org, sweep.project), place.source, place.coefficients)
+        fetching.fetch(paper, catalogue, place.source, place.coefficients)
+    fetching.add_coefficients(paper, catalogue, place)
     fetching.copy_coefficients(paper, place)
 
 

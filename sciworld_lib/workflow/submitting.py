@@ -44,7 +44,7 @@ def submit(call: Call) -> str:
         write_text(
             file := data.sweep / f"submitted-{hashlib.sha256(text.encode()).hexdigest()[:16]}.yaml", text
         )
-        call = replace(call, configfile=file, overrides={}, profile=call.profile or "slurm")
+        call = replace(call, configfile=file, values={}, profile=call.profile or "slurm")
         call.require_valid()
         for warning in dict.fromkeys(preflight.warnings(plan)):
             say(warning)
