@@ -67,6 +67,14 @@ def test_a_whole_run(project, cli, backend, model):
     assert project.files_holding(own, "data") == []
 
 
+def test_a_model_that_answers_in_anothers_place_is_named(project, cli, model):
+    model.substitute = "stand-in"
+    output = project.sweep()
+    [row] = project.table()
+    assert row["served_model"] == {"claude": "stand-in", "codex": "gpt-5.5,stand-in"}[cli]
+    assert cli == "claude" or "stand-in" in output
+
+
 def test_list_prices(project, cli, model):
     usage = project.configure(agents={cli: AGENTS[cli]}).jobs()["usage"]
     # Per million: Opus 4.6 is $5, $0.50 (read), $6.25 (write) and $25; GPT-5.5 is $5, $0.50 and $30.

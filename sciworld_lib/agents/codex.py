@@ -23,6 +23,8 @@ _FAILURES = {
     "unknown_model": r"status:? 404|model_not_found|model is not supported",
 }
 _RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", re.IGNORECASE)
+# The rollout files name only the model that was asked for.
+_REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
 _CONFIG = """\
 web_search = "disabled"
 check_for_update_on_startup = false
@@ -85,6 +87,8 @@ class Codex(Adapter):
                 "item": {"type": "error", "message": str(message)}
             }:
                 self.is_retrying = self.is_retrying or message.startswith("Reconnecting")
+                if rerouted := _REROUTED.match(message):
+                    self.models |= {rerouted[1]}
                 text = f"({message})"
             case {"type": str(), "item": dict()}:
                 self.progress += 1

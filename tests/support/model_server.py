@@ -284,11 +284,13 @@ class OpenAI:
             "total_tokens": (INPUT_TOKENS + CACHE_READ_TOKENS + OUTPUT_TOKENS) * billed,
         }
         response = {"id": fresh_id("resp"), "model": request.model}
-        return event_stream(
+        stream = event_stream(
             {"type": "response.created", "response": response},
             {"type": "response.output_item.done", "output_index": 0, "item": item},
             {"type": "response.completed", "response": response | {"usage": usage}},
         )
+        stream.headers["openai-model"] = request.model
+        return stream
 
     @staticmethod
     def refuse(failure: Fail) -> Response:
@@ -319,6 +321,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         request = protocol.parse(self.headers, json.loads(data))
+        request.model = self.server.model.substitute or request.model
         if not (request.body.get("tools") or request.code_mode):
             self.respond(protocol.answer(request, Say("OK"), billed=False))
             return
@@ -374,6 +377,7 @@ class ScriptedModel:
     def __init__(self, script: Callable[[Request], Reply], tls: ssl.SSLContext | None = None):
         self.script, self.tls = script, tls
         self.requests: list[Request] = []
+        self.substitute: str | None = None  # the model that answers, whichever was asked for
         self.closed = threading.Event()
         self._errors: list[Exception] = []
 
