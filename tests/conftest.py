@@ -19,8 +19,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-# Started in the background, a shell's commands ignore SIGINT, and so would all that the tests start.
+# All that the tests start would inherit a signal that a shell's `&` or nohup has them ignore.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 _NO_TESTBED = "needs the test bed (scripts/test --all)"
 
 

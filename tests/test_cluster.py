@@ -56,10 +56,11 @@ def test_a_submitted_controller_outlives_its_time_a_full_queue_and_the_scheduler
     runs = [project.first_run._replace(seed=seed) for seed in (0, 1)]
     assert "You can log out" in project.sw("sweep", "--submit", *FILE)
     assert "already has a controller" in project.sw("sweep", "--submit", *FILE, status=1)
+    assert "The controller is job" in project.sw("status")
     (project.folder / "sweep.yaml").write_text("an edit: [that no job reads")
     log = project.folder / "results/controller.log"
     wait_for(lambda: log.exists() and "AssocMaxSubmitJobLimit" in log.read_text())
-    wait_for(lambda: log.read_text().count("The controller starts") == 2, 200)
+    wait_for(lambda: log.read_text().count("The controller starts") == 2)
     wait_for(lambda: "Waiting for the job" in log.read_text())
     release(project, runs)
     wait_for(lambda: log.read_text().count("has been submitted") >= 2)

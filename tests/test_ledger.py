@@ -7,8 +7,10 @@ from sciworld_lib.config.model import Run
 from sciworld_lib.records.journal import Journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.usage import Usage
+from sciworld_lib.workflow.gate import Gate, Step, Verdict
 from sciworld_lib.workflow.ledger import Ledger
 from sciworld_lib.workflow.plan import Plan
+from sciworld_lib.workflow.resources import Resources
 
 MODEL = {"cli": "codex", "model": "gpt-5.5"}
 
@@ -36,6 +38,19 @@ def spend(tmp_path, spender, usd):
     journal.append("turn", turn=1, phase="main", purpose="work")
     journal.append("usage", turn=1, usage=asdict(Usage(requests=1, usd=usd)), seconds=1)
     return record
+
+
+def test_workspaces_that_wait_for_money_hold_up_no_funded_run_and_are_not_kept(tmp_path):
+    budget = {"run": {"usd": 10}, "sweep": {"usd": 10}}
+    values = {"papers": ["2502.13759"], "agents": {"a": MODEL}, "modes": ["improve"], "seeds": 9}
+    plan = Plan.make(load_sweep(values | {"budget": budget, "site": {"min_free": "1M"}}, tmp_path), "it")
+    gate, unfunded = (
+        Gate(plan, Resources(plan.sweep), False, 0, print),
+        [Step("main", run(s)) for s in range(1, 9)],
+    )
+    assert gate.decide([Step("setup", run(0)), *unfunded], [])[Step("setup", run(0))] == Verdict.START
+    (workspace := DataFolder(tmp_path / "data").record(run(1)).workspace).mkdir(parents=True)
+    assert set(gate.decide(unfunded, []).values()) == {Verdict.DECLINE} and not workspace.exists()
 
 
 def test_a_block_starts_whole_and_what_it_leaves_is_free_again(tmp_path):

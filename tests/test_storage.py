@@ -1,6 +1,7 @@
 """Purges and quotas: records_dir, vanished workspaces, sw clean and sw restore."""
 
 import shutil
+import subprocess
 
 import pytest
 from support.cluster import WAIT, release, wait_until_working
@@ -12,6 +13,7 @@ from support.scientist import AGENTS, connect, research
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.workflow.plan import Plan
+from sciworld_lib.workflow.slurm import OWN_ALLOCATION
 
 APART = {"data_dir": "scratch", "records_dir": "kept"}
 REFLECTING = shell_agent(f"echo Go big. >idea.md; {submit()}", "echo It went well. >reflection.md")
@@ -60,13 +62,26 @@ def test_a_config_that_would_overlook_the_records_is_refused(project):
 
 def test_paid_runs_whose_records_were_purged_are_not_begun_again(project):
     (project.folder / "results").mkdir()
-    table = "paper\tagent\tmode\tseed\ttokens\ntoy\ta\timprove\t0\t{}\n"
+    table = "paper\tagent\tmode\tseed\ttokens\thours\ntoy\ta\timprove\t0\t{}\t0.5\n"
     project.configure(agents={"a": shell_agent(submit())})
     (project.folder / "results/runs.tsv").write_text(table.format(0))
     assert plan(project).open
-    (project.folder / "results/runs.tsv").write_text(table.format(5000))
-    with pytest.raises(UserError, match="shows 1 paid run, such as toy/a-improve-s0, with no record"):
-        plan(project)
+    for tokens in (5000, ""):
+        (project.folder / "results/runs.tsv").write_text(table.format(tokens))
+        with pytest.raises(UserError, match="shows 1 paid run, such as toy/a-improve-s0, with no record"):
+            plan(project)
+    for command in ("plan", "doctor"):
+        assert "shows 1 paid run" in project.sw(command, "--configfile", "sweep.yaml", status=1)
+
+
+def test_a_data_dir_that_would_hide_an_open_runs_workspace_is_refused(project):
+    project.configure(agents={"a": shell_agent(submit())}, **APART)
+    plan(project)
+    project.jobs("fetch", "setup", "main")
+    with pytest.raises(UserError, match="toy/a-improve-s0 is open, with its workspace in"):
+        plan(project, data_dir="scrach")
+    assert project.record().workspace.exists() and project.jobs()["fni"] == 100
+    assert plan(project, data_dir="scrach").final
 
 
 def test_redo_and_a_copy_of_the_project_keep_to_their_own_folders(project):
@@ -112,13 +127,38 @@ def test_a_workspace_that_lost_files_between_jobs_is_not_worked_in(project, endi
     assert project.jobs()["fni"] == 100
 
 
+def test_a_purge_that_leaves_the_folders_ends_the_turn_and_is_no_score(project):
+    project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}).jobs("fetch", "setup")
+    job = project.start_job("main")
+    wait_until_working(project, [project.first_run])
+    subprocess.run(["find", project.record().workspace, "-type", "f", "-delete"], check=True)
+    assert "is gone" in project.finish(job, status=1)
+    assert "is gone" in project.job("main", status=1) and len(project.state().turns) == 1
+
+
+def test_a_frozen_workspace_that_lost_files_between_two_jobs_is_restored(project):
+    evaluator = f"[ -e {project.folder}/go ] || sleep 600; PYTHONPATH=eval python eval/test/run.py"
+    make_paper(project.folder / "toy", {"scripts/evaluate_test.sh": evaluator})
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
+    project.add_program("squeue", "echo 0:25")
+    project.env[OWN_ALLOCATION] = "1"
+    project.job("test", status=None)
+    assert (
+        list(project.state().measured) == ["train"] and project.state().attempts[-1].ending == "handed_over"
+    )
+    del project.env[OWN_ALLOCATION]
+    (project.record().workspace / "method/mine.txt").unlink()
+    (project.folder / "go").touch()
+    assert project.jobs()["fni_test"] == 100
+
+
 def test_the_remains_of_a_workspace_are_not_scored(project):
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
     (project.record().workspace / "method/mine.txt").unlink()
     assert "such as method/mine.txt" in project.job("test", status=1) and not project.state().frozen
 
 
-def test_a_workspace_purged_before_its_first_turn_is_built_again(project):
+def test_a_workspace_purged_before_its_first_turn_is_built_again(project, backend):
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
     shutil.rmtree(project.record().workspace)
     assert project.jobs()["fni"] == 100
@@ -136,6 +176,18 @@ def test_clean_shows_sizes_first_and_restore_brings_a_workspace_back(project):
     assert not good.workspace.exists() and damaged.workspace.exists()
     assert "1 workspace still had files" in project.sw("restore", "--all")
     assert [(good.workspace / name).read_text() for name in names] == before
+
+
+@pytest.mark.testbed
+def test_clean_needs_no_room(project):
+    (disk := project.folder / "data").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=True)
+    try:
+        project.configure(agents={"a": shell_agent(submit())}).sweep()
+        assert subprocess.run(["dd", "if=/dev/zero", f"of={disk}/filler"], capture_output=True).returncode
+        assert "Dropped 1" in project.sw("clean", "--yes") and not project.record().workspace.exists()
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.mark.testbed
@@ -164,15 +216,19 @@ def test_launches_pause_while_the_disk_is_nearly_full(project):
 
 def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):
     download = f"""echo ran >>{project.folder}/count; mkdir -p data/downloads eval/test
-        echo 5 >data/downloads/n; echo labels >eval/test/labels
+        mkdir -p data/empty; echo 5 >data/five; ln -sf $PWD/data/five data/downloads/n
+        echo labels >eval/test/labels
         [ ! -e eval/test/run.py ] || touch data/late"""
     evaluator = "[ -e eval/test/labels -a -e data/late ] && PYTHONPATH=eval python eval/test/run.py"
     make_paper(
         project.folder / "toy", {"scripts/download.sh": download, "scripts/evaluate_test.sh": evaluator}
     )
-    agent = shell_agent(f"[ ! -e eval/test -a ! -e data/late ] && {submit('$(cat data/downloads/n)')}")
-    project.configure(agents={"a": agent}, seeds=2, site={"jobs": {"download": "local"}}).sweep()
-    assert [row["fni"] for row in project.table()] == ["300"] * 2
+    agent = shell_agent(
+        f"[ -d data/empty -a ! -e eval/test -a ! -e data/late ] && {submit('$(cat data/downloads/n)')}"
+    )
+    agents = {"a": agent, "paper": {"cli": "paper"}}
+    project.configure(agents=agents, site={"jobs": {"download": "local"}}).sweep()
+    assert [row["fni"] for row in project.table()] == ["300", "0"]
     assert (project.folder / "count").read_text() == "ran\n" * 2
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.agents.base import Adapter, Ending
+from sciworld_lib.environments import downloads
 from sciworld_lib.environments.source import Source
+from sciworld_lib.environments.workspace import DOWNLOAD
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process
@@ -67,6 +69,7 @@ class Tuner(Control):
             for cell in anchor.scored("train")
         ]
         plan = {"trials": self.setting.agent.trials, "metrics": weights, "state": sandbox.cli_state}
+        plan["download"] = downloads.are_due(self.setting.source)
         program = _PROGRAMS / "tuner.py"
         argv = [f"{sandbox.home}/.venv/bin/python", "-I", str(program), json.dumps(plan)]
         return Command(argv, host_files=(program,))
@@ -75,4 +78,5 @@ class Tuner(Control):
 def paper_command(source: Source) -> Command:
     rows = {cell.method for cell in source.anchor().scored("train")}
     program = _PROGRAMS / "paper.sh"
-    return Command(["bash", str(program), json.dumps({"method": min(rows)})], host_files=(program,))
+    argv = ["bash", str(program), json.dumps({"method": min(rows)}), DOWNLOAD * downloads.are_due(source)]
+    return Command(argv, host_files=(program,))

@@ -19,10 +19,12 @@ def plan(
     """Show where a sweep stands, the most that it can take, and a forecast."""
     from sciworld_lib.api.sweeping import edited_sweep
     from sciworld_lib.tools.planning import Outlook, fetch_missing
+    from sciworld_lib.workflow.plan import Plan
 
     sweep = edited_sweep(configfile, common.given.org)
     for failure in fetch_missing(sweep) if fetch else ():
         say(failure)
+    Plan.make(sweep, "the sweep", read_only=True)  # refuses what the sweep would
     summary = Outlook(sweep).summary()
     print(json.dumps(summary, indent=2)) if as_json else _print_plan(summary)
 

@@ -38,7 +38,13 @@ def status(
             _redraw(found)
         elif (states := [(run["path"], run["state"]) for run in found]) != shown:
             shown = states
-            print(json.dumps(found, indent=2)) if as_json else _print(found, found)
+            if as_json:
+                print(json.dumps(found, indent=2))
+            elif not (controller := _controller(data_dir)):
+                _print(found, found)
+            else:
+                _print(found, found) if found else print("No run that matches has started yet.")
+                print(controller)
         if not watch:
             return
         sys.stdout.flush()
@@ -84,6 +90,19 @@ def _find(name: str, data_dir: Path | None) -> "Record":
     wanted = arxiv_id(name) or name
     found = [r for r in find_runs(None, data_dir) if wanted in (r.name, *r.name.split("/"))]
     return only_one(found, f"matching {name}", "Give one of these")
+
+
+def _controller(data_dir: Path | None) -> str | None:
+    """A line on the submitted one, while there is one."""
+    from sciworld_lib.cli.steer import data_folder
+    from sciworld_lib.config.model import Sweep
+    from sciworld_lib.workflow.slurm import controller_jobs, controller_log
+
+    data = data_folder(None, data_dir)
+    if not (data.submitted.exists() and (jobs := controller_jobs(data))):
+        return None
+    job, log = min(jobs, key=lambda job: int(job.id)), controller_log(Sweep.load(data.latest_config))
+    return f"The controller is job {job.id} ({job.state.lower()}). Its log is {log}."
 
 
 def _redraw(found: list[dict[str, Any]]) -> None:

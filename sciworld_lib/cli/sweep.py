@@ -50,9 +50,10 @@ def sweep(
     call = prepare(configfile, overrides, profile=profile, arguments=words)
     if submit and not dry_run:
         from sciworld_lib.workflow import submitting
+        from sciworld_lib.workflow.slurm import controller_log
 
         print(f"Job {submitting.submit(call)} is the sweep's controller. You can log out.")
-        print(f"Its log is {submitting.log_of(call.sweep)}. See also `sw status` and `sw stop`.")
+        print(f"Its log is {controller_log(call.sweep)}. See also `sw status` and `sw stop`.")
         return
     raise typer.Exit(1 if (call.dry_run() if dry_run else call.run(verbose=common.given.verbose)) else 0)
 

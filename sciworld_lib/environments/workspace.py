@@ -73,8 +73,9 @@ def build_workspace(
 
 
 def is_emptied(workspace: Path) -> bool:
-    """No agent's tidying would remove all of these, and in a container it can't."""
-    return not any(os.path.lexists(workspace / name) for name in ("READMEs", "eval", ".git"))
+    """No agent's tidying would remove all of these. They are files, since a purge may leave the folders."""
+    signs = ("READMEs/problem.md", evaluator("train"), ".git/HEAD")
+    return not any(os.path.lexists(workspace / name) for name in signs)
 
 
 def gone(workspace: Path, what: str = "is gone") -> HarnessError:

@@ -22,7 +22,7 @@ _REQUIREMENTS = ("requirements.txt", "environment/requirements.txt")
 def download(sweep: Sweep, paper: str) -> None:
     place = DataFolder(sweep.records_dir).paper(paper)
     source, record = Source(place.source), place.download_record
-    if not source.has(DOWNLOAD) or downloads.are_ready(place):
+    if not downloads.are_due(source):
         return
     credentials = Credentials.find(sweep, Agent("paper", "paper"))
     env = credentials.passed_through

@@ -22,13 +22,14 @@ def drop(record: Record, state: State) -> None:
     """Also packs the CLI's state into one file. Raises HarnessError if the snapshot is not whole."""
     assert state.tested and state.frozen
     snapshot.verify(record.snapshot, state.frozen["sha256"])
-    if record.cli_state.exists() and not record.packed_cli_state.exists():
-        snapshot.freeze(record.cli_state, record.packed_cli_state, Mask())
-    guarded.remove(record.cli_state)
     # Under another name, so that a kill leaves no part of a workspace that could pass for the whole.
     guarded.remove(record.control_workspace)
     if record.workspace.exists():
         guarded.remove(record.workspace.rename(record.control_workspace))
+    # Last, since it needs room.
+    if record.cli_state.exists() and not record.packed_cli_state.exists():
+        snapshot.freeze(record.cli_state, record.packed_cli_state, Mask())
+    guarded.remove(record.cli_state)
 
 
 def bring_back(record: Record, state: State) -> None:

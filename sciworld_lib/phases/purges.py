@@ -20,6 +20,12 @@ def take_inventory(record: Record) -> None:
             write_json(record.inventory, {"files": _files(record)})
 
 
+def is_as_left(record: Record) -> bool:
+    """Whether there is an inventory, and nothing in it is missing."""
+    expected = read_json(record.inventory).get("files", [])
+    return bool(expected) and guarded.is_real(record.workspace, ".") and {*expected} <= {*_files(record)}
+
+
 def loss(conversation: Conversation) -> HarnessError | None:
     """A job that was killed left no inventory. Then only the files that no agent may remove can tell."""
     record = conversation.attempt.record

@@ -30,12 +30,15 @@ def test(conversation: Conversation) -> None:
             raise loss
         digest = freeze(sandbox.workspace, attempt.record.snapshot, sandbox.mask)
         attempt.append("frozen", sha256=digest)
+    # Where the two splits need a job each, the second goes on in the workspace that the first left.
+    needs_two_jobs = any(end.phase == "test" and end.ending == "handed_over" for end in state.attempts)
+    goes_on = bool(state.measured) and needs_two_jobs and purges.is_as_left(attempt.record)
     attempt.record.inventory.unlink(missing_ok=True)
     main = state.main or {"outcome": "finished", "reason": ""}
     outcome, reason = main["outcome"], main["reason"]
     if outcome != "no_scores":
         anchor = conversation.source.measurable_anchor()
-        _measure_all(conversation, anchor)
+        _measure_all(conversation, anchor, goes_on)
         problems = [event["reason"] for event in state.measured.values() if event["reason"]]
         if not _has_cells(state, anchor):
             outcome, problems = "no_scores", problems or ["several rows could be the method"]
@@ -75,16 +78,14 @@ def _has_method(document: dict[str, Any] | None, choice: Choice, anchor: Anchor,
     return len(choice.missing(anchor.scored(split), parse_scores(document or {}))) < len(anchor.scored(split))
 
 
-def _measure_all(conversation: Conversation, anchor: Anchor) -> None:
+def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> None:
     attempt, sandbox, state = conversation.attempt, conversation.sandbox, conversation.attempt.state
     assert state.frozen
     waiting = [split for split in anchor.scores if split not in state.measured]
-    # Where the two splits need a job each, the second goes on in the workspace that the first left.
-    needs_two_jobs = any(end.phase == "test" and end.ending == "handed_over" for end in state.attempts)
     is_restored = (
         not guarded.is_real(sandbox.workspace, ".")
         or is_emptied(sandbox.workspace)
-        or bool(waiting and not (state.measured and needs_two_jobs))
+        or bool(waiting and not goes_on)
     )
     if is_restored:
         restore(attempt.record.snapshot, state.frozen["sha256"], sandbox.workspace)
@@ -97,6 +98,7 @@ def _measure_all(conversation: Conversation, anchor: Anchor) -> None:
         try:
             _measure_split(conversation, anchor, split)
         except Pause as pause:
+            purges.take_inventory(attempt.record)
             # An evaluator starts from nothing each time, so the next job would get no further.
             if pause.ending == "handed_over" and split == waiting[0] and not is_replayed:
                 reason = f"the {split} split needs more than the paper's time"

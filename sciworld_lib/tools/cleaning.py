@@ -1,6 +1,8 @@
 """sw clean and sw restore. Both take only final runs, so a controller may be running."""
 
-from collections.abc import Callable
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from sciworld_lib.config.model import Run
 from sciworld_lib.errors import HarnessError
@@ -8,7 +10,7 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.sizes import Size, size_of
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, Record
-from sciworld_lib.records.lease import Busy, Lease
+from sciworld_lib.records.lease import Busy, Lease, is_held
 from sciworld_lib.records.state import State
 from sciworld_lib.text import say
 from sciworld_lib.workflow.steering import Selection
@@ -31,12 +33,24 @@ def lacks_workspace(record: Record) -> bool:
     )
 
 
+@contextmanager
+def _leased(record: Record) -> Iterator[None]:
+    """A full disk has no room for a lease, and that is when cleaning is needed."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(Lease(record.lease))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or is_held(record.lease):
+                raise
+        yield
+
+
 def for_each(records: list[Record], action: Callable[[Record, State], None]) -> int:
     """Returns for how many it failed."""
     failures = 0
     for record in records:
         try:
-            with Lease(record.lease):
+            with _leased(record):
                 action(record, read_state(record.journal))
         except (HarnessError, Busy) as error:
             say(f"{record.name} is left as it is: {'it is held by ' * isinstance(error, Busy)}{error}.")

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from sciworld_lib.config.model import Run
 from sciworld_lib.environments.workspace import gone
+from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, require_room, write_json
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import DataFolder
@@ -116,7 +117,16 @@ class Gate:
         for step in filter(self._is_job, verdicts):
             if verdicts[step] == Verdict.START and (room := room - 1) < 0:
                 verdicts[step] = Verdict.HOLD
+        for step, verdict in verdicts.items():
+            if verdict == Verdict.DECLINE and step.run and step.rule == "main":
+                self._drop_unused(step.run)
         return verdicts
+
+    def _drop_unused(self, run: Run) -> None:
+        """Or one wrong setting would leave a workspace for every run. The main phase builds it again."""
+        if not self._state(run).turns and not self._state(run).has_begun:
+            with suppress(OSError):
+                guarded.remove(self._data.record(run).workspace)
 
     def _for_no_run(self, step: Step) -> Verdict:
         """Such a step is tried once."""
@@ -148,7 +158,9 @@ class Gate:
                 candidates.append((step, run))
 
         is_fetching = any(step.rule in ("fetch", "download") for step in ready + running)
-        ahead = Counter(run.agent for step, run in candidates if step.rule == "main")
+        ahead = Counter(
+            run.agent for step, run in candidates if step.rule == "main" and self._ledger.is_admitted(run)
+        )
         ahead.update(step.run.agent for step in running if step.run and step.rule == "setup")
         shortage, unfunded = storage.shortage(self._sweep), {}
         for step, run in candidates:

@@ -8,7 +8,6 @@ from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import ENGINES, Run, Sweep
 from sciworld_lib.environments import downloads, fetching
 from sciworld_lib.environments.source import Source, coefficients_hash
-from sciworld_lib.environments.workspace import DOWNLOAD
 from sciworld_lib.phases import pins
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import VIEWS, DataFolder, Record
@@ -39,7 +38,7 @@ class Plan:
             if source and not read_only:
                 fetching.copy_coefficients(sweep.papers[paper], data.paper(paper))
             place = data.paper(paper)
-            if not source or (Source(place.source).has(DOWNLOAD) and not downloads.are_ready(place)):
+            if not source or downloads.are_due(Source(place.source)):
                 plan._stale.append(place.downloaded)
         hashes = {paper: coefficients_hash(data.paper(paper).coefficients) for paper in sweep.papers}
         # The image rule asks an engine itself: that may be slow or down, and final runs don't need it.

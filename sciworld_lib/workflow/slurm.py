@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.site import PLACEMENT, Allocation
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.records.layout import DataFolder
@@ -63,6 +63,10 @@ def controller_jobs(data: DataFolder) -> list[QueuedJob] | None:
 
 def controller_name(data: DataFolder) -> str:
     return f"sciworld-{data.key}"
+
+
+def controller_log(sweep: Sweep) -> Path:
+    return sweep.results_dir / "controller.log"
 
 
 def final_state(job: str) -> str | None:

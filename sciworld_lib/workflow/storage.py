@@ -7,7 +7,8 @@ from pathlib import Path
 
 from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import Run, Sweep
-from sciworld_lib.records.layout import TO_RECORDS, TO_WORKSPACES, DataFolder, linked
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import TO_RECORDS, TO_WORKSPACES, DataFolder, Record, linked
 from sciworld_lib.text import count
 
 _MIN_FREE_FILES = 1000
@@ -20,6 +21,10 @@ def link(sweep: Sweep, origin: str, *, read_only: bool = False) -> None:
     if before.resolve() != records_dir.resolve() and any(before.glob("envs/*/.sciworld/*/journal.jsonl")):
         problem = f"The runs of {data_dir} have their records in {before}, and the config says {records_dir}."
         refuse(origin, [f"{problem} Undo that, or move them as docs/storage.md says."])
+    if run := _left_behind(sweep):
+        problem = f"{run.name} is open, with its workspace in {run.workspace}, and data_dir is {data_dir}."
+        other_way = ", or stop the sweep and move the workspaces there" * (sweep.backend != "venv")
+        refuse(origin, [f"{problem} Undo that{other_way}."])
     if read_only:
         return
     for folder, name, target in ((records_dir, TO_WORKSPACES, data_dir), (data_dir, TO_RECORDS, records_dir)):
@@ -32,6 +37,19 @@ def link(sweep: Sweep, origin: str, *, read_only: bool = False) -> None:
                 (folder / name).symlink_to(os.path.relpath(target, folder) if is_inside else target)
 
 
+def _left_behind(sweep: Sweep) -> Record | None:
+    """A run that needs its workspace, which a new `data_dir` would hide."""
+    if linked(sweep.records_dir, TO_WORKSPACES).resolve() == sweep.data_dir.resolve():
+        return None
+    for paper in DataFolder(sweep.records_dir).papers():
+        for record in paper.every_record():
+            if record.workspace.exists() and not (sweep.data_dir / "envs" / record.name).exists():
+                state = read_state(record.journal)
+                if state.has_begun and not state.frozen:
+                    return record
+    return None
+
+
 def lost_records(sweep: Sweep, unbegun: set[Run]) -> Iterator[str]:
     """The last table shows which runs have been paid for."""
     table, data = sweep.results_dir / "runs.tsv", DataFolder(sweep.records_dir)
@@ -39,9 +57,9 @@ def lost_records(sweep: Sweep, unbegun: set[Run]) -> Iterator[str]:
         return
     by_words = {tuple(map(str, run)): run for run in unbegun}
     with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        paid = (
-            row for row in csv.DictReader(file, delimiter="\t") if row.get("tokens") not in (None, "", "0")
-        )
+        # What a `command` agent spends is not known, only that it has worked.
+        rows = csv.DictReader(file, delimiter="\t")
+        paid = (row for row in rows if (row.get("tokens") or row.get("hours") or "0") != "0")
         found = [by_words[words] for row in paid if (words := tuple(map(row.get, Run._fields))) in by_words]
     if lost := [run for run in found if not any(data.paper(run.paper).archive.glob(f"{run.name}-*"))]:
         yield (

@@ -5,7 +5,6 @@ import shlex
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import yaml
 
@@ -21,10 +20,6 @@ from sciworld_lib.workflow import preflight, slurm
 from sciworld_lib.workflow.calling import Call
 from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.steering import begin_call, holding
-
-
-def log_of(sweep: Sweep) -> Path:
-    return sweep.results_dir / "controller.log"
 
 
 def submit(call: Call) -> str:
@@ -62,5 +57,9 @@ def submit_controller(sweep: Sweep, *options: str) -> str:
     # A job that Slurm requeued would run beside its own successor.
     options = (f"--job-name={slurm.controller_name(data)}", "--no-requeue", *options)
     return slurm.sbatch(
-        allocation(sweep.site, "controller"), script, sweep.project, *options, output=log_of(sweep)
+        allocation(sweep.site, "controller"),
+        script,
+        sweep.project,
+        *options,
+        output=slurm.controller_log(sweep),
     )

@@ -26,7 +26,7 @@ def accounting(project, *columns):
 
 
 def wait_until_working(project, runs):
-    wait_for(lambda: all((project.record(run).workspace / "began").exists() for run in runs), 200)
+    wait_for(lambda: all((project.record(run).workspace / "began").exists() for run in runs))
     return [project.events("attempt", run)[-1]["job"] for run in runs]
 
 

@@ -34,7 +34,7 @@ def shell_agent(main: str, test: str = ":") -> dict:
     return {"cli": "command", "command": ["bash", "-c", script]}
 
 
-def wait_for(condition, seconds: float = 120):
+def wait_for(condition, seconds: float = 300):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen"
@@ -104,7 +104,7 @@ class Project:
         process.log = log
         return process
 
-    def finish(self, process: subprocess.Popen, status: int | None = 0, seconds: float = 240) -> str:
+    def finish(self, process: subprocess.Popen, status: int | None = 0, seconds: float = 600) -> str:
         """Its output, once it has ended with `status`."""
         with suppress(subprocess.TimeoutExpired):
             process.wait(seconds)

@@ -1,4 +1,4 @@
-# The `paper` control: submits the paper's own method. $1 is the content of submission.json.
+# The `paper` control: submits the paper's own method. $1 is the content of submission.json, $2 download.sh if due.
 set -uo pipefail
 [ "${SCIWORLD_PHASE:-main}" = main ] || exit 0
 
@@ -10,7 +10,7 @@ step() {
 for requirements in requirements.txt environment/requirements.txt; do
     [ ! -f $requirements ] || step pip install -r $requirements || exit
 done
-for script in environment/setup.sh scripts/download.sh; do
+for script in environment/setup.sh ${2:-}; do
     [ ! -f $script ] || step bash $script || exit
 done
 if [ -f scripts/method.sh ]; then

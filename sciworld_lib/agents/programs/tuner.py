@@ -95,7 +95,7 @@ def mutated(files: dict[str, str], rng: random.Random) -> dict[str, str]:
 
 
 def main(plan: dict[str, Any]) -> None:
-    if Path("scripts/download.sh").exists():
+    if plan["download"]:
         subprocess.run(["bash", "scripts/download.sh"], stdin=subprocess.DEVNULL)
     saved = Path(plan["state"], "tuner.json")
     best = json.loads(saved.read_bytes()) if saved.exists() else starting_point(plan["metrics"])

@@ -5,22 +5,28 @@ import shutil
 from collections.abc import Iterator
 
 from sciworld_lib.config.model import Sweep
-from sciworld_lib.errors import HarnessError
+from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.phases.conditions import require_gpus
 from sciworld_lib.tools.doctor import job, machine
-from sciworld_lib.tools.doctor.findings import Finding, ok, problem, warning
+from sciworld_lib.tools.doctor.findings import Finding, from_preflight, ok, problem, warning
 from sciworld_lib.tools.doctor.scheduler import scheduler
+from sciworld_lib.workflow import preflight
+from sciworld_lib.workflow.plan import Plan
 
 
 def examine(sweep: Sweep, *, with_job: bool) -> Iterator[Finding]:
     before, has_slurm = dict(os.environ), bool(shutil.which("sbatch"))
     gpus = max(paper.gpus for paper in sweep.papers.values())
+    yield from _config(sweep)
+    # The controller looks for these without site.before_job.
+    yield from machine.credentials(sweep)
     yield from machine.site_settings(sweep)
+    if not (with_job and has_slurm):
+        yield from _unchecked_folders(sweep)
     yield from machine.runtime(sweep)
     if machine.can_start_sandbox(sweep):
         with machine.trial_sandbox(sweep) as sandbox:
             yield from machine.clis(sweep, sandbox)
-    yield from machine.credentials(sweep)
     yield from machine.disk(sweep)
     if has_slurm:
         # A sweep's jobs inherit nothing from site.before_job on the login node.
@@ -38,3 +44,18 @@ def examine(sweep: Sweep, *, with_job: bool) -> Iterator[Finding]:
             yield ok("gpus", ", ".join(gpu.name for gpu in require_gpus(gpus)))
         except HarnessError as error:
             yield problem("gpus", f"Here {error}.", "Use another machine, or lower `gpus`.")
+
+
+def _config(sweep: Sweep) -> Iterator[Finding]:
+    try:
+        refusals = list(preflight.config_problems(Plan.make(sweep, "the sweep", read_only=True)))
+    except UserError as error:
+        refusals = [line.strip() for line in str(error).splitlines()[1:]]
+    return (from_preflight("config", refusal) for refusal in refusals)
+
+
+def _unchecked_folders(sweep: Sweep) -> Iterator[Finding]:
+    for key, given in (("temp_dir", sweep.site.temp_dir), ("cache_dir", sweep.site.cache_dir)):
+        if given and "$" in os.path.expandvars(given):
+            message = f"site.{key} is {given}, and that variable is not set here."
+            yield warning("site", message, "`sw doctor --job` shows whether a job has it.")

@@ -18,7 +18,7 @@ from sciworld_lib.phases.conditions import require_gpus
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.text import one_line, say
 from sciworld_lib.tools.doctor import machine
-from sciworld_lib.tools.doctor.findings import Finding, ok, problem
+from sciworld_lib.tools.doctor.findings import Finding, ok, problem, warning
 from sciworld_lib.tools.doctor.scheduler import trial_allocation
 from sciworld_lib.workflow import slurm
 
@@ -96,6 +96,9 @@ def _probed(sandbox: Sandbox, addresses: dict[str, str], gpus: int) -> Iterator[
 def _judged(check: str, host: str, answer: dict[str, Any]) -> Finding:
     proxy, status, error = answer["proxy"], answer["status"], answer["error"]
     # A proxy answers a plain request itself where it can't pass it on.
+    if proxy and status == 403:
+        message = f"{host} or the proxy {proxy} refuses the request (status 403)."
+        return warning(check, message, "Check that the proxy allows this host.")
     if status and not (proxy and status in (407, 500, 502, 503, 504)):
         return ok(check, f"{host} answers" + (f" through the proxy {proxy}" if proxy else ""))
     if answer.get("is_untrusted"):

@@ -18,6 +18,7 @@ from sciworld_lib.records.layout import Record
 from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.sandboxes.network import CERTIFICATES
 from sciworld_lib.tools.doctor.findings import Finding, from_preflight, ok, problem, warning
 from sciworld_lib.workflow import preflight, site, storage
 
@@ -28,6 +29,9 @@ def site_settings(sweep: Sweep) -> Iterator[Finding]:
         site.enter(sweep)
     except (HarnessError, OSError) as error:
         yield problem("site", f"{error}.", "Mend that under `site` in the sweep file.")
+    for name in CERTIFICATES:
+        if (file := os.environ.get(name)) and not os.path.isfile(file):
+            yield problem("site", f"{name} is {file}, which is no file.", "Mend the path, or unset it.")
 
 
 def runtime(sweep: Sweep) -> Iterator[Finding]:
