@@ -210,11 +210,11 @@ def test_a_distant_usage_limit_ends_the_job(project, cli, model):
 
 def test_the_sweep_carries_on_when_a_usage_limit_ends(project, model):
     project.env["CLAUDE_CODE_OAUTH_TOKEN"] = project.env.pop("ANTHROPIC_API_KEY")
-    model.script = lambda _: Fail("usage_limit", time.time() + 10)
+    model.script = lambda _: Fail("usage_limit", time.time() + 25)
     controller = project.configure(agents={"claude": AGENTS["claude"]}).start()
     wait_for(lambda: model.requests and model.requests[0].reply)
     model.script = research()
-    assert "Its runs wait, and hold no allocation" in project.finish(controller)
+    assert "wait for its provider, and hold no allocation" in project.finish(controller)
     waited, resumed = [attempt for attempt in project.state().attempts if attempt.phase == "main"]
     assert waited.ending == "waiting" and project.events("attempt")[2]["time"] >= waited.not_before
     assert resumed.ending == "complete"

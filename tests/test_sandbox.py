@@ -189,11 +189,10 @@ def test_a_full_disk_is_the_harnesss_failure_and_the_run_carries_on(project):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=True)
     try:
         main = f"[ $SCIWORLD_TURN != 1 ] || head -c 20M /dev/zero >{disk}/filler; {submit()}"
-        project.configure(agents={"a": shell_agent(main)}).sweep(status=1)
-        [row] = project.table()
-        assert row["outcome"] == "harness_error" and "No space left" in row["reason"]
+        controller = project.configure(agents={"a": shell_agent(main)}).start()
+        wait_for(lambda: "No run starts while" in controller.log.read_text())
         (disk / "filler").unlink()
-        project.sweep()
+        assert "main: harness_error: [Errno 28] No space left" in project.finish(controller)
         assert project.table()[0]["fni"] == "100"
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)

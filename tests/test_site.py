@@ -8,9 +8,9 @@ import pytest
 from support.papers import submit, write_files
 from support.project import shell_agent
 
+from sciworld_lib.config.allocation import Allocation, allocation
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.config.model import Run
-from sciworld_lib.config.site import Allocation, allocation
 from sciworld_lib.config.writing import place_values, sweep_values
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.conditions import Conditions

@@ -50,7 +50,7 @@ def init(
     else:
         stored = stored_settings()
         answers["backend"] = backend or stored.get("container") or "venv"
-        answers["data_dir"] = data_dir or stored.get("data_dir")
+        answers["data_dir"] = data_dir or stored.get("data_dir") or None
         if not (answers["data_dir"] or load_settings().data_dir):
             raise UserError("No data folder is set. Give --data-dir FOLDER.")
     configuring.set_up(**answers, org=common.given.org)

@@ -1,52 +1,10 @@
-"""The `site` key of a sweep file, and what it makes a job ask of Slurm."""
+"""The `site` key of a sweep file."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 from sciworld_lib.config import validation
-from sciworld_lib.config.model import Paper, Site
-
-PLACEMENT = ("account", "partition", "qos", "constraint")
-_HOUR = 3600
-# Of the jobs that a paper's resources don't decide.
-_SIZES = {
-    "fetch": {"cpus": 1, "memory_mb": 2048, "seconds": _HOUR},
-    "download": {"cpus": 2, "memory_mb": 8192, "seconds": 6 * _HOUR},
-    "image": {"cpus": 2, "memory_mb": 8192, "seconds": _HOUR},
-    "controller": {"cpus": 2, "memory_mb": 4096, "seconds": 12 * _HOUR},
-}
-
-
-@dataclass(frozen=True)
-class Allocation:
-    cpus: int
-    memory_mb: int
-    seconds: float
-    gpus: int = 0
-    account: str | None = None
-    partition: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-
-    @property
-    def minutes(self) -> int:
-        return math.ceil(self.seconds / 60)
-
-
-def allocation(site: Site, kind: str, paper: Paper | None = None) -> Allocation:
-    """`paper` is for main, test and reflect."""
-    values: dict[str, Any] = dict(_SIZES.get(kind, {}))
-    if paper and kind not in _SIZES:
-        values = {"cpus": paper.cpus, "memory_mb": paper.memory_mb, "seconds": paper.job_seconds}
-        if kind == "reflect":
-            values |= {"cpus": min(paper.cpus, 2), "seconds": min(paper.job_seconds, _HOUR)}
-        else:
-            values["gpus"] = paper.gpus
-    for layer in ("all", kind, *(["gpu"] if values.get("gpus") else [])):
-        values |= site.jobs.get(layer, {})
-    values.pop("local", None)
-    return Allocation(**values)
+from sciworld_lib.config.allocation import PLACEMENT
+from sciworld_lib.config.model import Site
 
 
 def load_site(values: dict[str, Any]) -> Site:

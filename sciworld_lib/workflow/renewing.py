@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from sciworld_lib.config.allocation import allocation
 from sciworld_lib.config.model import Sweep
-from sciworld_lib.config.site import allocation
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import read_json, write_json
 from sciworld_lib.records.layout import DataFolder

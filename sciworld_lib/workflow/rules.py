@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sciworld_lib.config.allocation import PLACEMENT
 from sciworld_lib.config.model import MODES, Run, Sweep
-from sciworld_lib.config.site import PLACEMENT
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.text import printable

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from sciworld_lib.config.allocation import PLACEMENT, Allocation
 from sciworld_lib.config.model import Run, Sweep
-from sciworld_lib.config.site import PLACEMENT, Allocation
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.text import one_line

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import yaml
 
+from sciworld_lib.config.allocation import allocation
 from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import Sweep
-from sciworld_lib.config.site import allocation
 from sciworld_lib.config.writing import place_values, sweep_values
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text

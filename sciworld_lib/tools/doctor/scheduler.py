@@ -4,8 +4,8 @@ import getpass
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sciworld_lib.config.allocation import Allocation, allocation
 from sciworld_lib.config.model import Sweep
-from sciworld_lib.config.site import Allocation, allocation
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.text import count
 from sciworld_lib.tools.doctor.findings import Finding, ok, problem, warning
