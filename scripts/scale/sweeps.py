@@ -1,0 +1,94 @@
+"""The sweeps that are measured. Their agents and evaluators only copy a file."""
+
+import json
+import random
+import shutil
+
+from support.papers import DONE, write_files
+from support.project import Project
+
+RUNS_A_PAPER = 12
+_CELLS = [(f"experiment_{e}", f"metric_{m}") for e in range(4) for m in range(4)]
+_IDLE = {
+    "cli": "command",
+    "command": ["sh", "-c", f"cp eval/train/scores.json scoring/scores_train.json; {DONE}"],
+}
+_BARE = """
+RUNS = dict(p=range(config["papers"]), a="ab", m=["improve", "innovate"], s=range(3))
+wildcard_constraints: p="[^/]+", a="[^/]+", m="improve|innovate", s="[0-9]+"
+rule all:
+    input: expand("bare/{p}/{a}-{m}-s{s}/evaluate", **RUNS)
+"""
+_BARE_RULE = """
+rule {0}:
+    input: {1}
+    output: "bare/{{p}}/{{a}}-{{m}}-s{{s}}/{0}"
+    shell: "touch {{output}}"
+"""
+
+
+def paper_ids(count):
+    return [f"2501.{number + 1:05}" for number in range(count)]
+
+
+def idle_paper(root):
+    """Sixteen cells a split. Published papers have 4 to 256."""
+
+    def scores(row, value):
+        return {experiment: {row: {metric: value for _, metric in _CELLS}} for experiment, _ in _CELLS}
+
+    cells = [
+        {"experiment": experiment, "method": "theirs", "metric": metric, "source": 1, "coefficient": 0.6}
+        | {"spread": 0.1, "cohort_imp": {f"model-{number}": number / 20 for number in range(4)}}
+        for experiment, metric in _CELLS
+    ]
+    files = {"briefing/problem.md": "Do nothing.\n"}
+    for split in ("train", "test"):
+        files[f"eval/{split}/scores.json"] = scores("mine", 1.1)
+        files[f"scripts/evaluate_{split}.sh"] = f"cp eval/{split}/scores.json scoring/scores_{split}.json\n"
+        files[f"scoring/scores_{split}.json"] = scores("theirs", 1)
+        for mode in ("improve", "innovate"):
+            files[f"normalization/coeffs_{mode}_{split}.json"] = {"cells": cells}
+    return write_files(root, files)
+
+
+def new_sweep(folder, papers, **settings):
+    """Twelve runs for each of the ids, or without them for one folder."""
+    project = Project(folder)
+    idle_paper(folder / "idle")
+    shape = {"agents": {"a": _IDLE, "b": _IDLE}, "modes": ["improve", "innovate"], "seeds": 3}
+    return project.configure(**{"papers": papers or [{"path": "idle"}]} | shape | settings)
+
+
+def fetched_sweep(folder, papers, **settings):
+    project = new_sweep(folder, paper_ids(papers), **settings)
+    for paper in paper_ids(papers):
+        place = project.data.paper(paper)
+        idle_paper(place.source)
+        (place.source / "normalization").rename(place.coefficients)
+        write_files(place.source, {".sciworld.json": {"arxiv_id": paper, "commit": "0" * 40, "sweep": True}})
+        write_files(place.records, {place.fetched.name: ""})
+    return project
+
+
+def finished_sweep(folder, papers):
+    """The first paper's runs are real. The others' records are copies, with scores drawn at random."""
+    project, draw = fetched_sweep(folder, papers), random.Random(0)
+    first, *others = ids = paper_ids(papers)
+    project.configure(papers=[first]).sweep()
+    for paper in others:
+        for record in project.data.paper(first).every_record():
+            copy = project.data.paper(paper).records / record.folder.name
+            shutil.copytree(record.folder, copy, ignore=shutil.ignore_patterns(record.snapshot.name))
+            result = json.loads((copy / "result.json").read_text())
+            result |= {name: draw.gauss(50, 80) for name in ("fni", "fni_train", "fni_test", "relative_gain")}
+            (copy / "result.json").write_text(json.dumps(result, indent=2) + "\n")
+    return project.configure(papers=ids)
+
+
+def bare_workflow(folder):
+    project, phases = Project(folder), ("setup", "main", "test", "evaluate")
+    inputs = ["[]", *(f"rules.{phase}.output" for phase in phases)]
+    rules = (_BARE_RULE.format(*pair) for pair in zip(phases, inputs, strict=False))
+    write_files(folder, {"Snakefile": _BARE + "".join(rules)})
+    return project
