@@ -22,6 +22,7 @@ class TurnSetting:
     run: Run
     sandbox: Sandbox
     source: Source
+    calls_download: bool
     credentials: dict[str, str]
     phase: str
     number: int

@@ -10,6 +10,7 @@ from sciworld_lib.agents.base import Ending, TurnSetting
 from sciworld_lib.agents.budget import spent_cap
 from sciworld_lib.agents.turn import RunningTurn
 from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.environments.furnishing import calls_download
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
@@ -82,6 +83,7 @@ class Conversation:
             self.run,
             self.sandbox,
             self.source,
+            calls_download(self.sandbox.sweep, attempt.record.paper, state),
             own,
             phase,
             number,

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.agents.base import Adapter, Ending
-from sciworld_lib.environments import downloads
-from sciworld_lib.environments.source import Source
-from sciworld_lib.environments.workspace import DOWNLOAD
+from sciworld_lib.environments.source import DOWNLOAD, Source
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process
@@ -52,7 +50,7 @@ class Control(Program):
 
 class PaperMethod(Control):
     def command(self) -> Command:
-        return paper_command(self.setting.source)
+        return paper_command(self.setting.source, self.setting.calls_download)
 
 
 class Tuner(Control):
@@ -69,14 +67,14 @@ class Tuner(Control):
             for cell in anchor.scored("train")
         ]
         plan = {"trials": self.setting.agent.trials, "metrics": weights, "state": sandbox.cli_state}
-        plan["download"] = downloads.are_due(self.setting.source)
+        plan["download"] = self.setting.calls_download
         program = _PROGRAMS / "tuner.py"
         argv = [f"{sandbox.home}/.venv/bin/python", "-I", str(program), json.dumps(plan)]
         return Command(argv, host_files=(program,))
 
 
-def paper_command(source: Source) -> Command:
+def paper_command(source: Source, calls_download: bool) -> Command:
     rows = {cell.method for cell in source.anchor().scored("train")}
     program = _PROGRAMS / "paper.sh"
-    argv = ["bash", str(program), json.dumps({"method": min(rows)}), DOWNLOAD * downloads.are_due(source)]
+    argv = ["bash", str(program), json.dumps({"method": min(rows)}), DOWNLOAD * calls_download]
     return Command(argv, host_files=(program,))

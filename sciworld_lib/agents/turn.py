@@ -11,7 +11,6 @@ from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.records.attempt import Attempt
-from sciworld_lib.records.log import MAX_BYTES
 from sciworld_lib.records.views import write_stats
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Line, Process
@@ -19,6 +18,7 @@ from sciworld_lib.text import one_line
 
 _SAVE_EVERY = 60.0
 _BUSY_SHARE = 0.05
+_MAX_TRAJECTORY = 4 * 2**30
 
 
 class RunningTurn:
@@ -42,8 +42,10 @@ class RunningTurn:
         write_text(attempt.record.turn_prompt(number), command.stdin)
         with path.open("ab", buffering=0) as trajectory, self._setting.sandbox.start(command) as process:
             for line in process.lines():
-                if line and self._read(line) and trajectory.tell() < MAX_BYTES:
+                if line and self._read(line) and trajectory.tell() < _MAX_TRAJECTORY:
                     trajectory.write(line.text.encode() + b"\n")
+                    if trajectory.tell() >= _MAX_TRAJECTORY:
+                        attempt.log.note("The turn's trajectory is full. Further events are left out.")
                 self._account(process)
                 if not line:
                     self._watch(process)

@@ -1,13 +1,14 @@
 """Finding runs, and their status."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sciworld_lib.config.ids import typed_id
 from sciworld_lib.config.settings import load_settings
 from sciworld_lib.errors import UserError, plain_errors
-from sciworld_lib.records.layout import DataFolder, Record
-from sciworld_lib.report.status import status_of
+from sciworld_lib.records.layout import DataFolder, PaperFolder, Record
+from sciworld_lib.report.status import statuses
 
 _SHOWN = 10
 
@@ -25,13 +26,13 @@ def data_folders(given: str | Path | None = None) -> list[DataFolder]:
     return list({data.folder.resolve(): data for data in found}.values())
 
 
+def _places(paper: str | None, data_dir: str | Path | None) -> Iterator[PaperFolder]:
+    for data in data_folders(data_dir):
+        yield from [data.paper(typed_id(paper))] if paper else data.papers()
+
+
 def find_runs(paper: str | None = None, data_dir: str | Path | None = None) -> list[Record]:
-    places = (
-        place
-        for data in data_folders(data_dir)
-        for place in ([data.paper(typed_id(paper))] if paper else data.papers())
-    )
-    found = (record for place in places for record in place.every_run())
+    found = (record for place in _places(paper, data_dir) for record in place.every_run())
     return sorted(found, key=lambda record: record.name.split("/"))
 
 
@@ -47,4 +48,5 @@ def only_one(found: list[Record], wanted: str, how_to_choose: str) -> Record:
 @plain_errors
 def status(*, id: str | None = None, data_dir: str | Path | None = None) -> list[dict[str, Any]]:
     """One dict for each run, or for each run of the paper `id`, as `sw status --json` prints them."""
-    return list(map(status_of, find_runs(id, data_dir)))
+    found = (run for place in _places(id, data_dir) for run in statuses(place))
+    return sorted(found, key=lambda run: (run["arxiv_id"], run["run"]))

@@ -212,7 +212,7 @@ def _folder_problems(values: dict[str, Any]) -> Iterator[str]:
 
 def _paper(entry: dict[str, Any], project: Path) -> Paper:
     fields: dict[str, Any] = {
-        key: entry[key] for key in ("git", "test_network", "self_report") if key in entry
+        key: entry[key] for key in ("git", "test_network", "self_report", "share_data") if key in entry
     }
     fields |= {key: int(entry[key]) for key in ("gpus", "cpus") if key in entry}
     if "path" in entry:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -38,6 +38,7 @@ class Paper:
     evaluator_seconds: float = 6 * 3600
     test_network: bool = False
     self_report: bool = False
+    share_data: bool = True
 
     @property
     def memory_limit(self) -> int:
@@ -178,7 +179,7 @@ class Sweep:
         }
 
     def dumps(self) -> str:
-        return json.dumps(asdict(self), default=str, indent=1)
+        return json.dumps(self, default=lambda value: vars(value) if is_dataclass(value) else str(value))
 
     @classmethod
     def load(cls, path: Path) -> Self:

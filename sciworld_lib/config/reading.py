@@ -112,6 +112,6 @@ def _below_header(path: Path, text: str, delimiter: str) -> tuple[list[str], dic
 def _typed(column: str, cell: str) -> Any:
     if column in ("gpus", "cpus", "limit") and (whole := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", cell)):
         return int(whole[1])
-    if column in ("test_network", "self_report", "has_fni"):
+    if column in ("test_network", "self_report", "share_data", "has_fni"):
         return _SWITCHES.get(cell.lower(), cell)
     return cell

@@ -53,6 +53,7 @@ properties:
       max_memory: {$ref: "#/$defs/size"}
       time: {$ref: "#/$defs/duration"}
       evaluator_time: {$ref: "#/$defs/duration"}
+      share_data: {$ref: "#/$defs/switch"}
   site:
     description: "your cluster's settings, such as {account: my-lab, before_job: [module load apptainer]}"
     type: object
@@ -153,6 +154,7 @@ $defs:
       evaluator_time: {$ref: "#/$defs/duration"}
       test_network: {$ref: "#/$defs/switch"}
       self_report: {$ref: "#/$defs/switch"}
+      share_data: {$ref: "#/$defs/switch"}
       notes: {description: text, type: string}
       search: {description: "words to look for, such as graph", type: string}
       min_milestone:

@@ -43,7 +43,8 @@ def place_values(sweep: Sweep) -> dict[str, Any]:
 def paper_values(paper: Paper) -> dict[str, Any]:
     plain = ("id", "path", "git", "commit", "gpus", "cpus", "test_network", "self_report")
     most = {"max_memory": paper.max_memory_mb and f"{paper.max_memory_mb}M"}
-    return _given({key: getattr(paper, key) for key in plain} | most) | {
+    own = {} if paper.share_data else {"share_data": False}
+    return _given({key: getattr(paper, key) for key in plain} | most | own) | {
         "memory": f"{paper.memory_mb}M",
         "time": f"{paper.job_seconds:.0f}s",
         "evaluator_time": f"{paper.evaluator_seconds:.0f}s",

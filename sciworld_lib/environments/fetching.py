@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-import shutil
+import os
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ from sciworld_lib.environments.git import GitError, git
 from sciworld_lib.environments.source import ORIGIN, Source, coefficients_hash, is_within
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
-from sciworld_lib.files.atomic import replacing, write_json
+from sciworld_lib.files.atomic import read_json, replacing, write_json
+from sciworld_lib.files.cloning import clone
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.scoring.coefficients import coefficient_file
 from sciworld_lib.scoring.scores import SPLITS
 from sciworld_lib.text import say
 
 _FULL_COMMIT = 40
+_TICK = 2
 # The token reaches git through the environment, never an argument.
 _TOKEN_HELPER = '!f() { echo username=x-access-token; echo "password=$SCIWORLD_GIT_TOKEN"; }; f'
 
@@ -37,9 +40,29 @@ def difference(paper: Paper, source: Source) -> str | None:
     if origin.get("content") and not paper.path:
         return "it was copied from a folder, and the config names a repository"
     folder = Source(Path(paper.path)) if paper.path else None
-    if folder and folder.exists and folder.content_hash() != (origin.get("content") or source.content_hash()):
+    if folder and folder.exists and not _is_copy(folder, source):
         return f"the files in {paper.path} differ from the copy in {source.root}"
     return None
+
+
+def _is_copy(folder: Source, source: Source) -> bool:
+    """Reads the folder's content only if its files' sizes or times have changed since it was last equal."""
+    if not (content := source.origin.get("content")):
+        return folder.content_hash() == source.content_hash()
+    facts = {path: os.stat(f"{folder.root}/{path}") for path in folder.files()}
+    listing = [(path, f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for path, f in facts.items()]
+    stamp, file = (
+        {"stamp": _hash(ascii((content, listing)).encode())},
+        PaperFolder(source.root.parent).compared,
+    )
+    if read_json(file) == stamp:
+        return True
+    # A file could change again within the tick of its time stamp.
+    is_settled = all(f.st_ctime < time.time() - _TICK for f in facts.values())
+    if (is_equal := bool(folder.content_hash() == content)) and is_settled:
+        with suppress(OSError):
+            write_json(file, stamp)
+    return is_equal
 
 
 def fetch(paper: Paper, catalogue: Catalogue, target: Path, coefficients: Path | None) -> None:
@@ -118,7 +141,7 @@ def _copy(folder: Path, staged: Source) -> dict[str, Any]:
             assert real
             target = guarded.clear(staged.root, path)
             if real == path or is_within(real, "normalization"):
-                shutil.copy2(folder / path, target)
+                clone(folder / path, target)
             else:
                 # Stays a link, so that one which leads to held-out files is still known for that.
                 target.symlink_to("../" * path.count("/") + real)

@@ -1,9 +1,10 @@
 """A paper's source: its files, and the scores and coefficients that a run is measured against."""
 
+import fnmatch
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from sciworld_lib.scoring.scores import SPLITS, Anchor, Contract, parse_scores, 
 
 ORIGIN = ".sciworld.json"
 CONTRACT = "scoring/reference.json"
+DOWNLOAD = "scripts/download.sh"
 OWN = "own"  # in the folder of coefficients
 _LITTER = frozenset({".git", "__pycache__", ".DS_Store"})
 
@@ -30,6 +32,8 @@ def is_within(path: str, *places: str) -> bool:
 @dataclass(frozen=True)
 class Source:
     root: Path
+    # Where the files that have been listed really are, which spares a large paper a lookup for each.
+    _listed: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def exists(self) -> bool:
@@ -42,6 +46,8 @@ class Source:
 
     def resolved(self, path: str) -> str | None:
         """Where a path leads once links are followed, if that is inside the source."""
+        if path in self._listed:
+            return self._listed[path]
         real, root = Path(os.path.realpath(self.root / path)), self.root.resolve()
         return (
             real.relative_to(root).as_posix() if real.is_relative_to(root) and os.path.exists(real) else None
@@ -52,8 +58,15 @@ class Source:
         if (real := self.resolved(path)) is None or real in above:
             return
         if (self.root / real).is_dir():
-            for name in sorted(set(os.listdir(self.root / real)) - _LITTER):
-                yield from self.files(name if path == "." else f"{path}/{name}", (*above, real))
+            for entry in sorted(os.scandir(self.root / real), key=lambda entry: entry.name):
+                child = entry.name if path == "." else f"{path}/{entry.name}"
+                if entry.name in _LITTER:
+                    continue
+                if entry.is_file(follow_symlinks=False):
+                    self._listed[child] = entry.name if real == "." else f"{real}/{entry.name}"
+                    yield child
+                else:
+                    yield from self.files(child, (*above, real))
         elif (self.root / real).is_file():
             yield path
 
@@ -101,9 +114,13 @@ def read_coefficient_files(folder: Path, mode: str) -> dict[str, Coefficients]:
 
 
 def coefficients_hash(folder: Path) -> str | None:
-    files = [*sorted(folder.glob("coeffs_*.json")), *sorted(folder.glob(f"{OWN}/coeffs_*.json"))]
-    content = b"".join(file.name.encode() + file.read_bytes() for file in files)
-    return hashlib.sha256(content).hexdigest() if files else None
+    """With plain strings, since every call of a sweep asks this of every paper."""
+    content = b""
+    for place in filter(os.path.isdir, (str(folder), f"{folder}/{OWN}")):
+        for name in sorted(fnmatch.filter(os.listdir(place), "coeffs_*.json")):
+            with open(f"{place}/{name}", "rb", buffering=0) as file:
+                content += name.encode() + file.read()
+    return hashlib.sha256(content).hexdigest() if content else None
 
 
 def _document(root: Path, path: str) -> dict[str, Any]:

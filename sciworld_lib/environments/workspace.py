@@ -2,21 +2,23 @@
 
 import json
 import os
-import shutil
+import re
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.environments.bulk import bulk, is_among
 from sciworld_lib.environments.closures import launches_method, needed_scripts, visible_eval
 from sciworld_lib.environments.git import git
 from sciworld_lib.environments.rewriting import rewrite_home
-from sciworld_lib.environments.source import CONTRACT, Source, evaluator, is_within
+from sciworld_lib.environments.sharing import Supply
+from sciworld_lib.environments.source import CONTRACT, DOWNLOAD, Source, evaluator, is_within
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
+from sciworld_lib.files.cloning import clone
 from sciworld_lib.scoring.scores import Contract, objects, score_file, unwrap
 
 READ_ONLY = ("READMEs", "eval", "baseline", evaluator("train"), "scripts/baseline.sh")
 LOCKED = (*READ_ONLY, evaluator("test"), "method", score_file("train"), CONTRACT)
-DOWNLOAD = "scripts/download.sh"
 
 _ENTRIES = ("scripts/baseline.sh", DOWNLOAD, evaluator("train"))
 _BRIEFING = (
@@ -40,7 +42,7 @@ _HELD_OUT = (
 _METHOD = ("method", "scripts/method.sh", *_METHOD_BRIEFING, score_file("train"), "README.md", "DETAILS.md")
 _IGNORED = (
     ".claude/ .claude.json .codex/ .gemini/ .kimi/ .cache/ .local/ .config/ .npm/ .venv/ .profile "
-    "__pycache__/ *.pyc trajectory/ agent.log jobs/ tmp/ *.log .DS_Store"
+    "__pycache__/ *.pyc trajectory/ agent.log jobs/ tmp/ *.log .DS_Store data/downloads"
 )
 _FRESH = {
     "status.json": '{"done": false}\n',
@@ -49,10 +51,17 @@ _FRESH = {
     ".gitignore": _IGNORED.replace(" ", "\n") + "\n",
     ".profile": 'export PATH="${SCIWORLD_PATH:-$PATH}"\n',
 }
+_ONLY_COPIES = Supply()
 
 
 def build_workspace(
-    source: Source, workspace: Path, mode: str, *, rewrite: bool, is_paper: bool
+    source: Source,
+    workspace: Path,
+    mode: str,
+    *,
+    rewrite: bool,
+    is_paper: bool,
+    supply: Supply = _ONLY_COPIES,
 ) -> list[str]:
     """Replaces what is at `workspace`. Returns the links that were left out.
 
@@ -67,8 +76,15 @@ def build_workspace(
         (workspace / name).write_text(text)
     if mode == "improve" and (reference := _train_reference(source)):
         (workspace / "READMEs/train_reference.json").write_text(json.dumps(reference, indent=2) + "\n")
-    _copy(source, files, workspace, rewrite)
-    _commit(workspace)
+    copy_files(
+        source,
+        {to: path for to, path in files.items() if not is_among(to, supply.shared)},
+        workspace,
+        rewrite,
+    )
+    supply.lay_out(workspace)
+    sizes = {to: (source.root / path).stat().st_size for to, path in files.items()} | supply.sizes
+    _commit(workspace, {*bulk(sizes), *supply.shared})
     return sorted(wanted[to] for to in wanted.keys() - files.keys())
 
 
@@ -94,8 +110,17 @@ def _without_hidden(source: Source, wanted: dict[str, str], has_method: bool) ->
     return {to: path for to, path in wanted.items() if not is_within(source.resolved(path) or "", *hidden)}
 
 
-def put_back(source: Source, workspace: Path, *, rewrite: bool) -> None:
-    """Make all that decides a score the source's again. Launchers of methods stay the agent's."""
+def put_back(source: Source, workspace: Path, *, rewrite: bool, supply: Supply = _ONLY_COPIES) -> None:
+    """Make all that decides a score the source's again."""
+    for path in ("eval", *_ENTRIES, evaluator("test"), CONTRACT, "validate.py"):
+        guarded.clear(workspace, path)
+    files = {path: path for path in deciding_files(source) if not is_among(path, supply.shared)}
+    copy_files(source, files, workspace, rewrite)
+    supply.lay_out(workspace, keeps_edits=True)
+
+
+def deciding_files(source: Source) -> list[str]:
+    """Launchers of methods are not among them, and stay the agent's."""
     entries = [file for path in (*_ENTRIES, evaluator("test")) for file in source.files(path)]
     whole = [
         file for path in ("eval", "data", "baseline", CONTRACT, "validate.py") for file in source.files(path)
@@ -104,10 +129,7 @@ def put_back(source: Source, workspace: Path, *, rewrite: bool) -> None:
     def is_launcher(path: str, is_named: bool) -> bool:
         return path == "scripts/method.sh" or (not is_named and launches_method(source, path))
 
-    scripts = needed_scripts(source, entries + whole, is_launcher)
-    for path in ("eval", *_ENTRIES, evaluator("test"), CONTRACT, "validate.py"):
-        guarded.clear(workspace, path)
-    _copy(source, {path: path for path in entries + whole + scripts}, workspace, rewrite)
+    return entries + whole + needed_scripts(source, entries + whole, is_launcher)
 
 
 def _allow_list(source: Source, mode: str, is_paper: bool) -> dict[str, str]:
@@ -141,22 +163,21 @@ def _train_reference(source: Source) -> dict[str, Any]:
     return {"experiments": kept} if kept and experiments is not document else kept
 
 
-def _copy(source: Source, files: dict[str, str], workspace: Path, rewrite: bool) -> None:
+def copy_files(source: Source, files: dict[str, str], workspace: Path, rewrite: bool) -> None:
     for to, path in files.items():
-        target = guarded.clear(workspace, to)
-        # With today's date: a purge may go by a file's age.
-        shutil.copy(source.root / path, target)
-        target.chmod(target.stat().st_mode & 0o777 | 0o600)
+        clone(source.root / path, guarded.clear(workspace, to))
     if rewrite:
         rewrite_home(workspace, list(files), str(workspace))
 
 
-def _commit(workspace: Path) -> None:
+def _commit(workspace: Path, left_out: set[str]) -> None:
     # The user's own settings could sign, filter or template the commit.
     plain = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     git(workspace, "init", "--quiet", "--template=", env=plain)
     (workspace / ".git/HEAD").write_text("ref: refs/heads/main\n")
     with (workspace / ".git/config").open("a") as config:
         config.write("[user]\n\tname = Sciworld Agent\n\temail = agent@sciworld.local\n")
+    patterns = (re.sub(r"[][*?\\ ]", r"\\\g<0>", path).replace("\n", "?") for path in sorted(left_out))
+    guarded.write(workspace, ".git/info/exclude", os.fsencode("".join(f"/{line}\n" for line in patterns)))
     git(workspace, "add", "--all", env=plain)
     git(workspace, "commit", "--quiet", "--message", "The workspace as it was handed over", env=plain)

@@ -33,8 +33,8 @@ _FETCHES = re.compile(
 )
 # A CLI keeps long outputs in its own state, and the agent may have a folder named source.
 _OUTSIDE = re.compile(
-    r"/envs/[^/\s]+/(source|normalization|\.sciworld(?!/[^/\s]+/state/))\b"
-    r"|\.\./(\.sciworld|normalization/coeffs|source/(briefing|eval|method|notes|scoring|scripts))"
+    r"/envs/[^/\s]+/(source|normalization|downloads/held-out|\.sciworld(?!/[^/\s]+/state/))\b"
+    r"|\.\./(\.sciworld|downloads/held-out|normalization/coeffs|source/(briefing|eval|method|notes|scoring|scripts))"
 )
 
 

@@ -5,9 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sciworld_lib.environments import downloads
-from sciworld_lib.environments.source import Source, evaluator
-from sciworld_lib.environments.workspace import DOWNLOAD, put_back
+from sciworld_lib.environments import furnishing
+from sciworld_lib.environments.source import DOWNLOAD, evaluator
 from sciworld_lib.errors import HarnessError, PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
@@ -71,11 +70,9 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
 
 def measure(attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[str, str]) -> Measurement:
     """Both splits start from the source's files, since the method that one runs could alter the other's."""
-    source = Source(attempt.record.paper.source)
-    put_back(source, sandbox.workspace, rewrite=not sandbox.is_container)
-    if downloads.are_ready(attempt.record.paper):
-        downloads.give(attempt.record.paper, sandbox.workspace, downloads.PARTS)
-    elif source.has(DOWNLOAD):
+    sweep, place = sandbox.sweep, attempt.record.paper
+    sandbox = furnishing.refurnish(place, sandbox, furnishing.terms_of(sweep, place, attempt.state))
+    if furnishing.calls_download(sweep, place, attempt.state):
         download = run_script(attempt, sandbox, DOWNLOAD, Command(["bash", DOWNLOAD], download_env))
         # Without its data an evaluator gives worst values, which would pass for a score.
         if download.status != 0:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.transcript import turn_steps
+from sciworld_lib.environments.bulk import is_among
 from sciworld_lib.environments.workspace import given_files
 from sciworld_lib.evaluation.audit import Case, audit
 from sciworld_lib.evaluation.changes import Changes
@@ -18,6 +19,7 @@ def audit_run(conversation: Conversation) -> None:
     state = attempt.state
     assert state.setup
     given = given_files(source, run.mode, is_paper=conversation.agent.cli == "paper")
+    given = {to: path for to, path in given.items() if not is_among(to, state.data.get("shared", ()))}
     if state.imported:
         # Its test phase has already brought the held-out evaluator in.
         given |= {path: path for folder in ("eval", "scripts") for path in source.files(folder)}

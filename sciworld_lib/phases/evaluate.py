@@ -69,6 +69,8 @@ def write_result(record: Record) -> None:
     fni, is_scored = assessment["fni"], state.tested["outcome"] in SCORED
     dismissal = state.dismissal and f"dismissed by hand: {state.dismissal}"
     reason = "; ".join(filter(None, [state.tested["reason"], *_voiding(state)[:1], dismissal]))
+    if state.data.get("failure"):
+        reason = "; ".join(filter(None, [reason, "it fetched its own data, as the shared download failed"]))
     if is_scored and fni["fni"] is None:
         reason = "; ".join(filter(None, [reason, f"no FNI: {fni['reason']}"]))
     result = {
@@ -92,6 +94,11 @@ def write_result(record: Record) -> None:
             {"time": time, "fni": one["fni"]["fni"], "relative_gain": _relative_gain(one)}
             for time, one in later
         ],
+        "tested": {
+            "reason": state.tested["reason"],
+            "has_scores": {split: bool(event["scores"]) for split, event in state.measured.items()},
+        },
+        # Last, so that most readers can stop before them.
         "cells": {split: comparison["rows"] for split, comparison in assessment["splits"].items()},
     }
     write_json(record.view("evaluate"), result)

@@ -1,6 +1,7 @@
 """Main: the agent's research."""
 
 from sciworld_lib.agents.conversation import Conversation
+from sciworld_lib.environments import downloads
 from sciworld_lib.errors import Pause, RunError
 from sciworld_lib.phases import purges
 from sciworld_lib.strategies import single
@@ -16,6 +17,8 @@ def research(conversation: Conversation) -> None:
 
         attempt.log.note("The workspace lost files before the first turn, and is built again.")
         set_up(conversation)
+    if attempt.state.data.get("has_downloads"):
+        downloads.checked_files(attempt.record.paper, [downloads.VISIBLE])
     attempt.record.inventory.unlink(missing_ok=True)
     try:
         outcome, reason = single.work(conversation)

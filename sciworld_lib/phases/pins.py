@@ -21,7 +21,8 @@ def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> 
     paper = sweep.papers[run.paper]
     inputs = (sweep.pinned_agent(run.agent), source, sweep.backend, str(record.workspace), sweep.prompts)
     told = (sweep.compute, sweep.budget.hours, paper.cpus, paper.gpus, paper.memory_mb, paper.test_network)
-    return hashlib.sha256(repr((inputs, told, "download" in sweep.site.jobs)).encode()).hexdigest()
+    data = ("download" in sweep.site.jobs, *([] if paper.share_data else ["own"]))
+    return hashlib.sha256(repr((inputs, told, *data)).encode()).hexdigest()
 
 
 def needs_setup(state: State, inputs: str) -> bool:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from sciworld_lib.agents.conversation import Conversation
+from sciworld_lib.environments.bulk import is_among
 from sciworld_lib.environments.source import is_within
 from sciworld_lib.environments.workspace import READ_ONLY, given_files, gone, is_emptied
 from sciworld_lib.errors import HarnessError
@@ -39,7 +40,8 @@ def loss(conversation: Conversation) -> HarnessError | None:
         given = given_files(
             conversation.source, conversation.run.mode, is_paper=conversation.agent.cli == "paper"
         )
-        expected, way_out = [path for path in given if is_within(path, *READ_ONLY)], ""
+        own = (path for path in given if not is_among(path, conversation.sandbox.shared))
+        expected, way_out = [path for path in own if is_within(path, *READ_ONLY)], ""
     if lost := sorted(set(expected) - set(_files(record))):
         return gone(record.workspace, f"has lost {count(len(lost), 'file')}, such as {lost[0]}{way_out}")
     return None

@@ -67,7 +67,8 @@ def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
         if found:
             raise HarnessError(f"the run has begun, but {found[0]}", retry=False)
     credentials = Credentials.find(sweep, agent)
-    sandbox = open_sandbox(sweep, run, record, credentials)
+    shared = {path: record.paper.folder / host for path, host in state.data.get("shared", {}).items()}
+    sandbox = replace(open_sandbox(sweep, run, record, credentials), shared=shared)
     if state.only_reflects:
         sandbox = replace(sandbox, paper=replace(sandbox.paper, gpus=0))
     return Conversation(attempt, run, agent, sandbox, credentials)

@@ -6,9 +6,8 @@ from typing import Any
 from sciworld_lib import __version__
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.model import Run
-from sciworld_lib.environments import downloads
+from sciworld_lib.environments import furnishing
 from sciworld_lib.environments.source import Source, coefficients_hash
-from sciworld_lib.environments.workspace import build_workspace
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.phases import pins, purges
 from sciworld_lib.phases.prompting import render_prompts
@@ -23,19 +22,18 @@ def set_up(conversation: Conversation) -> None:
     if attempt.state.has_begun:
         raise HarnessError("the journal has turns but no setup, so it is damaged; use sw redo", retry=False)
     fields = setup_fields(sandbox, run, attempt.record)
-    left_out = build_workspace(
-        conversation.source,
-        sandbox.workspace,
-        run.mode,
-        rewrite=not sandbox.is_container,
-        is_paper=conversation.agent.cli == "paper",
-    )
+    place, is_paper = attempt.record.paper, conversation.agent.cli == "paper"
+    terms = furnishing.new_terms(sandbox.sweep, place, run.paper)
+    conversation.sandbox, left_out = furnishing.furnish(place, sandbox, terms, run.mode, is_paper=is_paper)
+    data = furnishing.described(place, conversation.sandbox, terms)
     for path in left_out:
         attempt.log.note(f"{path} is a link to a file that the agent must not see, and was left out.")
-    if downloads.are_ready(attempt.record.paper):
-        downloads.give(attempt.record.paper, sandbox.workspace, [downloads.VISIBLE])
+    if data["failure"]:
+        attempt.log.note(
+            f"The agent has to run download.sh, as the shared download failed: {data['failure']}"
+        )
     purges.take_inventory(attempt.record)
-    attempt.append("setup", **fields)
+    attempt.append("setup", **fields, data=data)
 
 
 def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.plain import paper_command
-from sciworld_lib.environments import downloads
-from sciworld_lib.environments.workspace import LOCKED, build_workspace, is_emptied
+from sciworld_lib.environments import furnishing
+from sciworld_lib.environments.workspace import LOCKED, is_emptied
 from sciworld_lib.errors import HarnessError, PaperError, Pause, RunError
 from sciworld_lib.evaluation.measuring import leave_scores, measure, read_scores, run_script
 from sciworld_lib.evaluation.snapshot import freeze, restore
@@ -154,14 +154,12 @@ def _scores_the_paper(conversation: Conversation, anchor: Anchor, split: str) ->
     """An empty measurement is the agent's only if the paper's own method gets scores."""
     attempt, env = conversation.attempt, conversation.credentials.passed_through
     sandbox = replace(conversation.sandbox, workspace=attempt.record.control_workspace)
-    source = conversation.source
+    sweep, place = sandbox.sweep, attempt.record.paper
+    command = paper_command(conversation.source, furnishing.calls_download(sweep, place, attempt.state))
     try:
-        build_workspace(source, sandbox.workspace, "improve", rewrite=not sandbox.is_container, is_paper=True)
-        if downloads.are_ready(attempt.record.paper):
-            downloads.give(attempt.record.paper, sandbox.workspace, [downloads.VISIBLE])
-        run_script(
-            attempt, sandbox, "the paper's method, as a control", replace(paper_command(source), env=env)
-        )
+        terms = furnishing.terms_of(sweep, place, attempt.state)
+        sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
+        run_script(attempt, sandbox, "the paper's method, as a control", replace(command, env=env))
         for step in dict.fromkeys(("train", split)):
             control = measure(attempt, sandbox, step, env)
     finally:
@@ -169,9 +167,16 @@ def _scores_the_paper(conversation: Conversation, anchor: Anchor, split: str) ->
     return _has_method(control.scores, Choice(), anchor, split)
 
 
+def _show_held_out_data(conversation: Conversation) -> None:
+    place, sandbox = conversation.attempt.record.paper, conversation.sandbox
+    terms = furnishing.terms_of(sandbox.sweep, place, conversation.attempt.state)
+    conversation.sandbox = furnishing.as_measured(place, sandbox, terms)
+
+
 def _self_report(conversation: Conversation) -> dict[str, Any] | None:
     state = conversation.attempt.state
     assert state.setup
+    _show_held_out_data(conversation)
     guarded.clear(conversation.sandbox.workspace, score_file("test"))
     while not conversation.spent_cap():
         ending = conversation.take_turn("test", "self_report", state.setup["prompts"]["test"], LOCKED)
@@ -188,6 +193,7 @@ def _reflect(conversation: Conversation) -> None:
     if not _will_reflect(conversation):
         return
     try:
+        _show_held_out_data(conversation)
         while not conversation.spent_cap():
             endings = [turn.ending for turn in state.turns.values() if turn.phase == "test"]
             if {"finished", "crashed"} & set(endings) or len(endings) >= _REFLECTION_TRIES:

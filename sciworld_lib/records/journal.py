@@ -32,10 +32,10 @@ def read_state(path: Path) -> State:
     return state
 
 
-def size(path: Path) -> int:
+def size(path: Path | str) -> int:
     """Grows with every event, so it tells whether a view is current."""
     try:
-        return path.stat().st_size
+        return os.stat(path).st_size
     except FileNotFoundError:
         return 0
 

@@ -14,6 +14,7 @@ from sciworld_lib.files.atomic import read_json
 
 # Each phase, in order, with the view that marks it complete.
 VIEWS = {"setup": "run.json", "main": "status.json", "test": "scores_test.json", "evaluate": "result.json"}
+JOURNAL, LOG, LEASE = "journal.jsonl", "agent.log", "lease"
 # In a project: which data folder its last sweep used.
 LAST_SWEEP = ".snakemake/sciworld.json"
 CHECK_FOLDER = ".check"
@@ -25,6 +26,10 @@ _RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
 
 def _digest(path: Path) -> str:
     return hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+
+
+def _shown(folder: Path) -> set[str]:
+    return {name for name in os.listdir(folder) if name[0] != "."} if os.path.isdir(folder) else set()
 
 
 def linked(folder: Path, link: str) -> Path:
@@ -76,6 +81,11 @@ class PaperFolder:
         return self.records / ".fetched"
 
     @property
+    def compared(self) -> Path:
+        """When the config's folder was last found equal to the source."""
+        return self.records / ".compared.json"
+
+    @property
     def fetch_error(self) -> Path:
         return self.records / ".fetch-error.json"
 
@@ -92,13 +102,17 @@ class PaperFolder:
         return map(Record, sorted(self.records.glob("[!.]*")))
 
     def every_run(self) -> list["Record"]:
-        """Whichever tool made it, and whether or not it still has its workspace."""
-        names = {record.folder.name for record in self.every_record() if record.journal.exists()}
-        for path in self.workspaces.glob("[!.]*"):
-            if path.name not in names and path not in (self.source, self.coefficients, self.downloads):
-                is_run = any(os.path.lexists(path / sign) for sign in ("status.json", "scoring"))
-                names |= {path.name} if is_run else set()
-        return [Record(self.records / name) for name in sorted(names)]
+        return [Record(self.records / name) for name in self.run_names()]
+
+    def run_names(self) -> list[str]:
+        """Whichever tool made the run, and whether or not it still has its workspace."""
+        records, workspaces = self.records, self.workspaces
+        names = {name for name in _shown(records) if os.access(f"{records}/{name}/{JOURNAL}", os.F_OK)}
+        own = {"source", "normalization", "downloads"} if workspaces == self.folder else set()
+        for name in _shown(workspaces) - names - own:
+            if any(os.path.lexists(workspaces / name / sign) for sign in ("status.json", "scoring")):
+                names.add(name)
+        return sorted(names)
 
 
 @dataclass(frozen=True)
@@ -145,11 +159,11 @@ class Record:
 
     @property
     def journal(self) -> Path:
-        return self.folder / "journal.jsonl"
+        return self.folder / JOURNAL
 
     @property
     def log(self) -> Path:
-        return self.folder / "agent.log"
+        return self.folder / LOG
 
     @property
     def evaluator_log(self) -> Path:
@@ -185,7 +199,7 @@ class Record:
 
     @property
     def lease(self) -> Path:
-        return self.folder / "lease"
+        return self.folder / LEASE
 
     @property
     def error(self) -> Path:
@@ -226,7 +240,11 @@ class DataFolder:
         return [PaperFolder(path) for path in sorted(self.folder.glob("envs/[!.]*"))]
 
     def record(self, run: Run) -> Record:
-        return Record(self.paper(run.paper).records / run.name)
+        return Record(Path(self.record_path(run)))
+
+    def record_path(self, run: Run) -> str:
+        """For loops over every run, where pathlib would take most of the time."""
+        return f"{self.folder}/envs/{run.paper}/.sciworld/{run.name}"
 
     def recorded_runs(self) -> Iterator[Run]:
         """Every run that has a record, planned or not."""

@@ -1,10 +1,15 @@
-"""A final run's result.json, which spares the planner its journal."""
+"""A final run's result.json, which spares the planner, the tables and `sw status` its journal."""
 
+import json
+import os
+from contextlib import suppress
 from typing import Any
 
-from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records import journal
-from sciworld_lib.records.layout import Record
+from sciworld_lib.records.layout import JOURNAL, VIEWS, Record
+
+# They are the last key, and nine tenths of the file.
+_CELLS = b',\n  "cells": '
 
 
 def basis(record: Record, coefficients: str | None) -> dict[str, Any]:
@@ -12,6 +17,19 @@ def basis(record: Record, coefficients: str | None) -> dict[str, Any]:
     return {"journal": journal.size(record.journal), "coefficients": coefficients}
 
 
-def current_result(record: Record, coefficients: str | None) -> dict[str, Any] | None:
-    result = read_json(record.view("evaluate"))
-    return result if result and result.get("basis") == basis(record, coefficients) else None
+def backed_result(folder: str) -> dict[str, Any] | None:
+    """Without its cells, if the journal has not changed since."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        with open(f"{folder}/{VIEWS['evaluate']}", "rb", buffering=0) as file:
+            content = file.read()
+        head, has_cells, _ = content.partition(_CELLS)
+        is_whole = has_cells and content.endswith(b"\n}\n")
+        result: dict[str, Any] = json.loads((head + b"}" if is_whole else content).decode())
+        if result["basis"]["journal"] == os.stat(f"{folder}/{JOURNAL}").st_size:
+            return result
+    return None
+
+
+def current_result(folder: str | os.PathLike[str], coefficients: str | None) -> dict[str, Any] | None:
+    result = backed_result(os.fspath(folder))
+    return result if result and result["basis"].get("coefficients") == coefficients else None

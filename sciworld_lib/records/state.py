@@ -6,7 +6,7 @@ from typing import Any
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.usage import Usage
 
-FORMAT = 1
+FORMAT = 2
 SCORED = ("finished", "out_of_budget")
 FINAL = (*SCORED, "no_scores")
 OUTCOMES = (*FINAL, "provider_error", "environment_error", "harness_error", "stopped", "pending")
@@ -140,6 +140,11 @@ class State:
         if phase == "main":
             return bool(self.main or self.frozen or self.measured or self.tested)
         return bool(self.tested)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """How the workspace got the paper's data. Empty for a run of format 1."""
+        return dict((self.setup or {}).get("data", {}))
 
     @property
     def has_begun(self) -> bool:

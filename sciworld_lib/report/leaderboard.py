@@ -1,5 +1,6 @@
 """The FNI table, and the comparisons of agents with each other and with the cohort (docs/results.md)."""
 
+import hashlib
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -9,6 +10,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
+from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring import statistics as stats
 from sciworld_lib.scoring.assessment import AGENT_FLAGS, PAPER_FLAGS, mean_of_known
@@ -93,8 +95,8 @@ def by_paper(rows: Iterable[Row], value: Value) -> dict[str, list[float]]:
 
 
 class Leaderboard:
-    def __init__(self, rows: list[Row], controls: Iterable[str] = ()) -> None:
-        self.rows, self._controls = rows, set(controls)
+    def __init__(self, rows: list[Row], controls: Iterable[str] = (), memo: Memo | None = None) -> None:
+        self.rows, self._controls, self.memo = rows, set(controls), memo or Memo()
         self._papers = group(rows, _paper_and_mode)
         self._floors = {
             key: min([0.0, *(row.fni for row in paper if row.fni is not None)])
@@ -152,6 +154,11 @@ class Leaderboard:
                 found.append(Reference(line.agent, line.mode, model, len(papers), ours, theirs))
         return found
 
+    def _intervals(self, statistics: list[stats.Statistic], *samples: stats.Sample) -> list[stats.Interval]:
+        key = hashlib.sha256(repr(([one.__name__ for one in statistics], samples)).encode()).hexdigest()
+        ends = self.memo.get(key, lambda: list(map(list, stats.intervals(statistics, *samples))))
+        return [stats.Interval(*pair) for pair in ends]
+
     def _rows_of(self, line: Line) -> list[Row]:
         return self._groups[line.agent, line.mode, line.coefficients]
 
@@ -175,8 +182,7 @@ class Leaderboard:
         used = [row for row in own if row.usage]
         costs = [row.usage.usd for row in used if row.usage]
         dates = sorted({row.basis.date for row in own if row.basis.date})
-        mean_interval = stats.interval(stats.mean, sample)
-        iqm_interval = stats.interval(stats.interquartile_mean, sample)
+        mean_interval, iqm_interval = self._intervals([stats.mean, stats.interquartile_mean], sample)
         return Line(
             agent,
             mode,
@@ -230,7 +236,7 @@ class Leaderboard:
             first.coefficients,
             len(scores[0] or merits[0]),
             mean_of_known([fmean(ours) - fmean(theirs) for ours, theirs in zip(*scores, strict=True)]),
-            *stats.interval(stats.difference, *scores),
+            *self._intervals([stats.difference], *scores)[0],
             probability_of_improvement=stats.probability_of_improvement(*scores),
             win_rate=stats.probability_of_improvement(*merits),
             note=_too_few(scores[0]),

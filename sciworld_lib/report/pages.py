@@ -1,6 +1,7 @@
 """The report: one page for the sweep and one for each run. They hold no script, and load one style."""
 
 import itertools
+import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -16,13 +17,14 @@ from sciworld_lib.agents.base import Step
 from sciworld_lib.agents.transcript import turn_steps
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.files import guarded
-from sciworld_lib.files.atomic import read_json, write_json, write_text
+from sciworld_lib.files.atomic import write_if_changed, write_text
 from sciworld_lib.records import journal
-from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.records.layout import JOURNAL, DataFolder, Record
 from sciworld_lib.records.log import Tail
 from sciworld_lib.records.state import State
 from sciworld_lib.report import charts, summary
 from sciworld_lib.report.leaderboard import Leaderboard, Line, by_paper, group, has_failed
+from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.rows import Row
 from sciworld_lib.text import count, printable, shown
 
@@ -72,17 +74,17 @@ class Section:
 
 def write_report(sweep: Sweep, board: Leaderboard) -> None:
     """A run's page is written again only when its row or its journal has changed."""
-    data, stamps = DataFolder(sweep.records_dir), {}
-    written = read_json(stamp_file := sweep.results_dir / "runs/.written.json")
+    data, memo = DataFolder(sweep.records_dir), Memo(sweep.results_dir, "pages")
     for row in board.rows:
-        record, name = data.record(row.run), page_of(row.run)
-        facts = (__version__, journal.size(record.journal), row.outcome, row.reason, row.fni, row.basis.date)
-        stamps[name] = repr((facts, row.seconds, row.flags))
-        if written.get(name) != stamps[name] or not (sweep.results_dir / name).exists():
+        name, length = page_of(row.run), journal.size(f"{data.record_path(row.run)}/{JOURNAL}")
+        memo.now[name] = repr(
+            (length, row.outcome, row.reason, row.fni, row.basis.date, row.seconds, row.flags)
+        )
+        if memo.before.get(name) != memo.now[name] or not os.path.exists(f"{sweep.results_dir}/{name}"):
             (sweep.results_dir / name).parent.mkdir(parents=True, exist_ok=True)
             (sweep.results_dir / name).write_text(run_page(sweep, row), "utf-8")
-    write_json(stamp_file, stamps)
-    write_text(sweep.results_dir / STYLE.name, STYLE.read_text())
+    memo.save()
+    write_if_changed(sweep.results_dir / STYLE.name, STYLE.read_text())
     write_text(sweep.results_dir / "index.html", index_page(sweep, board))
 
 
@@ -151,6 +153,7 @@ def run_page(sweep: Sweep, row: Row) -> str:
     has_talk = any(step.kind != "prompt" for step in first)
     return _TEMPLATES.get_template("run.html").render(
         row=row,
+        measured=row.read_cells(),
         agent=sweep.agents[row.run.agent],
         state=state,
         notes={name: record.note(f"{name}.md") for name in ("idea", "reflection")},

@@ -3,6 +3,7 @@
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.pages import write_report
 from sciworld_lib.report.rows import Notes, read_rows
 from sciworld_lib.report.tables import write_tables
@@ -10,7 +11,8 @@ from sciworld_lib.report.tables import write_tables
 
 def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
     rows = read_rows(DataFolder(sweep.records_dir), sorted(sweep.runs()), notes or {})
-    return Leaderboard(rows, (label for label, agent in sweep.agents.items() if agent.is_control))
+    controls = (label for label, agent in sweep.agents.items() if agent.is_control)
+    return Leaderboard(rows, controls, Memo(sweep.results_dir, "intervals"))
 
 
 def write_results(sweep: Sweep, board: Leaderboard) -> None:

@@ -1,6 +1,7 @@
 """One row for each planned run, from its record."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from sciworld_lib.config.model import Run
@@ -9,7 +10,7 @@ from sciworld_lib.errors import PaperError
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records.conditions import Conditions
 from sciworld_lib.records.journal import read_state
-from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.records.layout import VIEWS, DataFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.results import current_result
 from sciworld_lib.records.state import FINAL, SCORED, State
@@ -27,7 +28,6 @@ _OF_A_RESULT = (
     "relative_gain",
     "flags",
     "seconds",
-    "cells",
     "findings",
     "dismissal",
     "rescores",
@@ -49,11 +49,15 @@ class Row:
     fni_test: float | None = None
     relative_gain: float | None = None
     flags: list[str] = field(default_factory=list)
-    cells: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    result: Path | None = None
     findings: list[dict[str, Any]] = field(default_factory=list)
     dismissal: str = ""
     rescores: list[dict[str, Any]] = field(default_factory=list)
     conditions: Conditions = field(default_factory=Conditions)
+
+    def read_cells(self) -> dict[str, list[dict[str, Any]]]:
+        """By split. Those of all runs would not fit a login node's memory."""
+        return dict(read_json(self.result).get("cells", {})) if self.result else {}
 
     @property
     def coefficients(self) -> str:
@@ -75,12 +79,14 @@ def read_rows(data: DataFolder, runs: list[Run], notes: Notes) -> list[Row]:
     bases = {key: _basis(data, *key) for key in {(run.paper, run.mode) for run in runs}}
     rows = []
     for run in runs:
-        record, basis = data.record(run), bases[run.paper, run.mode]
-        if result := current_result(record, hashes[run.paper]):
+        folder, basis = data.record_path(run), bases[run.paper, run.mode]
+        if result := current_result(folder, hashes[run.paper]):
             values = {key: result[key] for key in _OF_A_RESULT if key in result}
+            values["result"] = Path(folder, VIEWS["evaluate"])
             values["conditions"] = Conditions(**result.get("conditions", {}))
             rows.append(Row(run, basis, usage=Usage(**result["usage"]), **values))
             continue
+        record = data.record(run)
         state = read_state(record.journal)
         outcome, reason = notes.get(run) or _standing(data, record, state)
         usage, seconds = (state.usage, state.seconds) if state.turns else (None, None)

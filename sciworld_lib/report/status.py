@@ -1,5 +1,7 @@
 """Where a run stands, in the words and keys of `sw status`."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +9,8 @@ from sciworld_lib.environments.source import evaluator
 from sciworld_lib.files import guarded
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.launches import exit_status, holder
-from sciworld_lib.records.layout import Record
+from sciworld_lib.records.layout import LEASE, LOG, PaperFolder, Record
+from sciworld_lib.records.results import backed_result
 from sciworld_lib.records.state import SCORED, State
 from sciworld_lib.scoring.scores import SPLITS, score_file
 
@@ -21,6 +24,41 @@ def log_of(record: Record) -> Path | None:
         return record.log
     is_there = guarded.is_real(record.workspace, "agent.log") and (record.workspace / "agent.log").is_file()
     return record.workspace / "agent.log" if is_there else None
+
+
+def statuses(place: PaperFolder) -> Iterator[dict[str, Any]]:
+    """Of all the paper's runs. A sweep's final ones take a short cut."""
+    paper, records, workspaces = place.folder.name, str(place.records), str(place.workspaces)
+    for name in place.run_names():
+        yield _of_final(paper, f"{records}/{name}", f"{workspaces}/{name}") or status_of(
+            Record(place.records / name)
+        )
+
+
+def _of_final(paper: str, folder: str, workspace: str) -> dict[str, Any] | None:
+    result = backed_result(folder) or {}
+    has_scores = result.get("tested", {}).get("has_scores", {})
+    if result.get("outcome") not in SCORED or not all(map(has_scores.get, SPLITS)):
+        return None
+    files = os.listdir(folder)
+    if LOG not in files or any(name.startswith((LEASE, "launch")) for name in files):
+        return None
+    return {
+        "arxiv_id": paper,
+        "run": workspace.rpartition("/")[2],
+        "state": "finished",
+        "done": True,
+        "scores_train": True,
+        "scores_test": True,
+        "last_activity": os.stat(f"{folder}/{LOG}").st_mtime,
+        "path": workspace,
+        "log": f"{folder}/{LOG}",
+        "launcher_pid": None,
+        "launcher_host": None,
+        "exit_status": None,
+        "outcome": result["outcome"],
+        "reason": result["tested"]["reason"],
+    }
 
 
 def status_of(record: Record) -> dict[str, Any]:

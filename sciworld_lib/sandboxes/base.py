@@ -44,6 +44,7 @@ class Sandbox(ABC):
     cli_state_folder: Path
     mask: Mask
     login: str | None = None
+    shared: dict[str, Path] = field(default_factory=dict)  # the paper's data, by its path in the workspace
 
     is_container: ClassVar[bool]
 

@@ -59,6 +59,11 @@ class Container(Sandbox):
         for path in command.read_only:
             if guarded.is_real(self.workspace, path):
                 yield Mount(self.workspace / path, f"{self.home}/{path}")
+        for path, host in self.shared.items():
+            if not host.exists():
+                raise HarnessError(f"{host}, which the paper's runs share, is gone", retry=False)
+            _make_mount_point(self.workspace, path, host)
+            yield Mount(host, f"{self.home}/{path}")
 
 
 @cache
@@ -74,5 +79,5 @@ def _make_mount_point(root: Path, relative: str, host: Path) -> None:
     """Left to the runtime, it could be made through a link, or belong to root."""
     if host.is_dir():
         guarded.make_folder(root, relative)
-    elif not guarded.is_real(root, relative):
+    elif not guarded.is_real(root, relative) or (root / relative).is_dir():
         guarded.write(root, relative, b"")

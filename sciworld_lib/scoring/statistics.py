@@ -20,6 +20,7 @@ _CELLS_AT_ONCE = 2**21
 Sample = list[list[float]]
 # Resample x paper x seed, with NaN where a paper has fewer seeds than the most.
 Draws = NDArray[np.float64]
+Statistic = Callable[..., Draws]
 
 
 class Interval(NamedTuple):
@@ -28,6 +29,8 @@ class Interval(NamedTuple):
 
 
 def mean(draws: Draws) -> Draws:
+    if not np.isnan(draws).any():
+        return np.asarray(draws.reshape(len(draws), -1).mean(axis=1))
     return np.asarray(np.nanmean(draws, axis=2).mean(axis=1))
 
 
@@ -47,13 +50,17 @@ def estimate(statistic: Callable[[Draws], Draws], sample: Sample) -> float | Non
     return float(statistic(_padded(sample)[None])[0]) if sample else None
 
 
-def interval(statistic: Callable[..., Draws], *samples: Sample, seed: int = 0) -> Interval:
-    """The 95% percentile interval. Several samples are of the same papers, and share each draw."""
+def interval(statistic: Statistic, *samples: Sample, seed: int = 0) -> Interval:
+    return intervals([statistic], *samples, seed=seed)[0]
+
+
+def intervals(statistics: list[Statistic], *samples: Sample, seed: int = 0) -> list[Interval]:
+    """The 95% percentile intervals. Several samples are of the same papers, and share each draw."""
     if len(samples[0]) < MIN_PAPERS:
-        return Interval()
-    values = np.concatenate([statistic(*draws) for draws in _resampled(samples, seed)])
-    low, high = np.quantile(values, [0.025, 0.975])
-    return Interval(float(low), float(high))
+        return [Interval()] * len(statistics)
+    batches = [[statistic(*draws) for statistic in statistics] for draws in _resampled(samples, seed)]
+    ends = np.quantile(np.concatenate(batches, axis=1), [0.025, 0.975], axis=1)
+    return [Interval(float(low), float(high)) for low, high in ends.T]
 
 
 def difference(first: Draws, second: Draws) -> Draws:
@@ -90,5 +97,7 @@ def _resampled(samples: tuple[Sample, ...], seed: int) -> Iterator[list[Draws]]:
         for table in tables:
             seeds = np.count_nonzero(~np.isnan(table), axis=1)[papers]
             chosen = (random.random((len(papers), *table.shape)) * seeds).astype(int)
-            draws.append(np.where(np.arange(table.shape[1]) < seeds, table[papers, chosen], np.nan))
+            drawn = table.take(chosen + papers * table.shape[1])
+            is_full = not np.isnan(table).any()
+            draws.append(drawn if is_full else np.where(np.arange(table.shape[1]) < seeds, drawn, np.nan))
         yield draws

@@ -64,7 +64,7 @@ class Calibration:
         return {split: self._from_runs(anchor, split, clean) for split in anchor.scores}
 
     def _from_runs(self, anchor: Anchor, split: str, clean: list[Row]) -> dict[str, Any]:
-        gains = {row.run: _gains(row, split) for row in clean if row.cells.get(split)}
+        gains = {row.run: _gains(row, split) for row in clean if row.read_cells().get(split)}
         seeds = {m: own for m in self.members if (own := [g for run, g in gains.items() if run.agent == m])}
         # Otherwise a member could take its weakest paper out of the table by failing on it.
         failed = [m for m in self.members if m not in seeds] if 0 < len(seeds) < MIN_MEMBERS else []
@@ -105,7 +105,7 @@ def _gains(row: Row, split: str) -> Gains:
         Cell(*(cell[name] for name in Cell._fields)): gain(
             cell["run"], cell["source"], cell["higher_is_better"]
         )
-        for cell in row.cells[split]
+        for cell in row.read_cells()[split]
     }
 
 

@@ -14,6 +14,7 @@ import yaml
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.config.model import ENGINES, Sweep
 from sciworld_lib.config.writing import paper_values, place_values, sweep_values
+from sciworld_lib.environments import downloads
 from sciworld_lib.environments.leaks import leaks
 from sciworld_lib.environments.source import Source, read_coefficients
 from sciworld_lib.errors import RunError, UserError
@@ -124,7 +125,10 @@ def _judge(sweep: Sweep, row: Row, tolerance: float) -> None:
     place, record = data.paper(row.run.paper), data.checks.record(row.run)
     state, source, failed = read_state(record.journal), Source(place.source), {}
     cells = [
-        cell | {"split": split} for split, cells in row.cells.items() for cell in cells if cell["weight"]
+        cell | {"split": split}
+        for split, cells in row.read_cells().items()
+        for cell in cells
+        if cell["weight"]
     ]
     worst = max(cells, key=_deviation, default=None)
     steps = {
@@ -162,8 +166,10 @@ def _judge(sweep: Sweep, row: Row, tolerance: float) -> None:
         },
     )
     write_json(record.paper.check, {"judged": True})
-    for bulky in (record.workspace, record.snapshot) if not failed else ():
-        guarded.remove(bulky)
+    if not failed:
+        downloads.adopt(place, record.paper)
+        guarded.remove(record.workspace)
+        guarded.remove(record.snapshot)
 
 
 def _deviation(cell: dict[str, Any]) -> float:
@@ -175,7 +181,10 @@ def _files_after_main(record: Record) -> list[str]:
     if not record.snapshot.exists():
         return []
     with tarfile.open(record.snapshot) as snapshot:
-        return [member.name for member in snapshot if not member.isdir()]
+        files = [member.name for member in snapshot if not member.isdir()]
+    for path, host in read_state(record.journal).data.get("shared", {}).items():
+        files += (f"{path}/{file}" for file in Source(record.paper.folder / host).files() if file != ".")
+    return files
 
 
 def _result(place: PaperFolder, modes: list[str], why_unchecked: str | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ def refresh(sweep: Sweep) -> Leaderboard:
     hashes = {paper: coefficients_hash(data.paper(paper).coefficients) for paper in sweep.papers}
     for run in sweep.runs():
         record = data.record(run)
-        if not current_result(record, hashes[run.paper]) and read_state(record.journal).tested:
+        if not current_result(record.folder, hashes[run.paper]) and read_state(record.journal).tested:
             write_result(record)
     write_results(sweep, board := read_leaderboard(sweep))
     return board

@@ -4,6 +4,7 @@ from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.environments.fetching import difference
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import RunError, UserError
+from sciworld_lib.phases.downloading import download
 from sciworld_lib.phases.rescoring import rescore
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
@@ -26,6 +27,8 @@ def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
         storage.link(sweep, "the sweep")
         site.enter(sweep)
         ensure_image(sweep)
+        for paper in sweep.papers:
+            data.paper(paper).download_record.stop.unlink(missing_ok=True)
         for paper in sorted({run.paper for run in runs}):
             if changed := difference(sweep.papers[paper], Source(data.paper(paper).source)):
                 say(f"For {paper}, {changed}. It is the sweep's own copy whose evaluator runs.")
@@ -33,6 +36,8 @@ def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
             for run in runs:
                 say(f"Measuring {run} ...")
                 try:
+                    if read_state(data.record(run).journal).data.get("has_downloads"):
+                        download(sweep, run.paper)
                     rescore(sweep, run, data.record(run))
                     done.add(run)
                 except (RunError, Busy) as error:

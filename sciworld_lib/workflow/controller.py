@@ -12,8 +12,6 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy, Lease, live_holder
-from sciworld_lib.report.printing import print_results
-from sciworld_lib.report.results import read_leaderboard, write_results
 from sciworld_lib.text import printable, say
 from sciworld_lib.workflow import internals, preflight, slurm
 from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, read_sweep
@@ -46,10 +44,14 @@ class Controller:
         self._said: set[str] = set()
         internals.set_job_config(workflow, self._job_config)
         internals.drop_chatter()
+        internals.spare_work(workflow)
         internals.before_scheduling(self._start, self._preview)
 
     def finish(self) -> None:
         """Write and print the tables. Exits with 1 while any run is not final."""
+        from sciworld_lib.report.printing import print_results
+        from sciworld_lib.report.results import read_leaderboard, write_results
+
         board = read_leaderboard(self.sweep, self._gate.notes if self._gate else None)
         print_results(board, self.sweep.results_dir)
         try:
@@ -84,6 +86,7 @@ class Controller:
         internals.install_gate(scheduler, self._gate, may_start=lambda: not lease.is_lost)
         if on_slurm:
             internals.mend_slurm_plugin(scheduler, self._gate, self._data.key)
+            internals.run_commands_directly(scheduler, f"{slurm.OWN_ALLOCATION}=1")
 
     def _prepare(self) -> None:
         write_text(self.config, self._stored)

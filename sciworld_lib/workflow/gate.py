@@ -4,14 +4,13 @@ The journal counts failures, not Snakemake, which would retry a step for ever.
 """
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import NamedTuple
 
 from sciworld_lib.config.model import Run
+from sciworld_lib.environments import downloads
 from sciworld_lib.environments.workspace import gone
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, require_room, write_json
@@ -19,6 +18,7 @@ from sciworld_lib.records import journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.state import State
+from sciworld_lib.records.usage import Usage
 from sciworld_lib.report.rows import Notes
 from sciworld_lib.text import one_line
 from sciworld_lib.workflow import slurm, storage
@@ -28,30 +28,14 @@ from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.providers import Providers
 from sciworld_lib.workflow.queueing import Queue
 from sciworld_lib.workflow.resources import Resources
+from sciworld_lib.workflow.steps import Step, Verdict
 
 AGENT_PHASES = ("main", "test")
 # Of each agent. More workspaces than are about to be used would only fill a quota.
 _SET_UP_AHEAD = 8
-
-
-class Step(NamedTuple):
-    """`run` is None for the rules that belong to no run."""
-
-    rule: str
-    run: Run | None
-    paper: str | None = None  # of a fetch or a download
-
-    @property
-    def label(self) -> str:
-        """In Slurm's queue."""
-        return slurm.label(self.run) if self.run else self.paper or ""
-
-
-class Verdict(Enum):
-    START = auto()
-    REWRITE = auto()  # the phase is complete, so writing its view needs no allocation
-    HOLD = auto()
-    DECLINE = auto()
+_FETCHES_A_ROUND = 16
+# Beside the controller, and as jobs.
+_DOWNLOADS_AT_ONCE = {False: 2, True: 8}
 
 
 @dataclass
@@ -76,9 +60,15 @@ class Gate:
         self._sweep, self._data, self._say = plan.sweep, DataFolder(plan.sweep.records_dir), say
         self._resources, self._on_slurm, self._since = resources, on_slurm, since
         self._order = {run: index for index, run in enumerate(plan.sweep.runs())}
+        self._open = defaultdict[str, list[Run]](list)
+        for run in plan.open:
+            self._open[run.paper].append(run)
+        # Thousands can be ready at once, so their records are not read before their turn has come.
+        self._fresh = {run for run, state in plan.open.items() if not state.has_begun}
         self._ledger, self._providers = Ledger(plan), Providers(say)
         self._queue, self._kills = Queue(plan.sweep, on_slurm, say), Kills(plan.sweep, resources, on_slurm)
         self._states: dict[Run, tuple[int, State]] = {}
+        self._is_missing: dict[str, bool] = {}  # by paper, of its downloads
         self._tries: dict[Step, _Tries] = {}
 
     def launched(self, step: Step) -> None:
@@ -104,14 +94,17 @@ class Gate:
             self._say(f"{step.run or f'{step.label} {step.rule}'.strip()}: {tries.refusal}")
 
     def decide(self, ready: list[Step], running: list[Step]) -> dict[Step, Verdict]:
-        """In the order in which the steps should start."""
+        """In the order in which the steps should start. One without a verdict is held."""
         for step in ready:
-            self._count_try(step)
+            if not self._is_fresh(step):
+                self._count_try(step)
         for step in running:
             if step.run and not self._providers.is_proven(self._sweep.agents[step.run.agent]):
                 self._state(step.run)
         self._queue.read(step.label for step in running if self._is_job(step))
-        verdicts = {step: self._for_no_run(step) for step in ready if not step.run}
+        fetches = [step for step in ready if step.rule == "fetch"][:_FETCHES_A_ROUND]
+        others = [step for step in ready if not step.run and step.rule not in ("fetch", "download")]
+        verdicts = {step: self._for_no_run(step) for step in others + fetches}
         room = self._queue.room(sum(map(self._is_job, running)))
         verdicts |= self._for_runs(ready, running)
         for step in filter(self._is_job, verdicts):
@@ -141,47 +134,102 @@ class Gate:
         return Verdict.DECLINE
 
     def _for_runs(self, ready: list[Step], running: list[Step]) -> dict[Step, Verdict]:
-        steps = sorted(
-            ((step, step.run) for step in ready if step.run), key=lambda pair: self._order[pair[1]]
-        )
         load = Counter(step.run.agent for step in running if step.run and step.rule in AGENT_PHASES)
-        verdicts, candidates = {}, []
-        for step, run in steps:
-            if self._queue.has(step.label) or is_held(self._data.record(run).lease):
-                if self._queue.is_known:
-                    self._say(f"Waiting for the job that is still working on {run}.")
-                verdicts[step] = Verdict.HOLD
-                load[run.agent] += 1
-            elif verdict := self._by_record(step, run):
-                verdicts[step] = verdict
-            else:
-                candidates.append((step, run))
-
-        is_fetching = any(step.rule in ("fetch", "download") for step in ready + running)
+        verdicts, candidates = self._sift(ready, running, load)
+        is_fetching = any(step.rule == "fetch" for step in ready + running)
         ahead = Counter(
             run.agent for step, run in candidates if step.rule == "main" and self._ledger.is_admitted(run)
         )
         ahead.update(step.run.agent for step in running if step.run and step.rule == "setup")
-        shortage, unfunded = storage.shortage(self._sweep), {}
+        downloading = {step for step in running if step.rule == "download"}
+        shortage, unfunded, funded = storage.shortage(self._sweep), [], set()
         for step, run in candidates:
             if not self._ledger.is_admitted(run) and is_fetching:
-                # Blocks get the money in the order of the plan, not of the downloads.
-                verdicts[step] = Verdict.HOLD
-            elif shortfall := self._ledger.admit(run):
-                unfunded[step] = (run, shortfall)
-            elif shortage and step.rule in ("setup", "main"):
+                # Blocks get the money in the order of the plan, not of the fetches.
+                continue
+            if shortfall := self._ledger.admit(run):
+                unfunded.append((step, run, shortfall))
+                continue
+            funded.add(step)
+            is_new = step.rule in ("setup", "download")
+            if step in verdicts or step in downloading or (is_new and ahead[run.agent] >= _SET_UP_AHEAD):
+                continue
+            if self._is_fresh(step) and (verdict := self._by_standing(step, run)):
+                verdicts[step] = verdict
+                ahead[run.agent] += verdict == Verdict.HOLD and not self._queue.is_known
+            elif step.rule == "download" and all(
+                self._data.record(r).stop.exists() for r in self._open[run.paper]
+            ):
+                verdicts[step] = Verdict.DECLINE
+            elif shortage and step.rule in ("setup", "main", "download"):
                 self._say(f"No run starts while {shortage}. `sw clean` can make room.")
                 verdicts[step] = Verdict.HOLD
-            elif step.rule == "setup":
-                ahead[run.agent] += 1
-                verdicts[step] = Verdict.START if ahead[run.agent] <= _SET_UP_AHEAD else Verdict.HOLD
+                ahead[run.agent] += is_new
+            elif step.rule == "download":
+                if len(downloading) < _DOWNLOADS_AT_ONCE[self._is_job(step)]:
+                    verdicts[step] = Verdict.START
+                    downloading.add(step)
             else:
                 verdicts[step] = self._by_provider(step, run, load)
-        may_free_money = bool(running) or any(not step.run for step in ready)
-        may_free_money |= any(verdict != Verdict.DECLINE for verdict in verdicts.values())
-        for step, (run, shortfall) in unfunded.items():
-            verdicts[step] = Verdict.HOLD if may_free_money else self._decline(run, "pending", shortfall)
+                ahead[run.agent] += step.rule == "setup" and verdicts[step] == Verdict.START
+        may_free_money = running or any(not step.run and step.rule != "download" for step in ready)
+        may_free_money = may_free_money or any(
+            verdicts.get(step) != Verdict.DECLINE for step in {*funded, *verdicts}
+        )
+        for step, run, shortfall in () if may_free_money else unfunded:
+            is_stopped = self._data.record(run).stop.exists()
+            verdicts[step] = Verdict.DECLINE if is_stopped else self._decline(run, "pending", shortfall)
         return verdicts
+
+    def _sift(
+        self, ready: list[Step], running: list[Step], load: Counter[str]
+    ) -> tuple[dict[Step, Verdict], list[tuple[Step, Run]]]:
+        """What the records decide, and the rest in order. A download stands for each of its runs."""
+        verdicts, candidates = {}, []
+        awaited = {step.paper: step for step in ready + running if step.rule == "download" and step.paper}
+        at_work = set(running)
+        for paper, step in awaited.items():
+            if step not in at_work and (verdict := self._for_download(step, paper)):
+                verdicts[step] = verdict
+            else:
+                candidates += [(step, run) for run in self._open[paper]]
+        for step, run in ((step, step.run) for step in ready if step.run):
+            if self._is_fresh(step):
+                candidates.append((step, run))
+            elif verdict := self._by_standing(step, run):
+                verdicts[step] = verdict
+                load[run.agent] += verdict == Verdict.HOLD and self._is_taken(step, run)
+            elif run.paper in awaited and self._state(run).data.get("has_downloads"):
+                verdicts[step] = Verdict.HOLD
+            else:
+                candidates.append((step, run))
+        return verdicts, sorted(candidates, key=lambda pair: self._order[pair[1]])
+
+    def _for_download(self, step: Step, paper: str) -> Verdict | None:
+        verdict = self._for_no_run(step)
+        if verdict == Verdict.DECLINE:
+            for run in self._fresh.intersection(self._open[paper]):
+                self._ledger.settle(run, Usage())
+        elif verdict == Verdict.START and self._open[paper]:
+            if paper not in self._is_missing:
+                self._is_missing[paper] = downloads.are_missing(self._data.paper(paper))
+            return None if self._is_missing[paper] else Verdict.REWRITE
+        return verdict
+
+    def _is_fresh(self, step: Step) -> bool:
+        return step.rule == "setup" and step not in self._tries and step.run in self._fresh
+
+    def _is_taken(self, step: Step, run: Run) -> bool:
+        return self._queue.has(step.label) or is_held(self._data.record(run).lease)
+
+    def _by_standing(self, step: Step, run: Run) -> Verdict | None:
+        if step not in self._tries:
+            self._count_try(step)
+        if not self._is_taken(step, run):
+            return self._by_record(step, run)
+        if self._queue.is_known:
+            self._say(f"Waiting for the job that is still working on {run}.")
+        return Verdict.HOLD
 
     def _is_job(self, step: Step) -> bool:
         """Whether it takes a place in Slurm's queue."""
@@ -252,12 +300,12 @@ class Gate:
 
     def _by_provider(self, step: Step, run: Run, load: Counter[str]) -> Verdict:
         agent = self._sweep.agents[run.agent]
-        if step.rule not in AGENT_PHASES:
-            return Verdict.START
-        if step.rule == "main" and (refusal := self._providers.refusal(agent)):
+        if step.rule in ("setup", "main") and (refusal := self._providers.refusal(agent)):
             return self._decline(
                 run, "pending", f"not started, as the provider refused other runs ({refusal})"
             )
+        if step.rule not in AGENT_PHASES:
+            return Verdict.START
         # Measuring needs no model, so only max_parallel holds it back.
         slots = self._providers.slots(agent) if step.rule == "main" else agent.max_parallel or float("inf")
         if load[run.agent] >= slots or (step.rule == "main" and self._providers.is_limited(agent)):

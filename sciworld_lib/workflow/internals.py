@@ -1,23 +1,34 @@
 """All that reaches into Snakemake and its Slurm plugin, which are pinned for that reason."""
 
+import gc
 import re
+import shlex
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from snakemake import common, rules
+from snakemake.executors import dryrun
 from snakemake.jobs import Job
-from snakemake.logging import logger
+from snakemake.logging import is_quiet_about, logger
 from snakemake.scheduling.job_scheduler import JobScheduler
 
 from sciworld_lib.config.model import Run
-from sciworld_lib.workflow.gate import Gate, Step, Verdict
+from sciworld_lib.workflow.gate import Gate
+from sciworld_lib.workflow.steps import Step, Verdict
 
 _RECHECK = 1.0
 _SBATCH_ERROR = re.compile(r"The error message was '(.*?)'\.\n", re.DOTALL)
 # Under Slurm, Snakemake doesn't limit local jobs, which share a login node.
 _LOCAL_JOBS = 4
+# As Snakemake's own job step: the job's other settings would contradict those of srun.
+_STEP = """for name in ${!SLURM_@} ${!SRUN_@} ${!SBATCH_@}; do
+    [[ $name =~ ^SLURM_(JOB_?ID|CLUSTER_NAME|SUBMIT_.*|CONF.*|JWT|TMPDIR)$ ]] || unset "$name"
+done
+exec srun -n1 --cpu-bind=q "$@\""""
 _POLL_SECONDS = (1.0, 30.0)
 # Each job says in one line how it ended, and the gate decides what is tried again.
 _CHATTER = re.compile(
@@ -40,6 +51,17 @@ def set_job_config(workflow: Any, path: Path) -> None:
 
 def drop_chatter() -> None:
     logger.addFilter(lambda record: not _CHATTER.match(str(record.msg)))
+
+
+def spare_work(workflow: Any) -> None:
+    """docs/scale.md says what each of these saves."""
+    # It reads an input function's signature again for every job.
+    common.get_function_params = rules.get_function_params = lru_cache(256)(common.get_function_params)
+    # A DAG is millions of objects that stay, which the collector would go through again and again.
+    gc.set_threshold(100_000, 50, 100)
+    output = workflow.output_settings
+    if is_quiet_about(output.quiet or (), "rules") and not output.printshellcmds:
+        dryrun.Executor.printjob = lambda *_: None
 
 
 def before_scheduling(start: Callable[[Any, bool], None], preview: Callable[[], None]) -> None:
@@ -95,6 +117,7 @@ def install_gate(scheduler: Any, gate: Gate, may_start: Callable[[], bool]) -> N
     scheduler.job_selector, scheduler._schedule_reevalutation = gated, recheck
 
 
+@cache
 def _step(job: Any) -> Step:
     wildcards = job.wildcards_dict or {}
     if "seed" not in wildcards:
@@ -144,3 +167,24 @@ def mend_slurm_plugin(scheduler: Any, gate: Gate, name_prefix: str) -> None:
 
     plugin.query_job_status, executor.check_active_jobs = query_ends, check_at_pace
     executor.print_job_error = note_refusal
+
+
+def run_commands_directly(scheduler: Any, variable: str) -> None:
+    """A job would start Snakemake twice before its command, which costs ten times what the command does."""
+    from snakemake_executor_plugin_slurm_jobstep import get_cpu_setting, get_gpu_setting, get_node_setting
+
+    executor, settings = scheduler._executor, scheduler.workflow.executor_settings
+    if settings.array_jobs:
+        return
+    through_snakemake, settings.pass_command_as_script = executor.format_job_exec, True
+
+    def command(job: Any) -> Any:
+        is_plain = not job.is_group() and job.is_shell and "workflow.job" in job.shellcmd
+        if not is_plain or job.env_modules or job.conda_env_spec or job.container_img_url or job.benchmark:
+            return through_snakemake(job)
+        gpus = get_gpu_setting(job)
+        options = f"{get_cpu_setting(job, bool(gpus))} {gpus} {get_node_setting(job)}"
+        step = shlex.join(["bash", "-c", _STEP, "step", *options.split(), "bash", "-c", job.shellcmd])
+        return f"cd {shlex.quote(str(Path.cwd()))} && {variable} exec {step}"
+
+    executor.format_job_exec = command

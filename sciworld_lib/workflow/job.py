@@ -36,11 +36,12 @@ def main(config: str, step: str, *wildcards: str) -> int:
             obtain(sweep, wildcards[0])
             write_text(data.paper(wildcards[0]).fetched, "")
         elif step == "download":
-            from sciworld_lib.phases.downloading import download
+            from sciworld_lib.phases.downloading import download_or_note
 
             error_file = data.paper(wildcards[0]).fetch_error
             site.enter(sweep)
-            download(sweep, wildcards[0])
+            if failure := download_or_note(sweep, wildcards[0]):
+                _say(f"{name}: nothing is shared, and each run calls download.sh itself, since {failure}")
             write_text(data.paper(wildcards[0]).downloaded, "")
         else:
             from sciworld_lib.phases.runner import run_phase

@@ -53,6 +53,8 @@ class Ledger:
 
     def admit(self, run: Run) -> str | None:
         """Reserves what the run's block needs, or says which cap is in the way."""
+        if self.is_admitted(run):
+            return None
         block, cap = block_of(run), self._sweep.budget.usd or 0.0
         needs = {other: max(cap - self._charged[other], 0) for other in self._waiting.get(block, ())}
         for agent, limit in self._caps.items():
@@ -77,7 +79,8 @@ class Ledger:
 
     def _open(self, plan: Plan) -> None:
         cap = self._sweep.budget.usd or 0.0
-        for run, usage in (plan.final | {run: state.usage for run, state in plan.open.items()}).items():
+        final = {run: Usage(**usage) for run, usage in plan.final.items()}
+        for run, usage in (final | {run: state.usage for run, state in plan.open.items()}).items():
             self.settle(run, usage)
             for account in (None, run.agent):
                 self._overshoot[account] += max(self._charged[run] - cap, 0)

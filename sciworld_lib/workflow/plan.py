@@ -1,5 +1,6 @@
 """What a call has to do, read from the records. It refuses a config that would spoil runs that have begun."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,12 @@ from typing import Any
 from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import ENGINES, Run, Sweep
 from sciworld_lib.environments import downloads, fetching
-from sciworld_lib.environments.source import Source, coefficients_hash
+from sciworld_lib.environments.source import DOWNLOAD, Source, coefficients_hash
 from sciworld_lib.phases import pins
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import VIEWS, DataFolder, Record
 from sciworld_lib.records.results import current_result
 from sciworld_lib.records.state import State
-from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.workflow import storage
 from sciworld_lib.workflow.sources import source_problem
@@ -24,7 +24,9 @@ class Plan:
     sweep: Sweep
     targets: list[Path] = field(default_factory=list)
     open: dict[Run, State] = field(default_factory=dict)
-    final: dict[Run, Usage] = field(default_factory=dict)
+    final: dict[Run, dict[str, Any]] = field(default_factory=dict)  # their usage
+    downloading: set[str] = field(default_factory=set)  # papers whose runs wait for the download rule
+    _unfetched: set[str] = field(default_factory=set)
     _stale: list[Path] = field(default_factory=list)
     _problems: dict[str, str] = field(default_factory=dict)
 
@@ -33,25 +35,27 @@ class Plan:
         """Also removes each view that its journal doesn't back, so that Snakemake makes it again."""
         plan, data = cls(sweep), DataFolder(sweep.records_dir)
         storage.link(sweep, origin, read_only=read_only)
-        sources = {paper: plan._settle_source(data, paper) for paper in sweep.papers}
-        for paper, source in sources.items():
-            if source and not read_only:
-                fetching.copy_coefficients(sweep.papers[paper], data.paper(paper))
-            place = data.paper(paper)
-            if not source or downloads.are_due(Source(place.source)):
-                plan._stale.append(place.downloaded)
-        hashes = {paper: coefficients_hash(data.paper(paper).coefficients) for paper in sweep.papers}
         # The image rule asks an engine itself: that may be slow or down, and final runs don't need it.
         if sweep.backend in ENGINES or not Image.of(sweep).exists():
             plan._stale.append(data.image_built)
+        sources, hashes = {}, {}
+        for name, paper in sweep.papers.items():
+            place = data.paper(name)
+            sources[name] = plan._settle_source(data, name)
+            if sources[name] and not read_only:
+                fetching.copy_coefficients(paper, place)
+            hashes[name] = coefficients_hash(place.coefficients)
+        agents = {label: sweep.pinned_agent(label) for label in sweep.agents}
         for run in sweep.runs():
-            record = data.record(run)
-            if result := current_result(record, hashes[run.paper]):
-                plan.final[run] = Usage(**result["usage"])
-                plan._check_pins(run, result["pinned"], sources[run.paper])
-                plan.targets += [view for view in map(record.view, VIEWS) if not view.exists()]
-            else:
-                plan._add_open(run, record, sources[run.paper])
+            folder, source = data.record_path(run), sources[run.paper]
+            if not (result := current_result(folder, hashes[run.paper])):
+                plan._add_open(run, data.record(run), source)
+                continue
+            plan.final[run] = result["usage"]
+            if (result["pinned"]["agent"], result["pinned"]["source"]) != (agents[run.agent], source):
+                plan._check_pins(run, result["pinned"], source)
+            plan.targets += [Path(folder, view) for view in {*VIEWS.values()}.difference(os.listdir(folder))]
+        plan._settle_downloads(data)
         unbegun = {run for run, state in plan.open.items() if not state.turns}
         refuse(origin, [*plan._problems.values(), *storage.lost_records(sweep, unbegun)])
         for path in () if read_only else plan._stale:
@@ -68,9 +72,29 @@ class Plan:
             self._problems[paper_id] = problem
         else:
             self._stale.append(place.fetched)
+            self._unfetched.add(paper_id)
         return None
 
+    def _settle_downloads(self, data: DataFolder) -> None:
+        waiting = {run.paper for run, state in self.open.items() if not state.has_begun}
+        waiting = {paper for paper in waiting if downloads.are_wanted(self.sweep, paper)}
+        relying = {run.paper for run, s in self.open.items() if s.data.get("has_downloads") and not s.tested}
+        for paper in waiting | relying:
+            place, folder = data.paper(paper), self.sweep.papers[paper].path
+            if paper in self._unfetched:
+                is_due = not folder or Source(Path(folder)).has(DOWNLOAD)
+            else:
+                is_due = downloads.are_missing(place)
+            if is_due:
+                self.downloading.add(paper)
+                self._stale.append(place.downloaded)
+                self.targets += [place.downloaded] if paper in relying else []
+
     def _add_open(self, run: Run, record: Record, source: str | None) -> None:
+        if not os.path.exists(record.folder) and not os.path.lexists(record.workspace):
+            self.open[run] = State()
+            self.targets.append(record.view("evaluate"))
+            return
         # Before the journal is read, since a live job writes its journal first and the view second.
         views = [phase for phase in VIEWS if record.view(phase).exists()]
         state = self.open[run] = read_state(record.journal)

@@ -55,6 +55,7 @@ class Rules:
         self.fetched = self._named(self._data.paper("{paper}").fetched)
         self.downloaded = self._named(self._data.paper("{paper}").downloaded)
         self.image = self._named(self._data.image_built)
+        self.built_image = [] if self._sweep.backend == "venv" or self._sweep.image else [self.image]
 
     def view(self, phase: str) -> str:
         return self._named(Record(self._data.paper("{paper}").records / "{agent}-{mode}-s{seed}").view(phase))
@@ -62,9 +63,6 @@ class Rules:
     def targets(self) -> list[str]:
         """Final runs are left out, which keeps planning quick and puts them beyond --forceall."""
         return [self._named(path) for path in self._controller.plan.targets] if self._controller else []
-
-    def built_image(self, _: Any) -> list[str]:
-        return [] if self._sweep.backend == "venv" or self._sweep.image else [self.image]
 
     def arguments(self, wildcards: Any) -> list[str]:
         """Snakemake would make any path that fits a pattern, and so start a run that nobody planned."""
@@ -83,7 +81,9 @@ class Rules:
         return [wildcards.get(name) for name in WILDCARDS if wildcards.get(name)]
 
     def downloads(self, wildcards: Any) -> list[str]:
-        return [self.downloaded.format(paper=wildcards.paper)] if "download" in self._sweep.site.jobs else []
+        paper = self.arguments(wildcards)[0]
+        is_due = self._controller and paper in self._controller.plan.downloading
+        return [self.downloaded.format(paper=paper)] if is_due else []
 
     def is_local(self, rule: str) -> bool:
         return self._sweep.site.is_local(rule)

@@ -26,6 +26,7 @@ def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
     data.image_error.unlink(missing_ok=True)
     for paper in sweep.papers:
         data.paper(paper).fetch_error.unlink(missing_ok=True)
+        data.paper(paper).download_record.stop.unlink(missing_ok=True)
     for record in map(data.record, open_runs):
         record.stop.unlink(missing_ok=True)
         record.error.unlink(missing_ok=True)
@@ -97,8 +98,12 @@ def stop(data: DataFolder, selection: Selection) -> list[Run]:
     for record in map(data.record, runs):
         record.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.stop.touch()
-    queue = _queue(data)
-    slurm.cancel_if_pending([queue[label] for label in map(slurm.label, runs) if label in queue])
+    papers = {run.paper for run in runs} if selection == Selection(selection.papers) else set()
+    for download in (data.paper(paper).download_record for paper in papers):
+        if download.folder.exists():
+            download.stop.touch()
+    queue, labels = _queue(data), (*map(slurm.label, runs), *papers)
+    slurm.cancel_if_pending([queue[label] for label in labels if label in queue])
     if selection == Selection():
         slurm.cancel_if_pending(_controllers(data))
     return runs

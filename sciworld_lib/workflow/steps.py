@@ -1,0 +1,27 @@
+"""What Snakemake offers to start, and the gate's answers."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from sciworld_lib.config.model import Run
+from sciworld_lib.workflow import slurm
+
+
+class Step(NamedTuple):
+    """`run` is None for the rules that belong to no run."""
+
+    rule: str
+    run: Run | None
+    paper: str | None = None  # of a fetch or a download
+
+    @property
+    def label(self) -> str:
+        """In Slurm's queue."""
+        return slurm.label(self.run) if self.run else self.paper or ""
+
+
+class Verdict(Enum):
+    START = auto()
+    REWRITE = auto()  # the phase is complete, so writing its view needs no allocation
+    HOLD = auto()
+    DECLINE = auto()
