@@ -212,30 +212,3 @@ def test_launches_pause_while_the_disk_is_nearly_full(project):
     project.sw("stop")
     project.finish(controller, status=1)
     assert not project.state().attempts
-
-
-def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):
-    download = f"""echo ran >>{project.folder}/count; mkdir -p data/downloads eval/test
-        mkdir -p data/empty; echo 5 >data/five; ln -sf $PWD/data/five data/downloads/n
-        echo labels >eval/test/labels
-        [ ! -e eval/test/run.py ] || touch data/late"""
-    evaluator = "[ -e eval/test/labels -a -e data/late ] && PYTHONPATH=eval python eval/test/run.py"
-    make_paper(
-        project.folder / "toy", {"scripts/download.sh": download, "scripts/evaluate_test.sh": evaluator}
-    )
-    agent = shell_agent(
-        f"[ -d data/empty -a ! -e eval/test -a ! -e data/late ] && {submit('$(cat data/downloads/n)')}"
-    )
-    agents = {"a": agent, "paper": {"cli": "paper"}}
-    project.configure(agents=agents, site={"jobs": {"download": "local"}}).sweep()
-    assert [row["fni"] for row in project.table()] == ["300", "0"]
-    assert (project.folder / "count").read_text() == "ran\n" * 2
-
-
-def test_a_failed_download_starts_no_run(project):
-    make_paper(project.folder / "toy", {"scripts/download.sh": "echo no route >&2; exit 3"})
-    project.configure(agents={"a": shell_agent(submit())}, site={"jobs": {"download": "local"}}).sweep(
-        status=1
-    )
-    [row] = project.table()
-    assert row["outcome"] == "environment_error" and "no route" in row["reason"] and not project.state().turns

@@ -112,8 +112,17 @@ def test_a_verdict_holds_for_its_modes_and_until_there_is_another(project):
 
 def test_one_paper_is_checked_outside_a_project(project):
     project.sw("init", "--data-dir", "D")
+    write_files(project.folder / "toy", {"scripts/download.sh": "mkdir -p data; touch data/test_labels.csv"})
+    assert "toy, hidden: " in project.sw("check", "toy", status=1)
+
+
+def test_held_out_downloads_are_a_leak_only_where_each_run_fetches_its_own(project):
     write_files(project.folder / "toy", {"scripts/download.sh": "mkdir -p eval/test; touch eval/test/labels"})
-    assert "toy, hidden: the main phase gets eval/test/labels" in project.sw("check", "toy", status=1)
+    project.configure(agents=PAPER, papers=[{"path": "toy", "share_data": False}])
+    check = ("check", "--configfile", "sweep.yaml")
+    assert "toy, hidden: the main phase gets eval/test/labels" in project.sw(*check, status=1)
+    project.configure(papers=[{"path": "toy"}]).sw(*check)
+    assert (project.data.paper("toy").downloads / "held-out/eval/test/labels").exists()
 
 
 @pytest.mark.testbed

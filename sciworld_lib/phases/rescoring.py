@@ -11,7 +11,7 @@ from sciworld_lib.evaluation.measuring import leave_scores, measure
 from sciworld_lib.evaluation.snapshot import restore
 from sciworld_lib.files import guarded
 from sciworld_lib.phases.conditions import on_record
-from sciworld_lib.phases.runner import open_sandbox
+from sciworld_lib.phases.working import open_sandbox
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.lease import Lease

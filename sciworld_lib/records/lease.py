@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-import psutil
 from flufl.lock import SEP, Lock, TimeOutError
 
 LIFETIME = timedelta(seconds=60)
@@ -32,6 +31,8 @@ def _claim(path: Path) -> tuple[str, str, int] | None:
 
 
 def _is_dead(host: str, pid: int) -> bool:
+    import psutil
+
     try:
         return host == _host() and psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -1,15 +1,12 @@
 """What the machine has, and how a job uses it."""
 
-import platform
+import os
 import re
 import subprocess
 import threading
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple, Self
-
-import psutil
 
 _QUERY = ("--query-gpu=uuid,name,utilization.gpu,memory.used", "--format=csv,noheader,nounits")
 _SAMPLE_EVERY = 30.0
@@ -30,7 +27,7 @@ def cpu_model() -> str:
         for line in facts:
             if line.startswith("model name"):
                 return " ".join(line.partition(":")[2].split())
-    return platform.machine()
+    return os.uname().machine
 
 
 def visible_gpus(devices: str | None) -> list[Gpu]:
@@ -76,7 +73,7 @@ class GpuMeter:
     def readings(self) -> dict[str, float | None]:
         uses = [gpu.use / 100 for gpu in self._samples if gpu.use is not None]
         memory = max((gpu.memory_mb for gpu in self._samples if gpu.memory_mb is not None), default=None)
-        return {"gpu_use": round(fmean(uses), 3) if uses else None, "gpu_memory_mb": memory}
+        return {"gpu_use": round(sum(uses) / len(uses), 3) if uses else None, "gpu_memory_mb": memory}
 
     def _sample(self) -> None:
         while not self._is_over.wait(_SAMPLE_EVERY):
@@ -99,6 +96,8 @@ def oom_kills(root: Path = Path("/")) -> int:
 
 def is_shared(folder: Path) -> bool:
     """Whether it is on a network's file system."""
+    import psutil
+
     real = folder.resolve()
     above = [mount for mount in psutil.disk_partitions(all=True) if real.is_relative_to(mount.mountpoint)]
     nearest = max(reversed(above), key=lambda mount: len(mount.mountpoint), default=None)

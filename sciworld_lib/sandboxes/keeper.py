@@ -88,7 +88,7 @@ def main(lifeline: int) -> int:
             os.killpg(child.pid, signal.SIGKILL)
         status = child.wait()
     except OSError as error:
-        print(error, file=sys.stderr)
+        print(error, file=sys.stderr, flush=True)
         status = 127
     finally:
         # An engine that is down has ended its containers, or the next attempt will.
@@ -100,4 +100,5 @@ def main(lifeline: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1])))
+    # It has nothing to flush or tear down.
+    os._exit(main(int(sys.argv[1])))

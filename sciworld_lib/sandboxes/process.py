@@ -13,8 +13,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-import psutil
-
 from sciworld_lib.files.masking import Mask
 from sciworld_lib.sandboxes import keeper
 from sciworld_lib.text import one_line
@@ -37,6 +35,8 @@ class Line(NamedTuple):
 
 def clean_up(order: dict[str, Any], key: str) -> None:
     """In place of a keeper that was killed."""
+    import psutil
+
     keeper.remove_containers(order)
     while marked := [
         p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARKER) == key
@@ -117,6 +117,8 @@ class Process:
         self._lifeline.close()
 
     def cpu_seconds(self) -> float:
+        import psutil
+
         total = 0.0
         with suppress(psutil.Error):
             for process in psutil.Process(self._keeper.pid).children(recursive=True):

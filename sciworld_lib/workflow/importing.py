@@ -15,8 +15,9 @@ from sciworld_lib.errors import Pause, RunError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.phases.purges import take_inventory
-from sciworld_lib.phases.runner import converse, run_phase
+from sciworld_lib.phases.runner import run_phase
 from sciworld_lib.phases.setup import setup_fields
+from sciworld_lib.phases.working import converse
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.launches import holder

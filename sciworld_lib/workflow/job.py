@@ -1,5 +1,6 @@
 """The command that every rule runs. Its arguments are CONFIG STEP [PAPER [AGENT MODE SEED]]."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -76,4 +77,8 @@ def _say(message: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    # Collecting and tearing down what the imports have made would be a fifth of a short job's time.
+    gc.set_threshold(100_000)
+    status = main(*sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -114,19 +114,22 @@ class Benchmark:
 
     def run(self):
         """The difference between two sizes, which leaves out what a call costs once."""
-        sizes = (1, self._share(5, least=2))
 
-        def a_run(name, cpu):
+        def a_run(name, cpu, papers):
+            sizes = (1, self._share(papers, least=2))
             small, large = (cpu(self._folder / f"{name}-{papers}", papers) for papers in sizes)
             return 1000 * (large - small) / ((sizes[1] - sizes[0]) * RUNS_A_PAPER)
 
         def bare(folder, papers):
             return cost_of(sweeps.bare_workflow(folder), *_BARE, "--config", f"papers={papers}").cpu
 
-        ours = a_run("run", lambda folder, papers: cost_of(sweeps.fetched_sweep(folder, papers), *SWEEP).cpu)
-        yield Row("Harness CPU a run", ours, "ms", a_run("bare", bare), "bare DAG", 30)
+        def whole(folder, papers):
+            return cost_of(sweeps.fetched_sweep(folder, papers), *SWEEP).cpu
+
+        ours = a_run("run", whole, 6)
+        yield Row("Harness CPU a run", ours, "ms", a_run("bare", bare, 21), "bare DAG", 30)
         harbor = _testbed() / "harbor/bin/harbor"
-        trial = a_run("harbor", lambda folder, papers: _harbor_cpu(harbor, folder, papers * RUNS_A_PAPER))
+        trial = a_run("harbor", lambda folder, papers: _harbor_cpu(harbor, folder, papers * RUNS_A_PAPER), 21)
         yield Row("Harness CPU a run", ours, "ms", trial, "a trial of Harbor's nop agent")
 
     def scheduler(self):

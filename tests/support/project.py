@@ -144,7 +144,7 @@ class Project:
         stored = self.folder / "stored.json"
         stored.write_text(load_sweep(self.config, self.folder).dumps())
         run = run or self.first_run
-        wildcards = run[:1] if step == "fetch" else map(str, run)
+        wildcards = run[:1] if step in ("fetch", "download") else map(str, run)
         return self.spawn(sys.executable, "-m", "sciworld_lib.workflow.job", stored, step, *wildcards)
 
     def job(self, step: str, run: Run | None = None, status: int | None = 0) -> str:

@@ -1,0 +1,60 @@
+"""An attempt's sandbox and conversation, and the phase that it does with them."""
+
+from dataclasses import replace
+
+from sciworld_lib.agents.adapters import Credentials
+from sciworld_lib.agents.conversation import Conversation
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments.source import Source
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.phases import pins
+from sciworld_lib.phases.conditions import on_record
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.layout import Record
+from sciworld_lib.sandboxes.backends import BACKENDS
+from sciworld_lib.sandboxes.base import Sandbox
+
+
+def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
+    record, state, agent = attempt.record, attempt.state, sweep.agents[run.agent]
+    if state.setup and state.has_begun:
+        source = pins.source_pin(Source(record.paper.source))
+        found = [
+            *pins.changes(sweep, run, state.setup["run"]["pinned"], source),
+            *pins.obstacles(sweep, record, state),
+        ]
+        if found:
+            raise HarnessError(f"the run has begun, but {found[0]}", retry=False)
+    credentials = Credentials.find(sweep, agent)
+    shared = {path: record.paper.folder / host for path, host in state.data.get("shared", {}).items()}
+    sandbox = replace(open_sandbox(sweep, run, record, credentials), shared=shared)
+    if state.only_reflects:
+        sandbox = replace(sandbox, paper=replace(sandbox.paper, gpus=0))
+    return Conversation(attempt, run, agent, sandbox, credentials)
+
+
+def open_sandbox(sweep: Sweep, run: Run, record: Record, credentials: Credentials) -> Sandbox:
+    backend, paper = BACKENDS[sweep.backend], sweep.papers[run.paper]
+    login = credentials.login.name if credentials.login else None
+    return backend(sweep, paper, record.key, record.workspace, record.cli_state, credentials.mask, login)
+
+
+def work(conversation: Conversation, phase: str, was_killed: bool) -> None:
+    if was_killed:
+        conversation.sandbox.recover()
+    conversation.attempt.check()
+    # Each phase is a process of its own, which imports no more than it needs.
+    if phase == "setup":
+        from sciworld_lib.phases.setup import set_up
+
+        set_up(conversation)
+        return
+    with on_record(conversation.attempt, conversation.sandbox.paper.gpus):
+        if phase == "main":
+            from sciworld_lib.phases.main import research
+
+            research(conversation)
+        else:
+            from sciworld_lib.phases.test import test
+
+            test(conversation)
