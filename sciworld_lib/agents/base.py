@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from sciworld_lib.agents.providers import Access
 from sciworld_lib.config.model import Agent, Run
 from sciworld_lib.environments.source import Source
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.process import Process
 
+PROGRAMS = Path(__file__).resolve().with_name("programs")
 _SHOWN_LINES, _SHOWN_CHARACTERS = 40, 4000
 
 
@@ -28,6 +30,7 @@ class TurnSetting:
     number: int
     conversation: str | None
     cursor: dict[str, int]
+    role: str = "executor"  # or "reflector"
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Adapter(ABC):
     login: ClassVar[str | None] = None  # below the user's home; used when there is no key
     endpoint: ClassVar[str | None] = None  # unless the first of `settings` names another
     program: ClassVar[str | None] = None
+    search_key: ClassVar[str] = ""  # the variable that its web search needs
 
     def __init__(self, setting: TurnSetting) -> None:
         self.setting = setting
@@ -76,6 +80,11 @@ class Adapter(ABC):
         self.is_receiving = False  # a response is on its way, and is paid for already
         self.is_retrying = False
         self.is_hopeless = False
+        self.joined = ""  # lines made of earlier pieces, for the trajectory before the event just read
+
+    @classmethod
+    def access(cls, agent: Agent) -> Access:
+        return Access(cls.keys, cls.settings, cls.endpoint)
 
     @classmethod
     def login_file(cls, credentials: dict[str, str]) -> Path | None:
@@ -119,6 +128,21 @@ def call(name: str, id: object, arguments: dict[str, Any]) -> Step:
     """Its text is the command, or else each argument on a line."""
     lines = (f"{key}: {value}" for key, value in arguments.items())
     return Step("call", str(arguments.get("command") or "\n".join(lines)), name, str(id), arguments)
+
+
+def on_host(project: Path, words: list[str]) -> tuple[list[str], list[Path]]:
+    """An argument that is a file's path on the host means that file. Returns the arguments and the mounts."""
+    argv: list[str] = []
+    files = []
+    for word in words:
+        is_file = len(word) < 256 and (project / word).is_file()
+        if is_file and (argv or "/" in word):
+            # A container has its own system programs.
+            if not word.startswith(("/usr/", "/bin/")):
+                files.append(project / word)
+            word = str(project / word)
+        argv.append(word)
+    return argv, files
 
 
 def _start_of(text: str) -> str:

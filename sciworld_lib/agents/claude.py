@@ -6,7 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from sciworld_lib.agents.base import Adapter, Ending, Step, TurnSetting, call
+from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
 from sciworld_lib.agents.prices import priced
+from sciworld_lib.agents.recent import Recent
+from sciworld_lib.files import guarded
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process
@@ -17,6 +20,8 @@ _QUIET = {
     "DISABLE_AUTOUPDATER": "1",
     "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
 }
+_WEB = "WebSearch,WebFetch"
+_PLUGIN = "lab"
 _COUNTS = {
     "input": ("input_tokens", "inputTokens"),
     "output": ("output_tokens", "outputTokens"),
@@ -39,37 +44,55 @@ class ClaudeCode(Adapter):
     def __init__(self, setting: TurnSetting) -> None:
         super().__init__(setting)
         # Each `result` accounts for the requests before it. Until then they are counted from the stream.
-        self._settled = Usage()
-        self._requests: dict[str, tuple[str | None, Usage]] = {}
-        self._streaming: dict[str | None, str] = {}
+        self._settled = self._seen = Usage()
+        self._requests = Recent[tuple[str, Usage]]()
+        self._streaming = Recent[str]()
         self._result: dict[str, Any] | None = None
         self._error: str | None = None
         self._resets_at: float | None = None
 
     @property
     def usage(self) -> Usage:
-        return sum((usage for _, usage in self._requests.values()), self._settled)
+        return self._settled + self._seen
 
     def command(self) -> Command:
         agent, sandbox, conversation = self.setting.agent, self.setting.sandbox, self.setting.conversation
         argv = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"]
         argv += ["--setting-sources", "", "--strict-mcp-config"]
-        argv += ["--disallowedTools", "WebSearch,WebFetch"]
-        env = _QUIET | self.setting.credentials | {"CLAUDE_CONFIG_DIR": sandbox.cli_state}
+        allowed, servers = ["Bash,Edit,Write,Read,Glob,Grep"], bridges(self.setting)
+        if agent.web_search:
+            allowed.append(_WEB)
+        else:
+            argv += ["--disallowedTools", _WEB]
+        if agent.skills:
+            # Without setting sources, only a plugin's skills are loaded.
+            place_skills(self.setting, f"{_PLUGIN}/skills")
+            argv += ["--plugin-dir", f"{sandbox.cli_state}/{_PLUGIN}"]
+            allowed.append("Skill")
+        if servers:
+            config = {"mcpServers": {name: bridge.entry() for name, bridge in servers.items()}}
+            guarded.write(sandbox.cli_state_folder, "mcp.json", json.dumps(config).encode())
+            argv += ["--mcp-config", f"{sandbox.cli_state}/mcp.json"]
+            allowed += (f"mcp__{name}" for name in servers)
+        own = {
+            name: v for name, v in self.setting.credentials.items() if name in (*self.keys, *self.settings)
+        }
+        env = _QUIET | own | {"CLAUDE_CONFIG_DIR": sandbox.cli_state}
         if sandbox.is_container:
             env["IS_SANDBOX"] = "1"
         if sandbox.is_container or os.geteuid():
             argv.append("--dangerously-skip-permissions")
         else:
             # Root may skip permissions only in a container.
-            argv += ["--permission-mode", "dontAsk", "--allowedTools", "Bash,Edit,Write,Read,Glob,Grep"]
+            argv += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(allowed)]
         if agent.model:
             argv += ["--model", agent.model]
         if agent.effort:
             argv += ["--effort", agent.effort]
         if conversation:
             argv += ["--resume", conversation]
-        return Command(argv, env, scratch_variables=("CLAUDE_CODE_TMPDIR",))
+        command = Command(argv, env, scratch_variables=("CLAUDE_CODE_TMPDIR",))
+        return with_bridges(command, self.setting, servers)
 
     def read(self, event: dict[str, Any]) -> str | None:
         match event:
@@ -141,11 +164,14 @@ class ClaudeCode(Adapter):
         request = str(message.get("id"))
         model, before = self._requests.get(request, (str(message.get("model")), Usage()))
         counts = {kind: max(count, getattr(before, kind)) for kind, count in _counts(reported, 0).items()}
-        self._requests[request] = model, priced(self.setting.agent, model, Usage(requests=1, **counts))
+        if (now := Usage(requests=1, **counts)) != replace(before, usd=0.0):
+            now = priced(self.setting.agent, model, now)
+            self._requests[request] = model, now
+            self._seen += _growth(before, now)
 
     def _settle(self, by_model: Any) -> None:
         """The CLI's own count also has what the stream omits, such as compaction."""
-        seen, total = sum((usage for _, usage in self._requests.values()), Usage()), Usage()
+        seen, total, self._seen = self._seen, Usage(), Usage()
         for model, reported in by_model.items() if isinstance(by_model, dict) else ():
             usage = priced(self.setting.agent, model, Usage(**_counts(reported, 1)))
             match reported:
@@ -182,6 +208,11 @@ def _step(block: Any) -> Step | None:
             text = content if isinstance(content, str) else json.dumps(content)
             return Step("result", text, id=str(block.get("tool_use_id")))
     return None
+
+
+def _growth(before: Usage, now: Usage) -> Usage:
+    counts = {kind: getattr(now, kind) - getattr(before, kind) for kind in (*_COUNTS, "requests")}
+    return Usage(usd=None if now.usd is None else now.usd - (before.usd or 0), **counts)
 
 
 def _counts(reported: Any, spelling: int) -> dict[str, Any]:

@@ -7,10 +7,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sciworld_lib.agents.base import Adapter, Ending, Step, TurnSetting, call
+from sciworld_lib.agents.equipment import Bridge, bridges, place_skills, with_bridges
 from sciworld_lib.agents.prices import priced
+from sciworld_lib.agents.recent import Recent
 from sciworld_lib.files import guarded
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command
+from sciworld_lib.sandboxes.network import NETWORK
 from sciworld_lib.sandboxes.process import MAX_LINE, Process
 
 # A failed turn has only a message. The first match decides; anything else is an outage.
@@ -26,7 +29,6 @@ _RESET = re.compile(r"try again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M
 # The rollout files name only the model that was asked for.
 _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
 _CONFIG = """\
-web_search = "disabled"
 check_for_update_on_startup = false
 analytics.enabled = false
 """
@@ -42,8 +44,8 @@ class Codex(Adapter):
     def __init__(self, setting: TurnSetting) -> None:
         super().__init__(setting)
         self._usage = Usage()
-        self._counted: set[str] = set()
-        self._running: set[str] = set()
+        self._counted = Recent[None]()
+        self._running = Recent[None]()
         self._ending: Ending | None = None
 
     @property
@@ -55,6 +57,7 @@ class Codex(Adapter):
         # The time at which a usage limit ends comes without a zone.
         env = {"CODEX_HOME": sandbox.cli_state, "TZ": "UTC"}
         config = _CONFIG + (f'model_reasoning_effort = "{agent.effort}"\n' if agent.effort else "")
+        config += f'web_search = "{"live" if agent.web_search else "disabled"}"\n'
         if key := credentials.get("CODEX_API_KEY") or credentials.get("OPENAI_API_KEY"):
             env["CODEX_API_KEY"] = key
         if url := agent.env.get("OPENAI_BASE_URL") or credentials.get("OPENAI_BASE_URL"):
@@ -62,6 +65,9 @@ class Codex(Adapter):
             config += 'model_provider = "gateway"\n[model_providers.gateway]\nname = "gateway"\n'
             config += f"base_url = {json.dumps(url)}\n"
             config += 'env_key = "CODEX_API_KEY"\n' if key else "requires_openai_auth = true\n"
+        servers = bridges(self.setting)
+        config += "".join(_server(name, bridge, self.setting) for name, bridge in servers.items())
+        place_skills(self.setting, "skills")
         guarded.write(sandbox.cli_state_folder, "config.toml", config.encode())
         conversation = [self.setting.conversation] if self.setting.conversation else []
         argv = ["codex", "exec", *(["resume"] if conversation else []), "--json", "--skip-git-repo-check"]
@@ -69,7 +75,8 @@ class Codex(Adapter):
         for feature in ("unbounded_connection_retries", "apps", "plugins"):
             argv += ["--disable", feature]
         # SQLite's files break on NFS, and resuming needs none of them.
-        return Command([*argv, *conversation, "-"], env, local_variable="CODEX_SQLITE_HOME")
+        command = Command([*argv, *conversation, "-"], env, local_variable="CODEX_SQLITE_HOME")
+        return with_bridges(command, self.setting, servers)
 
     def read(self, event: dict[str, Any]) -> str | None:
         text = ""
@@ -129,9 +136,8 @@ class Codex(Adapter):
                 "type": "token_usage_record",
                 "payload": {"response_id": str(response), "usage": dict(counts)},
             }:
-                if response in self._counted:
+                if not self._counted.is_new(response):
                     return
-                self._counted.add(response)
                 names = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
                 found = (counts.get(name) for name in names)
                 total, output, read, written = (max(n, 0) if type(n) is int else 0 for n in found)
@@ -161,9 +167,21 @@ class Codex(Adapter):
     def _read_item(self, event: dict[str, Any]) -> str:
         steps = self.steps(event)
         self.tool_uses.update(step.name for step in steps if step.kind == "call")
-        self._running |= {step.id for step in steps if step.name == "shell"}
-        self._running -= {step.id for step in steps if step.kind == "result"}
+        for step in steps:
+            if step.kind == "result":
+                self._running.pop(step.id, None)
+            elif step.name == "shell":
+                self._running[step.id] = None
         return "\n".join(step.for_log() for step in steps)
+
+
+def _server(name: str, bridge: Bridge, setting: TurnSetting) -> str:
+    """Codex gives a server only the variables that are listed."""
+    inherited = (*NETWORK, *setting.sandbox.sweep.passthrough_env, *setting.agent.env, "CUDA_VISIBLE_DEVICES")
+    values = {"command": bridge.argv[0], "args": bridge.argv[1:], "env_vars": [*bridge.variables, *inherited]}
+    limits = {"required": True, "startup_timeout_sec": 120, "tool_timeout_sec": 3600}
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in (values | limits).items())
+    return f"[mcp_servers.{name}]\n{''.join(lines)}"
 
 
 def _reset_time(message: str) -> float | None:

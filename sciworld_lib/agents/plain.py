@@ -1,16 +1,13 @@
 """The agents that need no model: `command`, and the controls `paper` and `tuner`."""
 
 import json
-from pathlib import Path
 from typing import Any
 
-from sciworld_lib.agents.base import Adapter, Ending
+from sciworld_lib.agents.base import PROGRAMS, Adapter, Ending, on_host
 from sciworld_lib.environments.source import DOWNLOAD, Source
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process
-
-_PROGRAMS = Path(__file__).resolve().with_name("programs")
 
 
 class Program(Adapter):
@@ -21,17 +18,7 @@ class Program(Adapter):
         return Usage(usd=None)
 
     def command(self) -> Command:
-        """An argument that is a file's path on the host means that file, in a container too."""
-        project, files = self.setting.sandbox.sweep.project, []
-        argv: list[str] = []
-        for word in self.setting.agent.command:
-            is_file = len(word) < 256 and (project / word).is_file()
-            if is_file and (argv or "/" in word):
-                # A container has its own system programs.
-                if not word.startswith(("/usr/", "/bin/")):
-                    files.append(project / word)
-                word = str(project / word)
-            argv.append(word)
+        argv, files = on_host(self.setting.sandbox.sweep.project, self.setting.agent.command)
         return Command(argv, host_files=tuple(files))
 
     def read(self, event: dict[str, Any]) -> str | None:
@@ -68,13 +55,13 @@ class Tuner(Control):
         ]
         plan = {"trials": self.setting.agent.trials, "metrics": weights, "state": sandbox.cli_state}
         plan["download"] = self.setting.calls_download
-        program = _PROGRAMS / "tuner.py"
+        program = PROGRAMS / "tuner.py"
         argv = [f"{sandbox.home}/.venv/bin/python", "-I", str(program), json.dumps(plan)]
         return Command(argv, host_files=(program,))
 
 
 def paper_command(source: Source, calls_download: bool) -> Command:
     rows = {cell.method for cell in source.anchor().scored("train")}
-    program = _PROGRAMS / "paper.sh"
+    program = PROGRAMS / "paper.sh"
     argv = ["bash", str(program), json.dumps({"method": min(rows)}), DOWNLOAD * calls_download]
     return Command(argv, host_files=(program,))

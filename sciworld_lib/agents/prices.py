@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
+from sciworld_lib.agents.providers import vendor
 from sciworld_lib.config.model import Agent
 from sciworld_lib.records.usage import Usage
-
-_PROVIDERS = {"claude-code": "anthropic", "codex": "openai"}
 
 
 def priced(agent: Agent, served_by: str | None, request: Usage) -> Usage:
@@ -16,7 +15,7 @@ def priced(agent: Agent, served_by: str | None, request: Usage) -> Usage:
             for kind in ("input", "output", "cache_read", "cache_write")
         )
         return replace(request, usd=millions / 1e6)
-    prices = (_list_price(agent.cli, model, request) for model in (served_by, agent.model) if model)
+    prices = (_list_price(vendor(agent), model, request) for model in (served_by, agent.model_name) if model)
     return replace(request, usd=next((price for price in prices if price is not None), None))
 
 
@@ -24,7 +23,7 @@ def has_price(agent: Agent) -> bool:
     return bool(agent.price or priced(agent, None, Usage(input=1000, output=1000)).usd)
 
 
-def _list_price(cli: str, model: str, request: Usage) -> float | None:
+def _list_price(provider: str, model: str, request: Usage) -> float | None:
     import genai_prices
 
     tokens = genai_prices.Usage(
@@ -34,6 +33,6 @@ def _list_price(cli: str, model: str, request: Usage) -> float | None:
         output_tokens=request.output,
     )
     try:
-        return float(genai_prices.calc_price(tokens, model, provider_id=_PROVIDERS[cli]).total_price)
+        return float(genai_prices.calc_price(tokens, model, provider_id=provider).total_price)
     except LookupError:
         return None

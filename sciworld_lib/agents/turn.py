@@ -43,7 +43,7 @@ class RunningTurn:
         with path.open("ab", buffering=0) as trajectory, self._setting.sandbox.start(command) as process:
             for line in process.lines():
                 if line and self._read(line) and trajectory.tell() < _MAX_TRAJECTORY:
-                    trajectory.write(line.text.encode() + b"\n")
+                    trajectory.write(f"{self._adapter.joined}{line.text}\n".encode())
                     if trajectory.tell() >= _MAX_TRAJECTORY:
                         attempt.log.note("The turn's trajectory is full. Further events are left out.")
                 self._account(process)

@@ -72,12 +72,14 @@ def config(**changes: Any) -> dict[str, Any]:
     return user.stored_settings() | asdict(user.load_settings())
 
 
-def build_image(env: str | None, base: str | None = None, *, force: bool = False) -> str:
+def build_image(env: str | None, base: str | None = None, *, force: bool = False, agent: str = "") -> str:
     """Build the image unless it is there, and make it the one that single runs use."""
     settings = user.load_settings()
     if (backend := choose_backend(env, replace(settings, container=settings.container or "venv"))) == "venv":
         raise UserError("The venv backend has no image. Give --env with a container backend.")
-    image = Image.at(backend, images_home(settings), image_name(backend, base, Path.cwd()))
+    image = Image.for_single_runs(
+        backend, images_home(settings), agent, image_name(backend, base, Path.cwd())
+    )
     if problem := runtime_problem(image):
         raise UserError(problem)
     if force or not image.exists():

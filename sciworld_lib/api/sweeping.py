@@ -12,6 +12,7 @@ from sciworld_lib.config.reading import read_yaml
 from sciworld_lib.config.settings import load_settings
 from sciworld_lib.config.writing import paper_values, place_values, sweep_values
 from sciworld_lib.environments.queries import resolve
+from sciworld_lib.environments.skills import with_skills
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records.layout import TO_WORKSPACES, DataFolder, linked
 from sciworld_lib.report.results import read_leaderboard
@@ -71,9 +72,8 @@ def prepare(
     for path, value in overrides.items():
         values = overridden(values, path, str(value) if isinstance(value, Path) else value)
     origin = f"{configfile or DEFAULT_CONFIG}{' and the overrides' if overrides else ''}"
-    return Call(
-        load_sweep(values, project, origin, resolve), file, values if overrides else {}, profile, arguments
-    )
+    loaded = with_skills(load_sweep(values, project, origin, resolve))
+    return Call(loaded, file, values if overrides else {}, profile, arguments)
 
 
 def present_sweep(configfile: Path | None) -> Sweep:

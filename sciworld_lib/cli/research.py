@@ -7,7 +7,7 @@ import typer
 
 from sciworld_lib.cli import asking, common
 from sciworld_lib.cli.catalogue import pick_paper
-from sciworld_lib.cli.settings import Env
+from sciworld_lib.cli.settings import Cli, Env
 
 Mode = Literal["improve", "innovate", "scratch"]
 _MODES = {"improve": "improve: beat the paper's method", "innovate": "innovate: invent one without seeing it"}
@@ -17,7 +17,7 @@ def research(
     paper: common.Id = None,
     id_option: common.IdOption = None,
     mode: Annotated[Mode | None, typer.Option(help="scratch is another name for innovate.")] = None,
-    agent: Annotated[Literal["claude-code", "codex"] | None, typer.Option(help="The agent's CLI.")] = None,
+    agent: Annotated[Cli | None, typer.Option(help="The agent's CLI.")] = None,
     model: Annotated[str | None, typer.Option(help="By default, the CLI's own.")] = None,
     env: Annotated[Env | None, typer.Option(help="The backend. By default, the setting.")] = None,
     tag: Annotated[str | None, typer.Option(help="Tells runs of one agent and mode apart.")] = None,

@@ -12,6 +12,7 @@ from sciworld_lib.text import one_line, printable
 
 Backend = Literal["venv", "apptainer", "singularity", "docker", "podman"]
 Env = Literal["venv", "container", "apptainer", "singularity", "docker", "podman"]
+Cli = Literal["claude-code", "codex", "gemini", "opencode", "pi", "evoscientist"]
 Action = Literal[
     "list",
     "path",
@@ -98,11 +99,14 @@ def build(
     ] = None,
     base_image: Annotated[str | None, typer.Option(help="Build on this, and not on Ubuntu 24.04.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Build it although it is there.")] = False,
+    agent: Annotated[
+        Cli | None, typer.Option(help="The CLI in it. By default, Claude Code and Codex.")
+    ] = None,
 ) -> None:
     """Build the image that single runs use."""
     from sciworld_lib.api.configuring import build_image
 
-    print(build_image(env, base_image, force=force))
+    print(build_image(env, base_image, force=force, agent=agent or ""))
 
 
 def _values() -> dict[str, Any]:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sciworld_lib.config import validation
+from sciworld_lib.config import abilities, validation
 from sciworld_lib.config.credentials import is_secret
+from sciworld_lib.config.equipment import Server, Skill
 from sciworld_lib.config.ids import arxiv_id, typed_mode
 from sciworld_lib.config.model import ENGINES, MODEL_CLIS, MODES, Agent, Budget, Paper, Query, Recovery, Sweep
 from sciworld_lib.config.reading import is_file_name, read_sheet, read_text
@@ -23,6 +24,7 @@ _KEYS_OF_SOME_CLIS = {
     "effort": MODEL_CLIS,
     "price": MODEL_CLIS,
     "budget": MODEL_CLIS,
+    **dict.fromkeys(("base_url", "api_key_env", "web_search", "skills", "mcp"), MODEL_CLIS),
     "command": ("command",),
     "trials": ("tuner",),
 }
@@ -60,7 +62,7 @@ def load_sweep(
         records_dir=records_dir,
         results_dir=absolute(project, values.get("results_dir", "results")),
         papers={},
-        agents={label: _agent(label, entry) for label, entry in values["agents"].items()},
+        agents={label: _agent(label, entry, project) for label, entry in values["agents"].items()},
         modes=list(dict.fromkeys(modes)),
         seeds=[int(seed) for seed in seeds] if isinstance(seeds, list) else list(range(int(seeds))),
         backend=backend,
@@ -79,6 +81,7 @@ def load_sweep(
         passthrough_env=values.get("passthrough_env", []),
         site=load_site(values.get("site", {})),
         drop_workspaces=values.get("drop_workspaces", False),
+        image_clis=values.get("image_clis"),
     )
     named = {_paper_id(entry, project) for entry in entries.values() if not _is_query(entry)}
     for key, entry in entries.items():
@@ -185,6 +188,7 @@ def _agent_problems(values: dict[str, Any]) -> Iterator[str]:
             yield f"agents.{label}.command is missing. Expected a list such as [python3, /path/to/agent.py]."
         if cli == "claude-code" and entry.get("effort") in ("none", "minimal"):
             yield f"agents.{label}.effort is {entry['effort']!r}. Claude Code's lowest is low."
+        yield from abilities.problems(f"agents.{label}", entry)
         for variable in filter(is_secret, entry.get("env", ())):
             yield (
                 f"agents.{label}.env.{variable} looks like a secret, and env is stored. "
@@ -228,10 +232,12 @@ def _paper(entry: dict[str, Any], project: Path) -> Paper:
     return Paper(id=_paper_id(entry, project), **fields)
 
 
-def _agent(label: str, entry: dict[str, Any]) -> Agent:
+def _agent(label: str, entry: dict[str, Any], project: Path) -> Agent:
     fields = {key: value for key, value in entry.items() if key not in ("budget", "env")}
     if entry["cli"] == "tuner":
         fields["trials"] = int(entry.get("trials", _TUNER_TRIALS))
+    fields["skills"] = [Skill.parse(skill, project) for skill in entry.get("skills", ())]
+    fields["mcp"] = {name: Server.parse(server) for name, server in entry.get("mcp", {}).items()}
     env = {name: str(value) for name, value in entry.get("env", {}).items()}
     return Agent(label=label, usd=entry.get("budget", {}).get("usd"), env=env, **fields)
 

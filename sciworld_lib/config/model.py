@@ -6,9 +6,14 @@ from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from sciworld_lib.config.equipment import Server, Skill
+
 MODES = ("improve", "innovate")
 CONTROLS = ("paper", "tuner")
-MODEL_CLIS = ("claude-code", "codex")
+ANY_PROVIDER_CLIS = ("opencode", "pi", "evoscientist")  # their models are named PROVIDER/MODEL
+KNOWN_PROVIDERS = ("anthropic", "openai", "google")
+DEFAULT_CLIS = ("claude-code", "codex")  # those in envs/agent.def
+MODEL_CLIS = (*DEFAULT_CLIS, "gemini", *ANY_PROVIDER_CLIS)
 ENGINES = ("docker", "podman")  # the backends whose images are tags, not files
 RUNTIMES = ("apptainer", "singularity", *ENGINES)
 # How much of its paper an environment reproduces, from least to most.
@@ -68,6 +73,31 @@ class Agent:
     price: dict[str, float] | None = None
     usd: float | None = None
     max_parallel: int | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    web_search: bool = False
+    skills: list[Skill] = field(default_factory=list)
+    mcp: dict[str, Server] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # The stored form has plain values.
+        skills = [Skill(**one) if isinstance(one, dict) else one for one in self.skills]
+        mcp = {name: Server(**one) if isinstance(one, dict) else one for name, one in self.mcp.items()}
+        vars(self).update(skills=skills, mcp=mcp)
+
+    @property
+    def model_name(self) -> str | None:
+        """As its provider knows it."""
+        return self.model and self.model.partition("/")[2] if self.cli in ANY_PROVIDER_CLIS else self.model
+
+    def pinned_equipment(self, project: Path) -> dict[str, Any]:
+        """Only what is set, so that the pins of an agent with none are as they always were."""
+        pins = {
+            "web_search": self.web_search,
+            "skills": {skill.name: skill.digest for skill in sorted(self.skills, key=lambda s: s.name or "")},
+            "mcp": {name: server.pin(project) for name, server in self.mcp.items()},
+        }
+        return {key: value for key, value in pins.items() if value}
 
     @property
     def is_control(self) -> bool:
@@ -154,6 +184,7 @@ class Sweep:
     passthrough_env: list[str]
     site: Site = field(default_factory=Site)
     drop_workspaces: bool = False
+    image_clis: list[str] | None = None
     # Only a single run has these.
     pause_after_turns: int | None = None  # unlike the budget's cap, this leaves the run open
     described: dict[str, str | None] = field(default_factory=dict)  # its tag and session, for run.json
@@ -161,6 +192,14 @@ class Sweep:
     @property
     def is_single_run(self) -> bool:
         return bool(self.described)
+
+    @property
+    def clis(self) -> tuple[str, ...]:
+        """The model CLIs that its image holds. A `command` agent may call the default ones."""
+        used = {agent.cli for agent in self.agents.values()}
+        is_unsaid = self.image_clis is None and "command" in used
+        used.update(DEFAULT_CLIS if is_unsaid else self.image_clis or ())
+        return tuple(cli for cli in MODEL_CLIS if cli in used)
 
     def runs(self) -> Iterator[Run]:
         """Every run, block by block, with each paper's first seed before any second one."""
@@ -175,7 +214,8 @@ class Sweep:
         agent = self.agents[label]
         command = [word.removeprefix(f"{self.project}/") for word in agent.command]
         return {key: getattr(agent, key) for key in ("cli", "model", "effort", "trials")} | {
-            "command": command
+            "command": command,
+            **agent.pinned_equipment(self.project),
         }
 
     def dumps(self) -> str:

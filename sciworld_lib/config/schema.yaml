@@ -42,6 +42,12 @@ properties:
     description: docker://NAME, or the path of an image, with apt in it
     type: string
     minLength: 1
+  image_clis:
+    description: "a list of further CLIs for the image, such as [codex]"
+    type: array
+    items:
+      description: claude-code, codex, gemini, opencode, pi or evoscientist
+      enum: [claude-code, codex, gemini, opencode, pi, evoscientist]
   resources:
     description: "every paper's defaults, such as {gpus: 1, cpus: 8, memory: 32G, time: 12h}"
     type: object
@@ -169,12 +175,26 @@ $defs:
     required: [cli]
     properties:
       cli:
-        description: claude-code, codex, command, paper or tuner
-        enum: [claude-code, codex, command, paper, tuner]
+        description: claude-code, codex, gemini, opencode, pi, evoscientist, command, paper or tuner
+        enum: [claude-code, codex, gemini, opencode, pi, evoscientist, command, paper, tuner]
       model: {description: "a model's name, such as claude-opus-4-6", type: string, pattern: "^[^-\\s]\\S*$"}
       effort:
         description: none, minimal, low, medium, high, xhigh or max
         enum: [none, minimal, low, medium, high, xhigh, max]
+      base_url: {description: "an address, such as http://gpu-node:8000/v1", type: string, pattern: "^https?://[^\\s$]+$"}
+      api_key_env:
+        description: the name of the variable that holds the key, such as LAB_API_KEY
+        type: string
+        pattern: "^[A-Z_][A-Z0-9_]*$"
+      web_search: {$ref: "#/$defs/switch"}
+      skills: {description: "a list of skills, such as [skills/profiling]", type: array, items: {$ref: "#/$defs/skill"}}
+      mcp:
+        description: "names with their servers, such as {notes: {command: [python3, notes.py]}}"
+        type: object
+        propertyNames:
+          description: a name of up to 30 letters, digits and hyphens, the first a letter
+          pattern: "^[A-Za-z][A-Za-z0-9-]{0,29}$(?!\\n)"
+        additionalProperties: {$ref: "#/$defs/server"}
       command: {$ref: "#/$defs/arguments"}
       trials: {$ref: "#/$defs/positive"}
       env:
@@ -194,6 +214,43 @@ $defs:
           cache_write: {$ref: "#/$defs/rate"}
       budget: {$ref: "#/$defs/cap"}
       max_parallel: {$ref: "#/$defs/positive"}
+  skill:
+    description: "a folder, a git URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}"
+    type: [string, object]
+    minLength: 1
+    additionalProperties: false
+    properties:
+      path: {$ref: "#/$defs/path"}
+      git: {$ref: "#/$defs/paper/properties/git"}
+      commit: {$ref: "#/$defs/paper/properties/commit"}
+      name: {$ref: "#/$defs/name"}
+  server:
+    description: "an MCP server, such as {command: [python3, notes.py]} or {url: 'https://example.org/mcp'}"
+    type: object
+    additionalProperties: false
+    properties:
+      transport: {description: "stdio, http or sse", enum: [stdio, http, sse]}
+      command: {$ref: "#/$defs/arguments"}
+      url: {description: "an address, such as https://example.org/mcp", type: string, pattern: "^(https?://|\\$\\{)\\S+$"}
+      env:
+        description: 'variables for the server, such as {TOKEN: "${NOTES_TOKEN}"}'
+        type: object
+        propertyNames: {$ref: "#/$defs/variable"}
+        additionalProperties: {description: text or a whole number, type: [string, integer]}
+      headers:
+        description: 'headers, such as {Authorization: "Bearer ${NOTES_TOKEN}"}'
+        type: object
+        additionalProperties: {description: text or a whole number, type: [string, integer]}
+      tools:
+        description: 'a list of names or globs, such as [search, "read_*"]'
+        type: array
+        minItems: 1
+        items: {description: a tool's name or a glob, type: string, minLength: 1}
+      expose_to:
+        description: a list of roles, such as [executor, reflector]
+        type: array
+        minItems: 1
+        items: {description: executor or reflector, enum: [executor, reflector]}
   papers_job:
     description: "where the job runs, such as {partition: gpu}"
     type: object

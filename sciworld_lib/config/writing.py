@@ -13,7 +13,8 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
         key: f"{v:f}s" if key in ("first_wait", "longest_wait", "idle") else v
         for key, v in asdict(sweep.recovery).items()
     }
-    return _given(
+    image_clis = {} if sweep.image_clis is None else {"image_clis": sweep.image_clis}
+    return image_clis | _given(
         {
             "papers": list(map(paper_values, sweep.papers.values())),
             "agents": {label: _agent_values(agent, sweep) for label, agent in sweep.agents.items()},
@@ -53,7 +54,9 @@ def paper_values(paper: Paper) -> dict[str, Any]:
 
 def _agent_values(agent: Agent, sweep: Sweep) -> dict[str, Any]:
     values = {key: value for key, value in asdict(agent).items() if key not in ("label", "usd")}
-    return _given(values | sweep.pinned_agent(agent.label) | {"budget": _given({"usd": agent.usd})})
+    values |= sweep.pinned_agent(agent.label)
+    values |= {"web_search": agent.web_search or None, "skills": [skill.values() for skill in agent.skills]}
+    return _given(values | {"budget": _given({"usd": agent.usd})})
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 from sciworld_lib.agents.adapters import ADAPTERS, Credentials
-from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.config.model import DEFAULT_CLIS, Paper, Sweep
 from sciworld_lib.environments import fetching
 from sciworld_lib.environments.catalogue import Catalogue
 from sciworld_lib.environments.source import Source
@@ -83,8 +83,9 @@ def check_machine(sweep: Sweep, is_launched: bool) -> None:
         if problem := preflight.runtime_problem(image := Image.of(sweep)):
             raise UserError(problem)
         if not image.exists():
+            own = "" if agent.cli in DEFAULT_CLIS else f" --agent {agent.cli}"
             raise UserError(
-                f"There is no image {image.name}. Build it with `sw build --env {sweep.backend}`."
+                f"There is no image {image.name}. Build it with `sw build --env {sweep.backend}{own}`."
             )
     if problem := preflight.credentials_problem(sweep, agent):
         if is_launched:
@@ -132,9 +133,9 @@ def _make_way(record: Record) -> None:
 def _handed_over(sweep: Sweep, is_detached: bool) -> str:
     """A tmux server has the variables of whoever started it, so a detached run is given all of ours."""
     [agent] = sweep.agents.values()
-    credentials, adapter = Credentials.find(sweep, agent), ADAPTERS[agent.cli]
+    credentials, access = Credentials.find(sweep, agent), ADAPTERS[agent.cli].access(agent)
     values = credentials.own | credentials.passed_through
-    stale = [*adapter.keys, *adapter.settings, "CUDA_VISIBLE_DEVICES"] if is_detached else []
+    stale = [*access.keys, *access.settings, "CUDA_VISIBLE_DEVICES"] if is_detached else []
     if is_detached:
         values |= {
             name: text for name, text in os.environ.items() if text and not _OF_A_SHELL.fullmatch(name)

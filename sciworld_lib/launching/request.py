@@ -69,7 +69,7 @@ class Request:
             modes=[self.mode],
             seeds=[0],
             backend=backend,
-            image=None if backend == "venv" else Image.at(backend, data_dir).default,
+            image=None if backend == "venv" else Image.for_single_runs(backend, data_dir, self.agent).default,
             base_image=None,
             budget=Budget(turns=sys.maxsize),
             usd=None,

@@ -31,8 +31,9 @@ def needs_setup(state: State, inputs: str) -> bool:
 
 
 def changes(sweep: Sweep, run: Run, pinned: dict[str, Any], source: str | None) -> Iterator[str]:
-    for key, value in sweep.pinned_agent(run.agent).items():
-        if (before := pinned["agent"][key]) != value:
+    now = sweep.pinned_agent(run.agent)
+    for key in now | pinned["agent"]:
+        if (before := pinned["agent"].get(key)) != (value := now.get(key)):
             yield f"agents.{run.agent}.{key} was {before!r} and is now {value!r}"
     if source and pinned["source"] and pinned["source"] != source:
         yield f"the source of {run.paper} was {pinned['source'][:12]} and is now {source[:12]}"

@@ -286,6 +286,10 @@ class DataFolder:
         return self.sweep / "queries"
 
     @property
+    def skills(self) -> Path:
+        return self.sweep / "skills"
+
+    @property
     def image_built(self) -> Path:
         return self.sweep / "image-built"
 

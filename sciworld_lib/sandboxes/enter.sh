@@ -33,5 +33,7 @@ shift
 export VIRTUAL_ENV=$venv PATH=$tools:$venv/bin:$PATH
 # A login shell resets PATH; the workspace's .profile restores it from this.
 export SCIWORLD_PATH=$PATH
+# What must work before the program is worth starting.
+[ -z "${SCIWORLD_FIRST:-}" ] || eval "$SCIWORLD_FIRST" </dev/null || exit 126
 echo "sciworld: started"
 exec "$program" "$@"

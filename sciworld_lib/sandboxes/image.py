@@ -8,11 +8,12 @@ import subprocess
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from contextlib import redirect_stdout
-from dataclasses import dataclass
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-from sciworld_lib.config.model import ENGINES, Sweep
+from sciworld_lib.config.model import DEFAULT_CLIS, ENGINES, MODEL_CLIS, Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.sandboxes import engine
@@ -21,6 +22,18 @@ from sciworld_lib.text import one_line, say
 
 RECIPE = Path(__file__).with_name("agent.def")
 DOCKERFILE = Path(__file__).with_name("agent.Dockerfile")
+INSTALLERS = Path(__file__).with_name("clis.sh")
+# The part of RECIPE that installs the default CLIs lies between these.
+_CLIS_BEGIN, _CLIS_END = "    # The platform packages hold", "    $apt clean"
+
+
+def recipe(clis: tuple[str, ...]) -> str:
+    text = RECIPE.read_text("utf-8")
+    if clis == DEFAULT_CLIS:
+        return text
+    calls = "".join(f"install_{cli.replace('-', '_')}\n" for cli in clis)
+    own = f"{INSTALLERS.read_text('utf-8')}\n{calls}\n" if clis else ""
+    return text[: text.index(_CLIS_BEGIN)] + own + text[text.index(_CLIS_END) :]
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class Image(ABC):
     folder: Path
     base: str | None = None
     given: str | None = None
+    clis: tuple[str, ...] = DEFAULT_CLIS
 
     @staticmethod
     def at(runtime: str, data_dir: Path, base: str | None = None, given: str | None = None) -> "Image":
@@ -38,7 +52,16 @@ class Image(ABC):
 
     @staticmethod
     def of(sweep: Sweep) -> "Image":
-        return Image.at(sweep.backend, sweep.records_dir, sweep.base_image, sweep.image)
+        image = Image.at(sweep.backend, sweep.records_dir, sweep.base_image, sweep.image)
+        own = replace(image, clis=sweep.clis)
+        # One with both default CLIs serves a sweep that uses fewer, whose runs may have begun in it.
+        is_spare = not sweep.image and set(own.clis) < set(image.clis) and _was_built(image)
+        return image if is_spare and not _was_built(own) else own
+
+    @staticmethod
+    def for_single_runs(runtime: str, data_dir: Path, cli: str, base: str | None = None) -> "Image":
+        has_own = cli in MODEL_CLIS and cli not in DEFAULT_CLIS
+        return replace(Image.at(runtime, data_dir, base), clis=(cli,) if has_own else DEFAULT_CLIS)
 
     @property
     @abstractmethod
@@ -69,8 +92,16 @@ class Image(ABC):
 
     @property
     def _digest(self) -> str:
-        recipes = RECIPE.read_bytes() + (DOCKERFILE.read_bytes() if self.runtime in ENGINES else b"")
+        recipes = recipe(self.clis).encode() + (DOCKERFILE.read_bytes() if self.runtime in ENGINES else b"")
         return hashlib.sha256(recipes + (self.base or "").encode()).hexdigest()[:12]
+
+    @property
+    def _suffix(self) -> str:
+        return "" if self.clis == DEFAULT_CLIS else "".join(f"-{cli}" for cli in self.clis)
+
+    def _write_recipe(self, folder: str) -> str:
+        Path(folder, RECIPE.name).write_text(recipe(self.clis), "utf-8")
+        return str(Path(folder, RECIPE.name))
 
     def _failure(self) -> HarnessError:
         last = "".join(self.log.read_text(errors="replace").strip().splitlines()[-1:])
@@ -84,7 +115,11 @@ class File(Image):
 
     @property
     def default(self) -> str:
-        return str((self.folder / "agent.sif").resolve())
+        return str(self._link.resolve())
+
+    @property
+    def _link(self) -> Path:
+        return self.folder / f"agent{self._suffix}.sif"
 
     def exists(self) -> bool:
         return os.path.exists(self.name)
@@ -99,8 +134,8 @@ class File(Image):
         # spython takes any file at the target for a success, so the target is always a new name.
         partial = self.folder / f".{self.short_name}.tmp-{uuid.uuid4().hex[:8]}"
         try:
-            with redirect_stdout(io.StringIO()) as output:
-                Client.build(str(RECIPE.resolve()), str(partial), sudo=False, options=self._arguments())
+            with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as output:
+                Client.build(self._write_recipe(folder), str(partial), sudo=False, options=self._arguments())
             write_text(self.log, output.getvalue())
             if not partial.exists() or "attributes" not in Client.inspect(str(partial), quiet=True):
                 raise self._failure()
@@ -109,8 +144,8 @@ class File(Image):
             partial.unlink(missing_ok=True)
 
     def make_default(self) -> None:
-        (self.folder / "agent.sif").unlink(missing_ok=True)
-        (self.folder / "agent.sif").symlink_to(self.short_name)
+        self._link.unlink(missing_ok=True)
+        self._link.symlink_to(self.short_name)
 
     def _arguments(self) -> list[str]:
         if not self.base:
@@ -126,7 +161,7 @@ class Tag(Image):
 
     @property
     def default(self) -> str:
-        return "sciworld-agent:latest"
+        return f"sciworld-agent:latest{self._suffix}"
 
     def exists(self) -> bool:
         """Raises if the engine gives no answer."""
@@ -144,17 +179,34 @@ class Tag(Image):
         if self.base:
             argv.append(f"--build-arg=BASE={self.base.removeprefix('docker://')}")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as secrets, self.log.open("wb") as log:
+        with (
+            tempfile.TemporaryDirectory() as secrets,
+            tempfile.TemporaryDirectory() as context,
+            self.log.open("wb") as log,
+        ):
             for name, content in _build_secrets().items():
                 Path(secrets, name).write_bytes(content)
                 argv.append(f"--secret=id={name},src={secrets}/{name}")
-            argv.append(str(RECIPE.resolve().parent))
+            self._write_recipe(context)
+            argv.append(context)
             env = os.environ | proxies() | {"DOCKER_BUILDKIT": "1"}
             if subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
                 raise self._failure()
 
     def make_default(self) -> None:
         engine.ask(self.runtime, "tag", self.name, self.default)
+
+
+def _was_built(image: Image) -> bool:
+    """An engine may be slow or down, so it is asked only of an image that has a log."""
+    return image.log.exists() and _has_tag(image) if image.runtime in ENGINES else image.exists()
+
+
+@cache
+def _has_tag(image: Image) -> bool:
+    with suppress(HarnessError):
+        return bool(shutil.which(image.runtime)) and image.exists()
+    return False
 
 
 def ensure_image(sweep: Sweep) -> None:

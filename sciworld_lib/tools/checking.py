@@ -104,6 +104,7 @@ def _run_controls(
             "results_dir": str(data.checks.folder / "results"),
             "papers": list(map(paper_values, copies)),
             "agents": {"paper": {"cli": "paper"}},
+            "image_clis": list(sweep.clis),
             "modes": ["improve"],
             "seeds": [0],
             "budget": {},

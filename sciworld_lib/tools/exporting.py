@@ -48,7 +48,7 @@ def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshot
     if any(folder.resolve().is_relative_to(own.resolve()) for own in (sweep.data_dir, sweep.records_dir)):
         raise UserError(f"{folder} lies among the sweep's own files. Choose a folder outside them.")
     if only_trajectories and not any(agent.has_model for agent in sweep.agents.values()):
-        raise UserError("Only Claude Code and Codex have trajectories, and this sweep has neither.")
+        raise UserError("Only agents with a model have trajectories, and this sweep has none.")
     secrets = {
         secret for agent in sweep.agents.values() for secret in Credentials.find(sweep, agent).mask.secrets
     }

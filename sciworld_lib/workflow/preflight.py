@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from sciworld_lib.agents.adapters import ADAPTERS, Credentials
+from sciworld_lib.agents.adapters import ADAPTERS, Credentials, named_variables
 from sciworld_lib.agents.prices import has_price
+from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.model import ENGINES, Agent, Sweep
 from sciworld_lib.environments.rewriting import SAFE_PATH
 from sciworld_lib.errors import HarnessError
@@ -29,8 +30,10 @@ def config_problems(plan: Plan) -> Iterator[str]:
         elif _working(plan) and (problem := folder_problem(sweep.backend, folder)):
             yield f"{key} is {folder}, and {problem}. Choose another."
     for agent in _working(plan):
-        if script := _missing_script(sweep, agent):
-            yield f"agents.{agent.label}.command names {script}, which does not exist. Mend the path."
+        commands = {f"mcp.{name}.command": server.command for name, server in agent.mcp.items()}
+        for key, command in ({"command": agent.command} | commands).items():
+            if script := _missing_script(sweep, command):
+                yield f"agents.{agent.label}.{key} names {script}, which does not exist. Mend the path."
         if agent.has_model and sweep.budget.usd and not has_price(agent):
             yield (
                 f"budget.run.usd is {sweep.budget.usd}, but the price of agents.{agent.label}.model "
@@ -59,7 +62,10 @@ def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
 
 
 def credentials_problem(sweep: Sweep, agent: Agent) -> str | None:
-    keys, credentials = ADAPTERS[agent.cli].keys, Credentials.find(sweep, agent)
+    keys, credentials = ADAPTERS[agent.cli].access(agent).keys, Credentials.find(sweep, agent)
+    for name, key in named_variables(agent).items():
+        if name not in variables(sweep.project):
+            return f"agents.{agent.label}.{key} needs {name}, which is not set. Export it, or put it in .env."
     # Claude Code reaches a cloud's models with that cloud's own credentials.
     in_cloud = any(name.startswith("CLAUDE_CODE_USE_") for name in (*agent.env, *credentials.passed_through))
     if not keys or credentials.own.keys() & set(keys) or credentials.login or in_cloud:
@@ -129,9 +135,9 @@ def warnings(plan: Plan) -> Iterator[str]:
             yield f"Some runs began in the image {before} and will carry on in {Image.of(sweep).short_name}."
 
 
-def _missing_script(sweep: Sweep, agent: Agent) -> str | None:
+def _missing_script(sweep: Sweep, command: list[str]) -> str | None:
     """Its interpreter's complaint would pass for the agent's crash, which is final."""
-    script = next((word for word in agent.command[:2] if _SCRIPT.fullmatch(word)), None)
+    script = next((word for word in command[:2] if _SCRIPT.fullmatch(word)), None)
     if script is None or (sweep.project / script).exists() or shutil.which(script):
         return None
     may_be_in_image = sweep.backend != "venv" and script.startswith("/") and (sweep.image or sweep.bind_paths)

@@ -1,24 +1,38 @@
 """Scripts for the model server that do research on the toy paper, and the agents that ask it."""
 
-from support import model_server as server
 from support.model_server import Say, Shell
 from support.papers import submit
 from support.project import KEY
+from support.protocols import common as server
 
 PRICE = {"input": 10, "output": 1000, "cache_read": 1, "cache_write": 100}
 AGENTS = {
     "claude": {"cli": "claude-code", "model": "claude-opus-4-6", "env": {"CLAUDE_CODE_MAX_RETRIES": 0}},
     "codex": {"cli": "codex", "model": "gpt-5.5"},
 }
+MORE_AGENTS = {
+    "gemini": {"cli": "gemini", "model": "gemini-2.5-pro"},
+    "opencode": {"cli": "opencode", "model": "anthropic/claude-sonnet-4-6"},
+    "pi": {"cli": "pi", "model": "anthropic/claude-sonnet-4-6"},
+    "evoscientist": {"cli": "evoscientist", "model": "anthropic/claude-sonnet-4-6"},
+}
 _SHARED = server.INPUT_TOKENS + server.CACHE_READ_TOKENS + server.OUTPUT_TOKENS
 # Of one request. The dollars are at PRICE.
 TOKENS = {"claude": _SHARED + server.CACHE_WRITE_TOKENS, "codex": _SHARED}
 DOLLARS = {"claude": 0.010, "codex": 0.009}
+for _label, _like in {
+    "gemini": "codex",
+    "opencode": "claude",
+    "pi": "claude",
+    "evoscientist": "claude",
+}.items():
+    TOKENS[_label], DOLLARS[_label] = TOKENS[_like], DOLLARS[_like]
 
 
 def connect(project, model):
     project.env |= {"ANTHROPIC_BASE_URL": model.url, "OPENAI_BASE_URL": f"{model.url}/v1"}
     project.env |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY[::-1]}
+    project.env |= {"GOOGLE_GEMINI_BASE_URL": model.url, "GEMINI_API_KEY": KEY}
 
 
 def is_reflecting(request):

@@ -66,9 +66,9 @@ def _addresses(sweep: Sweep) -> dict[str, str]:
     """Each with what it is."""
     found = {}
     for agent in sweep.agents.values():
-        if (adapter := ADAPTERS[agent.cli]).endpoint:
+        if (access := ADAPTERS[agent.cli].access(agent)).settings:
             given = Credentials.find(sweep, agent).own | agent.env
-            found[given.get(adapter.settings[0]) or adapter.endpoint] = "model"
+            found[given.get(access.settings[0]) or access.endpoint or ""] = "model"
     index = os.environ.get("PIP_INDEX_URL") or "https://pypi.org/simple"
     return found | {f"{index.rstrip('/')}/pip/": "index"}
 

@@ -1,0 +1,76 @@
+"""What is wrong with an agent's provider, skills or MCP servers, or is more than its CLI can do."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sciworld_lib.config.credentials import is_secret
+from sciworld_lib.config.equipment import VARIABLE
+from sciworld_lib.config.model import ANY_PROVIDER_CLIS, KNOWN_PROVIDERS
+
+_LOGIN = re.compile(r"https?://([^/@]*)@")
+_SECRET_HEADER = re.compile(r"authorization|cookie", re.IGNORECASE)
+_OF_TRANSPORT = {"stdio": ("command", "env"), "http": ("url", "headers"), "sse": ("url", "headers")}
+
+
+def problems(key: str, entry: dict[str, Any]) -> Iterator[str]:
+    """`entry` is an agent that fits the schema, and `key` is where it stands."""
+    cli, model = entry["cli"], entry.get("model", "")
+    provider, _, name = model.partition("/")
+    if cli in ANY_PROVIDER_CLIS and model:
+        if not provider or not name:
+            yield f"{key}.model is {model!r}, but {cli} needs PROVIDER/MODEL, as anthropic/claude-opus-4-6."
+        elif provider not in KNOWN_PROVIDERS and "base_url" not in entry:
+            yield (
+                f"{key}.model is {model!r}, and {provider} is none of {', '.join(KNOWN_PROVIDERS)}. "
+                f"Set {key}.base_url to its OpenAI-compatible address."
+            )
+    is_fixed = cli == "gemini" or (cli == "evoscientist" and provider in ("anthropic", "google"))
+    if "effort" in entry and is_fixed:
+        yield f"{key}.effort is {entry['effort']!r}, but {cli} can't set it for {model}. Remove it."
+    if entry.get("web_search") and cli == "pi":
+        yield f"{key}.web_search is true, but pi has no web tool. Remove it, or give it one under mcp."
+    if _LOGIN.match(entry.get("base_url", "")):
+        yield f"{key}.base_url holds a login, which would be stored. Name a variable in api_key_env."
+    for variable in entry.get("env", ()) if "base_url" in entry else ():
+        if variable.endswith("_BASE_URL"):
+            yield f"{key} has both base_url and env.{variable}. Remove one."
+    for index, skill in enumerate(entry.get("skills", ())):
+        yield from _skill_problems(f"{key}.skills[{index}]", skill)
+    for label, server in entry.get("mcp", {}).items():
+        yield from _server_problems(f"{key}.mcp.{label}", server)
+
+
+def _skill_problems(key: str, skill: str | dict[str, str]) -> Iterator[str]:
+    if isinstance(skill, dict):
+        if ("path" in skill) == ("git" in skill):
+            yield f"{key} needs either path or git. Give it one of them."
+        elif "path" in skill and "commit" in skill:
+            yield f"{key} has both path and commit. A folder is pinned by its content: remove commit."
+        skill = skill.get("git", "")
+    if _LOGIN.match(skill):
+        yield f"{key} holds a login, which would be stored. Use git's credential helper or SSH."
+
+
+def _server_problems(key: str, server: dict[str, Any]) -> Iterator[str]:
+    transport = server.get("transport", "http" if "url" in server else "stdio")
+    own = _OF_TRANSPORT[transport]
+    if not server.get(own[0]):
+        yield f"{key}.{own[0]} is missing. A server needs a command (stdio) or a url (http, sse)."
+    for other in sorted(server.keys() & {"command", "env", "url", "headers"} - set(own)):
+        yield f"{key}.{other} is set, but the transport {transport} takes no {other}. Remove it."
+    texts = {f"command[{index}]": word for index, word in enumerate(server.get("command", ()))}
+    texts["url"] = server.get("url", "")
+    for group in ("env", "headers"):
+        for name, value in server.get(group, {}).items():
+            texts[f"{group}.{name}"] = text = str(value)
+            if (is_secret(name) or _SECRET_HEADER.search(name)) and "${" not in text:
+                yield (
+                    f"{key}.{group}.{name} looks like a secret, and the config is stored. "
+                    "Put it in .env, and write ${ITS_NAME} here."
+                )
+    for place, text in texts.items():
+        if "${" in VARIABLE.sub("", text):
+            yield f"{key}.{place} has a ${{ that is no ${{NAME}}. Write only a variable's name in the braces."
+    if _LOGIN.match(texts["url"]):
+        yield f"{key}.url holds a login. Send it in headers.Authorization, from a ${{VARIABLE}}."

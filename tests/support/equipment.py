@@ -1,0 +1,52 @@
+"""A skill and an MCP server to give an agent, and a script that uses the server."""
+
+import shutil
+import socket
+from pathlib import Path
+
+from support.model_server import Call
+from support.papers import write_files
+from support.project import wait_for
+
+SERVER = Path(__file__).with_name("mcp_server.py")
+TOKEN = "notes-7c1e$HOME9a4b2d6f"
+DESCRIPTION = "Use it to tune the zeppelin constants."
+SKILL = f"---\nname: tuning\ndescription: {DESCRIPTION}\n---\nHalve each constant in turn.\n"
+
+
+def notes_server(project, transport):
+    """Its entry in the config. The project ends the process."""
+    project.env["NOTES_TOKEN"] = TOKEN
+    python = shutil.which("mcp-python")
+    if transport == "stdio":
+        return {"command": [python, str(SERVER), "stdio"], "env": {"TOKEN": "${NOTES_TOKEN}"}}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    project.spawn(python, SERVER, transport, str(port))
+
+    def is_listening():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(is_listening)
+    url = f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"
+    return {"transport": transport, "url": url, "headers": {"Authorization": "Bearer ${NOTES_TOKEN}"}}
+
+
+def equipped(project, transport):
+    """An agent's keys."""
+    write_files(project.folder, {"tuning/SKILL.md": SKILL})
+    notes = notes_server(project, transport) | {"tools": ["read_*"]}
+    return {"skills": ["tuning"], "mcp": {"notes": notes, "critic": notes | {"expose_to": ["reflector"]}}}
+
+
+def reading_first(script):
+    return lambda request: script(request) if request.tool_outputs else Call("read_note", {"title": "one"})
+
+
+def assert_was_equipped(project, model):
+    first, second = model.requests[:2]
+    assert DESCRIPTION in str(first.body)
+    assert not [tool for tool in first.tools if "erase" in tool or "critic" in tool]
+    assert f"The note one says 42 to {TOKEN}." in second.tool_outputs[0]
+    assert project.files_holding(TOKEN, "data") == []

@@ -1,0 +1,137 @@
+"""The replies of a script, and the requests and responses of every protocol."""
+
+import json
+import time
+import uuid
+from dataclasses import dataclass, field
+from email.message import Message
+
+# The usage that every Say and Shell reports. INPUT_TOKENS counts fresh input only.
+INPUT_TOKENS = 100
+CACHE_READ_TOKENS = 1000
+CACHE_WRITE_TOKENS = 10  # Anthropic only
+OUTPUT_TOKENS = 7
+
+SHELL_WAIT_MS = 600_000  # the longest timeout that Claude Code accepts by default
+FAILURES = (
+    "auth",
+    "billing",
+    "rate_limit",
+    "overloaded",
+    "server_error",
+    "usage_limit",
+    "context",
+    "unknown_model",
+)
+
+
+@dataclass(frozen=True)
+class Say:
+    """End the turn with this text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Have the agent run this command and wait for its end."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """Have the agent use the one offered tool whose name ends in `tool`."""
+
+    tool: str
+    arguments: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fail:
+    """Refuse the request. A usage limit ends at `resets_at` (epoch seconds; by default in an hour)."""
+
+    kind: str
+    resets_at: float | None = None
+
+    def __post_init__(self):
+        if self.kind not in FAILURES:
+            raise ValueError(f"unknown failure {self.kind!r}: choose from {', '.join(FAILURES)}")
+
+    def reset_time(self) -> int:
+        return int(time.time() + 3600 if self.resets_at is None else self.resets_at)
+
+
+@dataclass(frozen=True)
+class Stall:
+    """Hold the connection, sending nothing, until the server closes."""
+
+
+Reply = Say | Shell | Call | Fail | Stall
+
+
+@dataclass(eq=False)
+class Request:
+    protocol: str  # anthropic, openai, chat or google
+    model: str
+    key: str | None  # the API key or bearer token
+    conversation: str | None  # the CLI's session or thread id
+    body: dict = field(repr=False)
+    prompts: list[str] = field(default_factory=list)  # user text blocks, the CLI's own included
+    tool_outputs: list[str] = field(default_factory=list)
+    awaiting: bool = False  # the conversation ends in a tool result rather than a prompt
+    reply: Reply | None = None
+    answered: bool = False  # a Say or Shell has been written out
+    running: int | None = field(default=None, repr=False)  # Codex's id for a command that has not ended
+    code_mode: bool = field(default=False, repr=False)  # Codex offers its tools through JavaScript
+    tools: list[str] = field(default_factory=list, repr=False)  # the names of those offered
+
+    def use(self, reply: Shell | Call) -> tuple[str, dict]:
+        """A tool's name and its arguments."""
+        if isinstance(reply, Call):
+            [name] = (name for name in self.tools if name.endswith(reply.tool))
+            return name, reply.arguments
+        name = next(name for name in ("Bash", "bash", "execute", "run_shell_command") if name in self.tools)
+        return name, {"command": reply.command} | ({"timeout": SHELL_WAIT_MS} if name == "Bash" else {})
+
+
+@dataclass
+class Response:
+    status: int
+    content_type: str
+    text: str
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def json_response(status: int, body: dict, headers: dict[str, str] | None = None) -> Response:
+    return Response(status, "application/json", json.dumps(body), headers or {})
+
+
+def event_stream(*events: dict) -> Response:
+    text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    return Response(200, "text/event-stream", text)
+
+
+def data_stream(*chunks: dict) -> Response:
+    return Response(200, "text/event-stream", "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks))
+
+
+def fresh_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def blocks(content: str | list[dict] | None) -> list[dict]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def texts(content: str | list[dict] | None) -> list[str]:
+    return [block["text"] for block in blocks(content) if "text" in block]
+
+
+def credential(headers: Message) -> str | None:
+    return (
+        headers.get("x-api-key")
+        or headers.get("x-goog-api-key")
+        or headers.get("authorization", "").removeprefix("Bearer ")
+        or None
+    )
