@@ -9,7 +9,7 @@ from typing import Self
 from sciworld_lib.agents.base import Adapter
 from sciworld_lib.agents.claude import ClaudeCode
 from sciworld_lib.agents.codex import Codex
-from sciworld_lib.agents.equipment import ALIAS
+from sciworld_lib.agents.equipment import for_bridge
 from sciworld_lib.agents.evoscientist import EvoScientist
 from sciworld_lib.agents.gemini import Gemini
 from sciworld_lib.agents.opencode import OpenCode
@@ -55,11 +55,13 @@ class Credentials:
         names = {
             *(key for other in ADAPTERS.values() for key in other.keys),
             *(key for access in PROVIDERS.values() for key in access.keys),
-            *(name for other in (agent, *sweep.agents.values()) for name in named_variables(other)),
             *filter(is_secret, passed_through),
         }
+        secrets = [known[name] for name in sorted(names) if name in known]
+        named = {name for other in (agent, *sweep.agents.values()) for name in named_variables(other)}
         # An MCP server's variable may be a folder, whose path in the agent's code must stay.
-        secrets = [known[name] for name in sorted(names) if name in known and not os.path.exists(known[name])]
+        values = {name: known[name] for name in named & known.keys() if not os.path.exists(known[name])}
+        secrets += sorted({*values.values(), *for_bridge(values).values()})
         secrets += secrets_among(stored_variables(sweep.project))
         for name in (*NETWORK, *own, *passed_through, *named_variables(agent)):
             secrets += _URL_PASSWORD.findall(known.get(name, ""))
@@ -83,8 +85,9 @@ def _own(agent: Agent, known: dict[str, str]) -> dict[str, str]:
     keys, settings, _ = adapter.access(agent)
     sources = {keys[0]: agent.api_key_env} if agent.api_key_env else {name: name for name in keys}
     sources |= {name: name for name in (*settings, adapter.search_key * agent.web_search)}
-    sources |= {ALIAS + name: name for server in agent.mcp.values() for name in server.variables}
     own = {name: known[source] for name, source in sources.items() if source in known}
+    needed = {name for server in agent.mcp.values() for name in server.variables}
+    own |= for_bridge({name: known[name] for name in sorted(needed & known.keys())})
     if agent.base_url:
         own[settings[0]] = agent.base_url
         if not agent.api_key_env and not own.keys() & set(keys):

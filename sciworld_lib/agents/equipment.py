@@ -1,6 +1,7 @@
 """Puts an agent's skills and MCP servers where its CLI finds them, anew for each turn."""
 
 import json
+import re
 import shlex
 import shutil
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +14,7 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.sandboxes.base import Command
 
 # A server's variable goes under another name, so that the CLI never takes it for a key of its own.
-ALIAS = "SCIWORLD_MCP_"
+_ALIAS = "SCIWORLD_MCP_"
 _BRIDGE = PROGRAMS / "mcp_bridge.py"
 
 
@@ -29,6 +30,14 @@ class Bridge:
         """In the form that most CLIs read."""
         env = {name: f"${{{name}}}" for name in self.variables}
         return {"command": self.argv[0], "args": self.argv[1:], "env": env}
+
+
+def for_bridge(variables: dict[str, str]) -> dict[str, str]:
+    """Percent-encoded where need be, since Gemini CLI expands a `$` in a variable's value."""
+    return {
+        _ALIAS + name: re.sub(r"[$%\\]", lambda found: f"%{ord(found[0]):X}", value)
+        for name, value in variables.items()
+    }
 
 
 def place_skills(setting: TurnSetting, folder: str) -> None:
@@ -52,7 +61,7 @@ def bridges(setting: TurnSetting) -> dict[str, Bridge]:
             plan = asdict(server) | {"name": name, "command": command}
             guarded.write(sandbox.cli_state_folder, f"mcp/{name}.json", json.dumps(plan).encode())
             python, file = f"{sandbox.home}/.venv/bin/python", f"{sandbox.cli_state}/mcp/{name}.json"
-            variables = [ALIAS + variable for variable in server.variables]
+            variables = [_ALIAS + variable for variable in server.variables]
             found[name] = Bridge([python, "-I", "-S", str(_BRIDGE), file], variables, [_BRIDGE, *files])
     return found
 

@@ -6,13 +6,14 @@ import os
 import re
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from sciworld_lib.files import guarded
 
-_SHORTEST = 8
+_SHORTEST, _HALVED = 8, 32
+_SQLITE = b"SQLite format 3\0"
 # A stand-in key such as "placeholder" or "12345678" also occurs in code and data, which must not change.
 _DISTINCTIVE = re.compile(rb".{16}|(?=.*\d).*[A-Za-z]", re.DOTALL)
 
@@ -37,8 +38,12 @@ class Mask:
         """Mask every file, name and link below `root`, in place. Only what holds a secret is written."""
         if not self._distinctive or not guarded.is_real(root, "."):
             return
+        entries = list(guarded.walk(root, skip))
+        for relative in (name for name, _ in entries if name.endswith("-wal")):
+            with suppress(guarded.Refused, FileNotFoundError):
+                self._empty_log(root, relative)
         # A folder is renamed after its contents.
-        for relative, status in reversed(list(guarded.walk(root, skip))):
+        for relative, status in reversed(entries):
             path = root / relative
             with suppress(guarded.Refused, FileNotFoundError):
                 if stat.S_ISREG(status.st_mode) and status.st_size >= _SHORTEST:
@@ -49,6 +54,17 @@ class Mask:
                 if name := self._name(path.name):
                     guarded.remove(path.with_name(name))
                     path.rename(path.with_name(name))
+
+    def _empty_log(self, root: Path, relative: str) -> None:
+        """SQLite's log has checksums: a change to it would lose every later transaction."""
+        database = relative.removesuffix("-wal")
+        with guarded.open_file(root, relative) as log, guarded.open_file(root, database) as file:
+            if file.read(len(_SQLITE)) != _SQLITE or not self._places(log):
+                return
+        import sqlite3
+
+        with suppress(sqlite3.Error), closing(sqlite3.connect(root / database)) as connection:
+            connection.execute("pragma wal_checkpoint(truncate)")
 
     def _name(self, name: str) -> str | None:
         """None for a name with no secret in it."""
@@ -67,9 +83,16 @@ class Mask:
                 file.write(b"*" * length)
 
     def _places(self, file: BinaryIO) -> list[tuple[int, int]]:
+        if not os.fstat(file.fileno()).st_size:
+            return []
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            secrets = list(self._distinctive)
+            if content[: len(_SQLITE)] == _SQLITE:
+                # A value can go on in another page, which leaves one half of a secret in one piece.
+                long = [secret for secret in secrets if len(secret) >= _HALVED]
+                secrets += (half for one in long for half in (one[: len(one) // 2], one[len(one) // 2 :]))
             return [
                 (match.start(), len(secret))
-                for secret in self._distinctive
+                for secret in secrets
                 for match in re.finditer(re.escape(secret), content)
             ]

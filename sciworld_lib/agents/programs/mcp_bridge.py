@@ -21,7 +21,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from http.client import HTTPException
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 _ALIAS = "SCIWORLD_MCP_"
 _START_SECONDS = 120
@@ -38,7 +38,7 @@ def expanded(value: Any) -> Any:
     def lookup(found: re.Match[str]) -> str:
         if _ALIAS + found[1] not in os.environ:
             raise ValueError(f"{found[1]} is not set")
-        return os.environ[_ALIAS + found[1]]
+        return unquote(os.environ[_ALIAS + found[1]])
 
     return re.sub(r"\$\{(\w+)\}", lookup, value)
 
