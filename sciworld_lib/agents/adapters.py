@@ -17,6 +17,7 @@ from sciworld_lib.agents.pi import Pi
 from sciworld_lib.agents.plain import PaperMethod, Program, Tuner
 from sciworld_lib.agents.providers import PROVIDERS
 from sciworld_lib.config.credentials import is_secret, secrets_among, stored_variables, variables
+from sciworld_lib.config.equipment import VARIABLE
 from sciworld_lib.config.model import Agent, Sweep
 from sciworld_lib.files.masking import Mask
 from sciworld_lib.sandboxes.network import NETWORK
@@ -58,11 +59,12 @@ class Credentials:
             *filter(is_secret, passed_through),
         }
         secrets = [known[name] for name in sorted(names) if name in known]
-        named = {name for other in (agent, *sweep.agents.values()) for name in named_variables(other)}
+        named = {name for other in (agent, *sweep.members) for name in named_variables(other)}
         # An MCP server's variable may be a folder, whose path in the agent's code must stay.
         values = {name: known[name] for name in named & known.keys() if not os.path.exists(known[name])}
         secrets += sorted({*values.values(), *for_bridge(values).values()})
         secrets += secrets_among(stored_variables(sweep.project))
+        secrets += (known.get(name, "") for address in sweep.notify for name in VARIABLE.findall(address))
         for name in (*NETWORK, *own, *passed_through, *named_variables(agent)):
             secrets += _URL_PASSWORD.findall(known.get(name, ""))
         if login:

@@ -31,6 +31,7 @@ class TurnSetting:
     conversation: str | None
     cursor: dict[str, int]
     role: str = "executor"  # or "reflector"
+    move: int = 0  # of a search
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from sciworld_lib.agents.adapters import ADAPTERS, Credentials
-from sciworld_lib.agents.base import Ending, TurnSetting
+from sciworld_lib.agents.base import Adapter, Ending, TurnSetting
 from sciworld_lib.agents.budget import spent_cap
 from sciworld_lib.agents.turn import RunningTurn
 from sciworld_lib.config.model import Agent, Run
@@ -15,7 +15,9 @@ from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
+from sciworld_lib.records import inbox
 from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.moves import EXECUTOR, Move
 from sciworld_lib.records.state import OUT_OF_MEMORY, REFUSALS
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.hardware import oom_kills
@@ -31,6 +33,7 @@ _RESTARTED = (
     "You have worked on this task before, but that conversation can't be continued. The workspace is as you "
     "left it: read your notes and the git log, and go on from there."
 )
+_TOLD = "A message from the person who runs this benchmark:\n{text}"
 
 
 def cli_version(sandbox: Sandbox, program: str) -> str | None:
@@ -55,6 +58,9 @@ class Conversation:
     agent: Agent
     sandbox: Sandbox
     credentials: Credentials
+    # In a search, each move has a conversation of its own.
+    move: Move | None = None
+    assignment: str = ""
     _failures: int = 0  # in a row, with no answer from the model between them
     _kills: int = 0
     _failing_since: float = 0.0
@@ -64,51 +70,55 @@ class Conversation:
     def source(self) -> Source:
         return Source(self.attempt.record.paper.source)
 
+    @property
+    def _owner(self) -> Agent:
+        """The run's agent, which a reflector may not be."""
+        return self.sandbox.sweep.agents[self.run.agent]
+
+    @property
+    def _number(self) -> int:
+        return self.move.number if self.move else 0
+
     def spent_cap(self) -> str | None:
         state = self.attempt.state
-        return spent_cap(self.sandbox.sweep.budget, self.agent, state.usage, state.seconds)
+        return spent_cap(self.sandbox.sweep.budget, self._owner, state.usage, state.seconds)
+
+    def unread(self) -> dict[str, str]:
+        """The messages of `sw tell` that the agent has yet to see, or has lost with a conversation."""
+        state = self.attempt.state
+        turns = state.answered_turns(self._number)
+        if not self.agent.has_model:
+            turns = [turn for turn in state.turns_of(self._number) if turn.ending == "finished"]
+        read = {name for turn in turns for name in turn.told}
+        return {name: text for name, text in inbox.messages(self.attempt.record).items() if name not in read}
 
     def take_turn(self, phase: str, purpose: str, prompt: str, read_only: tuple[str, ...]) -> Ending:
         """One turn, with whatever the agent must be told before `prompt`."""
         attempt, state = self.attempt, self.attempt.state
         attempt.check()
         require_room(attempt.record.folder)
-        guarded.make_folder(attempt.record.cli_state, ".")
-        if not state.attempts[-1].cli_version and (program := ADAPTERS[self.agent.cli].program):
+        folder, is_own = self.sandbox.cli_state_folder, self.agent is self._owner
+        guarded.make_folder(attempt.record.cli_state, str(folder.relative_to(attempt.record.cli_state)))
+        if is_own and not state.attempts[-1].cli_version and (program := ADAPTERS[self.agent.cli].program):
             attempt.append("conditions", cli_version=cli_version(self.sandbox, program))
-        number = max(state.turns, default=0) + 1
-        own = self.credentials.own
-        setting = TurnSetting(
-            self.agent,
-            self.run,
-            self.sandbox,
-            self.source,
-            calls_download(self.sandbox.sweep, attempt.record.paper, state),
-            own,
-            phase,
-            number,
-            state.conversation,
-            state.cursor,
-        )
-        adapter = ADAPTERS[self.agent.cli](setting)
-        command = adapter.command()
-        facts = {"PHASE": phase, "MODE": self.run.mode, "SEED": self.run.seed, "TURN": number}
-        env = self.credentials.passed_through | command.env | self.agent.env
-        env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
-        command = replace(
-            command, env=env, stdin=self._briefed(prompt), read_only=read_only, with_cli_state=True
-        )
+        told = self.unread() if phase == "main" else {}
+        with attempt.lock:
+            adapter = ADAPTERS[self.agent.cli](self._setting(phase))
+            command = self._command(adapter, self._briefed(prompt, told), read_only)
+            details = {"move": self._number, "cli": not is_own and self.agent.cli, "told": list(told)}
+            details = {key: value for key, value in details.items() if value}
+            attempt.append("turn", turn=adapter.setting.number, phase=phase, purpose=purpose, **details)
         if login := self.credentials.login:
-            guarded.write(attempt.record.cli_state, login.name, login.read_bytes(), 0o600)
+            guarded.write(folder, login.name, login.read_bytes(), 0o600)
         try:
             ending = RunningTurn(attempt, adapter).run(command, purpose)
         finally:
             if login:
-                guarded.remove(attempt.record.cli_state / login.name)
+                guarded.remove(folder / login.name)
         if adapter.usage.requests or ending.kind == "finished":
             self._failures = 0
         if ending.kind in ("conversation_lost", "context_full"):
-            attempt.append("conversation_lost", reason=ending.reason)
+            self.forget(ending.reason)
         return ending
 
     def recover_from(self, ending: Ending) -> None:
@@ -130,9 +140,13 @@ class Conversation:
         if ending.kind not in (*_PASSING, "usage_limit"):
             if self._failures >= recovery.failures:
                 raise HarnessError(f"{self.agent.cli} failed {self._failures} times in a row ({reason})")
-            if ending.kind == "crashed" and self._failures > 1 and attempt.state.conversation:
+            if (
+                ending.kind == "crashed"
+                and self._failures > 1
+                and attempt.state.thread(self._number).conversation
+            ):
                 # A kill can leave the CLI's own record of the conversation unreadable.
-                attempt.append("conversation_lost", reason=f"resuming it failed twice: {ending.reason}")
+                self.forget(f"resuming it failed twice: {ending.reason}")
             return
         if self._failures >= recovery.provider_failures:
             raise ProviderError(reason, cause=ending.kind)
@@ -150,20 +164,53 @@ class Conversation:
         attempt.log.note(f"Trying again in {wait:.0f} seconds.")
         attempt.sleep(wait)
 
-    def _briefed(self, prompt: str) -> str:
+    def forget(self, reason: str) -> None:
+        """The next turn begins a new conversation."""
+        self.attempt.append("conversation_lost", reason=reason, **{"move": self._number} if self.move else {})
+
+    def _setting(self, phase: str) -> TurnSetting:
+        state = self.attempt.state
+        thread = state.thread(self._number)
+        return TurnSetting(
+            self.agent,
+            self.run,
+            self.sandbox,
+            self.source,
+            calls_download(self.sandbox.sweep, self.attempt.record.paper, state),
+            self.credentials.own,
+            phase,
+            max(state.turns, default=0) + 1,
+            thread.conversation,
+            thread.cursor,
+            self.move.role if self.move else EXECUTOR,
+            self._number,
+        )
+
+    def _command(self, adapter: Adapter, prompt: str, read_only: tuple[str, ...]) -> Command:
+        command, setting = adapter.command(), adapter.setting
+        facts = {"PHASE": setting.phase, "MODE": self.run.mode, "SEED": self.run.seed, "TURN": setting.number}
+        if move := self.move:
+            facts |= {"ROLE": move.role, "MOVE": move.number} | (
+                {"PLANS": move.wanted} if move.wanted else {}
+            )
+        env = self.credentials.passed_through | command.env | self.agent.env
+        env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
+        return replace(command, env=env, stdin=prompt, read_only=read_only, with_cli_state=True)
+
+    def _briefed(self, prompt: str, told: dict[str, str]) -> str:
         state = self.attempt.state
         assert state.setup
-        task, last = state.setup["prompts"]["main"], state.last_turn
+        last, is_briefed = state.last_turn(self._number), bool(state.answered_turns(self._number))
         parts = []
         # A program has no memory, and a conversation with no answer yet may not have been saved.
-        if not state.is_briefed:
-            parts.append(task)
-            if state.usage.requests:
+        if not is_briefed:
+            parts += [state.setup["prompts"]["main"], self.assignment]
+            turns = state.turns_of(self._number) if self.move else state.turns.values()
+            if self.agent.has_model and any(turn.usage.requests for turn in turns):
                 parts.append(_RESTARTED)
-        if (
-            last
-            and last.ending not in ("finished", "crashed")
-            and (state.is_briefed or not self.agent.has_model)
-        ):
+        # A search puts a program's files back before it tries again.
+        is_in_place = is_briefed or not (self.agent.has_model or self.move)
+        if last and last.ending not in ("finished", "crashed") and is_in_place:
             parts.append(_CUT_SHORT.format(reason=last.reason or "its job was killed"))
-        return "\n\n".join([*parts, prompt]).strip() + "\n"
+        parts += [prompt, *(_TOLD.format(text=text) for text in told.values())]
+        return "\n\n".join(filter(None, parts)).strip() + "\n"

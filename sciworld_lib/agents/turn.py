@@ -11,6 +11,7 @@ from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.usage import Usage
 from sciworld_lib.records.views import write_stats
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Line, Process
@@ -25,7 +26,8 @@ class RunningTurn:
     def __init__(self, attempt: Attempt, adapter: Adapter) -> None:
         self._attempt, self._adapter, self._setting = attempt, adapter, adapter.setting
         self._sweep = self._setting.sandbox.sweep
-        self._used, self._seconds_before = attempt.state.usage, attempt.state.seconds
+        self._owner = self._sweep.agents[self._setting.run.agent]
+        self._used, self._seconds_before, self._counted_at = Usage(), 0.0, -1
         self._seconds = 0.0
         self._clock = self._saved_at = self._active_at = time.monotonic()
         self._progress, self._cpu = 0, 0.0
@@ -35,7 +37,6 @@ class RunningTurn:
     def run(self, command: Command, purpose: str) -> Ending:
         """Raises the Pause that cut the turn short, once the turn is journalled."""
         attempt, number = self._attempt, self._setting.number
-        attempt.append("turn", turn=number, phase=self._setting.phase, purpose=purpose)
         self._save()
         attempt.log.note(f"Turn {number} ({purpose})")
         path = attempt.record.trajectory(number)
@@ -58,7 +59,8 @@ class RunningTurn:
             "turn_ended", turn=number, ending=ending.kind, reason=one_line(ending.reason), tool_uses=uses
         )
         attempt.log.note(f"Turn {number}: {ending.kind}. {ending.reason}".rstrip())
-        write_stats(attempt.record, self._setting.agent.cli, attempt.state)
+        with attempt.lock:
+            write_stats(attempt.record, self._owner.cli, attempt.state)
         if ending.kind == "workspace_gone":
             raise gone(self._setting.sandbox.workspace)
         if ending.kind == "never_started":
@@ -88,23 +90,33 @@ class RunningTurn:
         self._clock = now
         adapter.poll()
         usage = adapter.usage
-        cap = spent_cap(
-            self._sweep.budget, self._setting.agent, self._used + usage, self._seconds_before + self._seconds
-        )
+        self._count_others()
+        seconds = self._seconds_before + self._seconds
+        cap = spent_cap(self._sweep.budget, self._owner, self._used + usage, seconds)
         if cap and not adapter.is_receiving:
             # At once, before the CLI can send its next request.
             self._cut_short = self._cut_short or Ending("out_of_budget", cap)
             process.kill()
-        if adapter.conversation and adapter.conversation != state.conversation:
-            if state.conversation:
-                self._attempt.append("conversation_lost", reason="the CLI began another conversation")
+        known = state.thread(self._setting.move).conversation
+        if adapter.conversation and adapter.conversation != known:
+            if known:
+                reason = "the CLI began another conversation"
+                self._attempt.append("conversation_lost", turn=self._setting.number, reason=reason)
             self._attempt.append("conversation", turn=self._setting.number, id=adapter.conversation)
         self._note_models()
         if usage != state.turns[self._setting.number].usage or now - self._saved_at > _SAVE_EVERY:
             self._save()
 
+    def _count_others(self) -> None:
+        """Another worker's turn may be running too."""
+        if self._counted_at != (appended := self._attempt.appended):
+            state, own = self._attempt.state, self._attempt.state.turns[self._setting.number]
+            self._used = sum((turn.usage for turn in state.turns.values() if turn is not own), Usage())
+            self._seconds_before, self._counted_at = state.seconds - own.seconds, appended
+
     def _note_models(self) -> None:
-        if not self._adapter.models <= (known := set(self._attempt.state.attempts[-1].models)):
+        known = set(self._attempt.state.attempts[-1].models)
+        if self._setting.agent is self._owner and not self._adapter.models <= known:
             self._attempt.append("conditions", models=sorted(known | self._adapter.models))
 
     def _watch(self, process: Process) -> None:

@@ -11,6 +11,7 @@ from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.reading import read_yaml
 from sciworld_lib.config.settings import load_settings
 from sciworld_lib.config.writing import paper_values, place_values, sweep_values
+from sciworld_lib.environments.memories import with_memories
 from sciworld_lib.environments.queries import resolve
 from sciworld_lib.environments.skills import with_skills
 from sciworld_lib.errors import UserError, plain_errors
@@ -72,7 +73,7 @@ def prepare(
     for path, value in overrides.items():
         values = overridden(values, path, str(value) if isinstance(value, Path) else value)
     origin = f"{configfile or DEFAULT_CONFIG}{' and the overrides' if overrides else ''}"
-    loaded = with_skills(load_sweep(values, project, origin, resolve))
+    loaded = with_memories(with_skills(load_sweep(values, project, origin, resolve)))
     return Call(loaded, file, values if overrides else {}, profile, arguments)
 
 

@@ -13,6 +13,7 @@ from sciworld_lib.cli import (
     cluster,
     common,
     evaluate,
+    memory,
     research,
     results,
     settings,
@@ -45,6 +46,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "sweep": sweep.sweep,
     "stop": steer.stop,
     "redo": steer.redo,
+    "tell": steer.tell,
     "import": sweep.import_run,
     "plan": cluster.plan,
     "doctor": cluster.doctor,
@@ -62,6 +64,9 @@ for _name, _function in _COMMANDS.items():
     # A value such as --nv, or one of Snakemake's flags, is an argument here.
     _context = {"ignore_unknown_options": _name in ("config", "sweep", "check")}
     app.command(_name, hidden=_name == "eval", context_settings=_context)(common.command(_function))
+_memory = typer.Typer(help="Lessons from one sweep for the next.", no_args_is_help=True)
+_memory.command("collect")(common.command(memory.collect))
+app.add_typer(_memory, name="memory")
 
 
 @app.callback(invoke_without_command=True)

@@ -1,10 +1,11 @@
-"""sw stop and sw redo, which select runs in the same way."""
+"""sw stop, sw redo and sw tell"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sciworld_lib.cli import common
 from sciworld_lib.errors import UserError
 from sciworld_lib.text import count
 
@@ -67,6 +68,24 @@ def redo(
         f"{count(len(archives), 'run')} {done}."
         + (" Run the sweep to start afresh." * (bool(archives) and not dry_run))
     )
+
+
+def tell(
+    run: Annotated[str, typer.Argument(metavar="[PAPER/]RUN", autocompletion=common.run_names)],
+    text: Annotated[str, typer.Argument(help="The message, in quotes.")],
+    configfile: Configfile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Give a run's agent a message at its next turn. The run is then flagged `steered`."""
+    from sciworld_lib.api.runs import find_runs, only_one
+    from sciworld_lib.tools import telling
+
+    paper, _, name = run.rstrip("/").rpartition("/")
+    folder = data_folder(configfile, data_dir).folder if configfile or data_dir else None
+    found = [record for record in find_runs(paper or None, folder) if record.folder.name == name]
+    record = only_one(found, f"named {run}", "Name one as PAPER/RUN")
+    telling.tell(record, text)
+    print(f"{record.name} gets the message at its next turn.")
 
 
 def data_folder(configfile: Path | None, data_dir: Path | None) -> "DataFolder":

@@ -7,27 +7,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sciworld_lib.config import abilities, validation
-from sciworld_lib.config.credentials import is_secret
-from sciworld_lib.config.equipment import Server, Skill
+from sciworld_lib.config import agents, validation
 from sciworld_lib.config.ids import arxiv_id, typed_mode
-from sciworld_lib.config.model import ENGINES, MODEL_CLIS, MODES, Agent, Budget, Paper, Query, Recovery, Sweep
+from sciworld_lib.config.model import ENGINES, MODES, Budget, Paper, Query, Recovery, Sweep
 from sciworld_lib.config.reading import is_file_name, read_sheet, read_text
 from sciworld_lib.config.site import load_site
 from sciworld_lib.errors import UserError
 
 MAX_RUNS = 200_000
-_TUNER_TRIALS = 10
 _QUERY_KEYS = set(vars(Query()))
-_KEYS_OF_SOME_CLIS = {
-    "model": MODEL_CLIS,
-    "effort": MODEL_CLIS,
-    "price": MODEL_CLIS,
-    "budget": MODEL_CLIS,
-    **dict.fromkeys(("base_url", "api_key_env", "web_search", "skills", "mcp"), MODEL_CLIS),
-    "command": ("command",),
-    "trials": ("tuner",),
-}
 
 
 def load_sweep(
@@ -42,7 +30,7 @@ def load_sweep(
         values = values | {"papers": list(entries.values())}
     refuse(origin, validation.problems(values, list(entries or ())))
     assert entries is not None
-    refuse(origin, [*_paper_problems(entries, project), *_agent_problems(values), *_budget_problems(values)])
+    refuse(origin, [*_paper_problems(entries, project), *agents.problems(values), *_budget_problems(values)])
     refuse(origin, list(_folder_problems(values)))
 
     budget, seeds, backend = values.get("budget", {}), values.get("seeds", 1), values.get("backend", "venv")
@@ -62,7 +50,7 @@ def load_sweep(
         records_dir=records_dir,
         results_dir=absolute(project, values.get("results_dir", "results")),
         papers={},
-        agents={label: _agent(label, entry, project) for label, entry in values["agents"].items()},
+        agents=agents.load_agents(values["agents"], project),
         modes=list(dict.fromkeys(modes)),
         seeds=[int(seed) for seed in seeds] if isinstance(seeds, list) else list(range(int(seeds))),
         backend=backend,
@@ -82,6 +70,7 @@ def load_sweep(
         site=load_site(values.get("site", {})),
         drop_workspaces=values.get("drop_workspaces", False),
         image_clis=values.get("image_clis"),
+        notify=[notify] if isinstance(notify := values.get("notify", []), str) else notify,
     )
     named = {_paper_id(entry, project) for entry in entries.values() if not _is_query(entry)}
     for key, entry in entries.items():
@@ -173,29 +162,6 @@ def _paper_problems(entries: dict[str, Any], project: Path) -> Iterator[str]:
             yield f"{key} is {paper}, as {seen[paper.lower()]} is. Remove one, or give it another id."
 
 
-def _agent_problems(values: dict[str, Any]) -> Iterator[str]:
-    seen: dict[str, str] = {}
-    for label, entry in values["agents"].items():
-        cli = entry["cli"]
-        if (twin := seen.setdefault(label.lower(), label)) != label:
-            yield f"agents.{label} and agents.{twin} would share a folder on some file systems. Rename one."
-        for key, clis in _KEYS_OF_SOME_CLIS.items():
-            if key in entry and cli not in clis:
-                yield f"agents.{label}.{key} is {entry[key]!r}, but cli {cli} takes no {key}. Remove it."
-        if cli in MODEL_CLIS and "model" not in entry:
-            yield f"agents.{label}.model is missing. Name one: a CLI's default changes with its version."
-        if cli == "command" and not entry.get("command"):
-            yield f"agents.{label}.command is missing. Expected a list such as [python3, /path/to/agent.py]."
-        if cli == "claude-code" and entry.get("effort") in ("none", "minimal"):
-            yield f"agents.{label}.effort is {entry['effort']!r}. Claude Code's lowest is low."
-        yield from abilities.problems(f"agents.{label}", entry)
-        for variable in filter(is_secret, entry.get("env", ())):
-            yield (
-                f"agents.{label}.env.{variable} looks like a secret, and env is stored. "
-                "Put it in .env and name it in passthrough_env."
-            )
-
-
 def _budget_problems(values: dict[str, Any]) -> Iterator[str]:
     budget = values.get("budget", {})
     caps = {"budget.sweep": budget.get("sweep")}
@@ -230,16 +196,6 @@ def _paper(entry: dict[str, Any], project: Path) -> Paper:
         if key in entry:
             fields[field] = validation.seconds(entry[key])
     return Paper(id=_paper_id(entry, project), **fields)
-
-
-def _agent(label: str, entry: dict[str, Any], project: Path) -> Agent:
-    fields = {key: value for key, value in entry.items() if key not in ("budget", "env")}
-    if entry["cli"] == "tuner":
-        fields["trials"] = int(entry.get("trials", _TUNER_TRIALS))
-    fields["skills"] = [Skill.parse(skill, project) for skill in entry.get("skills", ())]
-    fields["mcp"] = {name: Server.parse(server) for name, server in entry.get("mcp", {}).items()}
-    env = {name: str(value) for name, value in entry.get("env", {}).items()}
-    return Agent(label=label, usd=entry.get("budget", {}).get("usd"), env=env, **fields)
 
 
 def _text(key: str, value: str | dict[str, str], project: Path) -> str:

@@ -15,6 +15,11 @@ KNOWN_PROVIDERS = ("anthropic", "openai", "google")
 DEFAULT_CLIS = ("claude-code", "codex")  # those in envs/agent.def
 MODEL_CLIS = (*DEFAULT_CLIS, "gemini", *ANY_PROVIDER_CLIS)
 ENGINES = ("docker", "podman")  # the backends whose images are tags, not files
+STRATEGY_KEYS = {
+    "single": (),
+    "linear": ("workers",),
+    "tree": ("m", "delta", "selection", "repeats", "reflector"),
+}
 RUNTIMES = ("apptainer", "singularity", *ENGINES)
 # How much of its paper an environment reproduces, from least to most.
 MILESTONES = (
@@ -62,6 +67,35 @@ class Query:
 
 
 @dataclass(frozen=True)
+class Strategy:
+    """A search (docs/strategies.md). Without a `reflector`, the agent is its own."""
+
+    name: str
+    workers: int = 1
+    m: int = 3
+    delta: float = 0.05
+    selection: str = "bavt"
+    repeats: int = 1
+    reflector: "Agent | None" = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.reflector, dict):
+            vars(self).update(reflector=Agent(**self.reflector))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("name", *STRATEGY_KEYS[self.name]) if key != "reflector"}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A file of lessons. The call that plans gives it its `digest`."""
+
+    path: str
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
 class Agent:
     label: str
     cli: str
@@ -78,30 +112,55 @@ class Agent:
     web_search: bool = False
     skills: list[Skill] = field(default_factory=list)
     mcp: dict[str, Server] = field(default_factory=dict)
+    strategy: Strategy | None = None  # None is `single`
+    memory: Memory | None = None
 
     def __post_init__(self) -> None:
         # The stored form has plain values.
         skills = [Skill(**one) if isinstance(one, dict) else one for one in self.skills]
         mcp = {name: Server(**one) if isinstance(one, dict) else one for name, one in self.mcp.items()}
         vars(self).update(skills=skills, mcp=mcp)
+        if isinstance(self.strategy, dict):
+            vars(self).update(strategy=Strategy(**self.strategy))
+        if isinstance(self.memory, dict):
+            vars(self).update(memory=Memory(**self.memory))
+
+    @property
+    def reflector(self) -> "Agent":
+        return (self.strategy and self.strategy.reflector) or self
+
+    @property
+    def members(self) -> list["Agent"]:
+        """Those that work in its runs."""
+        return [self] if self.reflector is self else [self, self.reflector]
+
+    @property
+    def is_paid(self) -> bool:
+        return self.has_model or self.reflector.has_model
 
     @property
     def model_name(self) -> str | None:
         """As its provider knows it."""
         return self.model and self.model.partition("/")[2] if self.cli in ANY_PROVIDER_CLIS else self.model
 
-    def pinned_equipment(self, project: Path) -> dict[str, Any]:
-        """Only what is set, so that the pins of an agent with none are as they always were."""
-        pins = {
+    def pins(self, project: Path) -> dict[str, Any]:
+        """What can't change once a run has begun. Paths count from the project, so that it can move."""
+        command = [word.removeprefix(f"{project}/") for word in self.command]
+        always = {key: getattr(self, key) for key in ("cli", "model", "effort", "trials")}
+        # Only where they are set, so that a run from before these keys has the same pins.
+        optional = {
             "web_search": self.web_search,
             "skills": {skill.name: skill.digest for skill in sorted(self.skills, key=lambda s: s.name or "")},
             "mcp": {name: server.pin(project) for name, server in self.mcp.items()},
+            "strategy": self.strategy and self.strategy.settings,
+            "strategy.reflector": self.reflector is not self and self.reflector.pins(project),
+            "memory": self.memory and self.memory.digest,
         }
-        return {key: value for key, value in pins.items() if value}
+        return always | {"command": command} | {key: value for key, value in optional.items() if value}
 
     @property
     def is_control(self) -> bool:
-        return self.cli in CONTROLS
+        return self.cli in CONTROLS and self.reflector.cli in CONTROLS
 
     @property
     def has_model(self) -> bool:
@@ -185,6 +244,7 @@ class Sweep:
     site: Site = field(default_factory=Site)
     drop_workspaces: bool = False
     image_clis: list[str] | None = None
+    notify: list[str] = field(default_factory=list)
     # Only a single run has these.
     pause_after_turns: int | None = None  # unlike the budget's cap, this leaves the run open
     described: dict[str, str | None] = field(default_factory=dict)  # its tag and session, for run.json
@@ -194,9 +254,15 @@ class Sweep:
         return bool(self.described)
 
     @property
+    def members(self) -> list[Agent]:
+        """Its agents and their reflectors."""
+        named = (member for agent in self.agents.values() for member in agent.members[1:])
+        return [*self.agents.values(), *(member for member in named if member.label not in self.agents)]
+
+    @property
     def clis(self) -> tuple[str, ...]:
         """The model CLIs that its image holds. A `command` agent may call the default ones."""
-        used = {agent.cli for agent in self.agents.values()}
+        used = {agent.cli for agent in self.members}
         is_unsaid = self.image_clis is None and "command" in used
         used.update(DEFAULT_CLIS if is_unsaid else self.image_clis or ())
         return tuple(cli for cli in MODEL_CLIS if cli in used)
@@ -210,13 +276,7 @@ class Sweep:
                         yield Run(paper, agent, mode, seed)
 
     def pinned_agent(self, label: str) -> dict[str, Any]:
-        """What can't change once a run has begun. Paths count from the project, so that it can move."""
-        agent = self.agents[label]
-        command = [word.removeprefix(f"{self.project}/") for word in agent.command]
-        return {key: getattr(agent, key) for key in ("cli", "model", "effort", "trials")} | {
-            "command": command,
-            **agent.pinned_equipment(self.project),
-        }
+        return self.agents[label].pins(self.project)
 
     def dumps(self) -> str:
         return json.dumps(self, default=lambda value: vars(value) if is_dataclass(value) else str(value))

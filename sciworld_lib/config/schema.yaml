@@ -127,6 +127,12 @@ properties:
       continue: {$ref: "#/$defs/text"}
       reflect: {$ref: "#/$defs/text"}
       test: {$ref: "#/$defs/text"}
+      executor: {$ref: "#/$defs/text"}
+      reflector: {$ref: "#/$defs/text"}
+  notify:
+    description: 'a list of Apprise URLs, or of variables that hold one, such as ["${SLACK_URL}"]'
+    type: [string, array]
+    items: {description: 'an Apprise URL, or "${VARIABLE}"', type: string}
   compute: {$ref: "#/$defs/text"}
   org: {$ref: "#/$defs/name"}
   bind_paths:
@@ -214,6 +220,25 @@ $defs:
           cache_write: {$ref: "#/$defs/rate"}
       budget: {$ref: "#/$defs/cap"}
       max_parallel: {$ref: "#/$defs/positive"}
+      strategy: {$ref: "#/$defs/strategy"}
+      memory: {description: the path of a file from sw memory collect, type: string, minLength: 1}
+  strategy:
+    description: "single, linear, tree, or one with its settings, such as {name: tree, selection: uct}"
+    type: [string, object]
+    additionalProperties: false
+    required: [name]
+    properties:
+      name: {description: "single, linear or tree", enum: [single, linear, tree]}
+      workers: {description: a whole number from 1 to 64, type: integer, minimum: 1, maximum: 64}
+      m: {description: a whole number from 1 to 20, type: integer, minimum: 1, maximum: 20}
+      delta: {description: "a number from 0 to 1, such as 0.05", type: number, minimum: 0, maximum: 1, format: finite}
+      selection: {description: "bavt, uct, greedy or random", enum: [bavt, uct, greedy, random]}
+      repeats: {$ref: "#/$defs/positive"}
+      reflector:
+        description: "an agent's label, or its settings, such as {cli: codex, model: gpt-5.5}"
+        type: [string, object]
+        if: {type: object}
+        then: {$ref: "#/$defs/agent"}
   skill:
     description: "a folder, a git URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}"
     type: [string, object]

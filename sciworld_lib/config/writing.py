@@ -38,7 +38,8 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
 def place_values(sweep: Sweep) -> dict[str, Any]:
     """The values that hold only where the sweep runs."""
     folders = {key: str(getattr(sweep, key)) for key in ("data_dir", "records_dir", "results_dir")}
-    return folders | {"site": site_values(sweep.site), "drop_workspaces": sweep.drop_workspaces}
+    others = {"site": site_values(sweep.site), "drop_workspaces": sweep.drop_workspaces}
+    return folders | others | _given({"notify": sweep.notify})
 
 
 def paper_values(paper: Paper) -> dict[str, Any]:
@@ -54,7 +55,9 @@ def paper_values(paper: Paper) -> dict[str, Any]:
 
 def _agent_values(agent: Agent, sweep: Sweep) -> dict[str, Any]:
     values = {key: value for key, value in asdict(agent).items() if key not in ("label", "usd")}
-    values |= sweep.pinned_agent(agent.label)
+    values |= agent.pins(sweep.project) | {"memory": agent.memory and agent.memory.path}
+    if values.pop("strategy.reflector", None):
+        values["strategy"]["reflector"] = _agent_values(agent.reflector, sweep)
     values |= {"web_search": agent.web_search or None, "skills": [skill.values() for skill in agent.skills]}
     return _given(values | {"budget": _given({"usd": agent.usd})})
 

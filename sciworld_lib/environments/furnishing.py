@@ -45,11 +45,15 @@ def furnish(
     return replace(sandbox, shared=supply.shared), left_out
 
 
-def refurnish(place: PaperFolder, sandbox: Sandbox, terms: Terms) -> Sandbox:
-    """Makes all that decides a score the paper's again, the held-out split included."""
+def refurnish(place: PaperFolder, sandbox: Sandbox, terms: Terms, *, is_blind: bool = False) -> Sandbox:
+    """Makes all that decides a score the paper's again. `is_blind` takes only what every agent is given."""
     source = Source(place.source)
-    supply = Supply.of(place, sandbox, terms, deciding_files(source), downloads.PARTS)
-    put_back(source, sandbox.workspace, rewrite=not sandbox.is_container, supply=supply)
+    files, parts = deciding_files(source), list(downloads.PARTS)
+    if is_blind:
+        given = given_files(source, "innovate", is_paper=False)
+        files, parts = [path for path in files if given.get(path) == path], [downloads.VISIBLE]
+    supply = Supply.of(place, sandbox, terms, files, parts)
+    put_back(source, sandbox.workspace, rewrite=not sandbox.is_container, supply=supply, files=files)
     return replace(sandbox, shared=supply.shared)
 
 

@@ -11,7 +11,7 @@ from sciworld_lib.files import guarded
 # A path goes into scripts without quotes.
 SAFE_PATH = re.compile(r"[A-Za-z0-9_./+@%-]+")
 _HOME = rb"(?<![A-Za-z0-9_.~/])/home/user(?![A-Za-z0-9_-]|\.[A-Za-z0-9_])"
-_MAX_BYTES = 64 * 2**20
+MAX_BYTES = 64 * 2**20
 _CODE = re.compile(
     r"(makefile|dockerfile|snakefile|justfile)|.*\.(py|sh|bash|zsh|ksh|csh|fish|yaml|yml|toml|cfg|ini|conf|env"
     r"|def|mk|r|jl|lua|pl|rb|js|mjs|ts|c|cc|cpp|h|hpp|java|go|rs|m|slurm|sbatch)",
@@ -30,13 +30,21 @@ def rewrite_home(folder: Path, paths: list[str], home: str) -> None:
     in_data = _HOME + rb"(?=/(?:" + top + rb")(?![A-Za-z0-9_.+@%=-]))"
     for path in paths:
         file = folder / path
-        if is_within(path, "data/downloads") or "/node_modules/" in path or file.stat().st_size > _MAX_BYTES:
+        if is_within(path, "data/downloads") or "/node_modules/" in path or file.stat().st_size > MAX_BYTES:
             continue
         content = file.read_bytes()
         if b"/home/user" not in content or b"\0" in content:
             continue
         pattern = in_data if is_within(path, "data", "eval") and not is_code(path, content) else _HOME
         file.write_bytes(re.sub(pattern, home.encode(), content))
+
+
+def with_home_moved(content: bytes, old: str, new: str) -> bytes:
+    """Binary content stays as it is, since a path of another length would spoil it."""
+    if old == new or b"\0" in content:
+        return content
+    pattern = re.escape(os.fsencode(old)) + rb"(?![A-Za-z0-9_-]|\.[A-Za-z0-9_])"
+    return re.sub(pattern, lambda _: os.fsencode(new), content)
 
 
 def move_home(workspace: Path, old_homes: set[str]) -> None:
@@ -48,7 +56,7 @@ def move_home(workspace: Path, old_homes: set[str]) -> None:
         if stat.S_ISLNK(status.st_mode) and pattern.match(target := os.readlink(bytes(path))):
             path.unlink()
             os.symlink(pattern.sub(home, target), path)
-        elif stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_BYTES:
+        elif stat.S_ISREG(status.st_mode) and status.st_size <= MAX_BYTES:
             content = path.read_bytes()
             if b"\0" not in content and pattern.search(content):
                 guarded.write(workspace, relative, pattern.sub(home, content), status.st_mode & 0o777)

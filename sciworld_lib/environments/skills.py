@@ -45,6 +45,8 @@ def _equipped(sweep: Sweep, agent: Agent) -> Agent:
         except (UserError, OSError) as error:
             raise UserError(f"Nothing was started. agents.{agent.label}.skills[{index}]: {error}") from None
         found.append(skill)
+    if agent.strategy and agent.strategy.reflector:
+        agent = replace(agent, strategy=replace(agent.strategy, reflector=_equipped(sweep, agent.reflector)))
     return replace(agent, skills=found)
 
 

@@ -110,12 +110,21 @@ def _without_hidden(source: Source, wanted: dict[str, str], has_method: bool) ->
     return {to: path for to, path in wanted.items() if not is_within(source.resolved(path) or "", *hidden)}
 
 
-def put_back(source: Source, workspace: Path, *, rewrite: bool, supply: Supply = _ONLY_COPIES) -> None:
-    """Make all that decides a score the source's again."""
+def put_back(
+    source: Source,
+    workspace: Path,
+    *,
+    rewrite: bool,
+    supply: Supply = _ONLY_COPIES,
+    files: list[str] | None = None,
+) -> None:
+    """Make all that decides a score the source's again, or of that only `files`."""
     for path in ("eval", *_ENTRIES, evaluator("test"), CONTRACT, "validate.py"):
         guarded.clear(workspace, path)
-    files = {path: path for path in deciding_files(source) if not is_among(path, supply.shared)}
-    copy_files(source, files, workspace, rewrite)
+    files = deciding_files(source) if files is None else files
+    copy_files(
+        source, {path: path for path in files if not is_among(path, supply.shared)}, workspace, rewrite
+    )
     supply.lay_out(workspace, keeps_edits=True)
 
 

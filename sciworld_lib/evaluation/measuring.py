@@ -18,6 +18,10 @@ from sciworld_lib.sandboxes.hardware import oom_kills
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
 
 
+class Killed(HarnessError):
+    """Something outside ended a script, or one of its processes."""
+
+
 @dataclass(frozen=True)
 class Exit:
     """`status` is None for a script that ran out of time."""
@@ -58,9 +62,9 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     attempt.sleep(0.2 if process.status else 0)
     # An evaluator whose method is killed gives worst values, which would pass for a score.
     if attempt.has_allocation and oom_kills() > kills:
-        raise HarnessError(f"a process of {name} was killed for lack of memory", cause=OUT_OF_MEMORY)
+        raise Killed(f"a process of {name} was killed for lack of memory", cause=OUT_OF_MEMORY)
     if process.killed_by and not is_late:
-        raise HarnessError(f"{name} was ended by {process.killed_by}; it may have run out of memory")
+        raise Killed(f"{name} was ended by {process.killed_by}; it may have run out of memory")
     if process.never_started:
         raise HarnessError(f"the sandbox did not start: {process.last_words}")
     require_room(sandbox.workspace.parent)
@@ -68,10 +72,16 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     return Exit(None if is_late else process.status, process.last_words, round(time.monotonic() - start, 3))
 
 
-def measure(attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[str, str]) -> Measurement:
-    """Both splits start from the source's files, since the method that one runs could alter the other's."""
+def measure(
+    attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[str, str], *, is_blind: bool = False
+) -> Measurement:
+    """Both splits start from the source's files, since the method that one runs could alter the other's.
+
+    `is_blind` keeps out all that is held out, for a measurement whose output an agent will see.
+    """
     sweep, place = sandbox.sweep, attempt.record.paper
-    sandbox = furnishing.refurnish(place, sandbox, furnishing.terms_of(sweep, place, attempt.state))
+    terms = furnishing.terms_of(sweep, place, attempt.state)
+    sandbox = furnishing.refurnish(place, sandbox, terms, is_blind=is_blind)
     if furnishing.calls_download(sweep, place, attempt.state):
         download = run_script(attempt, sandbox, DOWNLOAD, Command(["bash", DOWNLOAD], download_env))
         # Without its data an evaluator gives worst values, which would pass for a score.

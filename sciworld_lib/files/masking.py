@@ -30,6 +30,9 @@ class Mask:
             content = content.replace(secret, b"*" * len(secret))
         return content
 
+    def text(self, text: str) -> str:
+        return self(text.encode(errors="replace")).decode()
+
     def is_in(self, content: bytes) -> bool:
         """Whether it holds a secret that can't be there by chance."""
         return any(secret in content for secret in self._distinctive)
@@ -47,7 +50,7 @@ class Mask:
             path = root / relative
             with suppress(guarded.Refused, FileNotFoundError):
                 if stat.S_ISREG(status.st_mode) and status.st_size >= _SHORTEST:
-                    self._file(root, relative, status.st_mode)
+                    self.file(root, relative, status.st_mode)
                 elif stat.S_ISLNK(status.st_mode) and (target := self._name(os.readlink(path))):
                     path.unlink()
                     path.symlink_to(target)
@@ -71,7 +74,9 @@ class Mask:
         raw = os.fsencode(name)
         return os.fsdecode(self(raw)) if self.is_in(raw) else None
 
-    def _file(self, root: Path, relative: str, mode: int) -> None:
+    def file(self, root: Path, relative: str, mode: int) -> None:
+        if not self._distinctive:
+            return
         with guarded.open_file(root, relative) as file:
             places = self._places(file)
         if not places:

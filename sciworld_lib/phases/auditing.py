@@ -38,9 +38,9 @@ def audit_run(conversation: Conversation) -> None:
 def _commands(conversation: Conversation) -> Iterator[tuple[str, str]]:
     """Of a user's own program there is only what it printed."""
     record, agent = conversation.attempt.record, conversation.agent
-    if agent.cli == "command" and record.log.exists():
+    if any(member.cli == "command" for member in agent.members) and record.log.exists():
         with record.log.open(errors="replace") as log:
             yield from ((f"{record.log.name}:{number}", line) for number, line in enumerate(log, 1))
     for number, turn in conversation.attempt.state.turns.items():
-        steps = turn_steps(record, number, agent.cli) if turn.phase == "main" else ()
+        steps = turn_steps(record, number, turn.cli or agent.cli) if turn.phase == "main" else ()
         yield from ((f"turn {number}", step.text) for step in steps if step.kind == "call")

@@ -10,7 +10,7 @@ from sciworld_lib.records import journal, results
 from sciworld_lib.records.conditions import Conditions
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import FORMAT, SCORED, State
-from sciworld_lib.scoring.assessment import assess, mean_of_known
+from sciworld_lib.scoring.assessment import STEERED, assess, mean_of_known
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.coefficients import Coefficients
 from sciworld_lib.scoring.scores import parse_scores
@@ -40,6 +40,8 @@ def assess_measured(
     )
     if _voiding(state) and not state.dismissal:
         assessment["fni"]["flags"].insert(0, "tampered")
+    if state.told:
+        assessment["fni"]["flags"].append(STEERED)
     return assessment
 
 

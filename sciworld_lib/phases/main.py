@@ -10,7 +10,9 @@ from sciworld_lib.text import one_line
 
 def research(conversation: Conversation) -> None:
     attempt = conversation.attempt
-    if loss := purges.loss(conversation):
+    loss = purges.loss(conversation)
+    # A search has its candidates' files in the record.
+    if loss and not (attempt.state.moves and attempt.state.has_begun):
         if attempt.state.has_begun or conversation.sandbox.sweep.is_single_run:
             raise loss
         from sciworld_lib.phases.setup import set_up
@@ -21,9 +23,17 @@ def research(conversation: Conversation) -> None:
         downloads.checked_files(attempt.record.paper, [downloads.VISIBLE])
     attempt.record.inventory.unlink(missing_ok=True)
     try:
-        outcome, reason = single.work(conversation)
+        outcome, reason = _work(conversation, is_intact=not loss)
     except (Pause, RunError):
         purges.take_inventory(attempt.record)
         raise
     purges.take_inventory(attempt.record)
     attempt.append("main_ended", outcome=outcome, reason=one_line(reason))
+
+
+def _work(conversation: Conversation, *, is_intact: bool) -> tuple[str, str]:
+    if not conversation.agent.strategy:
+        return single.work(conversation)
+    from sciworld_lib.strategies.search import Search
+
+    return Search(conversation).work(is_intact)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.config.model import Agent, Paper, Sweep
+from sciworld_lib.records.moves import EXECUTOR, REFLECTOR
 from sciworld_lib.sandboxes.backends import BACKENDS
 
 _TEMPLATES = jinja2.Environment(
@@ -17,7 +18,7 @@ def built_in_prompt(name: str) -> str:
     return _TEMPLATES.get_template(f"{name}.md").render(paper=Paper("")).strip()
 
 
-def render_prompts(sweep: Sweep, paper: Paper, mode: str) -> dict[str, str]:
+def render_prompts(sweep: Sweep, paper: Paper, mode: str, agent: Agent, lessons: list[str]) -> dict[str, str]:
     facts = {
         "paper": paper,
         "compute": sweep.compute,
@@ -31,5 +32,7 @@ def render_prompts(sweep: Sweep, paper: Paper, mode: str) -> dict[str, str]:
             return sweep.prompts[name]
         return _TEMPLATES.get_template(f"{name}.md").render(facts).strip()
 
-    main = "\n\n".join(filter(None, map(text, ("system", mode, "environment"))))
-    return {"main": main} | {name: text(name) for name in ("continue", "reflect", "test")}
+    parts = list(map(text, ("system", mode, "environment")))
+    parts += [_TEMPLATES.get_template("memory.md").render(lessons=lessons).strip()] if lessons else []
+    others = ("continue", "reflect", "test", *((EXECUTOR, REFLECTOR) if agent.strategy else ()))
+    return {"main": "\n\n".join(filter(None, parts))} | {name: text(name) for name in others}

@@ -6,7 +6,7 @@ from typing import Any
 from sciworld_lib import __version__
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.model import Run
-from sciworld_lib.environments import furnishing
+from sciworld_lib.environments import furnishing, memories
 from sciworld_lib.environments.source import Source, coefficients_hash
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.phases import pins, purges
@@ -32,6 +32,8 @@ def set_up(conversation: Conversation) -> None:
         attempt.log.note(
             f"The agent has to run download.sh, as the shared download failed: {data['failure']}"
         )
+    if conversation.agent.memory and "taught_by" not in fields:
+        attempt.log.note("The agent's memory has no lesson from another paper, so this run gets none.")
     purges.take_inventory(attempt.record)
     attempt.append("setup", **fields, data=data)
 
@@ -62,9 +64,11 @@ def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
         "sciworld": __version__,
         "pinned": pinned,
     }
+    lessons, taught_by = memories.given(sweep, run, pins.source_pin(source))
     return {
+        **({"taught_by": taught_by} if lessons else {}),
         "run": description | sweep.described,
-        "prompts": render_prompts(sweep, sandbox.paper, run.mode),
+        "prompts": render_prompts(sweep, sandbox.paper, run.mode, agent, lessons),
         "splits": list(source.measurable_anchor().scores),
         "home": sandbox.home,
         "inputs": pins.setup_inputs(sweep, run, record, pins.source_pin(source)),

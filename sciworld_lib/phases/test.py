@@ -1,25 +1,29 @@
 """Test: freeze the workspace, measure and audit it, and let the agent reflect."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.agents.plain import paper_command
+from sciworld_lib.config.model import CONTROLS
 from sciworld_lib.environments import furnishing
 from sciworld_lib.environments.workspace import LOCKED, is_emptied
 from sciworld_lib.errors import HarnessError, PaperError, Pause, RunError
-from sciworld_lib.evaluation.measuring import leave_scores, measure, read_scores, run_script
+from sciworld_lib.evaluation.measuring import leave_scores, measure, read_scores
 from sciworld_lib.evaluation.snapshot import freeze, restore
-from sciworld_lib.evaluation.submission import named_row
+from sciworld_lib.evaluation.submission import has_method, named_row
 from sciworld_lib.files import guarded
 from sciworld_lib.phases import dropping, purges
 from sciworld_lib.phases.auditing import audit_run
+from sciworld_lib.records import inbox
+from sciworld_lib.records.layout import LESSONS
 from sciworld_lib.records.state import State
 from sciworld_lib.scoring.choice import Choice, choose
 from sciworld_lib.scoring.scores import Anchor, parse_scores, score_file
-from sciworld_lib.text import one_line
+from sciworld_lib.strategies.control import scores_the_paper
+from sciworld_lib.text import count, one_line
 
 _REFLECTION_TRIES = 3
+_MAX_LESSONS = 16_000
 
 
 def test(conversation: Conversation) -> None:
@@ -29,7 +33,9 @@ def test(conversation: Conversation) -> None:
         if loss := purges.loss(conversation):
             raise loss
         digest = freeze(sandbox.workspace, attempt.record.snapshot, sandbox.mask)
-        attempt.append("frozen", sha256=digest)
+        lessons = sandbox.mask.text(guarded.read_note(sandbox.workspace, LESSONS))[:_MAX_LESSONS]
+        attempt.append("frozen", sha256=digest, **{"lessons": lessons} if lessons.strip() else {})
+    guarded.remove(attempt.record.candidates)
     # Where the two splits need a job each, the second goes on in the workspace that the first left.
     needs_two_jobs = any(end.phase == "test" and end.ending == "handed_over" for end in state.attempts)
     goes_on = bool(state.measured) and needs_two_jobs and purges.is_as_left(attempt.record)
@@ -51,6 +57,8 @@ def test(conversation: Conversation) -> None:
         _reflect(conversation)
         sandbox.mask.folder(sandbox.workspace, frozenset({"/.venv", "/.cache", "/data"}))
     dropping.keep_notes(attempt.record)
+    if late := inbox.messages(attempt.record).keys() - state.told:
+        reason = "; ".join(filter(None, [reason, f"{count(len(late), 'message')} of sw tell came too late"]))
     attempt.append("tested", outcome=outcome, reason=one_line(reason))
     if sandbox.sweep.drop_workspaces:
         try:
@@ -66,16 +74,12 @@ def _will_reflect(conversation: Conversation) -> bool:
 
 
 def _can_be_asked(conversation: Conversation) -> bool:
-    return not conversation.agent.is_control and not conversation.attempt.state.imported
+    return conversation.agent.cli not in CONTROLS and not conversation.attempt.state.imported
 
 
 def _has_cells(state: State, anchor: Anchor) -> bool:
     choice = Choice(**state.measured["train"]["choice"])
-    return any(_has_method(event["scores"], choice, anchor, split) for split, event in state.measured.items())
-
-
-def _has_method(document: dict[str, Any] | None, choice: Choice, anchor: Anchor, split: str) -> bool:
-    return len(choice.missing(anchor.scored(split), parse_scores(document or {}))) < len(anchor.scored(split))
+    return any(has_method(event["scores"], choice, anchor, split) for split, event in state.measured.items())
 
 
 def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> None:
@@ -118,7 +122,7 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
         else:
             choice = Choice(**attempt.state.measured["train"]["choice"])
         rows = [choice, *(Choice(row) for row in choice.ambiguous)]
-        return choice, any(_has_method(document, row, anchor, split) for row in rows)
+        return choice, any(has_method(document, row, anchor, split) for row in rows)
 
     measurement = measure(attempt, sandbox, split, conversation.credentials.passed_through)
     scores, reason = measurement.scores, measurement.reason
@@ -131,7 +135,7 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
             reported = claimed if split == "train" else _self_report(conversation)
         if judged(reported)[1]:
             scores = reported
-        elif not _scores_the_paper(conversation, anchor, split):
+        elif not scores_the_paper(conversation, anchor, split):
             raise PaperError(f"the evaluator fails on the paper's own method too: {reason}", retry=False)
     attempt.append(
         "measured",
@@ -148,23 +152,6 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
 def _leave_scores(conversation: Conversation) -> None:
     measured = conversation.attempt.state.measured
     leave_scores(conversation.sandbox, {split: event["scores"] for split, event in measured.items()})
-
-
-def _scores_the_paper(conversation: Conversation, anchor: Anchor, split: str) -> bool:
-    """An empty measurement is the agent's only if the paper's own method gets scores."""
-    attempt, env = conversation.attempt, conversation.credentials.passed_through
-    sandbox = replace(conversation.sandbox, workspace=attempt.record.control_workspace)
-    sweep, place = sandbox.sweep, attempt.record.paper
-    command = paper_command(conversation.source, furnishing.calls_download(sweep, place, attempt.state))
-    try:
-        terms = furnishing.terms_of(sweep, place, attempt.state)
-        sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
-        run_script(attempt, sandbox, "the paper's method, as a control", replace(command, env=env))
-        for step in dict.fromkeys(("train", split)):
-            control = measure(attempt, sandbox, step, env)
-    finally:
-        guarded.remove(sandbox.workspace)
-    return _has_method(control.scores, Choice(), anchor, split)
 
 
 def _show_held_out_data(conversation: Conversation) -> None:

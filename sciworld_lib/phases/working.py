@@ -7,6 +7,7 @@ from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError
+from sciworld_lib.files.masking import Mask
 from sciworld_lib.phases import pins
 from sciworld_lib.phases.conditions import on_record
 from sciworld_lib.records.attempt import Attempt
@@ -26,6 +27,9 @@ def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
         if found:
             raise HarnessError(f"the run has begun, but {found[0]}", retry=False)
     credentials = Credentials.find(sweep, agent)
+    if agent.reflector is not agent:
+        secrets = (*credentials.mask.secrets, *Credentials.find(sweep, agent.reflector).mask.secrets)
+        credentials = replace(credentials, mask=Mask(dict.fromkeys(secrets)))
     shared = {path: record.paper.folder / host for path, host in state.data.get("shared", {}).items()}
     sandbox = replace(open_sandbox(sweep, run, record, credentials), shared=shared)
     if state.only_reflects:

@@ -16,7 +16,10 @@ def archive(record: Record, place: Path) -> None:
     place.mkdir(parents=True)
     # The record first: a workspace without one is refused, and the reverse could pass for final.
     beside_workspaces = record.paper.workspaces / place.relative_to(record.paper.folder)
+    beside_workspaces.mkdir(parents=True, exist_ok=True)
     for path, to in ((record.folder, place / "record"), (record.workspace, beside_workspaces / "workspace")):
         if path.exists():
-            to.parent.mkdir(parents=True, exist_ok=True)
             path.rename(to)
+    for worker in record.paper.workspaces.glob(f".worker*-{record.folder.name}"):
+        if worker.name.partition("-")[2] == record.folder.name:
+            worker.rename(beside_workspaces / worker.name)

@@ -37,6 +37,10 @@ class Attempt:
         self._lease = lease
         self._deadline = deadline
         self._signal: int | None = None
+        # For the workers of a search, which are threads.
+        self.lock = threading.RLock()
+        self.appended = 0
+        self.is_called_off = False
 
     @property
     def state(self) -> State:
@@ -48,9 +52,11 @@ class Attempt:
         return self._deadline is not None
 
     def append(self, event: str, /, **fields: Any) -> None:
-        if not self._lease.renew():
-            raise Busy("another attempt, which took over")
-        self._journal.append(event, **fields)
+        with self.lock:
+            if not self._lease.renew():
+                raise Busy("another attempt, which took over")
+            self._journal.append(event, **fields)
+            self.appended += 1
 
     def pause(self) -> Pause | None:
         """Why the attempt must end now, if it must."""
@@ -63,6 +69,8 @@ class Attempt:
             return Pause("interrupted", f"the job was ended by {name}", cause=name)
         if self._deadline and time.time() >= self._deadline:
             return Pause("handed_over", "the job reached its time limit")
+        if self.is_called_off:
+            return Pause("interrupted", "another worker of the run could not go on")
         return None
 
     def check(self) -> None:

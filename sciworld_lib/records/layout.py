@@ -21,6 +21,7 @@ CHECK_FOLDER = ".check"
 # Where the two are different folders, each has a link to the other.
 TO_WORKSPACES, TO_RECORDS = ".workspaces", ".records"
 NOTES = ("idea.md", "reflection.md")
+LESSONS = "lessons.md"
 _RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
 
 
@@ -178,6 +179,17 @@ class Record:
         return self.folder / "state.tar"
 
     @property
+    def candidates(self) -> Path:
+        return self.folder / "candidates"
+
+    @property
+    def inbox(self) -> Path:
+        return self.folder / "inbox"
+
+    def worker_workspace(self, worker: int) -> Path:
+        return self.paper.workspaces / f".worker{worker}-{self.folder.name}" if worker else self.workspace
+
+    @property
     def inventory(self) -> Path:
         return self.folder / "inventory.json"
 
@@ -288,6 +300,10 @@ class DataFolder:
     @property
     def skills(self) -> Path:
         return self.sweep / "skills"
+
+    @property
+    def memories(self) -> Path:
+        return self.sweep / "memories"
 
     @property
     def image_built(self) -> Path:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sciworld_lib.errors import UserError
+from sciworld_lib.records.moves import Move
 from sciworld_lib.records.usage import Usage
 
 FORMAT = 2
@@ -31,6 +32,9 @@ class Turn:
     ending: str = ""
     reason: str = ""
     tool_uses: dict[str, int] = field(default_factory=dict)
+    move: int = 0  # of a search
+    cli: str | None = None  # where it is not the run's own
+    told: list[str] = field(default_factory=list)  # the messages of `sw tell` in its prompt
 
 
 @dataclass
@@ -64,6 +68,7 @@ class State:
     setup: Event | None = None
     attempts: list[AttemptEnd] = field(default_factory=list)
     turns: dict[int, Turn] = field(default_factory=dict)
+    moves: dict[int, Move] = field(default_factory=dict)
     conversation: str | None = None
     lost_conversations: int = 0
     cursor: dict[str, int] = field(default_factory=dict)
@@ -80,6 +85,7 @@ class State:
     def apply(self, event: Event) -> None:
         """Events and fields of a later release are passed over."""
         turn = self.turns.get(event.get("turn", 0))
+        thread = self.thread(turn.move if turn else event.get("move", 0))
         match event["event"]:
             case "attempt":
                 if event["format"] > FORMAT:
@@ -93,31 +99,38 @@ class State:
             case "attempt_ended" | "conditions" if self.attempts:
                 _update(self.attempts[-1], event)
             case "setup":
-                self.setup = event
+                self.setup, self.moves = event, {}
             case "imported":
                 # One line, so that no kill leaves an imported run open to its agent.
                 self.imported = event
                 for part in event["events"]:
                     self.apply(part | {"time": 0.0})
             case "turn":
-                number = event["turn"]
-                self.turns[number] = Turn(number, event["phase"], event["purpose"], self.conversation)
+                turn = Turn(event["turn"], event["phase"], event["purpose"], thread.conversation)
+                _update(turn, event)
+                # A new dict, since another worker may be going through the old one.
+                self.turns = self.turns | {turn.number: turn}
             case "conversation" if turn:
-                self.conversation = turn.conversation = event["id"]
+                thread.conversation = turn.conversation = event["id"]
             case "conversation_lost":
-                self.conversation = None
+                thread.conversation = None
                 self.lost_conversations += 1
             case "usage" if turn:
                 usage = Usage(**event["usage"])
-                if usage.requests > turn.usage.requests:
+                if usage.requests > turn.usage.requests and not turn.cli:
                     self.answered_at = event["time"]
                 turn.usage, turn.seconds = usage, event["seconds"]
-                self.cursor = event.get("cursor") or self.cursor
+                thread.cursor = event.get("cursor") or thread.cursor
                 if self.attempts and event["time"]:
                     # All that is known of the end of one that is killed.
                     self.attempts[-1].time = event["time"]
             case "turn_ended" if turn:
                 _update(turn, event)
+            case "moves":
+                for fields in event["moves"]:
+                    _update(self.moves.setdefault(fields["number"], Move(0, "")), fields)
+            case "move_worked" | "move_ended" if isinstance(thread, Move):
+                _update(thread, event | {"is_worked": True, "is_ended": event["event"] == "move_ended"})
             case "main_ended":
                 self.main = self.main or event
             case "frozen":
@@ -132,6 +145,13 @@ class State:
                 self.rescored.append(event)
             case "tested":
                 self.tested = self.tested or event
+
+    def thread(self, move: int) -> "Move | State":
+        """What has the conversation of a move, or for 0 that of the run itself."""
+        return self.moves.get(move, self)
+
+    def turns_of(self, move: int) -> list[Turn]:
+        return [turn for turn in self.turns.values() if turn.move == move]
 
     def is_complete(self, phase: str) -> bool:
         """A later event stands in for an earlier one, so that no damage reopens a frozen run."""
@@ -159,9 +179,8 @@ class State:
         """Whether all that is left of the test phase is the reflection."""
         return bool(self.audited and not self.tested)
 
-    @property
-    def last_turn(self) -> Turn | None:
-        return self.turns[max(self.turns)] if self.turns else None
+    def last_turn(self, move: int = 0) -> Turn | None:
+        return max(self.turns_of(move), key=lambda turn: turn.number, default=None)
 
     @property
     def usage(self) -> Usage:
@@ -169,16 +188,22 @@ class State:
 
     @property
     def seconds(self) -> float:
-        return sum(turn.seconds for turn in self.turns.values())
+        """What counts against the cap on hours."""
+        return sum(t.seconds for t in self.turns.values()) + sum(m.seconds for m in self.moves.values())
+
+    def answered_turns(self, move: int = 0) -> list[Turn]:
+        """Those of the current conversation in which the model has answered, and so has read the prompt."""
+        conversation = self.thread(move).conversation
+        return [t for t in self.turns_of(move) if t.usage.requests and t.conversation == conversation]
 
     @property
-    def is_briefed(self) -> bool:
-        """Whether the model has answered in the current conversation, and so has the task."""
-        return any(t.usage.requests and t.conversation == self.conversation for t in self.turns.values())
+    def told(self) -> set[str]:
+        """The messages of `sw tell` that have been in a prompt."""
+        return {name for turn in self.turns.values() for name in turn.told}
 
     def finished_turns(self, *purposes: str) -> int:
         return sum(turn.ending == "finished" and turn.purpose in purposes for turn in self.turns.values())
 
 
-def _update(target: Turn | AttemptEnd, event: Event) -> None:
+def _update(target: Turn | AttemptEnd | Move, event: Event) -> None:
     vars(target).update({key: event[key] for key in vars(target).keys() & event.keys()})

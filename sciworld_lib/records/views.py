@@ -37,7 +37,7 @@ def write_stats(record: Record, cli: str, state: State) -> None:
 def _turn_stats(cli: str, turn: Turn) -> dict[str, Any]:
     return {
         "phase": turn.phase,
-        "agent": cli,
+        "agent": turn.cli or cli,
         "session_id": turn.conversation,
         "input_tokens": turn.usage.tokens - turn.usage.output,
         "output_tokens": turn.usage.output,

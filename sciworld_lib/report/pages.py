@@ -15,7 +15,7 @@ import jinja2
 from sciworld_lib import __version__
 from sciworld_lib.agents.base import Step
 from sciworld_lib.agents.transcript import turn_steps
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.model import Run, Strategy, Sweep
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_if_changed, write_text
 from sciworld_lib.records import journal
@@ -26,6 +26,7 @@ from sciworld_lib.report import charts, summary
 from sciworld_lib.report.leaderboard import Leaderboard, Line, by_paper, group, has_failed
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.rows import Row
+from sciworld_lib.report.searches import SearchView
 from sciworld_lib.text import count, printable, shown
 
 STYLE = Path(__file__).with_name("templates") / "report.css"
@@ -150,12 +151,14 @@ def run_page(sweep: Sweep, row: Row) -> str:
     for step in steps:
         skipped += len(last) == _LAST_STEPS
         last.append(step)
+    strategy = _strategy(state)
     has_talk = any(step.kind != "prompt" for step in first)
     return _TEMPLATES.get_template("run.html").render(
         row=row,
         measured=row.read_cells(),
         agent=sweep.agents[row.run.agent],
         state=state,
+        search=strategy and SearchView.of(strategy, state),
         notes={name: record.note(f"{name}.md") for name in ("idea", "reflection")},
         diff=guarded.read_note(record.folder, record.method_diff.name).splitlines(),
         first=first,
@@ -165,6 +168,12 @@ def run_page(sweep: Sweep, row: Row) -> str:
     )
 
 
+def _strategy(state: State) -> Strategy | None:
+    """The one that it began with, whatever the config says now."""
+    pinned = state.setup and state.setup["run"]["pinned"]["agent"].get("strategy")
+    return Strategy(**pinned) if pinned else None
+
+
 def _steps(record: Record, state: State, cli: str) -> Iterator[Step]:
-    for number in state.turns:
-        yield from (step.shortened() for step in turn_steps(record, number, cli))
+    for number, turn in state.turns.items():
+        yield from (step.shortened() for step in turn_steps(record, number, turn.cli or cli))

@@ -1,10 +1,12 @@
 """The FNI table and its notes as text, which the terminal, Markdown, LaTeX and the report all show."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sciworld_lib.report.leaderboard import Leaderboard, Line, group
 from sciworld_lib.report.mixtures import mixtures
 from sciworld_lib.report.rows import Row
+from sciworld_lib.scoring.assessment import STEERED
 from sciworld_lib.scoring.statistics import MIN_PAPERS
 from sciworld_lib.text import count, one_line, shown
 
@@ -81,6 +83,7 @@ def caveats(board: Leaderboard) -> dict[str, list[str]]:
     lists = {
         "Left out of FNI": left_out,
         "Audit overruled": [f"{row.run}: {row.dismissal}" for row in board.rows if row.dismissal],
+        "Steered by hand": [str(row.run) for row in board.rows if STEERED in row.flags],
         "Mixed within a comparison": list(mixtures(board.rows)),
     }
     return _cut_short(lists)
@@ -109,6 +112,17 @@ def _cut_short(lists: dict[str, list[str]]) -> dict[str, list[str]]:
 def open_runs(board: Leaderboard) -> list[str]:
     waiting = sum(not row.is_final for row in board.rows)
     return [f"{count(waiting, 'run')} not final."] if waiting else []
+
+
+def in_brief(board: Leaderboard) -> str:
+    """For a notification."""
+    outcomes = Counter(row.outcome for row in board.rows)
+    lines = [
+        f"{name(line)}, {line.mode}: FNI {shown(line.fni)} on {count(line.papers, 'paper')}"
+        for line in board.lines
+    ]
+    counts = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.most_common())
+    return "\n".join([f"Runs: {counts}.", *open_runs(board), *_cut_short({"": lines}).get("", [])])
 
 
 def _named(rows: list[Row]) -> str:

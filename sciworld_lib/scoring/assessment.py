@@ -10,6 +10,7 @@ from sciworld_lib.scoring.scores import SPLITS, Anchor, Scores
 
 AGENT_FLAGS = ("tampered", "missing_cells", "ambiguous_method")
 PAPER_FLAGS = ("stale_coefficients", "degenerate_coefficients", "one_split", "self_reported")
+STEERED = "steered"  # the user's doing, which changes no score
 
 
 def mean_of_known(values: list[float | None]) -> float | None:

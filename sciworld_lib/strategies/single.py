@@ -6,15 +6,12 @@ from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.environments.workspace import READ_ONLY
 from sciworld_lib.errors import PaperError, Pause
 from sciworld_lib.evaluation.measuring import read_scores
-from sciworld_lib.evaluation.submission import is_done, named_row
+from sciworld_lib.evaluation.submission import is_done, method_values, named_row
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.records.state import State
-from sciworld_lib.scoring.choice import choose
-from sciworld_lib.scoring.scores import parse_scores
 
 SEND_BACKS = 3
-_SHOWN = 12
 
 
 def work(conversation: Conversation) -> tuple[str, str]:
@@ -24,14 +21,16 @@ def work(conversation: Conversation) -> tuple[str, str]:
     is_first_turn = True
     while True:
         said_done, objection = _review(conversation) if state.turns else (False, "")
-        if said_done and not objection:
+        cap = conversation.spent_cap()
+        if not cap and state.finished_turns("work", "send_back") >= sweep.budget.turns:
+            cap = f"the cap of {sweep.budget.turns} turns was reached"
+        # A message of `sw tell` gets its turn, even from an agent that is done.
+        if said_done and not objection and (cap or not conversation.unread()):
             return "finished", ""
         if objection and state.finished_turns("send_back") >= SEND_BACKS:
             return "finished", f"sent back {SEND_BACKS} times: {objection}"
-        if cap := conversation.spent_cap():
+        if cap:
             return "out_of_budget", cap
-        if state.finished_turns("work", "send_back") >= sweep.budget.turns:
-            return "out_of_budget", f"the cap of {sweep.budget.turns} turns was reached"
         if not conversation.agent.has_model and (crash := _repeated_crash(state, sweep.recovery.failures)):
             return "finished" if read_scores(conversation.sandbox, "train")[0] else "no_scores", crash
         if not objection and state.finished_turns("work") >= (sweep.pause_after_turns or math.inf):
@@ -71,7 +70,7 @@ def _review(conversation: Conversation) -> tuple[bool, str]:
         if not is_done(sandbox.workspace):
             return False, ""
     except guarded.Refused as refusal:
-        last = conversation.attempt.state.last_turn
+        last = conversation.attempt.state.last_turn()
         # A kill can leave the file half written.
         return False, str(refusal) if last and last.ending == "finished" else ""
     if conversation.agent.is_control:
@@ -79,17 +78,4 @@ def _review(conversation: Conversation) -> tuple[bool, str]:
     document, problem = read_scores(sandbox, "train")
     if document is None:
         return True, f"{problem} (run `bash scripts/evaluate_train.sh`)"
-    anchor, scores = conversation.source.anchor(), parse_scores(document)
-    named = named_row(sandbox.workspace)
-    choice = choose(scores, anchor, named)
-    if choice.ambiguous:
-        rows = ", ".join(choice.ambiguous[:_SHOWN])
-        return (
-            True,
-            f'several rows could be the method ({rows}); name one in submission.json: {{"method": "ROW"}}',
-        )
-    # Without the row's name, which in innovate mode would give away the paper's method.
-    missing = sorted({f"{c.experiment}/{c.metric}" for c in choice.missing(anchor.scored("train"), scores)})
-    if missing:
-        return True, f"the visible scores have no value of the method for {', '.join(missing[:_SHOWN])}"
-    return True, ""
+    return True, method_values(document, conversation.source.anchor(), named_row(sandbox.workspace))[1]

@@ -29,9 +29,10 @@ def atif_text(run: Run, agent: Agent, record: Record, state: State) -> Iterator[
     }
     yield json.dumps(head).removesuffix("}") + ', "steps": ['
     for number, turn in state.turns.items():
-        for step in _joined(turn_steps(record, number, agent.cli), f"{number}-"):
+        for step in _joined(turn_steps(record, number, turn.cli or agent.cli), f"{number}-"):
             count += 1
             extra = {"turn": number, "phase": turn.phase}
+            extra |= {"move": turn.move, "role": turn.purpose} if turn.move else {}
             yield ("," if count > 1 else "") + "\n" + json.dumps({"step_id": count} | step | {"extra": extra})
     totals = {
         "total_prompt_tokens": usage.tokens - usage.output,

@@ -96,7 +96,7 @@ def _run_controls(
     copies = (replace(sweep.papers[p], path=str(data.paper(p).source), git=None, commit=None) for p in papers)
     values = (
         sweep_values(sweep)
-        | place_values(sweep)
+        | place_values(replace(sweep, notify=[]))
         | {
             "data_dir": str(sweep.data_dir / CHECK_FOLDER),
             "records_dir": str(data.checks.folder),

@@ -47,7 +47,7 @@ def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshot
         raise UserError(f"{folder} is not empty. Choose a new folder.")
     if any(folder.resolve().is_relative_to(own.resolve()) for own in (sweep.data_dir, sweep.records_dir)):
         raise UserError(f"{folder} lies among the sweep's own files. Choose a folder outside them.")
-    if only_trajectories and not any(agent.has_model for agent in sweep.agents.values()):
+    if only_trajectories and not any(agent.is_paid for agent in sweep.agents.values()):
         raise UserError("Only agents with a model have trajectories, and this sweep has none.")
     secrets = {
         secret for agent in sweep.agents.values() for secret in Credentials.find(sweep, agent).mask.secrets
@@ -72,7 +72,7 @@ def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshot
 
 def _export_trajectory(sweep: Sweep, run: Run, record: Record, folder: Path, mask: Mask) -> None:
     agent, state = sweep.agents[run.agent], read_state(record.journal)
-    if agent.has_model and any(record.turn_prompt(number).exists() for number in state.turns):
+    if agent.is_paid and any(record.turn_prompt(number).exists() for number in state.turns):
         with replacing(folder / "trajectories" / run.paper / f"{run.name}.json") as file:
             file.writelines(mask(piece.encode()) for piece in atif_text(run, agent, record, state))
 

@@ -79,11 +79,11 @@ class Outlook:
         )
         for label, agent in sweep.agents.items():
             spent, cap = outside[label] + sum(map(cost, by_agent[label])), sweep.budget.usd or _NO_LIMIT
-            more = sum(max(cap - cost(r), 0) for r in by_agent[label] if agent.has_model and not r.is_final)
+            more = sum(max(cap - cost(r), 0) for r in by_agent[label] if agent.is_paid and not r.is_final)
             most += max(spent, min(spent + more, agent.usd or _NO_LIMIT))
         spent = sum(outside.values()) + sum(map(cost, self._rows))
         most = max(spent, min(most, sweep.usd or _NO_LIMIT))
-        paid = [row for row in self._rows if sweep.agents[row.run.agent].has_model]
+        paid = [row for row in self._rows if sweep.agents[row.run.agent].is_paid]
         forecast = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
         return {
             "used": spent,

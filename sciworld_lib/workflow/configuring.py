@@ -6,6 +6,7 @@ from typing import Any
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.reading import read_yaml
+from sciworld_lib.environments.memories import with_memories
 from sciworld_lib.environments.queries import resolve
 from sciworld_lib.environments.skills import with_skills
 
@@ -16,7 +17,7 @@ def read_sweep(files: list[Path], overrides: dict[str, Any], project: Path, orig
     values: dict[str, Any] = {}
     for layer in (*map(read_yaml, files), overrides):
         values = _merged(values, layer)
-    return with_skills(load_sweep(values, project, origin, resolve))
+    return with_memories(with_skills(load_sweep(values, project, origin, resolve)))
 
 
 def _merged(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:

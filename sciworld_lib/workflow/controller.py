@@ -49,6 +49,7 @@ class Controller:
 
     def finish(self) -> None:
         """Write and print the tables. Exits with 1 while any run is not final."""
+        from sciworld_lib.report import summary
         from sciworld_lib.report.printing import print_results
         from sciworld_lib.report.results import read_leaderboard, write_results
 
@@ -58,6 +59,9 @@ class Controller:
             write_results(self.sweep, board)
         except OSError as error:
             sys.exit(f"The tables could not be written: {error}")
+        finally:
+            if self._gate and self.plan.open:
+                self._gate.notifier.send("the sweep has ended", summary.in_brief(board))
         if not all(row.is_final for row in board.rows):
             sys.exit(1)
 

@@ -24,6 +24,7 @@ from sciworld_lib.text import one_line
 from sciworld_lib.workflow import slurm, storage
 from sciworld_lib.workflow.kills import Kills
 from sciworld_lib.workflow.ledger import Ledger
+from sciworld_lib.workflow.notifying import Notifier
 from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.providers import Providers
 from sciworld_lib.workflow.queueing import Queue
@@ -57,6 +58,7 @@ class Gate:
         self, plan: Plan, resources: Resources, on_slurm: bool, since: float, say: Callable[[str], None]
     ) -> None:
         self.notes: Notes = {}
+        self.notifier = Notifier(plan.sweep)
         self._sweep, self._data, self._say = plan.sweep, DataFolder(plan.sweep.records_dir), say
         self._resources, self._on_slurm, self._since = resources, on_slurm, since
         self._order = {run: index for index, run in enumerate(plan.sweep.runs())}
@@ -65,7 +67,7 @@ class Gate:
             self._open[run.paper].append(run)
         # Thousands can be ready at once, so their records are not read before their turn has come.
         self._fresh = {run for run, state in plan.open.items() if not state.has_begun}
-        self._ledger, self._providers = Ledger(plan), Providers(say)
+        self._ledger, self._providers = Ledger(plan), Providers(say, self.notifier.send)
         self._queue, self._kills = Queue(plan.sweep, on_slurm, say), Kills(plan.sweep, resources, on_slurm)
         self._states: dict[Run, tuple[int, State]] = {}
         self._is_missing: dict[str, bool] = {}  # by paper, of its downloads
@@ -179,6 +181,8 @@ class Gate:
         for step, run, shortfall in () if may_free_money else unfunded:
             is_stopped = self._data.record(run).stop.exists()
             verdicts[step] = Verdict.DECLINE if is_stopped else self._decline(run, "pending", shortfall)
+            if not is_stopped:
+                self.notifier.send("a budget is spent", f"{run} can't start: {shortfall}.")
         return verdicts
 
     def _sift(
@@ -272,7 +276,9 @@ class Gate:
             return Verdict.REWRITE
         if record.stop.exists():
             return Verdict.DECLINE
-        if state.has_begun and not state.frozen and not record.workspace.exists():
+        # A search has its candidates' files in the record.
+        is_kept = state.frozen or (state.moves and not state.main)
+        if state.has_begun and not is_kept and not record.workspace.exists():
             return self._decline(run, "harness_error", str(gone(record.workspace)))
         if state.attempts:
             if not self._kills.is_known(state.attempts[-1]):

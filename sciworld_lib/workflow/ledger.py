@@ -85,8 +85,8 @@ class Ledger:
             for account in (None, run.agent):
                 self._overshoot[account] += max(self._charged[run] - cap, 0)
             if (state := plan.open.get(run)) is None or state.has_begun:
-                self._begun |= {block_of(run)} if self._sweep.agents[run.agent].has_model else set()
-            if state and not state.tested and self._sweep.agents[run.agent].has_model:
+                self._begun |= {block_of(run)} if self._sweep.agents[run.agent].is_paid else set()
+            if state and not state.tested and self._sweep.agents[run.agent].is_paid:
                 self._waiting[block_of(run)].append(run)
         for label, spent in spent_outside(self._sweep, set(self._charged)).items():
             self._committed[None] += spent

@@ -14,6 +14,7 @@ from sciworld_lib.errors import HarnessError
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.text import one_line
+from sciworld_lib.workflow import notifying
 from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.soundness import failed_checks
 
@@ -45,6 +46,7 @@ def config_problems(plan: Plan) -> Iterator[str]:
 def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
     """`is_local` says that the agents run on this machine."""
     sweep, agents = plan.sweep, _working(plan)
+    yield from notifying.problems(sweep) if plan.open else ()
     # Otherwise only a job knows what is on its PATH, and says so before it spends anything.
     has_path = not sweep.site.before_job
     for agent in _working(plan, with_imported=False):
@@ -145,9 +147,10 @@ def _missing_script(sweep: Sweep, command: list[str]) -> str | None:
 
 
 def _working(plan: Plan, with_imported: bool = True) -> list[Agent]:
-    """An imported run has only to be measured."""
+    """With their reflectors. An imported run has only to be measured."""
     states = plan.open.items()
     labels = {
         run.agent for run, state in states if not state.tested and (with_imported or not state.imported)
     }
-    return [agent for label, agent in plan.sweep.agents.items() if label in labels]
+    members = (one for label, agent in plan.sweep.agents.items() if label in labels for one in agent.members)
+    return list({member.label: member for member in members}.values())

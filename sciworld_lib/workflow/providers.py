@@ -13,8 +13,8 @@ FIRST_FEW = 3
 
 
 class Providers:
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
+    def __init__(self, say: Callable[[str], None], notify: Callable[[str, str], None]) -> None:
+        self._say, self._notify = say, notify
         self._start = time.time()
         self._answered_at: dict[str, float] = defaultdict(float)
         self._refusals: dict[str, dict[Run, tuple[float, str]]] = defaultdict(dict)
@@ -28,12 +28,14 @@ class Providers:
             return
         if last.ending == "waiting" and last.not_before > max(self._limited_until[label], time.time()):
             self._limited_until[label] = last.not_before
-            self._say(f"The runs of {label} wait for its provider, and hold no allocation: {last.reason}.")
+            news = f"The runs of {label} wait for its provider, and hold no allocation: {last.reason}."
+            self._say(news)
+            self._notify(f"{label} is waiting", news)
         if last.cause in REFUSALS:
             if not self._refusals[label]:
-                self._say(
-                    f"The provider refuses {label} ({last.reason}). Mend that, and run the same command."
-                )
+                news = f"The provider refuses {label} ({last.reason}). Mend that, and run the same command."
+                self._say(news)
+                self._notify(f"{label} is blocked", news)
             self._refusals[label][run] = (last.time, last.reason)
 
     def is_proven(self, agent: Agent) -> bool:

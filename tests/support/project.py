@@ -17,6 +17,7 @@ from support.papers import make_paper, write_files
 
 from sciworld_lib.config.loading import folders, load_sweep
 from sciworld_lib.config.model import Run
+from sciworld_lib.environments.memories import with_memories
 from sciworld_lib.environments.skills import with_skills
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import VIEWS, DataFolder
@@ -143,7 +144,7 @@ class Project:
     def start_job(self, step: str, run: Run | None = None) -> subprocess.Popen:
         """The command of one rule, without the seconds that Snakemake takes to start."""
         stored = self.folder / "stored.json"
-        stored.write_text(with_skills(load_sweep(self.config, self.folder)).dumps())
+        stored.write_text(with_memories(with_skills(load_sweep(self.config, self.folder))).dumps())
         run = run or self.first_run
         wildcards = run[:1] if step in ("fetch", "download") else map(str, run)
         return self.spawn(sys.executable, "-m", "sciworld_lib.workflow.job", stored, step, *wildcards)

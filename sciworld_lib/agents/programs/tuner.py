@@ -1,7 +1,8 @@
 """The `tuner` control: a seeded random search over a method's numeric constants.
 
 It runs inside the sandbox, on the standard library alone. Every trial follows from the seed and the
-scores so far, which are saved, so an interrupted search goes on to the same result.
+scores so far, which are saved, so an interrupted search goes on to the same result. Under a strategy, a
+move is one such trial, and the harness does the measuring.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ SCORES = Path("scoring/scores_train.json")
 CONSTANT = re.compile(
     r"(?m)^([A-Za-z_]\w*(?:: *float)? *= *)(-?\d+\.\d*(?:[eE][-+]?\d+)?|-?\d+[eE][-+]?\d+)(?= *(#|$))"
 )
+SETTING = re.compile(r"(?m)^Set (\w+) in (.+) to (-?[\d.]+(?:[eE][-+]?\d+)?)\.$")
 
 
 def save(path: Path, text: str) -> None:
@@ -64,11 +66,15 @@ def merit(row: dict[str, float], start: dict[str, float], metrics: list[Any]) ->
     return total
 
 
+def method_files() -> dict[str, str]:
+    return {str(path): path.read_text("utf-8") for path in sorted(Path("method").rglob("*.py"))}
+
+
 def starting_point(metrics: list[Any]) -> dict[str, Any]:
     """The method's files, or else a copy of the best baseline, and the row that they give."""
     baselines = {path.stem: path for path in sorted(Path("baseline").rglob("[!_]*.py"))}
     if os.environ["SCIWORLD_MODE"] == "improve":
-        files = {str(path): path.read_text("utf-8") for path in sorted(Path("method").rglob("*.py"))}
+        files = method_files()
         rows = evaluate({})
         name = next((Path(file).stem for file in files if Path(file).stem in rows), None)
         name = name or min(rows.keys() - baselines.keys(), default=None)
@@ -94,14 +100,67 @@ def mutated(files: dict[str, str], rng: random.Random) -> dict[str, str]:
     return {name: CONSTANT.sub(change, text) for name, text in files.items()}
 
 
+def random_plan(files: dict[str, str], rng: random.Random) -> str:
+    changed = mutated(files, rng)
+    lines = [
+        f"Set {name_of(new)} in {file} to {new[2]}."
+        for file in files
+        for old, new in zip(CONSTANT.finditer(files[file]), CONSTANT.finditer(changed[file]))  # noqa: B905
+        if float(old[2]) != float(new[2])
+    ]
+    return "\n".join(lines) or "Keep the constants as they are."
+
+
+def name_of(constant: re.Match[str]) -> str:
+    return re.split(r"\W", constant[1])[0]
+
+
+def with_values(text: str, values: dict[str, str]) -> str:
+    return CONSTANT.sub(lambda found: found[1] + values.get(name_of(found), str(found[2])), text)
+
+
+def reflect(rng: random.Random) -> None:
+    """It knows nothing of what will work, so every prior is the same."""
+    plans = [random_plan(method_files(), rng) for _ in range(int(os.environ["SCIWORLD_PLANS"]))]
+    if not Path("submission.json").exists():
+        plans = ["Submit the method as it is, or where there is none a copy of the best baseline."]
+    save(Path(".search/plans.json"), json.dumps({"plans": [{"plan": plan, "prior": 0.5} for plan in plans]}))
+
+
+def execute(metrics: list[Any], rng: random.Random) -> None:
+    """The first candidate is the starting point. A plan in other words than its own leaves it to chance."""
+    given, files = Path(".search/plan.md"), method_files()
+    plan = given.read_text("utf-8") if given.exists() else ""
+    if not Path("submission.json").exists():
+        save(Path("submission.json"), json.dumps({"method": starting_point(metrics)["row"]}))
+        plan = "The starting point."
+    elif not SETTING.search(plan):
+        plan = random_plan(files, rng)
+    for file, text in files.items():
+        save(Path(file), with_values(text, {name: v for name, at, v in SETTING.findall(plan) if at == file}))
+    save(Path(".search/change.md"), plan)
+    save(Path("idea.md"), "The best of a search's random changes to the constants.\n")
+
+
 def main(plan: dict[str, Any]) -> None:
-    if plan["download"]:
+    role, seed = os.environ.get("SCIWORLD_ROLE"), os.environ["SCIWORLD_SEED"]
+    if plan["download"] and role != "reflector":
         subprocess.run(["bash", "scripts/download.sh"], stdin=subprocess.DEVNULL)
+    rng = random.Random(f"{seed}/move {os.environ.get('SCIWORLD_MOVE')}")
+    if role == "reflector":
+        reflect(rng)
+    elif role == "executor":
+        execute(plan["metrics"], rng)
+    else:
+        search_alone(plan, seed)
+
+
+def search_alone(plan: dict[str, Any], seed: str) -> None:
     saved = Path(plan["state"], "tuner.json")
     best = json.loads(saved.read_bytes()) if saved.exists() else starting_point(plan["metrics"])
     save(saved, json.dumps(best))
     for trial in range(best["trials"], plan["trials"]):
-        files = mutated(best["files"], random.Random(f"{os.environ['SCIWORLD_SEED']}/{trial}"))
+        files = mutated(best["files"], random.Random(f"{seed}/{trial}"))
         gain = merit(evaluate(files).get(best["row"], {}), best["start"], plan["metrics"])
         print(f"Trial {trial + 1}: {gain:+.4f} (best so far {best['merit']:+.4f})")
         if gain > best["merit"]:

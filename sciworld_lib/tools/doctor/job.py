@@ -65,7 +65,7 @@ def here(sweep: Sweep, gpus: int) -> Iterator[Finding]:
 def _addresses(sweep: Sweep) -> dict[str, str]:
     """Each with what it is."""
     found = {}
-    for agent in sweep.agents.values():
+    for agent in sweep.members:
         if (access := ADAPTERS[agent.cli].access(agent)).settings:
             given = Credentials.find(sweep, agent).own | agent.env
             found[given.get(access.settings[0]) or access.endpoint or ""] = "model"

@@ -72,7 +72,7 @@ def trial_sandbox(sweep: Sweep, gpus: int = 0) -> Iterator[Sandbox]:
 
 
 def clis(sweep: Sweep, sandbox: Sandbox) -> Iterator[Finding]:
-    for program in sorted(filter(None, {ADAPTERS[agent.cli].program for agent in sweep.agents.values()})):
+    for program in sorted(filter(None, {ADAPTERS[agent.cli].program for agent in sweep.members})):
         if version := cli_version(sandbox, program):
             yield ok("cli", f"{program} {version}")
         elif sandbox.is_container:
@@ -85,7 +85,7 @@ def clis(sweep: Sweep, sandbox: Sandbox) -> Iterator[Finding]:
 
 def credentials(sweep: Sweep) -> Iterator[Finding]:
     """Names, and never a value."""
-    for agent in sweep.agents.values():
+    for agent in sweep.members:
         found = Credentials.find(sweep, agent)
         if missing := preflight.credentials_problem(sweep, agent):
             yield from_preflight("credentials", missing)
