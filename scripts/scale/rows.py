@@ -121,7 +121,9 @@ class Benchmark:
             return 1000 * (large - small) / ((sizes[1] - sizes[0]) * RUNS_A_PAPER)
 
         def bare(folder, papers):
-            return cost_of(sweeps.bare_workflow(folder), *_BARE, "--config", f"papers={papers}").cpu
+            cost = cost_of(sweeps.bare_workflow(folder), *_BARE, "--config", f"papers={papers}")
+            assert len(list(folder.glob("bare/*/*/evaluate"))) == papers * RUNS_A_PAPER
+            return cost.cpu
 
         def whole(folder, papers):
             return cost_of(sweeps.fetched_sweep(folder, papers), *SWEEP).cpu

@@ -14,7 +14,7 @@ _IDLE = {
     "command": ["sh", "-c", f"cp eval/train/scores.json scoring/scores_train.json; {DONE}"],
 }
 _BARE = """
-RUNS = dict(p=range(config["papers"]), a="ab", m=["improve", "innovate"], s=range(3))
+RUNS = dict(p=range(config["papers"]), a=["a", "b"], m=["improve", "innovate"], s=range(3))
 wildcard_constraints: p="[^/]+", a="[^/]+", m="improve|innovate", s="[0-9]+"
 rule all:
     input: expand("bare/{p}/{a}-{m}-s{s}/evaluate", **RUNS)
