@@ -141,6 +141,8 @@ def test_a_search_goes_on_from_its_candidates_when_the_workspace_is_purged(proje
     project.finish(job, status=None)
     shutil.rmtree(record.workspace)
     project.add_program("sleep", "cp method/mine.txt found; echo 5 >method/mine.txt")
+    project.job("main")
+    shutil.rmtree(record.workspace)
     project.sweep()
     assert project.table()[0]["fni"] == "300" and (record.workspace / "found").read_text() == "4\n"
 
@@ -175,12 +177,27 @@ def test_a_search_without_a_working_candidate_has_no_scores(project, script, str
     ]
 
 
-def test_a_candidate_that_gets_its_evaluator_killed_fails_and_the_search_goes_on(project):
+def test_no_candidate_can_block_the_search(project):
     evaluator = "[ ! -e greedy ] || kill -9 $$\nPYTHONPATH=eval python eval/train/run.py"
+    scripts = {"scripts/evaluate_train.sh": evaluator, "scripts/download.sh": "[ ! -e spoilt ]"}
+    make_paper(project.folder / "toy", scripts)
+    agent = by_move(
+        "echo 3 >method/mine.txt", "touch greedy", "touch spoilt", "kill -9 $$", "echo 4 >method/mine.txt"
+    )
+    result = searching(project, agent, "linear", 5, papers=[{"path": "toy", "share_data": False}]).jobs()
+    assert result["fni"] == 200
+    assert [move.failure.partition(";")[0] for move in moves(project)[1:4]] == [
+        "twice, scripts/evaluate_train.sh was ended by SIGKILL",
+        "twice, scripts/download.sh exited with 1",
+        "twice, the agent was ended by SIGKILL",
+    ]
+
+
+def test_a_candidate_that_needs_its_worker_s_folder_does_not_win(project):
+    evaluator = "[ ! -e binary ] || [ -d $(tr -d '\\0' <binary) ] && PYTHONPATH=eval python eval/train/run.py"
     make_paper(project.folder / "toy", {"scripts/evaluate_train.sh": evaluator})
-    agent = by_move("echo 3 >method/mine.txt", "touch greedy", "echo 4 >method/mine.txt")
-    assert searching(project, agent, "linear", 3).jobs()["fni"] == 200
-    assert "twice, scripts/evaluate_train.sh was ended by SIGKILL" in moves(project)[1].failure
+    agent = by_move("echo 3 >method/mine.txt", "echo 9 >method/mine.txt; printf '%s\\0' $HOME >binary")
+    assert searching(project, agent, {"name": "linear", "workers": 2}, 2).jobs()["fni"] == 100
 
 
 def test_the_tuner_plans_and_executes_and_the_report_draws_the_search(project):

@@ -141,6 +141,7 @@ def test_the_score_is_the_weighted_gain_over_the_first_candidate_and_ignores_the
     for paper in (1.0, 99.0):
         anchor = Anchor({"train": {Cell("e", "theirs", name): paper for name in metrics}}, contract)
         assert gain_over([10, 4], [12, 5], anchor) == pytest.approx((3 * 0.2 - 0.25) / 4)
+    assert [gain_over([0, 1], [up, 1], anchor) for up in (1, 50)] == [0.75, 37.5]
     assert gain_over([1e-9, 1], [1e308, 1], anchor) is None
     assert [score_of(gain) for gain in (None, -0.1, 0, 0.1, 0.9)] == pytest.approx([0, 0.25, 0.5, 0.75, 0.95])
 

@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import yaml
 from support.model_server import Fail, ScriptedModel
 from support.papers import make_paper, submit
 from support.project import shell_agent, wait_for
@@ -88,6 +89,11 @@ def test_lessons_reach_other_papers_only_and_never_come_from_the_test_phase(proj
     own, copy, other = briefings("memory.json", "second", "toy", "renamed", "other")
     assert "- Toy first {{ 1 }}." in other and "at length" in other
     assert "Toy" not in own + copy and "test phase" not in other and "Cheat" not in other
+
+    project.sw("export", "handed-on", "--no-snapshots")
+    exported = yaml.safe_load((project.folder / "handed-on/config/config.yaml").read_text())["agents"]["a"]
+    assert "Toy first" in (project.folder / "handed-on" / exported["memory"]).read_text()
+    assert not exported["memory"].startswith("/")
 
     # What `other` wrote may repeat what it was told of `toy`.
     project.sw("memory", "collect", "next.json", "--paper", "other")

@@ -208,8 +208,9 @@ class Conversation:
             turns = state.turns_of(self._number) if self.move else state.turns.values()
             if self.agent.has_model and any(turn.usage.requests for turn in turns):
                 parts.append(_RESTARTED)
-        # A search puts a program's files back before it tries again.
-        is_in_place = is_briefed or not (self.agent.has_model or self.move)
+        # A search puts a program's files back before it tries again, except after a job's time limit.
+        is_put_back = self.move and last and last.ending != "handed_over"
+        is_in_place = is_briefed or not (self.agent.has_model or is_put_back)
         if last and last.ending not in ("finished", "crashed") and is_in_place:
             parts.append(_CUT_SHORT.format(reason=last.reason or "its job was killed"))
         parts += [prompt, *(_TOLD.format(text=text) for text in told.values())]

@@ -62,6 +62,10 @@ class RunningTurn:
         with attempt.lock:
             write_stats(attempt.record, self._owner.cli, attempt.state)
         if ending.kind == "workspace_gone":
+            if self._setting.move:
+                raise HarnessError(
+                    f"the workspace {self._setting.sandbox.workspace} is gone; the move begins again"
+                )
             raise gone(self._setting.sandbox.workspace)
         if ending.kind == "never_started":
             raise HarnessError(f"{self._setting.agent.cli} could not be started: {ending.reason}")

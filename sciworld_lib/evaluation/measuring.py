@@ -72,13 +72,8 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     return Exit(None if is_late else process.status, process.last_words, round(time.monotonic() - start, 3))
 
 
-def measure(
-    attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[str, str], *, is_blind: bool = False
-) -> Measurement:
-    """Both splits start from the source's files, since the method that one runs could alter the other's.
-
-    `is_blind` keeps out all that is held out, for a measurement whose output an agent will see.
-    """
+def prepare(attempt: Attempt, sandbox: Sandbox, download_env: dict[str, str], *, is_blind: bool) -> Sandbox:
+    """`is_blind` keeps out all that is held out, for a measurement whose output an agent will see."""
     sweep, place = sandbox.sweep, attempt.record.paper
     terms = furnishing.terms_of(sweep, place, attempt.state)
     sandbox = furnishing.refurnish(place, sandbox, terms, is_blind=is_blind)
@@ -87,6 +82,14 @@ def measure(
         # Without its data an evaluator gives worst values, which would pass for a score.
         if download.status != 0:
             raise PaperError(f"{DOWNLOAD} {download}")
+    return sandbox
+
+
+def measure(
+    attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[str, str], *, is_blind: bool = False
+) -> Measurement:
+    """Both splits start from the source's files, since the method that one runs could alter the other's."""
+    sandbox = prepare(attempt, sandbox, download_env, is_blind=is_blind)
     for stale in SPLITS[SPLITS.index(split) :]:
         guarded.clear(sandbox.workspace, score_file(stale))
     command = Command(["bash", evaluator(split)], network=sandbox.paper.test_network)

@@ -31,7 +31,12 @@ def test(conversation: Conversation) -> None:
     assert state.setup
     if not state.frozen:
         if loss := purges.loss(conversation):
-            raise loss
+            if not state.moves:
+                raise loss
+            from sciworld_lib.strategies.search import Search
+
+            attempt.log.note("The workspace lost files, and is made again from the winner's.")
+            Search(conversation).lay_out_winner()
         digest = freeze(sandbox.workspace, attempt.record.snapshot, sandbox.mask)
         lessons = sandbox.mask.text(guarded.read_note(sandbox.workspace, LESSONS))[:_MAX_LESSONS]
         attempt.append("frozen", sha256=digest, **{"lessons": lessons} if lessons.strip() else {})
@@ -70,7 +75,8 @@ def test(conversation: Conversation) -> None:
 def _will_reflect(conversation: Conversation) -> bool:
     state = conversation.attempt.state
     is_finished = bool(state.measured) and (state.main or {}).get("outcome") == "finished"
-    return is_finished and _can_be_asked(conversation) and not conversation.spent_cap()
+    # No conversation of a search knows the whole of it.
+    return is_finished and not state.moves and _can_be_asked(conversation) and not conversation.spent_cap()
 
 
 def _can_be_asked(conversation: Conversation) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from sciworld_lib.config.model import MODEL_CLIS
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.moves import Move
 from sciworld_lib.records.usage import Usage
@@ -35,6 +36,10 @@ class Turn:
     move: int = 0  # of a search
     cli: str | None = None  # where it is not the run's own
     told: list[str] = field(default_factory=list)  # the messages of `sw tell` in its prompt
+
+    @property
+    def did_work(self) -> bool:
+        return bool(self.usage.requests) or self.ending not in (*REFUSALS, "never_started")
 
 
 @dataclass
@@ -117,7 +122,9 @@ class State:
                 self.lost_conversations += 1
             case "usage" if turn:
                 usage = Usage(**event["usage"])
-                if usage.requests > turn.usage.requests and not turn.cli:
+                # A reflector's answer says nothing of the executor's provider, if that has one.
+                is_telling = not turn.cli or (self.setup and self.setup["run"]["agent"] not in MODEL_CLIS)
+                if usage.requests > turn.usage.requests and is_telling:
                     self.answered_at = event["time"]
                 turn.usage, turn.seconds = usage, event["seconds"]
                 thread.cursor = event.get("cursor") or thread.cursor
@@ -169,10 +176,7 @@ class State:
     @property
     def has_begun(self) -> bool:
         """A turn that was refused outright did no work, so the config can still be mended."""
-        idle = (*REFUSALS, "never_started")
-        return self.is_complete("main") or any(
-            t.usage.requests or t.ending not in idle for t in self.turns.values()
-        )
+        return self.is_complete("main") or any(turn.did_work for turn in self.turns.values())
 
     @property
     def only_reflects(self) -> bool:

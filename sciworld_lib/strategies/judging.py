@@ -1,10 +1,10 @@
 """Measures a candidate on the visible split, and gives it its score."""
 
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass
 
-from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.errors import PaperError, Pause
-from sciworld_lib.evaluation.measuring import Killed, measure
+from sciworld_lib.evaluation.measuring import Killed, measure, prepare
 from sciworld_lib.evaluation.submission import method_values, named_row
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.records.moves import Move
@@ -16,64 +16,62 @@ from sciworld_lib.strategies.workers import Worker
 
 @dataclass
 class Judgement:
-    failure: str = ""
-    seconds: float = 0.0
-    values: list[float] = field(default_factory=list)
-    gain: float | None = None
-    score: float = 0.0
+    failure: str
+    seconds: float
+    values: list[float]
+    gain: float | None
+    score: float
 
 
 def judge(worker: Worker, move: Move, has_whole_job: bool) -> Judgement:
     """`has_whole_job` says that the attempt has done nothing before it."""
-    run, anchor = worker.run, worker.run.source.measurable_anchor()
+    run, anchor, began = worker.run, worker.run.source.measurable_anchor(), time.monotonic()
     earlier = [one for one in run.attempt.state.moves.values() if one.is_candidate]
     first = next((one for one in earlier if one.score), None)
+    values, failure, seconds = list[float](), "its measurement needs more than one job's time", None
     try:
-        found = _measured(worker, move)
+        values, failure = _measured_with_care(worker, move, is_first=not first)
+        seconds = time.monotonic() - began
+        # Once, before a broken evaluator can use up the budget. The candidate stays, to be measured again.
+        is_doubtful = not values and not first and not any(one.seconds for one in earlier)
+        if is_doubtful and not scores_the_paper(run, anchor, "train", is_blind=True):
+            raise PaperError(f"the evaluator fails on the paper's own method too: {failure}", retry=False)
     except Pause as pause:
         # An evaluator starts from nothing each time, so the next job would get no further.
         if pause.ending != "handed_over" or not has_whole_job:
             raise
-        return Judgement("its measurement needs more than one job's time")
+    gain = gain_over(first.values if first else values, values, anchor) if values else None
+    if values and gain is None:
+        failure = "its values are too large to compare"
+    return Judgement(failure, round(seconds or time.monotonic() - began, 3), values, gain, score_of(gain))
+
+
+def _measured_with_care(worker: Worker, move: Move, *, is_first: bool) -> tuple[list[float], str]:
+    """What stops a measurement twice is the candidate's own doing, and must not block the search."""
+    run = worker.run
+    try:
+        return _measured(worker, move)
     except Killed as error:
-        if not first and error.cause == OUT_OF_MEMORY and not _has_lacked_memory(run):
+        # Until a candidate works, the job may simply be too small. The next one has more memory.
+        has_more = any(end.cause == OUT_OF_MEMORY for end in run.attempt.state.attempts[-2:])
+        if is_first and error.cause == OUT_OF_MEMORY and not has_more:
             raise
-        found = _measured_again(worker, move)
-    if found.values:
-        found.gain = gain_over(first.values if first else found.values, found.values, anchor)
-        found.score = score_of(found.gain)
-        found.failure = "" if found.score else "its values are too large to compare"
-    # Once, before a broken evaluator can use up the budget. The candidate stays, to be measured again.
-    elif (
-        not first
-        and not any(one.seconds for one in earlier)
-        and not scores_the_paper(run, anchor, "train", is_blind=True)
-    ):
-        raise PaperError(f"the evaluator fails on the paper's own method too: {found.failure}", retry=False)
-    return found
+    except PaperError:
+        # This raises too if download.sh fails without the candidate's changes.
+        worker.candidates.check_out(move.start)
+        prepare(run.attempt, worker.sandbox, run.credentials.passed_through, is_blind=True)
+    try:
+        return _measured(worker, move)
+    except (Killed, PaperError) as error:
+        return [], f"twice, {error}"
 
 
-def _measured(worker: Worker, move: Move) -> Judgement:
+def _measured(worker: Worker, move: Move) -> tuple[list[float], str]:
     run = worker.run
     worker.candidates.check_out(move.number)
     named = named_row(worker.sandbox.workspace)
     measurement = measure(run.attempt, worker.sandbox, "train", run.credentials.passed_through, is_blind=True)
-    seconds = measurement.exit.seconds
     if measurement.scores is None:
-        return Judgement(measurement.reason, seconds)
+        return [], measurement.reason
     write_json(worker.candidates.scores_file(move.number), measurement.scores)
-    values, problem = method_values(measurement.scores, run.source.anchor(), named)
-    return Judgement(problem, seconds, values)
-
-
-def _measured_again(worker: Worker, move: Move) -> Judgement:
-    """What is killed twice is the candidate's own doing."""
-    try:
-        return _measured(worker, move)
-    except Killed as error:
-        return Judgement(f"twice, {error}")
-
-
-def _has_lacked_memory(run: Conversation) -> bool:
-    """Whether this job has more memory than the last already."""
-    return any(end.cause == OUT_OF_MEMORY for end in run.attempt.state.attempts[-2:])
+    return method_values(measurement.scores, run.source.anchor(), named)

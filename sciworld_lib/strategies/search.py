@@ -41,6 +41,9 @@ class Search:
             if unworked := [move for move in moves if not move.is_worked]:
                 side_by_side(self._workers, unworked, self._policy, is_intact)
             is_intact = True
+            # A binary file may name its worker's folder, and such a candidate must fail now, not once frozen.
+            for worker in () if main.sandbox.is_container else self._workers[1:]:
+                worker.clear_away()
             for move in moves:
                 is_due = move.role == EXECUTOR and not move.failure
                 self._end(move, judge(main, move, attempt.appended == at_first) if is_due else None)
@@ -83,7 +86,7 @@ class Search:
         """A program that is broken would crash until the turns are gone."""
         allowed = self._sweep.recovery.failures
         turns = [self._state.last_turn(move.number) for move in moves if move.role == EXECUTOR][-allowed:]
-        crashes = [turn for turn in turns if turn and turn.ending in ("crashed", "idle")]
+        crashes = [turn for turn in turns if turn and turn.ending in ("crashed", "idle", "killed")]
         if len(crashes) == allowed:
             return f"the agent crashed {allowed} times in a row; {crashes[-1].reason}"
         return None
@@ -108,14 +111,17 @@ class Search:
             needed |= {move.start} if move.number in needed else set()
         return needed
 
-    def _hand_in(self, outcome: str, reason: str) -> tuple[str, str]:
+    def lay_out_winner(self) -> None:
         chosen, main = self._chosen(), self._workers[0]
         main.check_out(chosen.number if chosen else HANDED_OVER)
         guarded.clear(main.sandbox.workspace, briefing.FOLDER)
         guarded.write(main.sandbox.workspace, "status.json", b'{"done": true}\n')
         for worker in self._workers:
             worker.clear_away()
-        if chosen and chosen.score:
+
+    def _hand_in(self, outcome: str, reason: str) -> tuple[str, str]:
+        self.lay_out_winner()
+        if (chosen := self._chosen()) and chosen.score:
             return outcome, f"{reason}; candidate {chosen.number} won"
         return "no_scores", "; ".join(
             [reason, *([f"no candidate worked: {chosen.failure}"] if chosen else [])]

@@ -49,6 +49,10 @@ class Worker:
         """`is_intact` says that no file has gone from the run's own workspace since the last attempt."""
         conversation, attempt = self._conversation(move, policy), self.run.attempt
         last = attempt.state.last_turn(move.number)
+        if last and not any(turn.did_work for turn in attempt.state.turns_of(move.number)):
+            # The run may have been set up again since.
+            conversation.forget("its turns were refused")
+            last = None
         is_intact = (is_intact or bool(move.worker)) and not is_emptied(self.sandbox.workspace)
         if last and not is_intact:
             attempt.log.note(f"The workspace lost files, so move {move.number} begins again.")
@@ -63,16 +67,20 @@ class Worker:
                 require_room(self.sandbox.workspace.parent)
                 failure = f"the agent crashed: {reason}"
                 break
+            if self._is_always_killed(conversation):
+                failure = f"twice, {reason}"
+                break
             if conversation.spent_cap():
                 break
-            # A program begins again, and so gives what it would have given undisturbed.
+            # A program begins again, to give what it would have undisturbed, unless it needs two jobs.
             if ending and ending != "handed_over" and not has_model:
                 self._begin(move, policy)
             turn = conversation.take_turn(
                 "main", move.role, _CARRY_ON * bool(ending and has_model), READ_ONLY
             )
             ending, reason = turn.kind, turn.reason
-            if ending not in ("finished", "out_of_budget") and (has_model or ending == "killed"):
+            is_passing = has_model or (ending == "killed" and not self._is_always_killed(conversation))
+            if ending not in ("finished", "out_of_budget") and is_passing:
                 conversation.recover_from(turn)
         self._finish(move, failure)
 
@@ -86,6 +94,13 @@ class Worker:
         guarded.remove(self.sandbox.cli_state_folder)
         if self.sandbox.workspace != self.run.sandbox.workspace:
             guarded.remove(self.sandbox.workspace)
+
+    @staticmethod
+    def _is_always_killed(conversation: Conversation) -> bool:
+        """A program begins again as it did before, and would run out of memory for ever."""
+        assert conversation.move
+        turns = conversation.attempt.state.turns_of(conversation.move.number)
+        return not conversation.agent.has_model and sum(turn.ending == "killed" for turn in turns) > 1
 
     def _conversation(self, move: Move, policy: Policy) -> Conversation:
         run, sandbox, setup = self.run, self.sandbox, self.run.attempt.state.setup

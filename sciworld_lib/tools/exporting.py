@@ -111,7 +111,7 @@ def _secret_in(snapshot: Path, mask: Mask) -> str | None:
 
 
 def _config(sweep: Sweep, copy: DataFolder, folder: Path) -> str:
-    """Each paper names its pinned commit, or its copy in the export."""
+    """Each paper names its pinned commit, or its copy in the export, as each memory does."""
     papers = {}
     for name, paper in sweep.papers.items():
         source = Source(copy.paper(name).source)
@@ -119,4 +119,12 @@ def _config(sweep: Sweep, copy: DataFolder, folder: Path) -> str:
         papers[name] = replace(
             paper, path=path, commit=None if path else source.origin.get("commit") or paper.commit
         )
-    return _URL_LOGIN.sub("", yaml.safe_dump(sweep_values(replace(sweep, papers=papers)), sort_keys=False))
+    agents = dict(sweep.agents)
+    for label, memory in ((label, agent.memory) for label, agent in sweep.agents.items() if agent.memory):
+        path = f"config/memory-{memory.digest}.json"
+        write_text(
+            folder / path, (DataFolder(sweep.records_dir).memories / f"{memory.digest}.json").read_text()
+        )
+        agents[label] = replace(agents[label], memory=replace(memory, path=path))
+    values = sweep_values(replace(sweep, papers=papers, agents=agents))
+    return _URL_LOGIN.sub("", yaml.safe_dump(values, sort_keys=False))

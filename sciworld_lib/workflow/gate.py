@@ -277,8 +277,7 @@ class Gate:
         if record.stop.exists():
             return Verdict.DECLINE
         # A search has its candidates' files in the record.
-        is_kept = state.frozen or (state.moves and not state.main)
-        if state.has_begun and not is_kept and not record.workspace.exists():
+        if state.has_begun and not (state.frozen or state.moves) and not record.workspace.exists():
             return self._decline(run, "harness_error", str(gone(record.workspace)))
         if state.attempts:
             if not self._kills.is_known(state.attempts[-1]):

@@ -84,12 +84,17 @@ def _describe(original: Record) -> dict[str, Any]:
 def _agent(sweep: Sweep, described: dict[str, Any], label: str | None) -> Agent:
     """A run with the CLI's default model fits any, but only the user can say which it was."""
     cli, model = described.get("agent"), described.get("model")
-    fitting = [a for a in sweep.agents.values() if a.cli == cli and model in (None, a.model)]
+    plain = (a for a in sweep.agents.values() if not (a.strategy or a.memory or a.skills or a.mcp))
+    fitting = [a for a in plain if a.cli == cli and model in (None, a.model)]
     chosen = [agent for agent in fitting if agent.label == label or (model and not label)]
     if len(chosen) == 1:
         return chosen[0]
     labels = " or ".join(agent.label for agent in fitting)
-    fix = f"Give --agent {labels}" if fitting else "Add such an agent to the sweep"
+    fix = (
+        f"Give --agent {labels}"
+        if fitting
+        else "Add such an agent to the sweep, with no strategy, memory, skills or mcp"
+    )
     raise UserError(f"The run is of {cli} with {model or 'its default model'}. {fix}.")
 
 

@@ -39,7 +39,7 @@ class Providers:
             self._refusals[label][run] = (last.time, last.reason)
 
     def is_proven(self, agent: Agent) -> bool:
-        return not agent.has_model or (
+        return not agent.is_paid or (
             self._answered_at[agent.label] >= self._start and not self._refused(agent)
         )
 
