@@ -7,6 +7,7 @@ import time
 from itertools import count
 
 import pytest
+from support.equipment import assert_was_equipped, equipped, reading_first, web_tools
 from support.model_server import Fail, Say, ScriptedModel, Shell, Stall
 from support.papers import submit, write_files
 from support.project import KEY, QUICK, wait_for
@@ -293,3 +294,26 @@ def test_a_sweeps_cap_leaves_whole_blocks_pending_until_it_is_raised(project, mo
     assert not project.record(Run("toy", "paper", "improve", 2)).journal.exists()
     project.configure(budget=budget | {"sweep": {"usd": 0.06}}).sweep()
     assert sum(float(row["cost_usd"]) for row in project.table()) == pytest.approx(0.06)
+
+
+@pytest.mark.parametrize(
+    ("cli", "backend", "transport"),
+    [("claude", "venv", "stdio"), ("codex", "venv", "stdio"), ("claude", "apptainer", "sse"), ("codex", "apptainer", "http")],
+    indirect=["cli", "backend"],
+)  # fmt: skip
+def test_a_skill_and_the_allowed_tools_reach_the_model(project, cli, backend, transport, model):
+    model.script = reading_first(research("env"))
+    project.configure(agents={cli: AGENTS[cli] | equipped(project, transport)}).jobs("fetch", "setup", "main")
+    assert_was_equipped(project, model)
+    assert web_tools(model) == [] and project.state().last_turn.ending == "finished"
+    assert "42 to ***" in project.record().log.read_text()
+
+
+def test_web_search_and_a_gateway_of_its_own(project, cli):
+    with ScriptedModel(research()) as model:
+        project.env["LAB_KEY"] = KEY
+        own = {"base_url": model.url + "/v1" * (cli == "codex"), "api_key_env": "LAB_KEY", "web_search": True}
+        project.configure(agents={cli: AGENTS[cli] | own}).jobs("fetch", "setup", "main")
+    assert web_tools(model) == {"claude": ["WebFetch", "WebSearch"], "codex": ["web_search"]}[cli]
+    assert {request.key for request in model.requests} == {KEY}
+    assert project.files_holding(KEY, "data") == []

@@ -1,7 +1,7 @@
 """The real Gemini CLI, OpenCode, Pi and EvoScientist against the scripted model. Each is slow to start."""
 
 import pytest
-from support.equipment import assert_was_equipped, equipped, reading_first
+from support.equipment import assert_was_equipped, equipped, reading_first, web_tools
 from support.model_server import ScriptedModel
 from support.project import KEY, wait_for
 from support.scientist import DOLLARS, MORE_AGENTS, PRICE, TOKENS, answered, connect, research
@@ -39,7 +39,7 @@ def test_an_equipped_run_is_killed_and_goes_on_in_the_same_conversation(project,
     assert (usage["requests"], usage["usd"]) == (requests, pytest.approx(requests * DOLLARS[cli]))
 
     assert_was_equipped(project, model)
-    assert not [tool for tool in resumed.tools if "web" in tool or "tavily" in tool]
+    assert web_tools(model) == []
     assert {request.key for request in model.requests} == {KEY}
     assert project.files_holding(KEY, "data") == []
     assert "XDG_" not in (record.workspace / "leaked").read_text()

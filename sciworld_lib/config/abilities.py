@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import parse_qsl
 
 from sciworld_lib.config.credentials import is_secret
 from sciworld_lib.config.equipment import VARIABLE
@@ -64,7 +65,7 @@ def _server_problems(key: str, server: dict[str, Any]) -> Iterator[str]:
     for group in ("env", "headers"):
         for name, value in server.get(group, {}).items():
             texts[f"{group}.{name}"] = text = str(value)
-            if (is_secret(name) or _SECRET_HEADER.search(name)) and "${" not in text:
+            if _is_plain_secret(name, text):
                 yield (
                     f"{key}.{group}.{name} looks like a secret, and the config is stored. "
                     "Put it in .env, and write ${ITS_NAME} here."
@@ -74,3 +75,10 @@ def _server_problems(key: str, server: dict[str, Any]) -> Iterator[str]:
             yield f"{key}.{place} has a ${{ that is no ${{NAME}}. Write only a variable's name in the braces."
     if _LOGIN.match(texts["url"]):
         yield f"{key}.url holds a login. Send it in headers.Authorization, from a ${{VARIABLE}}."
+    for name, text in parse_qsl(texts["url"].partition("?")[2]):
+        if _is_plain_secret(name, text):
+            yield f"{key}.url has a secret in {name}, and is stored. Put it in .env, and write ${{ITS_NAME}}."
+
+
+def _is_plain_secret(name: str, text: str) -> bool:
+    return (is_secret(name.replace("-", "_")) or bool(_SECRET_HEADER.search(name))) and "${" not in text

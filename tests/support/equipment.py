@@ -50,3 +50,8 @@ def assert_was_equipped(project, model):
     assert not [tool for tool in first.tools if "erase" in tool or "critic" in tool]
     assert f"The note one says 42 to {TOKEN}." in second.tool_outputs[0]
     assert project.files_holding(TOKEN, "data") == []
+
+
+def web_tools(model):
+    offered = {tool for request in model.requests for tool in request.tools}
+    return sorted(tool for tool in offered if "web" in tool.lower() or "tavily" in tool)
