@@ -298,9 +298,14 @@ def test_a_sweeps_cap_leaves_whole_blocks_pending_until_it_is_raised(project, mo
 
 @pytest.mark.parametrize(
     ("cli", "backend", "transport"),
-    [("claude", "venv", "stdio"), ("codex", "venv", "stdio"), ("claude", "apptainer", "sse"), ("codex", "apptainer", "http")],
+    [
+        ("claude", "venv", "stdio"),
+        ("codex", "venv", "stdio"),
+        ("claude", "apptainer", "sse"),
+        ("codex", "apptainer", "http"),
+    ],
     indirect=["cli", "backend"],
-)  # fmt: skip
+)
 def test_a_skill_and_the_allowed_tools_reach_the_model(project, cli, backend, transport, model):
     model.script = reading_first(research("env"))
     project.configure(agents={cli: AGENTS[cli] | equipped(project, transport)}).jobs("fetch", "setup", "main")

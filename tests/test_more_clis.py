@@ -10,7 +10,7 @@ from sciworld_lib.agents.transcript import turn_steps
 
 pytestmark = pytest.mark.testbed
 LONG_STEP = "[ -e began ] || { sleep 2; touch began; sleep 600; }"
-STATE = (".gemini", ".pi", ".opencode", ".evoscientist", ".config", ".local/share", ".local/state")
+STATE = (".gemini", ".pi", ".opencode", ".evoscientist", ".npm", ".config", ".local/share", ".local/state")
 
 
 @pytest.mark.parametrize("cli", MORE_AGENTS)
@@ -18,6 +18,7 @@ def test_an_equipped_run_is_killed_and_goes_on_in_the_same_conversation(project,
     agent = MORE_AGENTS[cli] | {"price": PRICE} | equipped(project, "http")
     with ScriptedModel(reading_first(research("env | tee leaked", LONG_STEP))) as model:
         connect(project, model)
+        (project.folder / ".env").write_text("ANOTHER_AGENTS_KEY=sk-another-5b8e1d3c\n")
         project.configure(agents={cli: agent}).jobs("fetch", "setup")
         record, job = project.record(), project.start_job("main")
         wait_for(lambda: (record.workspace / "began").exists() or job.poll() is not None)
@@ -42,7 +43,8 @@ def test_an_equipped_run_is_killed_and_goes_on_in_the_same_conversation(project,
     assert web_tools(model) == []
     assert {request.key for request in model.requests} == {KEY}
     assert project.files_holding(KEY, "data") == []
-    assert "XDG_" not in (record.workspace / "leaked").read_text()
+    leaked = (record.workspace / "leaked").read_text()
+    assert "XDG_" not in leaked and "ANOTHER_AGENTS_KEY" not in leaked
     assert not [name for name in STATE if (record.workspace / name).exists()]
     assert list(project.home.iterdir()) == []
     steps = list(turn_steps(record, 2, cli))

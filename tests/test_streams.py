@@ -1,15 +1,15 @@
 """The adapters' reading of their CLIs' output, whatever that holds."""
 
 import json
+import pickle
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.papers import write_files
 from support.project import ROOT
-
-from sciworld_lib.agents.adapters import ADAPTERS
-from sciworld_lib.config.model import Agent
+from support.streams import read
 
 STREAMS = ROOT.parent / "shared/agent-streams"
 WORDS = """type subtype system init session_id status requesting api_retry attempt error rate_limit_event
@@ -32,14 +32,6 @@ fields = dict.fromkeys(
 events = st.fixed_dictionaries(
     {"type": kinds, "terminal_reason": st.just("api_error") | values}, optional=fields
 )
-
-
-def read(cli, stream):
-    agent = Agent("a", cli, "m", price={"input": 1, "output": 1})
-    adapter = ADAPTERS[cli](SimpleNamespace(agent=agent, cursor={}))
-    for event in stream:
-        adapter.read(event)
-    return adapter
 
 
 @pytest.mark.parametrize("cli", ["claude-code", "codex"])
@@ -65,14 +57,50 @@ RECORDED = {
 
 
 @pytest.mark.skipif(not STREAMS.is_dir(), reason="the recorded streams are not beside the project")
-@pytest.mark.parametrize(("cli", "folder"), [("claude-code", "claude"), ("codex", "codex")])
-def test_every_recorded_stream_gets_its_ending(cli, folder):
+@pytest.mark.parametrize("cli", ["claude-code", "codex", "gemini", "opencode", "pi"])
+def test_every_recorded_stream_gets_its_ending(cli):
+    folder = STREAMS / cli.removesuffix("-code")
+    statuses = json.loads((folder / "exit-codes.json").read_text())
     kinds = {case: kind for kind, cases in RECORDED.items() for case in cases.split()}
     if cli == "codex":
         # It was recorded with the endless retries that the adapter turns off.
         kinds["connection-refused"] = None
     found = {}
-    for path in (STREAMS / folder).glob("*.jsonl"):
-        ending = read(cli, map(json.loads, path.read_text().splitlines())).ending(None)
+    for path in folder.glob("*.jsonl"):
+        adapter = read(cli, map(json.loads, path.read_text().splitlines()))
+        ending = adapter.ending(SimpleNamespace(status=statuses.get(path.stem)))
         found[path.stem] = ending and ending.kind
-    assert len(found) > 10 and found == {case: kinds[case] for case in found}
+    assert len(found) > 8 and found == {case: kinds[case] for case in found}
+
+
+def long_stream(cli, requests):
+    """No request is ever settled, and no command ends."""
+    for number in range(requests):
+        identity = f"{number:08}"
+        if cli == "codex":
+            yield {
+                "type": "item.started",
+                "item": {"type": "command_execution", "id": identity, "command": "ls"},
+            }
+        else:
+            start = {
+                "type": "message_start",
+                "message": {"id": identity, "model": "m", "usage": {"input_tokens": 3}},
+            }
+            yield {"type": "stream_event", "event": start, "parent_tool_use_id": identity}
+
+
+@pytest.mark.parametrize("cli", ["claude-code", "codex"])
+def test_what_is_remembered_does_not_grow_with_the_stream(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("sciworld_lib.agents.recent._KEPT", 50)
+    sizes = []
+    for requests in (300, 3000):
+        records = ({"response_id": f"{n:08}", "usage": {"input_tokens": 3}} for n in range(requests))
+        lines = (json.dumps({"type": "token_usage_record", "payload": record}) + "\n" for record in records)
+        adapter = read(
+            cli, long_stream(cli, requests), write_files(tmp_path, {"sessions/a.jsonl": "".join(lines)})
+        )
+        adapter.poll()
+        assert (adapter.usage.requests, adapter.usage.tokens) == (requests, 3 * requests)
+        sizes.append(len(pickle.dumps(vars(adapter))))
+    assert sizes[1] < 1.1 * sizes[0]

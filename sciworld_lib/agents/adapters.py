@@ -32,6 +32,11 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "paper": PaperMethod,
     "tuner": Tuner,
 }
+# Without these, a CLI that is only asked for its version leaves files in the workspace.
+STATE_VARIABLES = (
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "PI_CODING_AGENT_DIR", "EVOSCIENTIST_DATA_DIR"),
+    *(f"XDG_{kind}_HOME" for kind in ("DATA", "CONFIG", "STATE", "CACHE")),
+)
 # For a server that wants no key, since every CLI insists on one.
 _NO_KEY = "none"
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")

@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import dataclass, field, replace
 
-from sciworld_lib.agents.adapters import ADAPTERS, Credentials
+from sciworld_lib.agents.adapters import ADAPTERS, STATE_VARIABLES, Credentials
 from sciworld_lib.agents.base import Ending, TurnSetting
 from sciworld_lib.agents.budget import spent_cap
 from sciworld_lib.agents.turn import RunningTurn
@@ -35,9 +35,7 @@ _RESTARTED = (
 
 def cli_version(sandbox: Sandbox, program: str) -> str | None:
     """Asked of the program, since a resumed conversation names the version that began it."""
-    command = Command(
-        [program, "--version"], scratch_variables=("CLAUDE_CONFIG_DIR", "CODEX_HOME"), network=False
-    )
+    command = Command([program, "--version"], scratch_variables=STATE_VARIABLES, network=False)
     deadline, version = time.monotonic() + _VERSION_SECONDS, None
     with sandbox.start(command) as process:
         for line in process.lines():

@@ -85,6 +85,9 @@ class EvoScientist(Hosted):
         # LangChain gives cache writes either whole or by their lifetime.
         written = written or sum(counts(details, "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"))
         self._count(model, Usage(max(prompt - read - written, 0), output, read, written, requests=1))
+        if not prompt:
+            # LangChain misses the input where a gateway reports it only at a stream's start.
+            self._usage += Usage(usd=None)
         self.models |= {model} if isinstance(model, str) else set()
 
     @staticmethod

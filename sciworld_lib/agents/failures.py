@@ -13,7 +13,7 @@ _BY_WORDS = {
     r"|ContextOverflow|too large to compact",
     "auth": r"API key (not valid|expired)|API_KEY_INVALID|authentication_error|invalid[_ ](x-)?api.key"
     r"|ProviderAuthError|No API key",
-    "unknown_model": r"model[_ ]?not[_ ]?found|not a valid model",
+    "unknown_model": r"model[_ ]?not[_ ]?found|not a valid model|is not found for API version",
 }
 _BY_STATUS = {401: "auth", 402: "billing", 403: "auth", 404: "unknown_model", 429: "rate_limit"}
 _STATUS = re.compile(r'(?:^|\(|"code\\?": ?|code:? )([45]\d\d)\b')

@@ -26,6 +26,7 @@ _FOLDERS = {f"XDG_{kind.upper()}_HOME": kind for kind in ("data", "config", "sta
 # What the agent's commands install or download belongs in the workspace, where it is frozen.
 _SHELL = f'#!/bin/sh\nunset {" ".join(_FOLDERS)}\nexec bash "$@"\n'
 _OFF = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "CLAUDE_CODE", "PROJECT_CONFIG")
+_WITH_PLUGIN_KIT = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
 _VERSIONS = {"anthropic": "/v1", "google": "/v1beta"}
 _TOOL_MS = 3_600_000
 
@@ -45,6 +46,9 @@ class OpenCode(Hosted):
         web = "allow" if agent.web_search else "deny"
         guarded.write(state, "opencode/shell/bash", _SHELL.encode(), 0o755)
         place_skills(self.setting, "opencode/skills")
+        # Unless it seems to be there, every start fetches the kit for plugins, which are off.
+        guarded.make_folder(state, "opencode/config/opencode/node_modules")
+        self._store("config/opencode/package-lock.json", _WITH_PLUGIN_KIT)
         config = {
             "provider": {name: self._provider(name)},
             "permission": {"webfetch": web, "websearch": web},

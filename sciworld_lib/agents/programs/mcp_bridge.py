@@ -172,7 +172,7 @@ def connect(plan: dict[str, Any], receive: Callable[[Any], None]) -> Stdio | Htt
 
 
 def serve(plan: dict[str, Any]) -> None:
-    writing = threading.Lock()
+    writing, closing = threading.Lock(), threading.Event()
 
     def is_allowed(tool: dict[str, Any]) -> bool:
         return any(fnmatchcase(str(tool.get("name")), pattern) for pattern in plan["tools"])
@@ -180,7 +180,7 @@ def serve(plan: dict[str, Any]) -> None:
     def to_client(message: Any) -> None:
         with writing:
             if message is None:
-                os._exit(1)
+                os._exit(not closing.is_set())
             if isinstance(tools := (message.get("result") or {}).get("tools"), list):
                 tools[:] = filter(is_allowed, tools)
             print(json.dumps(message), flush=True)
@@ -198,6 +198,7 @@ def serve(plan: dict[str, Any]) -> None:
             except _BROKEN as error:
                 if "id" in message and "method" in message:
                     to_client(failure(message["id"], _INTERNAL, str(error)))
+    closing.set()
     server.close()
 
 

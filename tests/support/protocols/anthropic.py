@@ -87,7 +87,7 @@ class Anthropic:
             {"type": "content_block_start", "index": 0, "content_block": opening},
             {"type": "content_block_delta", "index": 0, "delta": delta},
             {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": stop, "usage": {"output_tokens": usage["output_tokens"]}},
+            {"type": "message_delta", "delta": stop, "usage": usage},
             {"type": "message_stop"},
         )
 

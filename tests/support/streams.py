@@ -1,0 +1,18 @@
+"""An adapter that has read events, with no CLI behind it."""
+
+from types import SimpleNamespace
+
+from support.project import KEY
+
+from sciworld_lib.agents.adapters import ADAPTERS
+from sciworld_lib.config.model import Agent
+from sciworld_lib.files.masking import Mask
+
+
+def read(cli, stream, state=None):
+    agent = Agent("a", cli, "m", price={"input": 1, "output": 1})
+    sandbox = SimpleNamespace(mask=Mask([KEY]), cli_state_folder=state)
+    adapter = ADAPTERS[cli](SimpleNamespace(agent=agent, cursor={}, sandbox=sandbox, conversation=None))
+    for event in stream:
+        adapter.read(event)
+    return adapter

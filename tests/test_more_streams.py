@@ -1,0 +1,126 @@
+"""How Gemini CLI, OpenCode, Pi and EvoScientist report a provider's failure, on events in their form."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import KEY
+from support.protocols.anthropic import ANTHROPIC_ERRORS
+from support.protocols.google import GOOGLE_ERRORS
+from support.protocols.openai import OPENAI_ERRORS
+from support.scientist import MORE_AGENTS
+from support.streams import read
+
+ERRORS = {"anthropic": ANTHROPIC_ERRORS, "openai": OPENAI_ERRORS, "google": GOOGLE_ERRORS}
+ENDINGS = {"overloaded": "outage", "server_error": "outage", "context": "context_full"}
+WORDS = "429 rate limit; 401 invalid x-api-key; your credit balance; prompt is too long"
+
+
+def failed(cli, status, name, message):
+    """The CLI's events and its exit status."""
+    body = json.dumps({"error": {"type": name, "message": message}})
+    data = {"message": message, "statusCode": status, "responseBody": body}
+    response = {"role": "assistant", "content": [], "stopReason": "error", "errorMessage": f"{status} {body}"}
+    return {
+        "gemini": (
+            [{"type": "result", "status": "error", "error": {"message": f"[API Error: {message}]"}}],
+            1 if status == 404 else status % 256,
+        ),
+        "opencode": ([{"type": "error", "error": {"name": "APIError", "data": data}}], 1),
+        "pi": ([{"type": "message_end", "message": response}, {"type": "agent_end"}], 0),
+        "evoscientist": (
+            [
+                {"type": "refusal", "status": status, "message": f"{status} {message} (type: {name})"},
+                {"type": "error", "message": "The model call failed."},
+                {"type": "done"},
+            ],
+            1,
+        ),
+    }[cli]
+
+
+def said(cli, text):
+    """A whole turn, with the text in two pieces where the CLI sends pieces."""
+    pieces = (text[:9], text[9:])
+    total = {"models": {"m": {"total_tokens": 5, "input_tokens": 3}}}
+    message = {"role": "assistant", "content": [{"type": "text", "text": text}], "stopReason": "stop"}
+    return {
+        "gemini": [
+            *({"type": "message", "role": "assistant", "content": piece} for piece in pieces),
+            {"type": "result", "status": "success", "stats": total},
+        ],
+        "opencode": [
+            {"type": "step_start"},
+            {"type": "text", "part": {"text": text}},
+            {"type": "step_finish", "part": {"reason": "stop"}},
+        ],
+        "pi": [{"type": "turn_start"}, {"type": "message_end", "message": message}],
+        "evoscientist": [
+            {"type": "response", "usage": {"input_tokens": 3, "output_tokens": 2}},
+            *({"type": "text", "content": piece} for piece in pieces),
+            {"type": "done"},
+        ],
+    }[cli]
+
+
+def ending(cli, events, status):
+    found = read(cli, events).ending(SimpleNamespace(status=status))
+    return found and found.kind
+
+
+@pytest.mark.parametrize(
+    ("cli", "provider"),
+    [
+        (cli, provider)
+        for cli in MORE_AGENTS
+        for provider in ERRORS
+        if cli != "gemini" or provider == "google"
+    ],
+)
+def test_each_failure_gets_its_kind(cli, provider):
+    expected = {kind: ENDINGS.get(kind, kind) for kind in ERRORS[provider]}
+    if provider == "anthropic":
+        # With a key, nothing tells the two apart.
+        expected["usage_limit"] = "rate_limit"
+    assert {kind: ending(cli, *failed(cli, *error)) for kind, error in ERRORS[provider].items()} == expected
+
+
+@pytest.mark.parametrize("cli", MORE_AGENTS)
+def test_the_models_words_are_no_failure_and_a_cut_stream_is_no_success(cli):
+    assert ending(cli, said(cli, WORDS), 0) == "finished"
+    assert ending(cli, said(cli, WORDS)[:-1], 0) is None
+
+
+@pytest.mark.parametrize("cli", ["opencode", "pi", "evoscientist"])
+def test_a_retry_that_works_is_a_success(cli):
+    events, _ = failed(cli, *ANTHROPIC_ERRORS["overloaded"])
+    assert ending(cli, [events[0], *said(cli, "Done.")], 0) == "finished"
+
+
+@pytest.mark.parametrize("cli", ["gemini", "evoscientist"])
+def test_a_secret_in_two_pieces_is_masked(cli):
+    assert json.loads(read(cli, said(cli, KEY)).joined)["content"] == "*" * len(KEY)
+
+
+def test_a_response_with_no_input_has_an_unknown_cost():
+    assert read("evoscientist", [{"type": "response", "usage": {"output_tokens": 7}}]).usage.usd is None
+
+
+def damaged(value):
+    """The value, with any part of it replaced."""
+    anything = st.sampled_from([None, -1, 2.5, True, "", [], [1], {}, {"type": []}])
+    if isinstance(value, dict):
+        return st.fixed_dictionaries({key: damaged(inner) for key, inner in value.items()}) | anything
+    return st.one_of(st.just(value), st.sampled_from([value]), anything)
+
+
+@pytest.mark.parametrize("cli", MORE_AGENTS)
+@given(data=st.data())
+def test_damaged_events_give_a_usage_and_an_ending_or_none(cli, data):
+    events = [*said(cli, "Done."), *failed(cli, *ANTHROPIC_ERRORS["auth"])[0]]
+    drawn = ({key: data.draw(damaged(inner)) for key, inner in event.items()} for event in events)
+    adapter = read(cli, [event | {"type": whole["type"]} for event, whole in zip(drawn, events, strict=True)])
+    found = adapter.ending(SimpleNamespace(status=1))
+    assert adapter.usage.tokens >= 0 and (found is None or isinstance(found.reason, str))
