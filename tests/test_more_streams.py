@@ -99,6 +99,17 @@ def test_a_retry_that_works_is_a_success(cli):
     assert ending(cli, [events[0], *said(cli, "Done.")], 0) == "finished"
 
 
+def test_opencode_may_compact_but_not_for_ever():
+    overflow = {"type": "error", "error": {"name": "ContextOverflowError", "data": {"message": "Too long"}}}
+    compacted = [overflow, *said("opencode", "A summary.")]
+    assert (
+        ending("opencode", [*compacted, {"type": "tool_use"}] * 3 + said("opencode", "Done."), 1)
+        == "finished"
+    )
+    assert ending("opencode", compacted * 3, 143) == "context_full"
+    assert read("opencode", compacted * 3).is_hopeless
+
+
 @pytest.mark.parametrize("cli", ["gemini", "evoscientist"])
 def test_a_secret_in_two_pieces_is_masked(cli):
     assert json.loads(read(cli, said(cli, KEY)).joined)["content"] == "*" * len(KEY)

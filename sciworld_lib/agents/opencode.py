@@ -29,6 +29,8 @@ _OFF = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "CLAUDE
 _WITH_PLUGIN_KIT = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
 _VERSIONS = {"anthropic": "/v1", "google": "/v1beta"}
 _TOOL_MS = 3_600_000
+# Where compacting doesn't help, it would go on compacting for ever.
+_OVERFLOWS = 3
 
 
 class OpenCode(Hosted):
@@ -39,6 +41,8 @@ class OpenCode(Hosted):
         self._counted = Recent[None]()
         self._changed: object = None
         self._has_stopped = False
+        self._usual_status = 0
+        self._overflows = 0  # since it last used a tool
 
     def command(self) -> Command:
         agent, servers = self.setting.agent, bridges(self.setting)
@@ -89,7 +93,9 @@ class OpenCode(Hosted):
         if isinstance(conversation := event.get("sessionID"), str):
             self.conversation = self.conversation or conversation
         match event:
-            case {"type": "step_start"}:
+            case {"type": "tool_use"}:
+                self._overflows = 0
+            case {"type": "step_start"} if not self.is_hopeless:
                 # It says nothing of a command until that has ended.
                 self.progress += 1
                 self.is_asking, self._has_stopped, self._ending = False, False, None
@@ -101,7 +107,10 @@ class OpenCode(Hosted):
                 ending = provider_failure(message, data.get("statusCode"))
                 if name == "APIError" or ending.kind != "outage":
                     self._ending = ending
-                self._has_stopped = False
+                # It exits with 1 after any error, even an overflow that it got over by compacting.
+                self._usual_status = 1
+                self._overflows += ending.kind == "context_full"
+                self._has_stopped, self.is_hopeless = False, self.is_hopeless or self._overflows >= _OVERFLOWS
                 return f"({message})"
         return self._render(event)
 
@@ -111,7 +120,8 @@ class OpenCode(Hosted):
 
     def ending(self, process: Process) -> Ending | None:
         """It has no last event."""
-        return self._ending or (Ending("finished") if self._has_stopped and not process.status else None)
+        is_finished = self._has_stopped and process.status in (0, self._usual_status)
+        return self._ending or (Ending("finished") if is_finished else None)
 
     def poll(self) -> None:
         """The output lacks the requests of sub-agents. The database has them."""
