@@ -70,7 +70,9 @@ class ClaudeCode(Adapter):
             argv += ["--plugin-dir", f"{sandbox.cli_state}/{_PLUGIN}"]
             allowed.append("Skill")
         if servers:
-            config = {"mcpServers": {name: bridge.entry() for name, bridge in servers.items()}}
+            # Otherwise the model would have to search for their tools.
+            shown = {"alwaysLoad": True}
+            config = {"mcpServers": {name: bridge.entry() | shown for name, bridge in servers.items()}}
             guarded.write(sandbox.cli_state_folder, "mcp.json", json.dumps(config).encode())
             argv += ["--mcp-config", f"{sandbox.cli_state}/mcp.json"]
             allowed += (f"mcp__{name}" for name in servers)

@@ -58,6 +58,8 @@ class Codex(Adapter):
         env = {"CODEX_HOME": sandbox.cli_state, "TZ": "UTC"}
         config = _CONFIG + (f'model_reasoning_effort = "{agent.effort}"\n' if agent.effort else "")
         config += f'web_search = "{"live" if agent.web_search else "disabled"}"\n'
+        # By default the model gets only a skill's name.
+        config += "features.omit_skill_descriptions = false\n" if agent.skills else ""
         if key := credentials.get("CODEX_API_KEY") or credentials.get("OPENAI_API_KEY"):
             env["CODEX_API_KEY"] = key
         if url := agent.env.get("OPENAI_BASE_URL") or credentials.get("OPENAI_BASE_URL"):
@@ -180,6 +182,8 @@ def _server(name: str, bridge: Bridge, setting: TurnSetting) -> str:
     inherited = (*NETWORK, *setting.sandbox.sweep.passthrough_env, *setting.agent.env, "CUDA_VISIBLE_DEVICES")
     values = {"command": bridge.argv[0], "args": bridge.argv[1:], "env_vars": [*bridge.variables, *inherited]}
     limits = {"required": True, "startup_timeout_sec": 120, "tool_timeout_sec": 3600}
+    # Otherwise the model would have to search for its tools.
+    values["omit_tools_from"] = ["deferred"]
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in (values | limits).items())
     return f"[mcp_servers.{name}]\n{''.join(lines)}"
 

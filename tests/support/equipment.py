@@ -1,5 +1,6 @@
 """A skill and an MCP server to give an agent, and a script that uses the server."""
 
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -47,11 +48,13 @@ def reading_first(script):
 def assert_was_equipped(project, model):
     first, second = model.requests[:2]
     assert DESCRIPTION in str(first.body)
-    assert not [tool for tool in first.tools if "erase" in tool or "critic" in tool]
+    assert "erase_notes" not in str(first.body) and not [tool for tool in first.tools if "critic" in tool]
     assert f"The note one says 42 to {TOKEN}." in second.tool_outputs[0]
     assert project.files_holding(TOKEN, "data") == []
 
 
 def web_tools(model):
     offered = {tool for request in model.requests for tool in request.tools}
+    # Claude Code only lists its rarer tools, for the model to load.
+    offered |= set(re.findall(r"(?m)^Web\w+$", "\n".join(model.requests[0].prompts)))
     return sorted(tool for tool in offered if "web" in tool.lower() or "tavily" in tool)

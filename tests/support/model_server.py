@@ -93,7 +93,7 @@ class ScriptedModel:
     Requests that offer no tools, and those in which Codex reports a command as still running, are answered
     with zero usage. They reach neither the script nor `requests`.
 
-    If the script raises, the agent gets a server error and the exception is raised when the block ends.
+    If the script raises, the agent is refused, and the exception is raised when the block ends.
     """
 
     def __init__(self, script: Callable[[Request], Reply], tls: ssl.SSLContext | None = None):
@@ -122,8 +122,10 @@ class ScriptedModel:
             reply = self.script(request)
             if not isinstance(reply, Reply):
                 raise TypeError(f"the script returned {reply!r}, not Say, Shell, Call, Fail or Stall")
+            if isinstance(reply, Call):
+                request.use(reply)
         except Exception as error:
             self._errors.append(error)
-            reply = Fail("server_error")
+            reply = Fail("billing")
         request.reply = reply
         return reply

@@ -62,6 +62,10 @@ def main() -> None:
     import_module("EvoScientist.paths")
     del os.environ["XDG_CONFIG_HOME"]
     watch_requests()
+    if "CUSTOM_OPENAI_BASE_URL" in os.environ:
+        # LangChain asks no server but OpenAI's own for a stream's usage.
+        chat: Any = import_module("langchain_openai.chat_models.base").BaseChatOpenAI
+        chat._should_stream_usage = lambda *_, **__: True
     sys.argv = ["EvoSci", *sys.argv[2:], "--prompt", sys.stdin.read()]
     sys.exit(import_module("EvoScientist.cli").main())
 
