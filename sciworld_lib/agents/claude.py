@@ -142,7 +142,8 @@ class ClaudeCode(Adapter):
             return Ending("conversation_lost", reason) if reason.startswith("No conversation found") else None
         if result.get("api_error") == "usage_limit_reached":
             return Ending("usage_limit", reason, self._resets_at)
-        kind = _BY_ERROR.get(self._error or "") or _BY_STATUS.get(result.get("api_error_status") or 0)
+        status = result.get("api_error_status")
+        kind = _BY_ERROR.get(self._error or "") or _BY_STATUS.get(status if isinstance(status, int) else 0)
         return Ending(kind or "outage", reason)
 
     def _read_stream(self, event: dict[str, Any], thread: str) -> str | None:

@@ -156,7 +156,7 @@ def _manifest(path: Path) -> tuple[str, str]:
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(
             f"The front matter of {path} is not valid YAML ({one_line(str(error), 200)}). "
-            "Put a value that holds a colon in quotes."
+            "Put a value that holds a colon in quotes, and use no tab or non-breaking space."
         ) from None
     for key in ("name", "description"):
         if not isinstance(fields, dict) or not isinstance(fields.get(key), str) or not fields[key].strip():
