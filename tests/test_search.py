@@ -244,7 +244,7 @@ def test_a_tree_search_with_real_clis_is_charged_for_both_and_stops_at_the_cap(p
         is_planning = "plans only" in "".join(request.prompts)
         assert request.model == AGENTS[reflector if is_planning else executor]["model"]
         assert (DESCRIPTION in str(request.body)) == is_planning
-        assert ("critic" in str(request.body)) == is_planning
+        assert ("mcp__critic" in str(request.body)) == is_planning
     assert len({request.conversation for request in model.requests}) == len(found)
     assert row["served_model"] == AGENTS[executor]["model"]
     assert project.files_holding(KEY, "data") == project.files_holding(KEY[::-1], "data") == []

@@ -97,10 +97,14 @@ class Conversation:
         require_room(attempt.record.folder)
         folder, is_own = self.sandbox.cli_state_folder, self.agent is self._owner
         guarded.make_folder(attempt.record.cli_state, str(folder.relative_to(attempt.record.cli_state)))
-        if is_own and not state.attempts[-1].cli_version and (program := ADAPTERS[self.agent.cli].program):
-            attempt.append("conditions", cli_version=cli_version(self.sandbox, program))
         told = self.unread() if phase == "main" else {}
         with attempt.lock:
+            if (
+                is_own
+                and not state.attempts[-1].cli_version
+                and (program := ADAPTERS[self.agent.cli].program)
+            ):
+                attempt.append("conditions", cli_version=cli_version(self.sandbox, program))
             adapter = ADAPTERS[self.agent.cli](self._setting(phase))
             command = self._command(adapter, self._briefed(prompt, told), read_only)
             details = {"move": self._number, "cli": not is_own and self.agent.cli, "told": list(told)}

@@ -41,7 +41,10 @@ class RunningTurn:
         attempt.log.note(f"Turn {number} ({purpose})")
         path = attempt.record.trajectory(number)
         write_text(attempt.record.turn_prompt(number), command.stdin)
-        with path.open("ab", buffering=0) as trajectory, self._setting.sandbox.start(command) as process:
+        # Workers are threads, and a first start fills caches, such as sysconfig's, that are not made for that.
+        with attempt.lock:
+            process = self._setting.sandbox.start(command)
+        with path.open("ab", buffering=0) as trajectory, process:
             for line in process.lines():
                 if line and self._read(line) and trajectory.tell() < _MAX_TRAJECTORY:
                     trajectory.write(f"{self._adapter.joined}{line.text}\n".encode())
