@@ -41,7 +41,7 @@ class RunningTurn:
         attempt.log.note(f"Turn {number} ({purpose})")
         path = attempt.record.trajectory(number)
         write_text(attempt.record.turn_prompt(number), command.stdin)
-        # Workers are threads, and a first start fills caches, such as sysconfig's, that are not made for that.
+        # Workers are threads, and a first start fills caches that are not made for them, as in sysconfig.
         with attempt.lock:
             process = self._setting.sandbox.start(command)
         with path.open("ab", buffering=0) as trajectory, process:
