@@ -13,7 +13,7 @@ import psutil
 from support.backends import backend_config
 from support.cluster import accounting
 from support.papers import write_files
-from support.project import BIN, KEY, Project, wait_for
+from support.project import BIN, KEY, ROOT, Project, wait_for
 
 from scale import sweeps
 from scale.costs import SWEEP, cost_of, disk_bytes, side_by_side
@@ -90,11 +90,11 @@ class Benchmark:
         for folder in records:
             folder.rename(folder.with_name(f".{folder.name}"))
         shutil.rmtree(project.folder / "results")
-        ours = cost_of(project, *SWEEP, "--dry-run")
+        (ours,) = side_by_side(project, (*SWEEP, "--dry-run"), times=self._share(3))
         for folder in records:
             folder.with_name(f".{folder.name}").rename(folder)
         name = f"Plan {self._runs:,} runs, {1 - len(records) / self._runs:.0%} final"
-        yield Row(name, ours.seconds, "s", self._bare_plan.seconds, "bare DAG", 0.1)
+        yield Row(name, ours, "s", self._bare_plan.seconds, "bare DAG", 0.1)
 
     def tables(self):
         project, bare = self._finished, (self._bare_plan.seconds, "bare DAG's planning")
@@ -192,7 +192,7 @@ class Benchmark:
         _testbed()
         resources = {"cpus": 4, "memory": "1G", "time": "10min"}
         project = sweeps.fetched_sweep(self._folder / "slurm", self._share(25), seeds=2, resources=resources)
-        whole = cost_of(project, *SWEEP, "--profile", "slurm")
+        whole = cost_of(project, *SWEEP, "--profile", ROOT / "profiles/slurm")
         runs = list(load_sweep(project.config, project.folder).runs())
         held = [int(seconds) for [seconds] in accounting(project, "ElapsedRaw")]
         assert len(held) == 2 * len(runs)
