@@ -17,6 +17,7 @@ from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.writing import sweep_values
 from sciworld_lib.errors import UserError
+from sciworld_lib.workflow.configuring import read_sweep
 
 PLAN = """python - <<'END'
 import json, os, random
@@ -250,6 +251,12 @@ def test_a_tree_search_with_real_clis_is_charged_for_both_and_stops_at_the_cap(p
     assert project.files_holding(KEY, "data") == project.files_holding(KEY[::-1], "data") == []
     page = (project.folder / "results/runs/toy/a-improve-s0.html").read_text()
     assert "Use &lt;b&gt;5" in page and "Use <b>" not in page
+
+    project.sw("export", "handed-on")
+    shutil.rmtree(project.folder / "tuning")
+    export = project.folder / "handed-on"
+    again = read_sweep([export / "config/config.yaml"], {}, export, "the export").pinned_agent("a")
+    assert again == project.state().setup["run"]["pinned"]["agent"]
 
 
 @pytest.mark.testbed

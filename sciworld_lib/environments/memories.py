@@ -77,7 +77,9 @@ def _read(path: Path) -> list[Notes]:
             raise UserError(f"A newer release of Sciworld Sweep wrote {path}. Upgrade.")
         case {"format": int(), "runs": list(runs)}:
             return [_notes(entry, f"runs[{index}] of {path}") for index, entry in enumerate(runs)]
-    raise UserError(f"{path} has no format and runs. `sw memory collect` writes such files.")
+    raise UserError(
+        f"{path} needs the format {FORMAT} and a list of runs. `sw memory collect` writes such files."
+    )
 
 
 def _notes(entry: object, place: str) -> Notes:
@@ -85,5 +87,5 @@ def _notes(entry: object, place: str) -> Notes:
         case {"run": str(run), "papers": list(papers), "lessons": list(lessons)} if papers and all(
             isinstance(text, str) for text in (*papers, *lessons)
         ):
-            return Notes(run, papers, lessons)
+            return Notes(run, [paper.strip() for paper in papers], lessons)
     raise UserError(f"{place} needs run, and lists of text for papers and lessons. Mend or remove it.")

@@ -13,7 +13,8 @@ import yaml
 
 from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.config.credentials import secrets_among
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.equipment import Skill
+from sciworld_lib.config.model import Agent, Run, Sweep
 from sciworld_lib.config.writing import sweep_values
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import UserError
@@ -111,7 +112,7 @@ def _secret_in(snapshot: Path, mask: Mask) -> str | None:
 
 
 def _config(sweep: Sweep, copy: DataFolder, folder: Path) -> str:
-    """Each paper names its pinned commit, or its copy in the export, as each memory does."""
+    """Each paper names its pinned commit, or its copy in the export."""
     papers = {}
     for name, paper in sweep.papers.items():
         source = Source(copy.paper(name).source)
@@ -119,12 +120,23 @@ def _config(sweep: Sweep, copy: DataFolder, folder: Path) -> str:
         papers[name] = replace(
             paper, path=path, commit=None if path else source.origin.get("commit") or paper.commit
         )
-    agents = dict(sweep.agents)
-    for label, memory in ((label, agent.memory) for label, agent in sweep.agents.items() if agent.memory):
-        path = f"config/memory-{memory.digest}.json"
-        write_text(
-            folder / path, (DataFolder(sweep.records_dir).memories / f"{memory.digest}.json").read_text()
-        )
-        agents[label] = replace(agents[label], memory=replace(memory, path=path))
+    store = DataFolder(sweep.records_dir)
+    agents = {label: _packed(agent, store, folder) for label, agent in sweep.agents.items()}
     values = sweep_values(replace(sweep, papers=papers, agents=agents))
     return _URL_LOGIN.sub("", yaml.safe_dump(values, sort_keys=False))
+
+
+def _packed(agent: Agent, store: DataFolder, folder: Path) -> Agent:
+    """With its memory and its skills in the export, as they were pinned."""
+    if memory := agent.memory:
+        path = f"config/memory-{memory.digest}.json"
+        write_text(folder / path, (store.memories / f"{memory.digest}.json").read_text())
+        agent = replace(agent, memory=replace(memory, path=path))
+    if agent.strategy and agent.strategy.reflector:
+        agent = replace(
+            agent, strategy=replace(agent.strategy, reflector=_packed(agent.reflector, store, folder))
+        )
+    skills = [Skill(f"config/skills/{one.digest}", name=one.name, digest=one.digest) for one in agent.skills]
+    for skill in skills:
+        shutil.copytree(store.skills / str(skill.digest), folder / str(skill.path), dirs_exist_ok=True)
+    return replace(agent, skills=skills)
