@@ -171,15 +171,18 @@ class Engine:
         """The gateway's port and token. py4j's launcher hands on every variable and hides why Java failed."""
         from py4j.java_gateway import find_jar_path
 
-        jars = os.pathsep.join(str(jar) for jar in (find_jar_path(), _jar()) if jar)
+        java, jar = _java(), _jar()
+        assert java and jar
+        jars = os.pathsep.join(os.path.abspath(path) for path in (find_jar_path(), jar) if path)
         # The JVM exits when its stdin closes, so also when this process is killed.
         gateway = ("py4j.GatewayServer", "--die-on-broken-pipe", "--enable-auth", "0")
         complaints = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         process = subprocess.Popen(
-            [str(_java()), *_JAVA_OPTIONS, "-classpath", jars, *gateway],
+            [os.path.abspath(java), *_JAVA_OPTIONS, "-classpath", jars, *gateway],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=complaints,
+            cwd=jar.parent,  # It reads its table of object types from here, and writes one where none is.
             env={name: os.environ[name] for name in _INHERITED if name in os.environ} | {"LC_ALL": "C.UTF-8"},
             start_new_session=True,  # Ctrl-C is for the caller to handle.
         )
