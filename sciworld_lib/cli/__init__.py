@@ -16,6 +16,7 @@ from sciworld_lib.cli import (
     memory,
     research,
     results,
+    scienceworld,
     settings,
     status,
     steer,
@@ -59,6 +60,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "rescore": results.rescore,
     "dismiss": results.dismiss,
     "export": results.export,
+    "scienceworld": scienceworld.scienceworld,
 }
 for _name, _function in _COMMANDS.items():
     # A value such as --nv, or one of Snakemake's flags, is an argument here.

@@ -1,0 +1,1 @@
+"""The ScienceWorld benchmark: a model plays the game, one command a turn."""
