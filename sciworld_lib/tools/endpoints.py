@@ -19,8 +19,9 @@ from sciworld_lib.records.usage import Usage
 from sciworld_lib.text import one_line
 
 _log = logging.getLogger("sciworld")
-_BACKOFF = tenacity.wait_exponential_jitter(initial=0.5, max=60, jitter=0.5)
+_BACKOFF = tenacity.wait_exponential(multiplier=0.5, max=60) + tenacity.wait_random(0, 0.5)
 _CONNECT_SECONDS = 10
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")  # A site's proxy can't reach a server on this machine.
 # One that has answered before may only be restarting.
 _TRIES_IF_NEVER_REACHED, _TRIES_IF_REACHED = 2, 6
 _REMEDIES = {
@@ -230,6 +231,7 @@ class Chat:
         if not hasattr(self._local, "session"):
             self._local.session = requests.Session()
         session: requests.Session = self._local.session
+        host = urlsplit(self._protocol.url).hostname or ""
         try:
             response = session.post(
                 self._protocol.url,
@@ -237,6 +239,7 @@ class Chat:
                 headers=self._protocol.headers,
                 auth=lambda request: request,  # Or a login in ~/.netrc would replace the key.
                 timeout=(_CONNECT_SECONDS, self._timeout),
+                proxies={"no_proxy": host} if host in _LOOPBACK else None,
                 allow_redirects=False,  # The key is for this host alone.
             )
         except requests.ReadTimeout:
