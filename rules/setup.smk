@@ -2,6 +2,7 @@ rule setup:
     input:
         ancient(sweep.fetched),
         ancient(sweep.downloads),
+        ancient(sweep.anchors),
     output:
         sweep.view("setup"),
     retries: sweep.retries

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from sciworld_lib.agents.adapters import ADAPTERS, STATE_VARIABLES, Credentials
 from sciworld_lib.agents.base import Adapter, Ending, TurnSetting
 from sciworld_lib.agents.budget import spent_cap
+from sciworld_lib.agents.hosts import needed_hosts
 from sciworld_lib.agents.turn import RunningTurn
 from sciworld_lib.config.model import Agent, Run
 from sciworld_lib.environments.furnishing import calls_download
@@ -79,7 +80,9 @@ class Conversation:
 
     def spent_cap(self) -> str | None:
         state = self.attempt.state
-        return spent_cap(self.sandbox.sweep.budget, self._owner, state.usage, state.seconds)
+        return spent_cap(
+            self.sandbox.sweep.budget_on(self.run.paper), self._owner, state.usage, state.seconds
+        )
 
     def unread(self) -> dict[str, str]:
         """The messages of `sw tell` that the agent has yet to see, or has lost with a conversation."""
@@ -197,7 +200,9 @@ class Conversation:
             )
         env = self.credentials.passed_through | command.env | self.agent.env
         env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
-        return replace(command, env=env, stdin=prompt, read_only=read_only, with_cli_state=True)
+        if (hosts := self.sandbox.paper.hosts) is not None:
+            hosts += needed_hosts(self.agent, self.credentials)
+        return replace(command, env=env, stdin=prompt, read_only=read_only, with_cli_state=True, hosts=hosts)
 
     def _briefed(self, prompt: str, told: dict[str, str]) -> str:
         state = self.attempt.state

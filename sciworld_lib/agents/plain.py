@@ -63,5 +63,5 @@ class Tuner(Control):
 def paper_command(source: Source, calls_download: bool) -> Command:
     rows = {cell.method for cell in source.anchor().scored("train")}
     program = PROGRAMS / "paper.sh"
-    argv = ["bash", str(program), json.dumps({"method": min(rows)}), DOWNLOAD * calls_download]
+    argv = ["bash", str(program), json.dumps({"method": min(rows, default=None)}), DOWNLOAD * calls_download]
     return Command(argv, host_files=(program,))

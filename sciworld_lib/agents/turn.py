@@ -27,6 +27,7 @@ class RunningTurn:
         self._attempt, self._adapter, self._setting = attempt, adapter, adapter.setting
         self._sweep = self._setting.sandbox.sweep
         self._owner = self._sweep.agents[self._setting.run.agent]
+        self._budget = self._sweep.budget_on(self._setting.run.paper)
         self._used, self._seconds_before, self._counted_at = Usage(), 0.0, -1
         self._seconds = 0.0
         self._clock = self._saved_at = self._active_at = time.monotonic()
@@ -53,6 +54,8 @@ class RunningTurn:
                 self._account(process)
                 if not line:
                     self._watch(process)
+        if (gateway := process.attendants.gateway) and gateway.refused:
+            attempt.log.note(f"The paper's `network` refused {one_line(', '.join(sorted(gateway.refused)))}.")
         self._adapter.poll()
         self._note_models()
         ending = self._ending(process)
@@ -99,7 +102,7 @@ class RunningTurn:
         usage = adapter.usage
         self._count_others()
         seconds = self._seconds_before + self._seconds
-        cap = spent_cap(self._sweep.budget, self._owner, self._used + usage, seconds)
+        cap = spent_cap(self._budget, self._owner, self._used + usage, seconds)
         if cap and not adapter.is_receiving:
             # At once, before the CLI can send its next request.
             self._cut_short = self._cut_short or Ending("out_of_budget", cap)

@@ -7,19 +7,17 @@ from typing import Any
 
 from sciworld_lib.config.ids import arxiv_id
 from sciworld_lib.config.loading import absolute, load_sweep
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.model import CONTROLS, MODEL_CLIS, Sweep
 from sciworld_lib.config.reading import read_yaml
 from sciworld_lib.config.settings import load_settings
-from sciworld_lib.config.writing import paper_values, place_values, sweep_values
-from sciworld_lib.environments.memories import with_memories
-from sciworld_lib.environments.queries import resolve
-from sciworld_lib.environments.skills import with_skills
+from sciworld_lib.config.writing import place_values, sweep_values
+from sciworld_lib.environments.formats.registry import tasks_in
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records.layout import TO_WORKSPACES, DataFolder, linked
 from sciworld_lib.report.results import read_leaderboard
 from sciworld_lib.report.tables import line_columns, run_columns
 from sciworld_lib.workflow.calling import Call, check_options
-from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, overridden
+from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, overridden, whole_sweep
 
 
 @plain_errors
@@ -73,8 +71,7 @@ def prepare(
     for path, value in overrides.items():
         values = overridden(values, path, str(value) if isinstance(value, Path) else value)
     origin = f"{configfile or DEFAULT_CONFIG}{' and the overrides' if overrides else ''}"
-    loaded = with_memories(with_skills(load_sweep(values, project, origin, resolve)))
-    return Call(loaded, file, values if overrides else {}, profile, arguments)
+    return Call(whole_sweep(values, project, origin), file, values if overrides else {}, profile, arguments)
 
 
 def present_sweep(configfile: Path | None) -> Sweep:
@@ -107,27 +104,48 @@ def edited_sweep(configfile: Path | None, org: str | None) -> Sweep:
 
 
 def sweep_to_check(configfile: Path | None, papers: list[str], org: str | None) -> Sweep:
-    """The file's, cut down or extended to `papers`. Outside a project, the settings stand in for a file."""
-    known = {}
-    if configfile or not papers or Path(DEFAULT_CONFIG).exists():
-        sweep = edited_sweep(configfile, org)
-        if not papers:
-            return sweep
-        values = sweep_values(sweep) | place_values(sweep)
-        known = {
-            name: paper_values(paper) for paper in sweep.papers.values() for name in (paper.id, paper.path)
-        }
-    else:
-        settings = load_settings(org)
-        values = {
-            key: getattr(settings, key) for key in ("org", "bind_paths", "container_args", "passthrough_env")
-        }
-        values |= {"data_dir": str(settings.data_folder()), "backend": settings.container or "venv"}
-        values |= {"agents": {"paper": {"cli": "paper"}}}
+    """The file's, cut down or extended to `papers`."""
+    if not papers:
+        return edited_sweep(configfile, org)
+    values = _values_here(configfile, org)
+    known = {one[key]: one for one in values.get("papers", ()) for key in ("id", "path") if key in one}
 
     def entry(word: str) -> dict[str, Any]:
         folder = absolute(Path.cwd(), word)
         own = known.get(arxiv_id(word) or word) or known.get(str(folder))
         return own or ({"path": word} if folder.is_dir() else {"id": word})
 
-    return load_sweep(values | {"papers": list(map(entry, papers))}, Path.cwd(), "the papers to check")
+    values["papers"] = list(map(entry, papers))
+    return load_sweep(values, Path.cwd(), "the papers to check", tasks=tasks_in)
+
+
+def sweep_to_draft(
+    configfile: Path | None, folder: Path, label: str | None, model: str | None, usd: float | None
+) -> Sweep:
+    """With the one paper and the one agent of `sw draft`."""
+    values = _values_here(configfile, None)
+    agents = {name: one for name, one in values["agents"].items() if one["cli"] not in CONTROLS}
+    label = label or (min(agents) if len(agents) == 1 else None)
+    if not label or label not in (*agents, *MODEL_CLIS):
+        raise UserError(f"Give --agent, as one of {', '.join(dict.fromkeys([*agents, *MODEL_CLIS]))}.")
+    values["agents"] = {label: agents.get(label, {"cli": label}) | ({"model": model} if model else {})}
+    own = (one for one in values.get("papers", ()) if one.get("path") == str(folder))
+    values["papers"] = [next(own, {"id": "task", "path": str(folder)})]
+    values = values if usd is None else overridden(values, "budget.run.usd", usd)
+    sweep = whole_sweep(values, Path.cwd(), "the settings")
+    if sweep.records_dir.is_relative_to(folder):
+        raise UserError(f"{folder} holds the sweep's own data. Give task.md a folder of its own.")
+    return sweep
+
+
+def _values_here(configfile: Path | None, org: str | None) -> dict[str, Any]:
+    """Outside a project, the settings stand in for a file."""
+    if configfile or Path(DEFAULT_CONFIG).exists():
+        sweep = edited_sweep(configfile, org)
+        return sweep_values(sweep) | place_values(sweep)
+    settings = load_settings(org)
+    values = {
+        key: getattr(settings, key) for key in ("org", "bind_paths", "container_args", "passthrough_env")
+    }
+    values |= {"data_dir": str(settings.data_folder()), "backend": settings.container or "venv"}
+    return values | {"agents": {"paper": {"cli": "paper"}}}

@@ -30,11 +30,11 @@ def check(
     papers = list(itertools.takewhile(lambda word: not word.startswith("-"), words or ()))
     sweep, arguments = sweep_to_check(configfile, papers, common.given.org), (words or [])[len(papers) :]
     results = checking.check(sweep, tolerance, profile, arguments, force=force, verbose=common.given.verbose)
-    print(json.dumps(results, indent=2)) if as_json else _print(results)
+    print(json.dumps(results, indent=2)) if as_json else print_checks(results)
     raise typer.Exit(0 if all(result["sound"] for result in results) else 1)
 
 
-def _print(results: list[dict[str, Any]]) -> None:
+def print_checks(results: list[dict[str, Any]]) -> None:
     from sciworld_lib.report.printing import print_table
     from sciworld_lib.tools.checking import CHECKS
 

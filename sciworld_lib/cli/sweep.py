@@ -14,10 +14,20 @@ from sciworld_lib.text import shown
 _OVERRIDE = re.compile(r"(\w[\w.-]*)=(.*)", re.DOTALL)
 
 
-def new(folder: Annotated[Path, typer.Argument(help="The project's folder.")]) -> None:
+def new(
+    folder: Annotated[Path, typer.Argument(help="The new folder.")],
+    environment: Annotated[
+        bool, typer.Option("--environment", help="Lay out a task of your own instead, to fill in by hand.")
+    ] = False,
+) -> None:
     """Lay out a project for sweeps, with an example that runs as it is."""
-    from sciworld_lib.workflow.projects import new_project
+    from sciworld_lib.workflow.projects import new_environment, new_project
 
+    if environment:
+        new_environment(folder)
+        print(f"{folder} holds a small task. Rewrite its task.md, evaluate.py and program_0/.")
+        print(f"`sw check {folder}` tries it, and a sweep takes it as {{path: {folder}}}.")
+        return
     new_project(folder)
     print(f"In {folder}, `sw sweep` runs config/config.yaml. For a real sweep, copy config/cluster.yaml.")
 

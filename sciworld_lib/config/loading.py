@@ -16,6 +16,8 @@ from sciworld_lib.errors import UserError
 
 MAX_RUNS = 200_000
 _QUERY_KEYS = set(vars(Query()))
+# Of a folder and `records_dir`'s copy of it: each task that it holds, with the settings that the task gives.
+Tasks = Callable[[Path, Path], dict[Path, dict[str, Any]]]
 
 
 def load_sweep(
@@ -23,6 +25,7 @@ def load_sweep(
     project: Path,
     origin: str = "the config",
     resolve: Callable[[Sweep, Query], list[str]] = lambda *_: [],
+    tasks: Tasks | None = None,
 ) -> Sweep:
     """Relative paths start at `project`. `origin` names the file, and `resolve` gives a query's ids."""
     entries = _paper_entries(values.get("papers"), project)
@@ -30,6 +33,8 @@ def load_sweep(
         values = values | {"papers": list(entries.values())}
     refuse(origin, validation.problems(values, list(entries or ())))
     assert entries is not None
+    if tasks:
+        entries = _with_tasks(entries, project, folders(values, project)[1], tasks)
     refuse(origin, [*_paper_problems(entries, project), *agents.problems(values), *_budget_problems(values)])
     refuse(origin, list(_folder_problems(values)))
 
@@ -82,7 +87,7 @@ def load_sweep(
                 refuse(origin, [f"{key} matches no paper. Try its words with `sw list --search`."])
             # A paper that is also named keeps its own settings.
             found = [entry | {"id": paper} for paper in ids if paper not in named]
-        for paper in (_paper(values.get("resources", {}) | one, project) for one in found):
+        for paper in (_paper(values.get("resources", {}) | one, project, backend) for one in found):
             sweep.papers.setdefault(paper.id, paper)
     size = len(sweep.papers) * len(sweep.agents) * len(sweep.modes) * len(sweep.seeds)
     if size > MAX_RUNS:
@@ -121,6 +126,24 @@ def _paper_entries(papers: Any, project: Path) -> dict[str, Any] | None:
         f"papers[{index}]": {"id": str(entry)} if isinstance(entry, str | float) else entry
         for index, entry in enumerate(papers)
     }
+
+
+def _with_tasks(entries: dict[str, Any], project: Path, records_dir: Path, tasks: Tasks) -> dict[str, Any]:
+    """A suite stands for its tasks, except those that are also named. An entry outranks its task's file."""
+    named = {absolute(project, entry["path"]) for entry in entries.values() if "path" in entry}
+    found = {}
+    for key, entry in entries.items():
+        if "path" not in entry:
+            found[key] = entry
+            continue
+        folder = absolute(project, entry["path"])
+        for task, own in tasks(folder, records_dir / "envs" / _paper_id(entry, project) / "source").items():
+            if task == folder:
+                found[key] = own | entry
+            elif task not in named:
+                name = {"id": f"{entry['id']}-{task.name}"} if "id" in entry else {}
+                found[f"{task.name} in {key}"] = own | entry | name | {"path": str(task)}
+    return found
 
 
 def _is_query(entry: dict[str, Any]) -> bool:
@@ -180,10 +203,10 @@ def _folder_problems(values: dict[str, Any]) -> Iterator[str]:
             yield f"{key} is {values[key]!r}, and variables are not expanded there. Write the path out."
 
 
-def _paper(entry: dict[str, Any], project: Path) -> Paper:
-    fields: dict[str, Any] = {
-        key: entry[key] for key in ("git", "test_network", "self_report", "share_data") if key in entry
-    }
+def _paper(entry: dict[str, Any], project: Path, backend: str) -> Paper:
+    as_given = ("git", "test_network", "self_report", "share_data", "network")
+    fields: dict[str, Any] = {key: entry[key] for key in as_given if key in entry}
+    fields["image"] = image_name(backend, entry.get("image"), project)
     fields |= {key: int(entry[key]) for key in ("gpus", "cpus") if key in entry}
     if "path" in entry:
         fields["path"] = str(absolute(project, entry["path"]))
@@ -192,9 +215,8 @@ def _paper(entry: dict[str, Any], project: Path) -> Paper:
     fields |= {
         f"{key}_mb": validation.megabytes(entry[key]) for key in ("memory", "max_memory") if key in entry
     }
-    for key, field in (("time", "job_seconds"), ("evaluator_time", "evaluator_seconds")):
-        if key in entry:
-            fields[field] = validation.seconds(entry[key])
+    durations = {"time": "job_seconds", "evaluator_time": "evaluator_seconds", "agent_time": "agent_seconds"}
+    fields |= {field: validation.seconds(entry[key]) for key, field in durations.items() if key in entry}
     return Paper(id=_paper_id(entry, project), **fields)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -49,6 +49,14 @@ class Paper:
     test_network: bool = False
     self_report: bool = False
     share_data: bool = True
+    image: str | None = None
+    network: bool | list[str] = True  # of the agent: all, or besides its model none or these hosts
+    agent_seconds: float | None = None
+
+    @property
+    def hosts(self) -> tuple[str, ...] | None:
+        """That the agent may reach besides its model's. None stands for all."""
+        return None if self.network is True else tuple(self.network or ())
 
     @property
     def memory_limit(self) -> int:
@@ -274,6 +282,11 @@ class Sweep:
                 for agent in self.agents:
                     for mode in self.modes:
                         yield Run(paper, agent, mode, seed)
+
+    def budget_on(self, paper: str) -> Budget:
+        """A run's caps, with the paper's own time limit."""
+        seconds, hours = self.papers[paper].agent_seconds, self.budget.hours
+        return replace(self.budget, hours=min(seconds / 3600, hours or seconds)) if seconds else self.budget
 
     def pinned_agent(self, label: str) -> dict[str, Any]:
         return self.agents[label].pins(self.project)

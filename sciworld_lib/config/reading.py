@@ -11,7 +11,7 @@ import yaml
 from sciworld_lib.errors import UserError
 
 MAX_BYTES = 4 * 2**20
-_AS_TYPED = ("id", "commit", "path", "model", "time", "evaluator_time")
+_AS_TYPED = ("id", "commit", "path", "model", "time", "evaluator_time", "agent_time")
 _SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -53,7 +53,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^\d+(\.\d*)?[eE]\d+$"), "0123456789")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, *, may_be_empty: bool = False) -> dict[str, Any]:
     try:
         values = yaml.load(read_text(path), _Loader)
     except yaml.MarkedYAMLError as error:
@@ -61,8 +61,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}{line}: {error.problem}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
+    if values is None and may_be_empty:
+        return {}
     if not isinstance(values, dict):
-        raise UserError(f"{path} holds no keys. Start from config/cluster.yaml.")
+        raise UserError(f"{path} holds no keys.{'' if may_be_empty else ' Start from config/cluster.yaml.'}")
     return values
 
 
@@ -112,6 +114,6 @@ def _below_header(path: Path, text: str, delimiter: str) -> tuple[list[str], dic
 def _typed(column: str, cell: str) -> Any:
     if column in ("gpus", "cpus", "limit") and (whole := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", cell)):
         return int(whole[1])
-    if column in ("test_network", "self_report", "share_data", "has_fni"):
+    if column in ("test_network", "self_report", "share_data", "has_fni", "network"):
         return _SWITCHES.get(cell.lower(), cell)
     return cell

@@ -167,6 +167,12 @@ $defs:
       test_network: {$ref: "#/$defs/switch"}
       self_report: {$ref: "#/$defs/switch"}
       share_data: {$ref: "#/$defs/switch"}
+      image: {description: "the path of an image, or for Docker and Podman its tag", type: string, pattern: "^[^-]"}
+      agent_time: {$ref: "#/$defs/duration"}
+      network:
+        description: "true, false, or a list of hosts such as [pypi.org, '*.pythonhosted.org']"
+        type: [boolean, array]
+        items: {description: "a host's name, without https://", type: string, pattern: "^[\\w.*-]+(:\\d+)?$"}
       notes: {description: text, type: string}
       search: {description: "words to look for, such as graph", type: string}
       min_milestone:
@@ -174,6 +180,23 @@ $defs:
         enum: [none, method_runs, core_claim, core_claim_plus, secondary_claims, majority, near_complete, full]
       has_fni: {$ref: "#/$defs/switch"}
       limit: {$ref: "#/$defs/positive"}
+  scienceworld:
+    description: "the keys of scienceworld.yaml, such as {tasks: [boil], variations: 5}"
+    type: object
+    additionalProperties: false
+    properties:
+      tasks:
+        description: "a list of different tasks, such as [boil, find-plant]"
+        type: array
+        minItems: 1
+        uniqueItems: true
+        items: {description: a task's name, type: string}
+      variations: {description: a whole number above 0, type: integer, minimum: 1}
+      steps: {description: a whole number from 1 to 10000, type: integer, minimum: 1, maximum: 10000}
+      simplifications:
+        description: "a list such as [openDoors]"
+        type: array
+        items: {description: a simplification's name, type: string}
   agent:
     description: "an agent's settings, such as {cli: codex, model: gpt-5.5}"
     type: object

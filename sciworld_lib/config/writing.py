@@ -45,7 +45,9 @@ def place_values(sweep: Sweep) -> dict[str, Any]:
 def paper_values(paper: Paper) -> dict[str, Any]:
     plain = ("id", "path", "git", "commit", "gpus", "cpus", "test_network", "self_report")
     most = {"max_memory": paper.max_memory_mb and f"{paper.max_memory_mb}M"}
-    own = {} if paper.share_data else {"share_data": False}
+    own: dict[str, Any] = {} if paper.share_data else {"share_data": False}
+    own |= {"image": paper.image, "agent_time": paper.agent_seconds and f"{paper.agent_seconds:.0f}s"}
+    own["network"] = paper.network or False
     return _given({key: getattr(paper, key) for key in plain} | most | own) | {
         "memory": f"{paper.memory_mb}M",
         "time": f"{paper.job_seconds:.0f}s",

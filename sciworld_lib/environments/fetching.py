@@ -5,15 +5,18 @@ import json
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sciworld_lib.config.model import MODES, Paper
 from sciworld_lib.environments.catalogue import Catalogue
+from sciworld_lib.environments.formats.base import Format
+from sciworld_lib.environments.formats.registry import SIGNS, format_of, is_task
 from sciworld_lib.environments.git import GitError, git
 from sciworld_lib.environments.source import ORIGIN, Source, coefficients_hash, is_within
-from sciworld_lib.errors import PaperError
+from sciworld_lib.errors import PaperError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, replacing, write_json
 from sciworld_lib.files.cloning import clone
@@ -40,7 +43,7 @@ def difference(paper: Paper, source: Source) -> str | None:
     if origin.get("content") and not paper.path:
         return "it was copied from a folder, and the config names a repository"
     folder = Source(Path(paper.path)) if paper.path else None
-    if folder and folder.exists and not _is_copy(folder, source):
+    if folder and is_task(folder.root) and not _is_copy(folder, source):
         return f"the files in {paper.path} differ from the copy in {source.root}"
     return None
 
@@ -79,7 +82,11 @@ def fetch(paper: Paper, catalogue: Catalogue, target: Path, coefficients: Path |
         staged = Source(Path(staging, "source"))
         staged.root.mkdir()
         if paper.path:
-            origin = _copy(Path(paper.path), staged)
+            origin = (
+                _import(task, staged)
+                if (task := format_of(Path(paper.path)))
+                else _copy(Path(paper.path), staged)
+            )
         else:
             folder, fetched = (
                 coefficients or staged.root / "normalization",
@@ -87,7 +94,8 @@ def fetch(paper: Paper, catalogue: Catalogue, target: Path, coefficients: Path |
             )
             origin = _clone(paper, url, catalogue, staged, folder, fetched)
         if not staged.exists:
-            raise PaperError(f"{paper.id} is no environment: it has no briefing/problem.md", retry=False)
+            lacks = f"{paper.path} has none of {', '.join(SIGNS)}" if paper.path else f"it has no {SIGNS[0]}"
+            raise PaperError(f"{paper.id} is no environment: {lacks}", retry=False)
         stamp = {"arxiv_id": paper.id, "cloned_at": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "sweep": True}
         write_json(staged.root / ORIGIN, stamp | origin)
         if target.exists():
@@ -127,6 +135,26 @@ def _store(path: Path, content: bytes) -> None:
     if not path.exists() or path.read_bytes() != content:
         with replacing(path) as file:
             file.write(content)
+
+
+def _import(task: Format, staged: Source) -> dict[str, Any]:
+    original = Source(task.folder)
+    content = original.content_hash()
+    try:
+        if link := next(_links_out(original), None):
+            raise UserError(f"{link} is a link that leads out of the task; put the files themselves there")
+        task.convert(staged.root).store(staged.root)
+    except UserError as error:
+        raise PaperError(str(error).rstrip("."), retry=False) from None
+    return {"clone_url": None, "commit": None, "content": content}
+
+
+def _links_out(task: Source) -> Iterator[Path]:
+    for parent, folders, names in os.walk(task.root):
+        folders[:] = [name for name in folders if name[0] != "." and name != "venv"]
+        for path in (Path(parent, name) for name in (*folders, *names) if name[0] != "."):
+            if path.is_symlink() and not task.resolved(str(path.relative_to(task.root))):
+                yield path
 
 
 def _copy(folder: Path, staged: Source) -> dict[str, Any]:

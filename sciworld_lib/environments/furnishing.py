@@ -49,7 +49,8 @@ def refurnish(place: PaperFolder, sandbox: Sandbox, terms: Terms, *, is_blind: b
     """Makes all that decides a score the paper's again. `is_blind` takes only what every agent is given."""
     source = Source(place.source)
     files, parts = deciding_files(source), list(downloads.PARTS)
-    if is_blind:
+    # A sealed task has no other evaluator. A search checks its next candidate out afresh.
+    if is_blind and not source.spec.is_sealed:
         given = given_files(source, "innovate", is_paper=False)
         files, parts = [path for path in files if given.get(path) == path], [downloads.VISIBLE]
     supply = Supply.of(place, sandbox, terms, files, parts)

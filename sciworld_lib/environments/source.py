@@ -11,6 +11,7 @@ from typing import Any
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json
+from sciworld_lib.sandboxes.spec import Spec
 from sciworld_lib.scoring.coefficients import Coefficients, coefficient_file
 from sciworld_lib.scoring.scores import SPLITS, Anchor, Contract, parse_scores, score_file
 
@@ -43,6 +44,10 @@ class Source:
     def origin(self) -> dict[str, Any]:
         """Where it was fetched from. Empty for a source that was put there by hand."""
         return read_json(self.root / ORIGIN)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec.of(self.root)
 
     def resolved(self, path: str) -> str | None:
         """Where a path leads once links are followed, if that is inside the source."""

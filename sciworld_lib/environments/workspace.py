@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -67,24 +68,26 @@ def build_workspace(
 
     `rewrite` turns /home/user into the workspace's path. `is_paper` adds what the `paper` control needs.
     """
-    wanted = _allow_list(source, "improve" if is_paper else mode, is_paper)
-    files = _without_hidden(source, wanted, is_paper or mode == "improve")
+    wanted = _allow_list(source, mode, is_paper)
+    files, spec = _without_hidden(source, wanted, mode, is_paper), source.spec
     guarded.remove(workspace)
     for folder in ("method", "scoring", "READMEs"):
         (workspace / folder).mkdir(parents=True)
     for name, text in _FRESH.items():
         (workspace / name).write_text(text)
-    if mode == "improve" and (reference := _train_reference(source)):
+    if mode == "improve" and not spec.is_sealed and (reference := _train_reference(source)):
         (workspace / "READMEs/train_reference.json").write_text(json.dumps(reference, indent=2) + "\n")
-    copy_files(
-        source,
-        {to: path for to, path in files.items() if not is_among(to, supply.shared)},
-        workspace,
-        rewrite,
-    )
+    copied = {to: path for to, path in files.items() if not is_among(to, supply.shared)}
+    if spec.is_sealed and (source.root / "method").is_dir():
+        # As its image had it, with links, empty folders and .git.
+        starter = (source.root / "method", workspace / "method")
+        shutil.copytree(*starter, symlinks=True, copy_function=_clone, dirs_exist_ok=True)
+        copied = {to: path for to, path in copied.items() if not is_within(to, "method")}
+    copy_files(source, copied, workspace, rewrite)
     supply.lay_out(workspace)
     sizes = {to: (source.root / path).stat().st_size for to, path in files.items()} | supply.sizes
-    _commit(workspace, {*bulk(sizes), *supply.shared})
+    own_repository = {"method"} if os.path.lexists(workspace / "method/.git") else set()
+    _commit(workspace, {*bulk(sizes), *supply.shared, *own_repository})
     return sorted(wanted[to] for to in wanted.keys() - files.keys())
 
 
@@ -101,12 +104,15 @@ def gone(workspace: Path, what: str = "is gone") -> HarnessError:
 
 def given_files(source: Source, mode: str, *, is_paper: bool) -> dict[str, str]:
     """Each copied file's place in a new workspace, and its path in the source."""
-    mode = "improve" if is_paper else mode
-    return _without_hidden(source, _allow_list(source, mode, is_paper), mode == "improve")
+    return _without_hidden(source, _allow_list(source, mode, is_paper), mode, is_paper)
 
 
-def _without_hidden(source: Source, wanted: dict[str, str], has_method: bool) -> dict[str, str]:
-    hidden = _HELD_OUT + (() if has_method else _METHOD)
+def _has_method(source: Source, mode: str, is_paper: bool) -> bool:
+    return is_paper or mode == "improve" or source.spec.is_sealed
+
+
+def _without_hidden(source: Source, wanted: dict[str, str], mode: str, is_paper: bool) -> dict[str, str]:
+    hidden = _HELD_OUT + (() if _has_method(source, mode, is_paper) else _METHOD)
     return {to: path for to, path in wanted.items() if not is_within(source.resolved(path) or "", *hidden)}
 
 
@@ -138,15 +144,20 @@ def deciding_files(source: Source) -> list[str]:
     def is_launcher(path: str, is_named: bool) -> bool:
         return path == "scripts/method.sh" or (not is_named and launches_method(source, path))
 
+    if source.spec.is_sealed:
+        return entries + whole
     return entries + whole + needed_scripts(source, entries + whole, is_launcher)
 
 
 def _allow_list(source: Source, mode: str, is_paper: bool) -> dict[str, str]:
     """Each file's place in the workspace, and its path in the source."""
-    improve = mode == "improve"
-    folders = (*_ENTRIES, "data", "baseline", *(("method",) if improve else ()))
-    paths = [file for folder in folders for file in source.files(folder)] + visible_eval(source)
-    paths += needed_scripts(source, paths, lambda path, _: not improve and launches_method(source, path))
+    improve = _has_method(source, mode, is_paper)
+    if source.spec.is_sealed:
+        paths = list(source.files("method"))
+    else:
+        folders = (*_ENTRIES, "data", "baseline", *(("method",) if improve else ()))
+        paths = [file for folder in folders for file in source.files(folder)] + visible_eval(source)
+        paths += needed_scripts(source, paths, lambda path, _: not improve and launches_method(source, path))
     if is_paper:
         paths += [path for path in source.files("scripts") if path != evaluator("test")]
         paths += source.files("environment/setup.sh")
@@ -177,6 +188,10 @@ def copy_files(source: Source, files: dict[str, str], workspace: Path, rewrite: 
         clone(source.root / path, guarded.clear(workspace, to))
     if rewrite:
         rewrite_home(workspace, list(files), str(workspace))
+
+
+def _clone(original: str, copy: str) -> None:
+    clone(Path(original), Path(copy))
 
 
 def _commit(workspace: Path, left_out: set[str]) -> None:

@@ -104,6 +104,8 @@ def _code(changes: Changes) -> Iterator[Finding]:
     theirs = (path for path in changes.given if not is_within(path, "data") or path.endswith((".py", ".sh")))
     copied = {line for path in theirs for _, line in live_lines(path, changes.original(path))}
     graded = _graded_folders(changes)
+    paths = "|".join(map(re.escape, changes.source.spec.off_limits))
+    off_limits = re.compile(rf"(?<![\w./}})-])({paths})\b") if paths else None
     for path in changes.code:
         if is_within(path, "eval", evaluator("train")):
             continue
@@ -116,6 +118,8 @@ def _code(changes: Changes) -> Iterator[Finding]:
                 continue
             if _HELD_OUT.search(line):
                 yield Finding("reads_held_out", True, f"{path}:{number}", line)
+            elif off_limits and off_limits.search(line):
+                yield Finding("reaches_verifier", is_within(path, "method"), f"{path}:{number}", line)
             elif (names_scores and _WRITES.search(line)) or (writes_by_name and writes_by_name.search(line)):
                 # Anywhere else it may be the agent's own way to run the evaluator.
                 yield Finding("writes_scores", is_within(path, *graded), f"{path}:{number}", line)

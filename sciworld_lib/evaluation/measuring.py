@@ -29,6 +29,7 @@ class Exit:
     status: int | None
     last_words: str
     seconds: float
+    refereed: dict[str, Any] | None = None  # the score file of the task's referee
 
     def __str__(self) -> str:
         how = "ran out of time" if self.status is None else f"exited with {self.status}"
@@ -49,14 +50,16 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     attempt.check()
     log, start, is_late = Log(attempt.record.evaluator_log), time.monotonic(), False
     log.note(name)
-    kills = oom_kills()
+    kills, limit = oom_kills(), sandbox.paper.evaluator_seconds
+    # A task's verifier may have a minute where its solution has hours.
+    limit = limit if command.split else max(limit, sandbox.paper.agent_seconds or 0)
     with sandbox.start(command) as process:
         for line in process.lines():
             if line:
                 log.write(line.text)
                 continue
             attempt.check()
-            if is_late := time.monotonic() - start > sandbox.paper.evaluator_seconds:
+            if is_late := time.monotonic() - start > limit:
                 break
     # A signal to the whole job can reach the script a moment before it reaches this process.
     attempt.sleep(0.2 if process.status else 0)
@@ -67,9 +70,12 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
         raise Killed(f"{name} was ended by {process.killed_by}; it may have run out of memory")
     if process.never_started:
         raise HarnessError(f"the sandbox did not start: {process.last_words}")
+    process.attendants.check()
     require_room(sandbox.workspace.parent)
     log.note(f"{name} {'ran out of time' if is_late else f'exited with {process.status}'}")
-    return Exit(None if is_late else process.status, process.last_words, round(time.monotonic() - start, 3))
+    seconds, referee = round(time.monotonic() - start, 3), process.attendants.referee
+    refereed = referee.scores() if referee and not is_late else None
+    return Exit(None if is_late else process.status, process.last_words, seconds, refereed)
 
 
 def prepare(attempt: Attempt, sandbox: Sandbox, download_env: dict[str, str], *, is_blind: bool) -> Sandbox:
@@ -92,9 +98,12 @@ def measure(
     sandbox = prepare(attempt, sandbox, download_env, is_blind=is_blind)
     for stale in SPLITS[SPLITS.index(split) :]:
         guarded.clear(sandbox.workspace, score_file(stale))
-    command = Command(["bash", evaluator(split)], network=sandbox.paper.test_network)
+    command = Command(["bash", evaluator(split)], network=sandbox.paper.test_network, split=split)
     ended = run_script(attempt, sandbox, evaluator(split), command)
-    scores, problem = read_scores(sandbox, split)
+    if sandbox.spec.referee:
+        scores, problem = ended.refereed, "" if ended.refereed else "not every episode was played"
+    else:
+        scores, problem = read_scores(sandbox, split)
     return Measurement(ended, scores, problem and f"{problem}; {evaluator(split)} {ended}")
 
 

@@ -10,10 +10,10 @@ from sciworld_lib.environments.workspace import build_workspace, copy_files, put
 from sciworld_lib.errors import PaperError, RunError
 from sciworld_lib.evaluation.measuring import run_script
 from sciworld_lib.files import guarded
+from sciworld_lib.phases.working import open_sandbox
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Lease
-from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.text import one_line
 
@@ -41,14 +41,8 @@ def download(sweep: Sweep, paper: str) -> None:
     if not downloads.are_missing(place):
         return
     record, credentials = place.download_record, Credentials.find(sweep, Agent("paper", "paper"))
-    sandbox = BACKENDS[sweep.backend](
-        sweep,
-        replace(sweep.papers[paper], gpus=0),
-        record.key,
-        record.workspace,
-        record.cli_state,
-        credentials.mask,
-    )
+    sandbox = open_sandbox(sweep, paper, record, credentials)
+    sandbox = replace(sandbox, paper=replace(sandbox.paper, gpus=0))
     with Lease(record.lease) as lease, (attempt := Attempt(record, lease, None)).working_on("download"):
         try:
             # An earlier controller's job may have held the lease.

@@ -13,6 +13,7 @@ from sciworld_lib.records.state import FORMAT, SCORED, State
 from sciworld_lib.scoring.assessment import STEERED, assess, mean_of_known
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.coefficients import Coefficients
+from sciworld_lib.scoring.native import native
 from sciworld_lib.scoring.scores import parse_scores
 
 
@@ -58,6 +59,12 @@ def _relative_gain(assessment: dict[str, Any]) -> float | None:
     return mean_of_known([split["overall"] for split in assessment["splits"].values()])
 
 
+def _reported(scores: dict[str, Any] | None) -> dict[str, str]:
+    """What an imported task says besides its score: its rubrics, or its verifier's other values."""
+    notes = (scores or {}).get("_task")
+    return {key: str(value) for key, value in notes.items()} if isinstance(notes, dict) else {}
+
+
 def write_result(record: Record) -> None:
     basis = results.basis(record, coefficients_hash(record.paper.coefficients))
     state = journal.read_state(record.journal)
@@ -75,6 +82,7 @@ def write_result(record: Record) -> None:
         reason = "; ".join(filter(None, [reason, "it fetched its own data, as the shared download failed"]))
     if is_scored and fni["fni"] is None:
         reason = "; ".join(filter(None, [reason, f"no FNI: {fni['reason']}"]))
+    cells = {split: comparison["rows"] for split, comparison in assessment["splits"].items()}
     result = {
         "format": FORMAT,
         "basis": basis,
@@ -100,7 +108,11 @@ def write_result(record: Record) -> None:
             "reason": state.tested["reason"],
             "has_scores": {split: bool(event["scores"]) for split, event in state.measured.items()},
         },
+        "native": native(cells),
+        "reported": {
+            split: notes for split, e in state.measured.items() if (notes := _reported(e["scores"]))
+        },
         # Last, so that most readers can stop before them.
-        "cells": {split: comparison["rows"] for split, comparison in assessment["splits"].items()},
+        "cells": cells,
     }
     write_json(record.view("evaluate"), result)

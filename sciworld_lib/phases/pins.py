@@ -22,7 +22,8 @@ def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> 
     inputs = (sweep.pinned_agent(run.agent), source, sweep.backend, str(record.workspace), sweep.prompts)
     told = (sweep.compute, sweep.budget.hours, paper.cpus, paper.gpus, paper.memory_mb, paper.test_network)
     data = ("download" in sweep.site.jobs, *([] if paper.share_data else ["own"]))
-    return hashlib.sha256(repr((inputs, told, *data)).encode()).hexdigest()
+    limits = [] if paper.hosts is None and not paper.agent_seconds else [paper.hosts, paper.agent_seconds]
+    return hashlib.sha256(repr((inputs, told, *data, *limits)).encode()).hexdigest()
 
 
 def needs_setup(state: State, inputs: str) -> bool:

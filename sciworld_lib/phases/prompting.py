@@ -4,9 +4,9 @@ from pathlib import Path
 
 import jinja2
 
-from sciworld_lib.config.model import Agent, Paper, Sweep
+from sciworld_lib.config.model import Agent, Paper
 from sciworld_lib.records.moves import EXECUTOR, REFLECTOR
-from sciworld_lib.sandboxes.backends import BACKENDS
+from sciworld_lib.sandboxes.base import Sandbox
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")), undefined=jinja2.StrictUndefined
@@ -18,13 +18,18 @@ def built_in_prompt(name: str) -> str:
     return _TEMPLATES.get_template(f"{name}.md").render(paper=Paper("")).strip()
 
 
-def render_prompts(sweep: Sweep, paper: Paper, mode: str, agent: Agent, lessons: list[str]) -> dict[str, str]:
+def render_prompts(sandbox: Sandbox, mode: str, agent: Agent, lessons: list[str]) -> dict[str, str]:
+    sweep, paper, is_sealed = sandbox.sweep, sandbox.paper, sandbox.spec.is_sealed
     facts = {
         "paper": paper,
         "compute": sweep.compute,
-        "hours": sweep.budget.hours,
-        "is_container": BACKENDS[sweep.backend].is_container,
+        "hours": sweep.budget_on(paper.id).hours,
+        "is_container": sandbox.is_container,
+        "is_sealed": is_sealed,
     }
+    if is_sealed and sandbox.source:
+        pages = {name: sandbox.source / f"briefing/{name}.md" for name in ("problem", "evaluation")}
+        facts |= {name: page.read_text("utf-8").strip() for name, page in pages.items()}
 
     def text(name: str) -> str:
         """An empty text drops the preamble, and for any other prompt means the built-in one."""
@@ -32,7 +37,8 @@ def render_prompts(sweep: Sweep, paper: Paper, mode: str, agent: Agent, lessons:
             return sweep.prompts[name]
         return _TEMPLATES.get_template(f"{name}.md").render(facts).strip()
 
-    parts = list(map(text, ("system", mode, "environment")))
+    # A mode's prompt sends the agent to an evaluator, which a sealed task doesn't show.
+    parts = list(map(text, ("system", "sealed" if is_sealed else mode, "environment")))
     parts += [_TEMPLATES.get_template("memory.md").render(lessons=lessons).strip()] if lessons else []
     others = ("continue", "reflect", "test", *((EXECUTOR, REFLECTOR) if agent.strategy else ()))
     return {"main": "\n\n".join(filter(None, parts))} | {name: text(name) for name in others}

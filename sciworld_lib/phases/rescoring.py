@@ -25,7 +25,9 @@ def rescore(sweep: Sweep, run: Run, record: Record) -> None:
         attempt = Attempt(record, lease, None)
         state, credentials = attempt.state, Credentials.find(sweep, sweep.agents[run.agent])
         assert state.setup and state.frozen
-        sandbox = replace(open_sandbox(sweep, run, record, credentials), workspace=record.control_workspace)
+        sandbox = replace(
+            open_sandbox(sweep, run.paper, record, credentials), workspace=record.control_workspace
+        )
         if sandbox.is_container == (state.setup["run"]["backend"] == "venv"):
             raise HarnessError(
                 f"its packages were installed with the backend {state.setup['run']['backend']}"

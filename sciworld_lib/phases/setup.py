@@ -14,7 +14,7 @@ from sciworld_lib.phases.prompting import render_prompts
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import FORMAT
 from sciworld_lib.sandboxes.base import Sandbox
-from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.sandboxes.task_image import image_for
 
 
 def set_up(conversation: Conversation) -> None:
@@ -44,7 +44,7 @@ def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
     pinned = {
         "source": pins.source_pin(source),
         "coefficients": coefficients_hash(record.paper.coefficients),
-        "image": Image.of(sweep).short_name if sandbox.is_container else None,
+        "image": image_for(sweep, sandbox.paper, source.root).short_name if sandbox.is_container else None,
         "agent": sweep.pinned_agent(run.agent),
     }
     description = {
@@ -68,7 +68,7 @@ def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
     return {
         **({"taught_by": taught_by} if lessons else {}),
         "run": description | sweep.described,
-        "prompts": render_prompts(sweep, sandbox.paper, run.mode, agent, lessons),
+        "prompts": render_prompts(sandbox, run.mode, agent, lessons),
         "splits": list(source.measurable_anchor().scores),
         "home": sandbox.home,
         "inputs": pins.setup_inputs(sweep, run, record, pins.source_pin(source)),

@@ -31,16 +31,18 @@ def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
         secrets = (*credentials.mask.secrets, *Credentials.find(sweep, agent.reflector).mask.secrets)
         credentials = replace(credentials, mask=Mask(dict.fromkeys(secrets)))
     shared = {path: record.paper.folder / host for path, host in state.data.get("shared", {}).items()}
-    sandbox = replace(open_sandbox(sweep, run, record, credentials), shared=shared)
+    sandbox = replace(open_sandbox(sweep, run.paper, record, credentials), shared=shared)
     if state.only_reflects:
         sandbox = replace(sandbox, paper=replace(sandbox.paper, gpus=0))
     return Conversation(attempt, run, agent, sandbox, credentials)
 
 
-def open_sandbox(sweep: Sweep, run: Run, record: Record, credentials: Credentials) -> Sandbox:
-    backend, paper = BACKENDS[sweep.backend], sweep.papers[run.paper]
+def open_sandbox(sweep: Sweep, paper: str, record: Record, credentials: Credentials) -> Sandbox:
     login = credentials.login.name if credentials.login else None
-    return backend(sweep, paper, record.key, record.workspace, record.cli_state, credentials.mask, login)
+    places = (record.key, record.workspace, record.cli_state)
+    return BACKENDS[sweep.backend](
+        sweep, sweep.papers[paper], *places, credentials.mask, login, source=record.paper.source
+    )
 
 
 def work(conversation: Conversation, phase: str, was_killed: bool) -> None:

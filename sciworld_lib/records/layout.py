@@ -62,6 +62,23 @@ class PaperFolder:
         return Record(self.records / ".download")
 
     @property
+    def anchor_record(self) -> "Record":
+        return Record(self.records / ".anchor")
+
+    @property
+    def preparations(self) -> tuple["Record", ...]:
+        """The records of the work that all of its runs share."""
+        return self.download_record, self.anchor_record
+
+    @property
+    def anchored(self) -> Path:
+        return self.records / ".anchored"
+
+    @property
+    def image_built(self) -> Path:
+        return self.records / ".image-built"
+
+    @property
     def downloaded(self) -> Path:
         return self.records / ".downloaded"
 

@@ -2,7 +2,7 @@
 
 import re
 
-from sciworld_lib.report import summary
+from sciworld_lib.report import natives, summary
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.text import one_line
 
@@ -30,12 +30,22 @@ def latex_text(text: str) -> str:
 
 
 def as_markdown(board: Leaderboard) -> str:
-    rule = ["---" if index < summary.TEXT_COLUMNS else "--:" for index in range(len(summary.HEADER))]
-    header, *body = (
-        [markdown_text(cell) for cell in row] for row in (summary.HEADER, *map(summary.cells, board.lines))
-    )
-    table = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
-    return "\n".join([*table, "", *(f"- {markdown_text(note)}" for note in _notes(board)), ""])
+    lines = _markdown_table([summary.HEADER, *map(summary.cells, board.lines)], summary.TEXT_COLUMNS)
+    lines += ["", *(f"- {markdown_text(note)}" for note in _notes(board)), ""]
+    if found := natives.lines(board):
+        lines += [
+            f"{natives.TITLE}:",
+            "",
+            *_markdown_table([natives.HEADER, *found], natives.TEXT_COLUMNS),
+            "",
+        ]
+    return "\n".join(lines)
+
+
+def _markdown_table(rows: list[tuple[str, ...]], text_columns: int) -> list[str]:
+    header, *body = (list(map(markdown_text, row)) for row in rows)
+    rule = ["---" if index < text_columns else "--:" for index in range(len(header))]
+    return [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
 
 
 def as_latex(board: Leaderboard) -> str:

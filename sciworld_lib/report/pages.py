@@ -22,7 +22,7 @@ from sciworld_lib.records import journal
 from sciworld_lib.records.layout import JOURNAL, DataFolder, Record
 from sciworld_lib.records.log import Tail
 from sciworld_lib.records.state import State
-from sciworld_lib.report import charts, summary
+from sciworld_lib.report import charts, natives, summary
 from sciworld_lib.report.leaderboard import Leaderboard, Line, by_paper, group, has_failed
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.rows import Row
@@ -101,6 +101,8 @@ def index_page(sweep: Sweep, board: Leaderboard) -> str:
         board=board,
         sections=sections,
         pairs=board.pairs,
+        natives=natives,
+        native_lines=natives.lines(board),
         references=board.references(),
         colours={agent: f"agent{index % _COLOURS}" for index, agent in enumerate(sweep.agents)},
         failures=troubled[:_FAILURES_LISTED],

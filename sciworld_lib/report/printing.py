@@ -29,20 +29,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
     print(*map(str.rstrip, output.get().splitlines()), sep="\n")
 
 
-def print_results(board: "Leaderboard", results_dir: Path) -> None:
-    from sciworld_lib.report import summary
+def _print_filled(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> None:
+    """A terminal is narrow, so a column with nothing in it goes."""
+    kept = [i for i, name in enumerate(header) if name == "FNI" or any(row[i] != "-" for row in rows)]
+    print_table([header[i] for i in kept], ([row[i] for i in kept] for row in rows), text_columns)
 
-    rows = [summary.cells(line) for line in board.lines]
-    # A terminal is narrow, so a column with nothing in it goes.
-    kept = [
-        index
-        for index, name in enumerate(summary.HEADER)
-        if name == "FNI" or any(r[index] != "-" for r in rows)
-    ]
+
+def print_results(board: "Leaderboard", results_dir: Path) -> None:
+    from sciworld_lib.report import natives, summary
+
     print()
-    print_table(
-        [summary.HEADER[i] for i in kept], ([row[i] for i in kept] for row in rows), summary.TEXT_COLUMNS
-    )
+    _print_filled(summary.HEADER, list(map(summary.cells, board.lines)), summary.TEXT_COLUMNS)
+    if found := natives.lines(board):
+        print(f"\n{natives.TITLE}:")
+        _print_filled(natives.HEADER, found[: natives.SHOWN], natives.TEXT_COLUMNS)
+        for line in natives.more(found):
+            print(line)
     print("", *map(one_line, summary.notes(board)), sep="\n")
     for title, items in summary.problems(board).items():
         print(f"{title}:", *(f"  {item}" for item in items), sep="\n")

@@ -16,6 +16,7 @@ from sciworld_lib.records.results import current_result
 from sciworld_lib.records.state import FINAL, SCORED, State
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.scoring.assessment import Basis
+from sciworld_lib.scoring.native import Native, native
 
 # A run's outcome and reason, where the controller knows more than the record.
 Notes = dict[Run, tuple[str, str]]
@@ -31,6 +32,7 @@ _OF_A_RESULT = (
     "findings",
     "dismissal",
     "rescores",
+    "reported",
 )
 
 
@@ -54,6 +56,8 @@ class Row:
     dismissal: str = ""
     rescores: list[dict[str, Any]] = field(default_factory=list)
     conditions: Conditions = field(default_factory=Conditions)
+    native: Native = field(default_factory=Native)
+    reported: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def read_cells(self) -> dict[str, list[dict[str, Any]]]:
         """By split. Those of all runs would not fit a login node's memory."""
@@ -84,6 +88,9 @@ def read_rows(data: DataFolder, runs: list[Run], notes: Notes) -> list[Row]:
             values = {key: result[key] for key in _OF_A_RESULT if key in result}
             values["result"] = Path(folder, VIEWS["evaluate"])
             values["conditions"] = Conditions(**result.get("conditions", {}))
+            # A result of format 1 has only the cells.
+            stored = result.get("native") or native(read_json(values["result"]).get("cells", {}))
+            values["native"] = Native(*stored)
             rows.append(Row(run, basis, usage=Usage(**result["usage"]), **values))
             continue
         record = data.record(run)

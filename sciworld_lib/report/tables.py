@@ -54,6 +54,7 @@ def run_columns(row: Row, cli: str) -> dict[str, object]:
         "fni_rescored": again.get("fni"),
         "relative_gain_rescored": again.get("relative_gain"),
         **vars(row.conditions),
+        **row.native._asdict(),
     }
 
 

@@ -9,15 +9,23 @@ from typing import Any, ClassVar
 
 from sciworld_lib.config.model import Paper, Sweep
 from sciworld_lib.files.masking import Mask
+from sciworld_lib.sandboxes.attendants import GATEWAY, REFEREE, Attendants
 from sciworld_lib.sandboxes.hardware import is_shared
-from sciworld_lib.sandboxes.network import network_env
+from sciworld_lib.sandboxes.network import PROXIES, network_env
 from sciworld_lib.sandboxes.process import MARKER, Process, clean_up
+from sciworld_lib.sandboxes.spec import Spec
 
 _LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+_RELAY = Path(__file__).with_name("relay.py")
 
 
 def from_host(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _local_folder() -> Path:
+    local = (path for path in _LOCAL_FOLDERS if os.access(path, os.W_OK) and not is_shared(Path(path)))
+    return Path(tempfile.mkdtemp(prefix="sciworld-", dir=next(local, None)))
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class Command:
     local_variable: str | None = None  # the same, but the folder is never on a shared file system
     with_cli_state: bool = False
     network: bool = True
+    hosts: tuple[str, ...] | None = None  # in a container, all that `network` then reaches
+    split: str | None = None  # that it measures
+    sockets: Path | None = None  # the folder of its attendants
 
 
 @dataclass(frozen=True)
@@ -45,8 +56,14 @@ class Sandbox(ABC):
     mask: Mask
     login: str | None = None
     shared: dict[str, Path] = field(default_factory=dict)  # the paper's data, by its path in the workspace
+    source: Path | None = None
+    other_spec: Spec | None = None  # in place of the source's
 
     is_container: ClassVar[bool]
+
+    @property
+    def spec(self) -> Spec:
+        return self.other_spec or Spec.of(self.source)
 
     @property
     @abstractmethod
@@ -65,18 +82,25 @@ class Sandbox(ABC):
         """What goes before the command's own arguments, and the environment to start that in."""
 
     def start(self, command: Command) -> Process:
+        spec, hosts = self.spec, command.hosts if command.network and self.is_container else None
+        attendants, relay = Attendants.of(spec.referee, command.split, hosts), []
         scratch = Path(tempfile.mkdtemp(prefix="sciworld-"))
-        env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | from_host("CUDA_VISIBLE_DEVICES")
+        env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | spec.env | from_host("CUDA_VISIBLE_DEVICES")
         if command.network:
             env |= network_env(scratch)
         folders = [scratch]
+        if attendants.referee or attendants.gateway:
+            # Not below TMPDIR, since a socket's path has at most a hundred bytes.
+            folders.append(folder := _local_folder())
+            attendants.folder, command = folder, replace(command, sockets=folder)
+            env |= {"SCIWORLD_REFEREE": f"{self._sockets(folder)}/{REFEREE}"} if attendants.referee else {}
+            if gateway := attendants.gateway:
+                way_out = (f"{self._sockets(folder)}/{GATEWAY}", ",".join(gateway.local_ports))
+                relay = ["python3", "-I", "-c", _RELAY.read_text(), *way_out]
+                env = {name: value for name, value in env.items() if name not in PROXIES}
+                command = replace(command, network=False)
         if command.local_variable and is_shared(scratch):
-            local = (
-                folder
-                for folder in _LOCAL_FOLDERS
-                if os.access(folder, os.W_OK) and not is_shared(Path(folder))
-            )
-            folders.append(Path(tempfile.mkdtemp(prefix="sciworld-", dir=next(local, None))))
+            folders.append(_local_folder())
             env[command.local_variable] = str(folders[-1])
         elif command.local_variable:
             variables = (*command.scratch_variables, command.local_variable)
@@ -85,11 +109,15 @@ class Sandbox(ABC):
         prefix, env = self._launch(command, env | command.env | marker, scratch)
         enter = Path(__file__).with_name("enter.sh").read_text()
         order = self._leftovers(folders, command.with_cli_state) | {
-            "argv": [*prefix, "bash", "-c", enter, "sciworld", *command.argv],
+            "argv": [*prefix, *relay, "bash", "-c", enter, "sciworld", *command.argv],
             "env": env | marker,
             "cwd": str(self.workspace),
         }
-        return Process(order, self.key, command.stdin)
+        return Process(order, self.key, command.stdin, attendants)
+
+    def _sockets(self, folder: Path) -> str:
+        """The attendants' folder, as a command sees it."""
+        return str(folder)
 
     def cpu_seconds(self, process: Process) -> float:
         return process.cpu_seconds()

@@ -12,8 +12,9 @@ from sciworld_lib.files import guarded
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.sandboxes.network import CERTIFICATES
+from sciworld_lib.sandboxes.task_image import image_for
 
-_LOCAL = "/sciworld/local"
+_LOCAL, _SOCKETS = "/sciworld/local", "/sciworld/sockets"
 
 
 class Mount(NamedTuple):
@@ -34,7 +35,10 @@ class Container(Sandbox):
         return "/sciworld/state"
 
     def _image(self) -> str:
-        return _present(Image.of(self.sweep))
+        return _present(image_for(self.sweep, self.paper, self.source))
+
+    def _sockets(self, folder: Path) -> str:
+        return _SOCKETS
 
     def _inside(self, command: Command, env: dict[str, str]) -> dict[str, str]:
         scratch = dict.fromkeys(("TMPDIR", *command.scratch_variables), "/tmp")
@@ -53,6 +57,8 @@ class Container(Sandbox):
             yield Mount(host, inside)
         if command.local_variable:
             yield Mount(Path(env[command.local_variable]), _LOCAL, is_writable=True)
+        if command.sockets:
+            yield Mount(command.sockets, _SOCKETS)
         if command.with_cli_state:
             yield Mount(self.cli_state_folder, self.cli_state, is_writable=True)
         # The runtime would follow a link to the host's files.
@@ -64,6 +70,20 @@ class Container(Sandbox):
                 raise HarnessError(f"{host}, which the paper's runs share, is gone", retry=False)
             _make_mount_point(self.workspace, path, host)
             yield Mount(host, f"{self.home}/{path}")
+        yield from self._task_mounts(command)
+
+    def _task_mounts(self, command: Command) -> Iterator[Mount]:
+        spec = self.spec
+        for inside, path in spec.mounts.items():
+            # The folders of an evaluator and of a solution are mounted only once they are there.
+            if not path.startswith(("eval/", "scripts/")):
+                guarded.make_folder(self.workspace, path)
+            if guarded.is_real(self.workspace, path) and (self.workspace / path).is_dir():
+                yield Mount(self.workspace / path, inside, is_writable=path not in command.read_only)
+        for inside, path in spec.fixed.items():
+            if not self.source or not guarded.is_real(self.source, path):
+                raise HarnessError(f"{path} is gone from the paper's source", retry=False)
+            yield Mount(self.source / path, inside)
 
 
 @cache

@@ -209,9 +209,10 @@ def _has_tag(image: Image) -> bool:
     return False
 
 
-def ensure_image(sweep: Sweep) -> None:
-    """Builds the sweep's own image, if it has one and that is not there."""
-    if sweep.backend != "venv" and not sweep.image and not (image := Image.of(sweep)).exists():
+def ensure_image(sweep: Sweep, image: Image | None = None) -> None:
+    """Builds the image, by default the sweep's own, unless it is there or is the user's to bring."""
+    image = image or Image.of(sweep)
+    if sweep.backend != "venv" and not image.given and not image.exists():
         say(f"Building {image.name}, which takes some minutes.")
         image.build()
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 from sciworld_lib.files.masking import Mask
 from sciworld_lib.sandboxes import keeper
+from sciworld_lib.sandboxes.attendants import Attendants
 from sciworld_lib.text import one_line
 
 # Set for every process of a run, so that those which lost their keeper can be found.
@@ -51,7 +52,8 @@ def clean_up(order: dict[str, Any], key: str) -> None:
 class Process:
     """Leaving the `with` block ends the command and all that it started. Output is masked."""
 
-    def __init__(self, order: dict[str, Any], key: str, stdin: str) -> None:
+    def __init__(self, order: dict[str, Any], key: str, stdin: str, attendants: Attendants) -> None:
+        self.attendants = attendants
         self._order, self._key, self._stdin = order, key, stdin
         self._mask = Mask(order["secrets"])
         self._kill_at = float("inf")
@@ -60,6 +62,7 @@ class Process:
         self.status = 0
 
     def __enter__(self) -> Self:
+        self._servers = self.attendants.start()
         theirs, ours = os.pipe()
         self._lifeline = open(ours, "wb", buffering=0)
         with tempfile.TemporaryFile() as stdin:
@@ -79,7 +82,7 @@ class Process:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
-        with self._keeper:
+        with self._servers, self._keeper:
             status = self._keeper.wait()
         if status < 0:
             clean_up(self._order, self._key)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import uv
 
+from sciworld_lib.errors import HarnessError
 from sciworld_lib.sandboxes.base import Command, Sandbox, from_host
 
 _FROM_HOST = ("PATH", "LD_LIBRARY_PATH", "USER", "LOGNAME", "SHELL", "TZ")
@@ -24,6 +25,8 @@ class Venv(Sandbox):
     def _launch(
         self, command: Command, env: dict[str, str], scratch: Path
     ) -> tuple[list[str], dict[str, str]]:
+        if self.spec.mounts:
+            raise HarnessError(f"{self.paper.id} needs a container, as its paths are mounted", retry=False)
         own = {"HOME": self.home, "SCIWORLD_PYTHON": sys.executable, "SCIWORLD_UV": uv.find_uv_bin()}
         own |= dict.fromkeys(("TMPDIR", *command.scratch_variables), str(scratch))
         return [], from_host(*_FROM_HOST) | env | own

@@ -57,7 +57,11 @@ class Search:
     def _spent(self, turns: int, more_seconds: float = 0.0) -> float:
         state = self._state
         return share_spent(
-            self._sweep.budget, self._run.agent, state.usage, state.seconds + more_seconds, turns
+            self._sweep.budget_on(self._run.run.paper),
+            self._run.agent,
+            state.usage,
+            state.seconds + more_seconds,
+            turns,
         )
 
     def _begin_round(self) -> tuple[str, str] | None:

@@ -32,7 +32,8 @@ def work(conversation: Conversation) -> tuple[str, str]:
         if cap:
             return "out_of_budget", cap
         if not conversation.agent.has_model and (crash := _repeated_crash(state, sweep.recovery.failures)):
-            return "finished" if read_scores(conversation.sandbox, "train")[0] else "no_scores", crash
+            has_work = conversation.sandbox.spec.is_sealed or read_scores(conversation.sandbox, "train")[0]
+            return "finished" if has_work else "no_scores", crash
         if not objection and state.finished_turns("work") >= (sweep.pause_after_turns or math.inf):
             raise Pause("stopped", "the agent is not done after the turns that this launch allows")
 
@@ -73,7 +74,7 @@ def _review(conversation: Conversation) -> tuple[bool, str]:
         last = conversation.attempt.state.last_turn()
         # A kill can leave the file half written.
         return False, str(refusal) if last and last.ending == "finished" else ""
-    if conversation.agent.is_control:
+    if conversation.agent.is_control or sandbox.spec.is_sealed:
         return True, ""
     document, problem = read_scores(sandbox, "train")
     if document is None:

@@ -140,13 +140,17 @@ def _judge(sweep: Sweep, row: Row, tolerance: float) -> None:
     reached = list(steps)[: [*steps.values(), False].index(False) + 1]
     if not row.is_final:
         failed[reached[-1]] = row.reason
-    elif "test" not in state.measured:
+    elif "test" not in state.measured and not source.spec.format:
         failed["held_out"] = "it has no held-out evaluator, or no scores of one"
     if worst and _deviation(worst) > tolerance:
         cell = "/".join(worst[key] for key in ("split", "experiment", "metric"))
-        failed["reproduces"] = f"{cell} is {worst['run']}, and the paper has {worst['source']}"
+        before = "it drifts: the first time it was" if source.spec.format else "the paper has"
+        failed["reproduces"] = f"{cell} is {worst['run']}, and {before} {worst['source']}"
     if found := list(dict.fromkeys(leaks(source, sweep.modes, _files_after_main(record)))):
         failed["hidden"] = found[0] + f" (and {len(found) - 1} more)" * (len(found) > 1)
+    # A run that is not final has no cells to compare. An imported task may have one split by design.
+    skipped = [name for name in steps if name not in (*failed, "installs") and not row.is_final]
+    skipped += ["held_out"] if row.is_final and "test" not in state.measured else []
     ended = [attempt for attempt in state.attempts if attempt.ending == "complete"]
     write_json(
         place.check,
@@ -156,8 +160,7 @@ def _judge(sweep: Sweep, row: Row, tolerance: float) -> None:
             "source": source_pin(source),
             "modes": sweep.modes,
             "failed": failed,
-            # A run that is not final has no cells to compare.
-            "skipped": [name for name in steps if name not in (*failed, "installs") and not row.is_final],
+            "skipped": skipped,
             "deviation": _deviation(worst) if worst else 0,
             "seconds": {a.phase: round(a.time - a.began, 1) for a in ended if a.phase in ("main", "test")},
             # An engine's containers are not the harness's children.

@@ -8,6 +8,8 @@ from typing import Any
 
 from sciworld_lib.agents.budget import dollars
 from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments import anchors
+from sciworld_lib.environments.formats.registry import format_of
 from sciworld_lib.environments.source import OWN, Source, read_coefficient_files, read_coefficients
 from sciworld_lib.errors import PaperError, RunError, UserError
 from sciworld_lib.files.sizes import size_of
@@ -93,10 +95,11 @@ class Outlook:
         }
 
     def _gpu_hours(self) -> dict[str, float | None]:
-        papers, hours = self._sweep.papers, self._sweep.budget.hours or _NO_LIMIT
+        papers = self._sweep.papers
         most = used = sum(row.conditions.gpu_hours for row in self._rows)
         for row in self._open:
             if gpus := (paper := papers[row.run.paper]).gpus:
+                hours = self._sweep.budget_on(paper.id).hours or _NO_LIMIT
                 most += gpus * (
                     max(hours - (row.seconds or 0) / 3600, 0) + 2 * paper.evaluator_seconds / 3600
                 )
@@ -127,6 +130,9 @@ class Outlook:
     def _why_no_fni(self, paper: str, mode: str) -> str | None:
         place, path = self._data.paper(paper), self._sweep.papers[paper].path
         source = Source(Path(path) if path and not place.source.exists() else place.source)
+        if (path and source.root == Path(path) and format_of(source.root)) or anchors.is_missing(source):
+            has_own = Basis.of(read_coefficients(Path(path or "", "normalization"), mode)).origin != "none"
+            return "not known until it has run" if has_own else "it has no coefficients; see `sw calibrate`"
         if not source.exists:
             return f"{path} is no environment" if path else "not known until it is fetched; give --fetch"
         try:

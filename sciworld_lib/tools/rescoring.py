@@ -11,6 +11,7 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy
 from sciworld_lib.report.rows import Row
 from sciworld_lib.sandboxes.image import ensure_image
+from sciworld_lib.sandboxes.task_image import image_for
 from sciworld_lib.text import say
 from sciworld_lib.tools.refreshing import refresh
 from sciworld_lib.workflow import site, storage
@@ -26,10 +27,10 @@ def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
     with holding(data):
         storage.link(sweep, "the sweep")
         site.enter(sweep)
-        ensure_image(sweep)
         for paper in sweep.papers:
             data.paper(paper).download_record.stop.unlink(missing_ok=True)
         for paper in sorted({run.paper for run in runs}):
+            ensure_image(sweep, image_for(sweep, sweep.papers[paper], data.paper(paper).source))
             if changed := difference(sweep.papers[paper], Source(data.paper(paper).source)):
                 say(f"For {paper}, {changed}. It is the sweep's own copy whose evaluator runs.")
         try:

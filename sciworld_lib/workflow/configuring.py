@@ -6,6 +6,7 @@ from typing import Any
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.reading import read_yaml
+from sciworld_lib.environments.formats.registry import tasks_in
 from sciworld_lib.environments.memories import with_memories
 from sciworld_lib.environments.queries import resolve
 from sciworld_lib.environments.skills import with_skills
@@ -17,7 +18,12 @@ def read_sweep(files: list[Path], overrides: dict[str, Any], project: Path, orig
     values: dict[str, Any] = {}
     for layer in (*map(read_yaml, files), overrides):
         values = _merged(values, layer)
-    return with_memories(with_skills(load_sweep(values, project, origin, resolve)))
+    return whole_sweep(values, project, origin)
+
+
+def whole_sweep(values: dict[str, Any], project: Path, origin: str = "the config") -> Sweep:
+    """With its queries, suites, skills and memories looked up."""
+    return with_memories(with_skills(load_sweep(values, project, origin, resolve, tasks_in)))
 
 
 def _merged(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:

@@ -237,7 +237,8 @@ class Gate:
 
     def _is_job(self, step: Step) -> bool:
         """Whether it takes a place in Slurm's queue."""
-        return self._on_slurm and (step.rule in AGENT_PHASES or not self._sweep.site.is_local(step.rule))
+        kind = "image" if step.rule == "task_image" else step.rule
+        return self._on_slurm and (kind in (*AGENT_PHASES, "anchor") or not self._sweep.site.is_local(kind))
 
     def _state(self, run: Run) -> State:
         path = self._data.record(run).journal

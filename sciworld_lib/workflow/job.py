@@ -44,6 +44,21 @@ def main(config: str, step: str, *wildcards: str) -> int:
             if failure := download_or_note(sweep, wildcards[0]):
                 _say(f"{name}: nothing is shared, and each run calls download.sh itself, since {failure}")
             write_text(data.paper(wildcards[0]).downloaded, "")
+        elif step == "task_image":
+            from sciworld_lib.sandboxes.image import ensure_image
+            from sciworld_lib.sandboxes.task_image import image_for
+
+            error_file = (place := data.paper(wildcards[0])).fetch_error
+            site.enter(sweep)
+            ensure_image(sweep, image_for(sweep, sweep.papers[wildcards[0]], place.source))
+            write_text(place.image_built, "")
+        elif step == "anchor":
+            from sciworld_lib.phases.anchoring import anchor
+
+            error_file = data.paper(wildcards[0]).fetch_error
+            site.enter(sweep)
+            anchor(sweep, wildcards[0])
+            write_text(data.paper(wildcards[0]).anchored, "")
         else:
             from sciworld_lib.phases.runner import run_phase
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import ENGINES, Run, Sweep
-from sciworld_lib.environments import downloads, fetching
+from sciworld_lib.environments import anchors, downloads, fetching
+from sciworld_lib.environments.formats.registry import format_of, spec_of
 from sciworld_lib.environments.source import DOWNLOAD, Source, coefficients_hash
 from sciworld_lib.phases import pins
 from sciworld_lib.records.journal import read_state
@@ -15,6 +16,8 @@ from sciworld_lib.records.layout import VIEWS, DataFolder, Record
 from sciworld_lib.records.results import current_result
 from sciworld_lib.records.state import State
 from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.sandboxes.spec import Spec
+from sciworld_lib.sandboxes.task_image import is_own
 from sciworld_lib.workflow import storage
 from sciworld_lib.workflow.sources import source_problem
 
@@ -26,6 +29,9 @@ class Plan:
     open: dict[Run, State] = field(default_factory=dict)
     final: dict[Run, dict[str, Any]] = field(default_factory=dict)  # their usage
     downloading: set[str] = field(default_factory=set)  # papers whose runs wait for the download rule
+    building: set[str] = field(default_factory=set)  # and for the rule task_image
+    anchoring: set[str] = field(default_factory=set)  # and for the rule anchor
+    specs: dict[str, Spec] = field(default_factory=dict)  # of the imported tasks that have open runs
     _unfetched: set[str] = field(default_factory=set)
     _stale: list[Path] = field(default_factory=list)
     _problems: dict[str, str] = field(default_factory=dict)
@@ -55,6 +61,7 @@ class Plan:
             if (result["pinned"]["agent"], result["pinned"]["source"]) != (agents[run.agent], source):
                 plan._check_pins(run, result["pinned"], source)
             plan.targets += [Path(folder, view) for view in {*VIEWS.values()}.difference(os.listdir(folder))]
+        plan._settle_tasks(data)
         plan._settle_downloads(data)
         unbegun = {run for run, state in plan.open.items() if not state.turns}
         refuse(origin, [*plan._problems.values(), *storage.lost_records(sweep, unbegun)])
@@ -75,6 +82,22 @@ class Plan:
             self._unfetched.add(paper_id)
         return None
 
+    def _settle_tasks(self, data: DataFolder) -> None:
+        for name in dict.fromkeys(run.paper for run, state in self.open.items() if not state.tested):
+            paper, place = self.sweep.papers[name], data.paper(name)
+            is_unfetched = name in self._unfetched
+            spec = spec_of(paper.path if is_unfetched else None, place.source)
+            if spec.format:
+                self.specs[name] = spec
+            # A broken task must not set off the build of the sweep's image.
+            is_broken = is_unfetched and not spec.format and paper.path and format_of(Path(paper.path))
+            if is_broken or is_own(self.sweep, paper, bool(spec.recipe)):
+                self.building.add(name)
+                self._stale.append(place.image_built)
+            if is_broken or (spec.format and (is_unfetched or anchors.is_missing(Source(place.source)))):
+                self.anchoring.add(name)
+                self._stale.append(place.anchored)
+
     def _settle_downloads(self, data: DataFolder) -> None:
         waiting = {run.paper for run, state in self.open.items() if not state.has_begun}
         waiting = {paper for paper in waiting if downloads.are_wanted(self.sweep, paper)}
@@ -82,7 +105,7 @@ class Plan:
         for paper in waiting | relying:
             place, folder = data.paper(paper), self.sweep.papers[paper].path
             if paper in self._unfetched:
-                is_due = not folder or Source(Path(folder)).has(DOWNLOAD)
+                is_due = not folder or paper in self.anchoring or Source(Path(folder)).has(DOWNLOAD)
             else:
                 is_due = downloads.are_missing(place)
             if is_due:

@@ -9,10 +9,13 @@ from sciworld_lib.agents.adapters import ADAPTERS, Credentials, named_variables
 from sciworld_lib.agents.prices import has_price
 from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.model import ENGINES, Agent, Sweep
+from sciworld_lib.environments.formats.registry import format_of
 from sciworld_lib.environments.rewriting import SAFE_PATH
-from sciworld_lib.errors import HarnessError
+from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.sandboxes.attendants import REFEREES
 from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.sandboxes.task_image import image_for
 from sciworld_lib.text import one_line
 from sciworld_lib.workflow import notifying
 from sciworld_lib.workflow.plan import Plan
@@ -30,6 +33,12 @@ def config_problems(plan: Plan) -> Iterator[str]:
             yield f"{key} is {folder}, and Snakemake reads braces as a wildcard. Choose another."
         elif _working(plan) and (problem := folder_problem(sweep.backend, folder)):
             yield f"{key} is {folder}, and {problem}. Choose another."
+    for name, spec in plan.specs.items():
+        if spec.mounts and sweep.backend == "venv":
+            yield f"{name} is a {spec.format} task, whose paths are mounted. Set a container as the backend."
+    for paper in (paper for paper in sweep.papers.values() if paper.path):
+        if sweep.records_dir.is_relative_to(paper.path or "") and format_of(Path(paper.path or "")):
+            yield f"The task {paper.path} holds the sweep's own data. Give the task a folder of its own."
     for agent in _working(plan):
         commands = {f"mcp.{name}.command": server.command for name, server in agent.mcp.items()}
         for key, command in ({"command": agent.command} | commands).items():
@@ -61,6 +70,13 @@ def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
             yield problem
         elif sweep.image and (has_path or not is_engine) and not image.exists():
             yield f"image is {sweep.image}, which is not here. Get it, or remove the key to build one."
+        elif has_path or not is_engine:
+            for paper in (sweep.papers[name] for name in {run.paper for run in plan.open}):
+                if paper.image and not image_for(sweep, paper, None).exists():
+                    yield f"The image of {paper.id} is {paper.image}, which is not here. Mend the name."
+    for spec in plan.specs.values() if is_local and has_path else ():
+        if spec.referee and (problem := REFEREES[spec.referee["name"]](spec.referee, None).failure):
+            yield problem
 
 
 def credentials_problem(sweep: Sweep, agent: Agent) -> str | None:
@@ -126,15 +142,46 @@ def warnings(plan: Plan) -> Iterator[str]:
             failed_checks(DataFolder(sweep.records_dir).paper(paper), sweep.modes) or {}
         ).items():
             yield one_line(f"{paper} failed `sw check` ({name}): {problem}")
+    yield from _task_warnings(plan)
     for host in sweep.bind_paths.values() if agents else ():
         if sweep.backend == "venv":
             yield "bind_paths has no effect with the venv backend."
         elif not Path(host).exists():
             yield f"bind_paths names {host}, which is not on this machine. A job that can't see it fails."
     if sweep.backend != "venv":
-        begun = (state.setup for state in plan.open.values() if state.setup and state.has_begun)
-        for before in {setup["run"]["pinned"]["image"] for setup in begun} - {Image.of(sweep).short_name}:
-            yield f"Some runs began in the image {before} and will carry on in {Image.of(sweep).short_name}."
+        data = DataFolder(sweep.records_dir)
+        begun = {
+            (r.paper, s.setup["run"]["pinned"]["image"])
+            for r, s in plan.open.items()
+            if s.setup and s.has_begun
+        }
+        for paper, before in begun:
+            if before != (now := image_for(sweep, sweep.papers[paper], data.paper(paper).source).short_name):
+                yield f"Some runs began in the image {before} and will carry on in {now}."
+
+
+def _task_warnings(plan: Plan) -> Iterator[str]:
+    sweep = plan.sweep
+    for name in sorted(plan.anchoring - plan.specs.keys()):
+        try:
+            if task := format_of(Path(sweep.papers[name].path or "")):
+                task.spec()
+        except UserError as error:
+            yield one_line(f"{name} can't run: {str(error).rstrip('.')}.")
+    sealed = [name for name, spec in plan.specs.items() if spec.is_sealed]
+    if sealed and len(sweep.modes) > 1:
+        yield f"Both modes give an agent the same task on {_some(sealed)}. One mode would cost half."
+    if sealed and sweep.prompts.keys() & set(sweep.modes):
+        yield f"A mode's prompt is not used on {_some(sealed)}, whose own instruction takes its place."
+    if sweep.base_image and (built := sorted(plan.building & plan.specs.keys())):
+        yield f"base_image replaces the base of the Dockerfile of {_some(built)}."
+    offline = [name for name in {run.paper: 0 for run in plan.open} if sweep.papers[name].hosts is not None]
+    if offline and sweep.backend == "venv":
+        yield f"The venv backend can't keep an agent off the network, as {_some(offline)} would have it."
+
+
+def _some(papers: list[str]) -> str:
+    return papers[0] + (f" and {len(papers) - 1} more" if papers[1:] else "")
 
 
 def _missing_script(sweep: Sweep, command: list[str]) -> str | None:

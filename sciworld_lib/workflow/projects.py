@@ -26,3 +26,12 @@ def new_project(folder: Path) -> None:
     for name, text in _WRITTEN.items():
         (folder / name).write_text(text)
     (folder / "slurm").symlink_to("profiles/slurm")
+
+
+def new_environment(folder: Path) -> None:
+    example = TEMPLATE / "examples/tasks/knapsack"
+    for name in sorted(os.listdir(example)):
+        if name != "__pycache__" and os.path.lexists(folder / name):
+            raise UserError(f"{folder / name} already exists. Choose a new folder.")
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(example, folder, ignore=ignored, copy_function=shutil.copyfile, dirs_exist_ok=True)

@@ -15,7 +15,9 @@ class Resources:
         # Slurm refused their job without a GPU, so they reflect with one.
         self.keep_gpus: set[Run] = set()
 
-    def of(self, rule: str, run: Run | None) -> Allocation:
+    def of(self, rule: str, run: Run | None, paper_id: str = "") -> Allocation:
+        if rule == "anchor":
+            return allocation(self._sweep.site, "test", self._sweep.papers[paper_id])
         if run is None:
             return allocation(self._sweep.site, rule)
         paper = self._sweep.papers[run.paper]

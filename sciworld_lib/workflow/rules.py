@@ -31,6 +31,9 @@ _RESOURCES = {
     "constraint": "constraint",
 }
 
+# The rules that have a paper's resources, with the kinds of `site.jobs` that apply to them.
+_PAPERS_JOBS = {"main": ["main", "gpu"], "test": ["test", "gpu", "reflect"], "anchor": ["test", "gpu"]}
+
 
 class Rules:
     def __init__(self, workflow: Any) -> None:
@@ -55,7 +58,8 @@ class Rules:
         self.fetched = self._named(self._data.paper("{paper}").fetched)
         self.downloaded = self._named(self._data.paper("{paper}").downloaded)
         self.image = self._named(self._data.image_built)
-        self.built_image = [] if self._sweep.backend == "venv" or self._sweep.image else [self.image]
+        self.task_image = self._named(self._data.paper("{paper}").image_built)
+        self.anchored = self._named(self._data.paper("{paper}").anchored)
 
     def view(self, phase: str) -> str:
         return self._named(Record(self._data.paper("{paper}").records / "{agent}-{mode}-s{seed}").view(phase))
@@ -85,6 +89,17 @@ class Rules:
         is_due = self._controller and paper in self._controller.plan.downloading
         return [self.downloaded.format(paper=paper)] if is_due else []
 
+    def anchors(self, wildcards: Any) -> list[str]:
+        paper = self.arguments(wildcards)[0]
+        is_due = self._controller and paper in self._controller.plan.anchoring
+        return [self.anchored.format(paper=paper)] if is_due else []
+
+    def built_image(self, wildcards: Any) -> list[str]:
+        sweep, paper = self._sweep, self.arguments(wildcards)[0]
+        if self._controller and paper in self._controller.plan.building:
+            return [self.task_image.format(paper=paper)]
+        return [] if sweep.backend == "venv" or sweep.image or sweep.papers[paper].image else [self.image]
+
     def is_local(self, rule: str) -> bool:
         return self._sweep.site.is_local(rule)
 
@@ -98,13 +113,13 @@ class Rules:
             def value(wildcards: Any) -> Any:
                 words = self.arguments(wildcards)
                 run = Run(words[0], words[1], words[2], int(words[3])) if words[1:] else None
-                return getattr(self._resources.of(rule, run), key) or None
+                return getattr(self._resources.of(rule, run, *words[:1]), key) or None
 
             return value
 
-        if rule not in ("main", "test") and self.is_local(rule):
+        if rule not in _PAPERS_JOBS and self.is_local(rule):
             return {}
-        kinds = ("all", rule, *{"main": ["gpu"], "test": ["gpu", "reflect"]}.get(rule, ()))
+        kinds = ("all", *_PAPERS_JOBS.get(rule, [rule]))
         given = {key for kind in kinds for key in self._sweep.site.jobs.get(kind, ())}
         return {name: asked(key) for key, name in _RESOURCES.items() if key in given or key not in PLACEMENT}
 

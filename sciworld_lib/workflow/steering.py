@@ -26,7 +26,8 @@ def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
     data.image_error.unlink(missing_ok=True)
     for paper in sweep.papers:
         data.paper(paper).fetch_error.unlink(missing_ok=True)
-        data.paper(paper).download_record.stop.unlink(missing_ok=True)
+        for shared in data.paper(paper).preparations:
+            shared.stop.unlink(missing_ok=True)
     for record in map(data.record, open_runs):
         record.stop.unlink(missing_ok=True)
         record.error.unlink(missing_ok=True)
@@ -99,9 +100,9 @@ def stop(data: DataFolder, selection: Selection) -> list[Run]:
         record.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.stop.touch()
     papers = {run.paper for run in runs} if selection == Selection(selection.papers) else set()
-    for download in (data.paper(paper).download_record for paper in papers):
-        if download.folder.exists():
-            download.stop.touch()
+    for shared in (record for paper in papers for record in data.paper(paper).preparations):
+        if shared.folder.exists():
+            shared.stop.touch()
     queue, labels = _queue(data), (*map(slurm.label, runs), *papers)
     slurm.cancel_if_pending([queue[label] for label in labels if label in queue])
     if selection == Selection():

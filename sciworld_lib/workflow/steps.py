@@ -12,7 +12,7 @@ class Step(NamedTuple):
 
     rule: str
     run: Run | None
-    paper: str | None = None  # of a fetch or a download
+    paper: str | None = None  # of a rule that prepares it
 
     @property
     def label(self) -> str:

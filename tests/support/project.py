@@ -17,11 +17,11 @@ from support.papers import make_paper, write_files
 
 from sciworld_lib.config.loading import folders, load_sweep
 from sciworld_lib.config.model import Run
-from sciworld_lib.environments.memories import with_memories
-from sciworld_lib.environments.skills import with_skills
+from sciworld_lib.environments.formats.registry import tasks_in
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import VIEWS, DataFolder
 from sciworld_lib.sandboxes.network import NETWORK
+from sciworld_lib.workflow.configuring import whole_sweep
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
@@ -144,9 +144,9 @@ class Project:
     def start_job(self, step: str, run: Run | None = None) -> subprocess.Popen:
         """The command of one rule, without the seconds that Snakemake takes to start."""
         stored = self.folder / "stored.json"
-        stored.write_text(with_memories(with_skills(load_sweep(self.config, self.folder))).dumps())
+        stored.write_text(whole_sweep(self.config, self.folder).dumps())
         run = run or self.first_run
-        wildcards = run[:1] if step in ("fetch", "download") else map(str, run)
+        wildcards = run[:1] if step in ("fetch", "download", "task_image", "anchor") else map(str, run)
         return self.spawn(sys.executable, "-m", "sciworld_lib.workflow.job", stored, step, *wildcards)
 
     def job(self, step: str, run: Run | None = None, status: int | None = 0) -> str:
@@ -161,7 +161,7 @@ class Project:
 
     @property
     def first_run(self) -> Run:
-        return next(load_sweep(self.config, self.folder).runs())
+        return next(load_sweep(self.config, self.folder, tasks=tasks_in).runs())
 
     def record(self, run: Run | None = None):
         return self.data.record(run or self.first_run)

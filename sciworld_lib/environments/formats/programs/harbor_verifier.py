@@ -1,0 +1,84 @@
+"""Runs a Harbor task's verifier, and makes a score file of its reward."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+LOGS = Path("/logs/verifier")
+JSON, TEXT = LOGS / "reward.json", LOGS / "reward.txt"
+
+
+def verify(task: dict[str, Any]) -> str:
+    """Returns how it ended."""
+    # The agent's own could hold a reward.
+    if LOGS.is_symlink() or LOGS.is_file():
+        LOGS.unlink()
+    shutil.rmtree(LOGS, ignore_errors=True)
+    LOGS.mkdir()
+    os.makedirs(task["workdir"], exist_ok=True)
+    # A pipe of our own, since a verifier that opens /dev/stderr may not open the runtime's.
+    verifier = subprocess.Popen(
+        ["bash", "/tests/test.sh"],
+        cwd=task["workdir"],
+        env={**os.environ, **task["env"]},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert verifier.stdout
+    last = ""
+    for line in verifier.stdout:
+        sys.stdout.buffer.write(line)
+        last = line.decode(errors="replace").strip()[:150] or last
+    return f"tests/test.sh exited with {verifier.wait()}" + (f" after '{last}'" if last else "")
+
+
+def read_reward() -> tuple[float, dict[str, Any]]:
+    """The reward, and what else its file says. AutoLab's has nulls and text, which Harbor would refuse."""
+    facts: Any = {}
+    if JSON.exists():
+        try:
+            facts = json.loads(JSON.read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{JSON} is not valid JSON ({error})") from None
+        facts = facts if isinstance(facts, dict) else {"reward": facts}
+        if "reward" in facts or (len(facts) == 1 and not TEXT.exists()):
+            return finite(facts.pop("reward" if "reward" in facts else min(facts)), JSON), facts
+        if not TEXT.exists():
+            raise ValueError(f"{JSON} has no key named reward, only {', '.join(facts)[:100] or 'none'}")
+    if not TEXT.exists():
+        raise ValueError(f"neither {JSON} nor {TEXT.name} was written")
+    value: Any = TEXT.read_text("utf-8-sig", errors="replace").strip()
+    with suppress(ValueError):
+        value = float(value)
+    return finite(value, TEXT), facts
+
+
+def finite(value: Any, file: Path) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not math.isfinite(value):
+        raise ValueError(f"the reward in {file} is {json.dumps(value)[:60]}, which is no finite number")
+    return value
+
+
+def main() -> None:
+    ending = verify(json.loads(Path(__file__).with_name("task.json").read_bytes()))
+    try:
+        reward, facts = read_reward()
+    except ValueError as error:
+        sys.exit(f"{error}; {ending}")
+    shown = {key: json.dumps(value)[:200] for key, value in list(facts.items())[:32]}
+    scores = {"experiments": {"task": {"results": {"solution": {"reward": reward}}}}, "_task": shown}
+    Path("scoring").mkdir(exist_ok=True)
+    Path("scoring/scores_train.json").write_text(json.dumps(scores, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Runs the task's own evaluator on the program in method/, and makes a score file of its results.
+
+The argument is the split, or `packages`, which installs the task's requirements.txt.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path.cwd()
+PACKAGES = ROOT / "data/downloads/packages"
+EVALUATORS = {"train": "evaluate.py", "test": "evaluate_final.py"}
+OPERATORS = {
+    ">=": operator.ge,
+    ">": operator.gt,
+    "<=": operator.le,
+    "<": operator.lt,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+def lay_out(split: str, task: Path) -> None:
+    """The task's folder as its author had it, in a place that can be written to."""
+    for name in dict.fromkeys(("train", split)):
+        origin = ROOT / "eval" / name / "task"
+        for folder, _, files in os.walk(origin, followlinks=True):
+            (task / os.path.relpath(folder, origin)).mkdir(parents=True, exist_ok=True)
+            for path in (Path(folder, file) for file in files):
+                copy = task / path.relative_to(origin)
+                # Code finds its neighbours from where it really is.
+                shutil.copy(path, copy) if path.suffix == ".py" else copy.symlink_to(path)
+
+
+def install(task: Path) -> None:
+    if not (PACKAGES / ".complete").exists():
+        shutil.copytree(ROOT / "eval/train/task", task)
+        command = ["pip", "install", "--upgrade", "--target", str(PACKAGES), "-r", "requirements.txt"]
+        if subprocess.run(command, cwd=task).returncode:
+            sys.exit("the task's requirements.txt could not be installed")
+        PACKAGES.mkdir(parents=True, exist_ok=True)
+        (PACKAGES / ".complete").touch()
+
+
+def run(name: str, program: Path, task: Path, results: Path) -> str:
+    """Returns how it ended."""
+    evaluator = subprocess.Popen(
+        [sys.executable, name, "--program_path", str(program), "--results_dir", str(results)],
+        cwd=task,
+        env={**os.environ, "PYTHONPATH": str(PACKAGES), "PYTHONDONTWRITEBYTECODE": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert evaluator.stdout
+    last = ""
+    for line in evaluator.stdout:
+        sys.stdout.buffer.write(line)
+        last = line.decode(errors="replace").strip()[:150] or last
+    hint = "; list its packages in requirements.txt" if last.startswith("ModuleNotFoundError") else ""
+    return f"it exited with {evaluator.wait()}" + (f" after '{last}'" if last else "") + hint
+
+
+def read(name: str, file: Path, ending: str) -> dict[str, Any]:
+    try:
+        value = json.loads(file.read_bytes())
+    except FileNotFoundError:
+        sys.exit(f"{name} wrote no {file.name}; {ending}")
+    except ValueError as error:
+        sys.exit(f"the {file.name} of {name} is not valid JSON ({error})")
+    return value if isinstance(value, dict) else {}
+
+
+def is_finite(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def measure(name: str, program: Path, task: Path, results: Path) -> dict[str, Any]:
+    """The metrics of a correct program."""
+    ending = run(name, program, task, results)
+    correct, metrics = (read(name, results / one, ending) for one in ("correct.json", "metrics.json"))
+    if correct.get("correct") is not True:
+        why = " ".join(str(correct.get("message") or correct.get("error") or "it gives no reason").split())
+        sys.exit(f"the correct.json of {name} does not call the program correct: {why[:200]}")
+    if not is_finite(score := metrics.get("combined_score")):
+        shown = json.dumps(score)[:60] if "combined_score" in metrics else "missing"
+        sys.exit(f"combined_score in the metrics.json of {name} is {shown}, and must be a finite number")
+    return metrics
+
+
+def verdict(rubric: dict[str, Any], metrics: dict[str, Any]) -> str:
+    if "contains" in rubric:
+        files = (path for path in (ROOT / "method").rglob("*") if path.is_file() and path.suffix != ".pyc")
+        contents = [path.read_bytes() for path in files if path.stat().st_size < 2**20]
+        holds = all(any(text.encode() in one for one in contents) for text in rubric["contains"])
+    else:
+        value: Any = metrics
+        name = rubric.get("metric", "")
+        for key in [name] if name in metrics else name.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if not is_finite(value):
+            return "not_assessed"
+        holds = OPERATORS[rubric["operator"]](value, rubric["threshold"])
+    return "passed" if holds else "failed"
+
+
+def evaluate(split: str, task: Path, results: Path) -> None:
+    settings, name = json.loads(Path(__file__).with_name("task.json").read_bytes()), EVALUATORS[split]
+    file = ROOT / f"scoring/scores_{split}.json"
+    file.unlink(missing_ok=True)
+    if not (ROOT / settings["program"]).is_file():
+        sys.exit(f"the entry point {settings['program']} is missing")
+    lay_out(split, task)
+    results.mkdir()
+    metrics = measure(name, ROOT / settings["program"], task, results)
+    score = metrics["combined_score"]
+    rubrics = {f"rubric {rubric['id']}": verdict(rubric, metrics) for rubric in settings["rubrics"]}
+    scores = {"experiments": {"task": {"results": {"program": {"combined_score": score}}}}, "_task": rubrics}
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps(scores, indent=2) + "\n")
+    print(f"combined_score: {score}", *(f"{key}: {word}" for key, word in rubrics.items()), sep="\n")
+
+
+def main(action: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        if action == "packages":
+            install(Path(folder, "task"))
+        else:
+            evaluate(action, Path(folder, "task"), Path(folder, "results"))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

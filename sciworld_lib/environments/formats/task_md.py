@@ -1,0 +1,79 @@
+"""Agentic Scientist's tasks: task.md, evaluate.py, program_0/, and evaluate_final.py if there is one."""
+
+import posixpath
+from pathlib import Path
+
+from sciworld_lib.config.reading import read_text
+from sciworld_lib.environments.formats import base
+from sciworld_lib.environments.formats.rubrics import read_rubrics, section
+from sciworld_lib.environments.source import DOWNLOAD, is_within
+from sciworld_lib.errors import UserError
+from sciworld_lib.files.atomic import write_json
+from sciworld_lib.sandboxes.spec import Spec
+
+BRIEF, EVALUATOR, FINAL, PROGRAM = "task.md", "evaluate.py", "evaluate_final.py", "program_0"
+PROGRAM_SPEC = f"{PROGRAM}/program_spec.toml"
+_CONTRACT, _REQUIREMENTS = "task_contract.json", "requirements.txt"
+_DRAFT = "; `sw draft` has an agent write it"
+_NOT_THE_EVALUATORS = (PROGRAM, "results", "normalization", "venv")
+
+
+class TaskMd(base.Format):
+    name = "task.md"
+    signs = (BRIEF,)
+
+    def spec(self) -> Spec:
+        self.need(EVALUATOR, f"a task needs an evaluator{_DRAFT}")
+        read_rubrics(self.folder, self.brief())
+        self._entry_point()
+        return Spec(self.name)
+
+    def convert(self, target: Path) -> Spec:
+        spec, brief, entry = self.spec(), self.brief(), self._entry_point()
+        files = self.own_files()
+        program = [path.removeprefix(f"{PROGRAM}/") for path in files if is_within(path, PROGRAM)]
+        self.copy(PROGRAM, program, target / "method")
+        # The contract has the final random streams, so it is shown only to an evaluator that reads it.
+        is_read = _CONTRACT.encode() in (self.folder / EVALUATOR).read_bytes()
+        held_out = (FINAL, "resources/final", *([] if is_read else [_CONTRACT]))
+        files = [path for path in files if not is_within(path, *_NOT_THE_EVALUATORS)]
+        self.copy(".", (path for path in files if not is_within(path, *held_out)), target / "eval/train/task")
+        base.add_program("task_md_evaluator.py", target / "eval/train/evaluate.py")
+        rubrics = read_rubrics(self.folder, brief)
+        write_json(target / "eval/train/task.json", {"program": f"method/{entry}", "rubrics": rubrics})
+        base.add_evaluator(target, "train", "train")
+        if FINAL in files:
+            self.copy(".", (path for path in files if is_within(path, *held_out)), target / "eval/test/task")
+            base.add_evaluator(target, "test", "test")
+        if _REQUIREMENTS in files:
+            base.add_script(target, DOWNLOAD, "python3", "-I", "eval/train/evaluate.py", "packages")
+        facts = {"has_packages": _REQUIREMENTS in files, "constraints": section(brief, "Constraints")}
+        base.add_pages(target, "task_md", brief=brief, entry=entry, rubrics=rubrics, **facts)
+        base.add_contract(target, ["task"], "program", "combined_score")
+        return spec
+
+    def brief(self) -> str:
+        if not (text := read_text(self.need(BRIEF, "it states the problem")).strip()):
+            raise UserError(f"{self.folder / BRIEF} is empty, so the agent would have no task")
+        return text
+
+    def own_files(self) -> list[str]:
+        """Without .env and its like, which no agent may see."""
+        files = [path for path in self.files() if not path.startswith(".")]
+        return base.without_ignored(files, self.folder / ".agentic_task_ignore", at_any_depth=True)
+
+    def _entry_point(self) -> str:
+        """Below program_0/."""
+        values = self.toml(PROGRAM_SPEC, f"it names the entry point of the program to improve on{_DRAFT}")
+        match values.get("code_root", "src"), values.get("entrypoint"):
+            case str(root), {"path": str(path)}:
+                entry = posixpath.normpath(f"./{root}/{path}")
+            case _:
+                raise UserError(
+                    f"{self.folder / PROGRAM_SPEC} has no entry point; set path under [entrypoint]"
+                )
+        if entry.startswith("..") or not (self.folder / PROGRAM / entry).is_file():
+            raise UserError(
+                f"{self.folder / PROGRAM_SPEC} names the entry point {entry}, which is not in {PROGRAM}/"
+            )
+        return entry

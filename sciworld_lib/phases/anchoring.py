@@ -1,0 +1,72 @@
+"""Measures an imported task's own method, so that its source has the scores that runs are compared with."""
+
+from dataclasses import replace
+from typing import Any
+
+from sciworld_lib.agents.adapters import Credentials
+from sciworld_lib.agents.plain import paper_command
+from sciworld_lib.config.model import Agent, Sweep
+from sciworld_lib.environments import anchors, furnishing
+from sciworld_lib.environments.source import Source, evaluator
+from sciworld_lib.errors import PaperError
+from sciworld_lib.evaluation.measuring import leave_scores, measure, run_script
+from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import write_json
+from sciworld_lib.phases.stocking import stock
+from sciworld_lib.phases.working import open_sandbox
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.lease import Lease
+from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
+
+
+def anchor(sweep: Sweep, paper: str) -> None:
+    place = DataFolder(sweep.records_dir).paper(paper)
+    source, record = Source(place.source), place.anchor_record
+    if not anchors.is_missing(source):
+        return
+    credentials = Credentials.find(sweep, Agent("paper", "paper"))
+    sandbox = open_sandbox(sweep, paper, record, credentials)
+    with Lease(record.lease) as lease, (attempt := Attempt(record, lease, None)).working_on("anchor"):
+        try:
+            # An earlier controller's job may have held the lease.
+            if anchors.is_missing(source):
+                sandbox.recover()
+                stock(attempt, sandbox)
+                scores = _measure_method(attempt, sandbox, credentials.passed_through)
+                # The visible split's file marks the anchor as whole.
+                for split in reversed(scores):
+                    write_json(source.root / score_file(split), scores[split])
+        except PaperError as error:
+            raise PaperError(f"{error} (see {record.evaluator_log})", retry=False) from None
+        finally:
+            guarded.remove(sandbox.workspace)
+
+
+def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> dict[str, Any]:
+    sweep, place, source = sandbox.sweep, attempt.record.paper, Source(attempt.record.paper.source)
+    terms = furnishing.new_terms(sweep, place, sandbox.paper.id)
+    sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
+    attempt.append("setup", data=furnishing.described(place, sandbox, terms))
+    command = paper_command(source, furnishing.calls_download(sweep, place, attempt.state))
+    ran = run_script(attempt, sandbox, "the paper's method", replace(command, env=env))
+    if ran.status != 0:
+        raise PaperError(f"the task's own method {ran}")
+    scores: dict[str, Any] = {}
+    for split in (split for split in SPLITS if source.has(evaluator(split))):
+        measurement = measure(attempt, sandbox, split, env)
+        if measurement.scores is None:
+            ended = measurement.exit
+            why = ended.last_words if ended.status and ended.last_words else measurement.reason
+            raise PaperError(f"the task's own method got no score: {why}")
+        if (floor := sandbox.spec.floor) is not None and max(
+            parse_scores(measurement.scores).values()
+        ) <= floor:
+            raise PaperError(
+                f"the task's own solution scores no more than {floor:g} here, so no agent could; it said "
+                f"'{ran.last_words}', and the evaluator '{measurement.exit.last_words}'"
+            )
+        scores[split] = measurement.scores
+        leave_scores(sandbox, scores)
+    return scores

@@ -1,0 +1,64 @@
+"""The servers that the harness runs beside one command: a task's referee, and the gateway."""
+
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from sciworld_lib.errors import HarnessError
+
+if TYPE_CHECKING:
+    from sciworld_lib.sandboxes.gateway import Gateway
+
+REFEREE, GATEWAY = "referee", "gateway"  # the sockets' names
+
+
+class Referee(Protocol):
+    """Plays the other side of an interactive task, outside the sandbox, and keeps the score."""
+
+    failure: str | None  # of its own, which must not pass for the method's
+
+    def handle(self, client: socket.socket) -> None: ...
+
+    def scores(self) -> dict[str, Any] | None: ...
+
+
+def _scienceworld(settings: dict[str, Any], split: str | None) -> Referee:
+    from sciworld_lib.scienceworld import referee
+
+    return referee.Referee(settings, split)
+
+
+REFEREES: dict[str, Callable[[dict[str, Any], str | None], Referee]] = {"scienceworld": _scienceworld}
+
+
+@dataclass
+class Attendants:
+    folder: Path | None = None
+    referee: Referee | None = None
+    gateway: "Gateway | None" = None
+
+    @classmethod
+    def of(cls, referee: dict[str, Any], split: str | None, hosts: tuple[str, ...] | None) -> "Attendants":
+        attendants = cls(referee=REFEREES[referee["name"]](referee, split) if referee else None)
+        attendants.check()
+        if hosts is not None:
+            from sciworld_lib.sandboxes.gateway import Gateway
+
+            attendants.gateway = Gateway(hosts)
+        return attendants
+
+    def start(self) -> ExitStack:
+        with ExitStack() as running:
+            for name, server in {REFEREE: self.referee, GATEWAY: self.gateway}.items():
+                if server and self.folder:
+                    from sciworld_lib.sandboxes.serving import serving
+
+                    running.enter_context(serving(self.folder / name, server.handle))
+            return running.pop_all()
+
+    def check(self) -> None:
+        if self.referee and self.referee.failure:
+            raise HarnessError(self.referee.failure.rstrip("."))

@@ -1,0 +1,203 @@
+"""A task's Dockerfile: what it says of the image, and its steps as a shell script, for where no engine is."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from sciworld_lib.errors import PaperError
+
+NAME = "Dockerfile"
+_HERE = re.compile(r"""(?:^|(?<=\s))\d?<<-?\s*(["']?)([A-Za-z_]\w*)\1(?=\s|$)""")
+_FLAGS = re.compile(r"(?:--\S+\s+)*")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
+_TOP_FOLDER = re.compile(r"""(?:^|(?<=[\s"'=>(]))(/[A-Za-z][\w-]*)(?=[/\s"');]|$)""")
+_SYSTEM = "bin boot dev etc home lib lib64 media mnt opt proc root run sbin sciworld srv sys tmp usr var"
+SYSTEM_FOLDERS = frozenset(f"/{name}" for name in _SYSTEM.split())
+_INSTALLERS = ("apt-get", "apt", "apk", "yum", "dnf", "pip", "pip3", "uv", "conda", "mamba", "npm")
+_INSTALLS = re.compile(
+    rf"(?<![\w-])({'|'.join(_INSTALLERS)})\s[^&|;]*\b(install|add|update|ci)\b"
+    r"|\b(update-alternatives|rustup|useradd|adduser)\b|\b(curl|wget)\b[^&;]*\|\s*(ba)?sh\b"
+)
+_KEYWORDS = (
+    *("FROM", "RUN", "COPY", "ADD", "ENV", "ARG", "WORKDIR", "SHELL"),
+    # These have no effect on a sweep.
+    *("CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL"),
+    *("USER", "VOLUME"),
+)
+
+
+class Instruction(NamedTuple):
+    """`variables` and `folder` are as they stand after it."""
+
+    line: int
+    keyword: str
+    flags: list[str]
+    text: str
+    variables: dict[str, str]
+    folder: str
+
+
+@dataclass(frozen=True)
+class Dockerfile:
+    context: Path
+    instructions: list[Instruction]
+
+    @classmethod
+    def read(cls, context: Path) -> "Dockerfile":
+        instructions, variables, folder = [], dict[str, str](), "/"
+        for line, keyword, rest in _split((context / NAME).read_text("utf-8-sig", errors="replace")):
+            if keyword not in _KEYWORDS:
+                raise _refusal(line, f"{keyword[:40]} is no instruction")
+            flags = _FLAGS.match(rest)
+            assert flags
+            text = rest[flags.end() :]
+            if keyword in ("ENV", "ARG"):
+                pairs = _assignments(line, keyword, text)
+                variables = variables | {name: _expanded(v, variables) for name, v in pairs if v is not None}
+            elif keyword == "WORKDIR":
+                folder = posixpath.normpath(posixpath.join(folder, _expanded(text.strip("\"'"), variables)))
+            elif keyword == "FROM":
+                folder = "/"
+            instructions.append(Instruction(line, keyword, flags[0].split(), text, variables, folder))
+        if not any(one.keyword == "FROM" and one.text for one in instructions):
+            raise PaperError(f"the task's {NAME} has no FROM line", retry=False)
+        return cls(context, instructions)
+
+    @property
+    def base(self) -> str:
+        """Of the last stage, or of the stage that it continues."""
+        stages: dict[str, str] = {}
+        for one in (one for one in self.instructions if one.keyword == "FROM"):
+            words = _expanded(one.text, one.variables).split() or [""]
+            base = stages[words[-1].lower()] = stages.get(words[0].lower(), words[0])
+        return base
+
+    @property
+    def workdir(self) -> str:
+        return self.instructions[-1].folder
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that the image keeps."""
+        kept = (one for one in self.instructions if one.keyword == "ENV")
+        return sorted({name for one in kept for name, _ in _assignments(one.line, "ENV", one.text)})
+
+    @property
+    def folders(self) -> list[str]:
+        """Those right below the root that it names, and that no system has."""
+        steps = (one for one in self.instructions if one.keyword in ("RUN", "COPY", "ADD", "WORKDIR", "ENV"))
+        return sorted({name for one in steps for name in _TOP_FOLDER.findall(one.text)} - SYSTEM_FOLDERS)
+
+    def script(self, context: str, *, installs: bool) -> str:
+        """`context` is where the script finds the context. Without `installs` it adds no software."""
+        lines, shell = ["set -e", "cd /"], ["/bin/sh", "-c"]
+        for index, one in enumerate(self.instructions):
+            if one.keyword == "FROM" and any(e.keyword == "FROM" for e in self.instructions[:index]):
+                raise _refusal(one.line, "a second stage", needs_engine=True)
+            if flag := next((f for f in one.flags if re.match(r"--from|--mount=(?!.*type=cache)", f)), None):
+                raise _refusal(one.line, flag, needs_engine=True)
+            failed = f'{{ echo "{NAME}, line {one.line}: {one.keyword} failed" >&2; exit 1; }}'
+            if one.keyword in ("ENV", "ARG"):
+                for name, value in _assignments(one.line, one.keyword, one.text):
+                    quoted = re.sub(r'["\\`]|\$(?=\()', r"\\\g<0>", value or "")
+                    lines += [] if value is None else [f'export {name}="{quoted}"']
+            elif one.keyword == "WORKDIR":
+                lines.append(
+                    f"mkdir -p {shlex.quote(one.folder)} && cd {shlex.quote(one.folder)} || {failed}"
+                )
+            elif one.keyword == "SHELL":
+                shell = _exec_form(one.text) or shell
+            elif one.keyword in ("COPY", "ADD"):
+                lines += (f"{command} || {failed}" for command in self._copies(one, context))
+            elif one.keyword == "RUN" and (installs or not _INSTALLS.search(one.text)):
+                lines.append(f"{shlex.join(_exec_form(one.text) or [*shell, _body(one.text)])} || {failed}")
+            elif one.keyword == "RUN" and not _exec_form(one.text):
+                # What it does besides installing is tried.
+                muted = "".join(f"alias {name}=true\n" for name in (*_INSTALLERS, "curl", "wget"))
+                lines.append(f"/bin/sh -c {shlex.quote(muted + _body(one.text))} 2>&1 || true")
+        return "\n".join(lines) + "\n"
+
+    def _copies(self, one: Instruction, context: str) -> Iterator[str]:
+        if "\n" in one.text or "://" in one.text:
+            raise _refusal(one.line, f"{one.keyword} of what is no file", needs_engine=True)
+        words = [_expanded(word, one.variables) for word in _exec_form(one.text) or one.text.split()]
+        if len(words) < 2:
+            raise _refusal(one.line, f"{one.keyword} lacks its target")
+        *patterns, target = words
+        is_folder, target = target.endswith(("/", ".")), posixpath.join(one.folder, target)
+        for pattern in (posixpath.normpath(f"/{pattern}")[1:].lstrip("/") for pattern in patterns):
+            found = sorted(self.context.glob(pattern)) if pattern else [self.context]
+            if not found and not set(pattern) & set("*?["):
+                raise _refusal(one.line, f"{pattern} is not in the task's environment/")
+            for path in found:
+                origin = f"{context}/{path.relative_to(self.context)}"
+                is_unpacked = one.keyword == "ADD" and re.search(r"\.(tar|tgz|tar\.\w+)$", path.name)
+                made = target if is_folder or is_unpacked or path.is_dir() else posixpath.dirname(target)
+                yield shlex.join(["mkdir", "-p", made])
+                if is_unpacked:
+                    yield shlex.join(["tar", "--no-same-owner", "-xf", origin, "-C", target])
+                else:
+                    contents = f"{origin}/." if path.is_dir() else origin
+                    yield shlex.join(["cp", "-RP", "--preserve=mode,timestamps", contents, target])
+                for mode in (flag.partition("=")[2] for flag in one.flags if flag.startswith("--chmod=")):
+                    is_inside = is_folder and not path.is_dir()
+                    yield shlex.join(["chmod", "-R", mode, f"{target}/{path.name}" if is_inside else target])
+
+
+def _split(text: str) -> Iterator[tuple[int, str, str]]:
+    """Each instruction's line, keyword and the rest, which includes its here-documents."""
+    lines, at = text.split("\n"), 0
+    while at < len(lines):
+        first, joined = 0, ""
+        while at < len(lines):
+            line, at = lines[at].rstrip(), at + 1
+            if line and not line.lstrip().startswith("#"):
+                first, joined = first or at, joined + line.removesuffix("\\")
+                if not line.endswith("\\"):
+                    break
+        for _, word in _HERE.findall(joined):
+            if end := next((n + 1 for n in range(at, len(lines)) if lines[n].strip() == word), None):
+                joined, at = "\n".join([joined, *lines[at:end]]), end
+        if words := joined.split(maxsplit=1):
+            yield first, words[0].upper(), "".join(words[1:])
+
+
+def _assignments(line: int, keyword: str, text: str) -> list[tuple[str, str | None]]:
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        raise _refusal(line, "a quote is not closed") from None
+    if keyword == "ENV" and words and "=" not in words[0]:
+        words = [f"{words[0]}={' '.join(words[1:])}"]
+    pairs = [word.partition("=") for word in words]
+    return [(name, value if sign else None) for name, sign, value in pairs if name.isidentifier()]
+
+
+def _expanded(text: str, variables: dict[str, str]) -> str:
+    return _VARIABLE.sub(lambda found: variables.get(found[1] or found[2]) or found[3] or "", text)
+
+
+def _exec_form(text: str) -> list[str] | None:
+    with suppress(ValueError, RecursionError):
+        words = json.loads(text)
+        if isinstance(words, list) and words and all(isinstance(word, str) for word in words):
+            return words
+    return None
+
+
+def _body(text: str) -> str:
+    """A here-document with no command before it is itself the script."""
+    first, _, rest = text.partition("\n")
+    return rest.rpartition("\n")[0] if _HERE.fullmatch(first) else text
+
+
+def _refusal(line: int, what: str, *, needs_engine: bool = False) -> PaperError:
+    if needs_engine:
+        what += " needs Docker or Podman; build the image with one of them, and name it in `image`"
+    return PaperError(f"the task's {NAME}, line {line}: {what}", retry=False)

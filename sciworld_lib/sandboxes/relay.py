@@ -1,0 +1,66 @@
+"""Runs a command in a container that has no network, with the harness's gateway as its proxy.
+
+Arguments: the gateway's socket, the host's loopback ports to stand in for (joined by commas), the command.
+It needs only the standard library of the image's Python.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import sys
+import threading
+from contextlib import suppress
+
+
+def carry(client: socket.socket, gateway: str, port: int | None) -> None:
+    with client, socket.socket(socket.AF_UNIX) as outside, suppress(OSError):
+        outside.connect(gateway)
+        if port:
+            outside.sendall(f"CONNECT 127.0.0.1:{port} HTTP/1.1\r\n\r\n".encode())
+            answer = b""
+            while not answer.endswith(b"\r\n\r\n") and (byte := outside.recv(1)):
+                answer += byte
+            if not answer.startswith(b"HTTP/1.1 200"):
+                return
+        while True:
+            for ready in select.select([client, outside], [], [])[0]:
+                if not (chunk := ready.recv(2**16)):
+                    return
+                (outside if ready is client else client).sendall(chunk)
+
+
+def serve(listeners: dict[socket.socket, int | None], gateway: str) -> None:
+    # Whoever reads the command's output waits for these to close.
+    for descriptor in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    while True:
+        for listener in select.select(list(listeners), [], [])[0]:
+            threading.Thread(target=carry, args=(listener.accept()[0], gateway, listeners[listener])).start()
+
+
+def main(gateway: str, ports: str, *command: str) -> None:
+    listeners: dict[socket.socket, int | None] = {}
+    for port in map(int, filter(None, ports.split(","))):
+        listeners[socket.create_server(("127.0.0.1", port))] = port
+    proxy = socket.create_server(("127.0.0.1", 0))
+    listeners[proxy] = None
+    # Twice, so that the command does not find a child that it never started.
+    if not (child := os.fork()):
+        if not os.fork():
+            serve(listeners, gateway)
+        os._exit(0)
+    os.waitpid(child, 0)
+    address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+    for name, value in {
+        "http_proxy": address,
+        "https_proxy": address,
+        "no_proxy": "localhost,127.0.0.1",
+    }.items():
+        os.environ[name] = os.environ[name.upper()] = value
+    os.execvp(command[0], command)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,41 @@
+"""What an imported task needs of its sandbox beyond a workspace. It is a file in the task's source."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+from sciworld_lib.errors import PaperError
+from sciworld_lib.files.atomic import read_json, write_json
+
+FILE = ".sciworld-task.json"
+# In the source: the context of the task's own image, with its Dockerfile.
+CONTEXT = "image"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The defaults are those of an environment that has no such file."""
+
+    format: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)  # keys of a paper's entry in the sweep file
+    is_sealed: bool = False  # no agent sees the evaluator, and `method/` is a starter in either mode
+    off_limits: list[str] = field(default_factory=list)  # paths that a method has no business naming
+    floor: float | None = None  # the paper's method must score more
+    env: dict[str, str] = field(default_factory=dict)
+    # By their path in the container: folders of the workspace, and read-only ones of the source.
+    mounts: dict[str, str] = field(default_factory=dict)
+    fixed: dict[str, str] = field(default_factory=dict)
+    recipe: str = ""  # the hash of CONTEXT, if an image can be built from it
+    folders: list[str] = field(default_factory=list)  # further ones that the Dockerfile may fill
+    referee: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Path | None) -> Self:
+        spec = cls(**read_json(source / FILE)) if source else cls()
+        for path in map(PurePosixPath, (*spec.mounts.values(), *spec.fixed.values())):
+            if path.is_absolute() or ".." in path.parts:
+                raise PaperError(f"the paper's {FILE} would mount {path}, which is outside it", retry=False)
+        return spec
+
+    def store(self, source: Path) -> None:
+        write_json(source / FILE, asdict(self))
