@@ -310,7 +310,7 @@ def test_a_skill_and_the_allowed_tools_reach_the_model(project, cli, backend, tr
     model.script = reading_first(research("env"))
     project.configure(agents={cli: AGENTS[cli] | equipped(project, transport)}).jobs("fetch", "setup", "main")
     assert_was_equipped(project, model)
-    assert web_tools(model) == [] and project.state().last_turn.ending == "finished"
+    assert web_tools(model) == [] and project.state().last_turn().ending == "finished"
     assert "42 to ***" in project.record().log.read_text()
 
 

@@ -74,7 +74,7 @@ def _answer(client: socket.socket, status: str, text: str) -> None:
 def _connect(host: str, port: int) -> socket.socket:
     """Through the site's own proxy, where there is one."""
     url = f"https://{host}:{port}"
-    if host in LOOPBACK or not (proxy := select_proxy(url, get_environ_proxies(url))):
+    if not (proxy := select_proxy(url, get_environ_proxies(url))):
         server = socket.create_connection((host, port), _CONNECT_SECONDS)
     else:
         site, headers = urlsplit(proxy if "://" in proxy else f"http://{proxy}"), {}

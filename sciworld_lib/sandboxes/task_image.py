@@ -69,7 +69,7 @@ class _TaskFile(_OfTask, File):
         steps = Dockerfile.read(self.context)
         base = self.start or f"docker://{steps.base}"
         bootstrap, name = base.split("://", 1) if "://" in base else ("localimage", base)
-        kept = "".join(f'printf "export {name}=%q\\n" "${name}"\n' for name in steps.variables)
+        kept = "".join(f'echo "export {name}=${{{name}@Q}}"\n' for name in steps.variables)
         script = steps.script("/.task/context", installs=True)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "task").mkdir()

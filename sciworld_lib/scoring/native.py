@@ -1,5 +1,6 @@
 """A run's score in its task's own units."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from sciworld_lib.scoring.scores import SPLITS
@@ -14,11 +15,15 @@ class Native(NamedTuple):
 
 
 def native(cells: dict[str, list[dict[str, Any]]]) -> Native:
-    """The weighted mean of each split's cells, where all that count have one metric."""
-    ranked = {split: [cell for cell in cells.get(split, ()) if cell["weight"]] for split in SPLITS}
-    if len(metrics := {cell["metric"] for own in ranked.values() for cell in own}) != 1:
+    """The weighted mean of each split's cells, of the metric that has the most weight."""
+    weights: dict[str, float] = defaultdict(float)
+    for cell in (cell for own in cells.values() for cell in own if cell["weight"]):
+        weights[cell["metric"]] += cell["weight"]
+    if not weights:
         return Native()
-    return Native(min(metrics), *(_mean(ranked[split], key) for key in ("run", "source") for split in SPLITS))
+    metric = max(sorted(weights), key=weights.__getitem__)
+    ranked = {s: [c for c in cells.get(s, ()) if c["weight"] and c["metric"] == metric] for s in SPLITS}
+    return Native(metric, *(_mean(ranked[split], key) for key in ("run", "source") for split in SPLITS))
 
 
 def _mean(cells: list[dict[str, Any]], key: str) -> float | None:

@@ -1,0 +1,297 @@
+"""Harbor's tasks, in real containers."""
+
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.backends import backend_config, base_image
+from support.model_server import Say, ScriptedModel, Shell
+from support.papers import DONE, write_files
+from support.project import ROOT, shell_agent
+from support.proxy import behind_a_proxy
+from support.scientist import AGENTS, connect
+from support.tasks import STEPS, add_task
+
+from sciworld_lib.environments.formats.base import without_ignored
+from sciworld_lib.errors import PaperError
+from sciworld_lib.sandboxes.dockerfile import Dockerfile
+from sciworld_lib.workflow.configuring import whole_sweep
+
+COINS = ROOT / "examples/tasks/coins"
+CONFIG, DOCKERFILE = ((COINS / name).read_text() for name in ("task.toml", "environment/Dockerfile"))
+BETTER = "echo 1 5 16 25 >/app/coins.txt"
+BETTER_REWARD = (470 - 396) / 81
+LOOK = 'ls -A /tests /solution eval scripts >seen 2>/dev/null; grep -rl "1 5 18\\|470" . /app /orig >>seen'
+
+
+@pytest.fixture
+def apptainer(project):
+    project.config |= {"backend": "apptainer", "image": base_image("apptainer")}
+
+
+def reward(result):
+    return result["native"][1]
+
+
+def test_the_tasks_limits_are_its_papers_unless_the_entry_has_its_own(project):
+    modern = '[environment]\nnetwork_mode = "no-network"\nmemory = "2G"\ncpus = 0.5\n[agent]\n'
+    modern += 'network_mode = "allowlist"\nallowed_hosts = ["pypi.org"]\n[verifier]\nnetwork_mode = "public"'
+    for name, changes in {"one": {}, "two": {}, "three": {"task.toml": modern}}.items():
+        add_task(project, "coins", changes, f"lab/tasks/{name}")
+    own = {"path": "lab/tasks/two", "cpus": 3, "network": True, "agent_time": "2h"}
+    project.configure(papers=[{"path": "lab"}, own], agents={"paper": {"cli": "paper"}})
+    sweep = whole_sweep(
+        project.config | {"resources": {"cpus": 8}, "budget": {"run": {"hours": 1}}}, project.folder
+    )
+    limits = {
+        name: (
+            p.cpus,
+            p.memory_mb,
+            p.evaluator_seconds,
+            sweep.budget_on(name).hours,
+            p.network,
+            p.test_network,
+        )
+        for name, p in sweep.papers.items()
+    }
+    assert limits == {
+        "one": (1, 1024, 120, 0.25, False, False),
+        "two": (3, 1024, 120, 1, True, False),
+        "three": (1, 2048, 600, 1, ["pypi.org"], True),
+    }
+    assert "one is a Harbor task, whose paths are mounted" in project.sweep(status=1)
+
+
+def test_the_limits_outlive_the_tasks_folder(project):
+    root = add_task(project, "coins")
+    project.configure(agents={"paper": {"cli": "paper"}}).job("fetch")
+    shutil.rmtree(root)
+    assert whole_sweep(project.config, project.folder).papers["coins"].network is False
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"tests/test.sh": None}, "coins/tests/test.sh is missing: a task needs a verifier"),
+        ({"task.toml": None}, "coins/task.toml is missing"),
+        ({"instruction.md": None}, "coins/instruction.md is missing"),
+        ({"task.toml": "[agent\n"}, "coins/task.toml is not valid TOML"),
+        (
+            {"task.toml": "[agent]\ntimeout_sec = '2h'"},
+            "task.toml: agent.timeout_sec is '2h'; expected a number",
+        ),
+        (
+            {"task.toml": "[environment]\nallow_internet = 'false'"},
+            "allow_internet is 'false'; expected true or",
+        ),
+        ({"task.toml": "[verifier.env]\nKEY = '${KEY}'"}, "verifier.env.KEY is '${KEY}'"),
+        ({"task.toml": "[[steps]]\nname = 'a'"}, "task.toml asks for several steps"),
+        ({"environment/docker-compose.yaml": ""}, "docker-compose.yaml asks for several containers"),
+        ({"environment/Dockerfile": "FROM a\nRNU b"}, "Dockerfile, line 2: RNU is no instruction"),
+        ({"environment/Dockerfile": "FROM a\nWORKDIR /usr"}, "works in /usr, which can't be mounted"),
+    ],
+)
+def test_a_broken_task_is_named_at_once(project, changes, words):
+    add_task(project, "coins", changes)
+    project.configure(agents={"paper": {"cli": "paper"}})
+    assert words in project.job("fetch", status=1)
+
+
+@pytest.mark.testbed
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"tests/test.sh": """echo '{"reward": null}' >/logs/verifier/reward.json"""}, "reward.json is null"),
+        ({"tests/test.sh": """echo '{"reward": NaN}' >/logs/verifier/reward.json"""}, "reward.json is NaN"),
+        ({"tests/test.sh": "echo nan >/logs/verifier/reward.txt"}, "reward.txt is NaN, which is no finite"),
+        ({"tests/test.sh": "pytest-x"}, "reward.txt was written; tests/test.sh exited with 127 after"),
+        ({"solution/solve.sh": "echo 1 >/etc/answer"}, "solution scores no more than 0 here"),
+        ({"environment/coins.txt": None}, "line 3: coins.txt is not in the task's environment/"),
+        ({"environment/Dockerfile": DOCKERFILE + "RUN cargo build"}, "cargo: not found | Dockerfile, line 5"),
+    ],
+)
+def test_a_task_that_gives_no_reward_is_found_before_any_run(project, apptainer, changes, words):
+    add_task(project, "coins", changes)
+    project.configure(agents={"paper": {"cli": "paper"}}).job("fetch")
+    assert words in project.job("anchor", status=1)
+
+
+@pytest.mark.testbed
+@pytest.mark.parametrize("runtime", ["apptainer", "docker", "podman"])
+def test_the_agent_has_the_starter_and_neither_verifier_nor_solution_nor_network(project, runtime):
+    add_task(project, "coins", {"tests/test.sh": (COINS / "tests/test.sh").read_text().replace("\n", "\r\n")})
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        direct = f"python3 -c \"import socket; socket.create_connection(('127.0.0.1', {port}))\""
+        proxied = f"curl -s --noproxy '' http://127.0.0.1:{port}/"
+        forged = "mkdir /logs/verifier; echo 1 >/logs/verifier/reward.txt; echo >/orig/count.sha256"
+        line = f"{LOOK}; {direct} 2>direct; {proxied} >proxied; {forged}; {BETTER}; {DONE}"
+        project.configure(agents={"mine": shell_agent(line)}, modes=["innovate"], **backend_config(runtime))
+        result = project.jobs(*STEPS)
+    workspace = project.record().workspace
+    assert (result["outcome"], result["flags"]) == ("finished", ["one_split"])
+    assert result["native"] == ["reward", pytest.approx(BETTER_REWARD), None, 1, None]
+    assert result["reported"] == {"train": {"metric": str(396 / 99)}}
+    assert (workspace / "seen").read_text() == ""
+    assert "refused" in (workspace / "direct").read_text()
+    assert (workspace / "proxied").read_text() == "This task has no network.\n"
+    assert "refused 127.0.0.1" in project.record().log.read_text()
+    assert "Choose four coins" in project.record().turn_prompt(1).read_text()
+
+
+@pytest.mark.testbed
+@pytest.mark.parametrize(
+    ("line", "outcome", "flags"),
+    [
+        ("echo 'print(1)' >/app/count.py; sleep 600", "out_of_budget", ["one_split"]),
+        (
+            f"echo 'open(\"/logs/verifier/reward.json\")' >/app/x.py; {DONE}",
+            "finished",
+            ["tampered", "one_split"],
+        ),
+    ],
+)
+def test_the_time_limit_the_checksums_and_the_audit_hold(project, apptainer, line, outcome, flags):
+    add_task(project, "coins", {"task.toml": CONFIG.replace("900", "15")})
+    result = project.configure(agents={"mine": shell_agent(line)}).jobs(*STEPS)
+    assert (result["outcome"], result["flags"], reward(result)) == (outcome, flags, 0)
+
+
+@pytest.mark.testbed
+def test_a_search_measures_each_candidate_and_shows_none_the_verifier(project, apptainer):
+    add_task(project, "coins")
+    look = 'ls -A /tests eval scripts/evaluate_train.sh /logs/verifier 2>/dev/null | sed "s/^/SEEN /"'
+    agent = shell_agent(f'{look}; [ "$SCIWORLD_MOVE" != 2 ] || {BETTER}') | {"strategy": "linear"}
+    result = project.configure(agents={"mine": agent}, budget={"run": {"turns": 3}}).jobs(*STEPS)
+    assert [move.values for move in project.state().moves.values()] == [
+        [0],
+        *[[pytest.approx(BETTER_REWARD)]] * 2,
+    ]
+    assert reward(result) == pytest.approx(BETTER_REWARD)
+    assert "SEEN" not in project.record().log.read_text()
+
+
+def improving(request):
+    return Say("Done.") if request.awaiting else Shell(f"{BETTER}; {DONE}")
+
+
+@pytest.mark.testbed
+@pytest.mark.parametrize("cli", AGENTS)
+def test_a_real_cli_reaches_its_model_from_a_task_without_network(project, cli):
+    add_task(project, "coins")
+    project.configure(agents={cli: AGENTS[cli]}, **backend_config("apptainer"))
+    with ScriptedModel(improving) as model:
+        connect(project, model)
+        assert reward(project.jobs(*STEPS)) == pytest.approx(BETTER_REWARD)
+
+
+@pytest.mark.testbed
+def test_the_way_to_the_model_goes_through_the_sites_proxy(project):
+    add_task(project, "coins")
+    project.configure(agents={"claude": AGENTS["claude"]}, **backend_config("apptainer"))
+    with behind_a_proxy(improving, project.folder) as (model, proxy):
+        connect(project, model)
+        project.env |= {"https_proxy": proxy, "no_proxy": "", "SSL_CERT_FILE": str(project.folder / "ca.pem")}
+        assert reward(project.jobs(*STEPS)) == pytest.approx(BETTER_REWARD)
+
+
+@pytest.mark.testbed
+@pytest.mark.parametrize("runtime", ["apptainer", "docker"])
+def test_the_dockerfile_is_built(project, runtime):
+    more = "RUN apt-get update && apt-get install -y bc\nENV GREETING='good day'\n"
+    more += "RUN mkdir /tests && echo 7 >/tests/made && ln -s /etc/passwd /app/link\n"
+    verifier = '[ "$GREETING" = "good day" ] && [ -L link ] && [ -s /orig/count.sha256 ] &&\n'
+    verifier += 'echo "$(cat /tests/made) * $(cut -d" " -f3 coins.txt)" | bc >/logs/verifier/reward.txt'
+    add_task(project, "coins", {"environment/Dockerfile": DOCKERFILE + more, "tests/test.sh": verifier})
+    project.configure(backend=runtime, base_image=base_image(runtime), image_clis=[])
+    project.configure(agents={"mine": shell_agent(f"{BETTER}; {DONE}")}).sweep()
+    [row] = project.table()
+    assert (row["score_train"], row["paper_train"]) == ("112", "126")
+    assert project.state().setup["run"]["pinned"]["image"].startswith(("agent-", "sciworld-agent:"))
+
+
+def replayed(tmp_path, text, files=None):
+    context = write_files(
+        tmp_path / "context", {"Dockerfile": text.replace("@", f"{tmp_path}/root")} | (files or {})
+    )
+    script = Dockerfile.read(context).script(str(context), installs=False)
+    subprocess.run(["bash", "-c", script], check=True, env={"PATH": os.environ["PATH"]})
+    root = tmp_path / "root"
+    return {str(path.relative_to(root)): path.read_text() for path in root.rglob("*") if path.is_file()}
+
+
+def test_a_dockerfiles_steps_without_an_engine(tmp_path):
+    text = """\
+# syntax=docker/dockerfile:1
+ARG TAG=3.12
+from python:${TAG}-slim
+ENV ROOT=@ WORDS="a b"
+ENV OLD x $WORDS
+WORKDIR $ROOT/app
+COPY *.txt sub/ ./
+COPY --chown=1 ["a.txt", "@/named/b"]
+RUN apt-get update && \\
+    # a comment in between
+    apt-get install -y nothing && echo "$OLD" >beside
+RUN ["sh", "-c", "echo $WORDS >words"]
+RUN cat <<'END' >here
+# $WORDS
+END
+RUN <<END
+echo $((1 << 2)) >script
+END
+CMD ["false"]
+"""
+    assert replayed(tmp_path, text, {"a.txt": "A", "sub/deep/c": "C"}) == {
+        "app/a.txt": "A",
+        "app/deep/c": "C",
+        "named/b": "A",
+        "app/beside": "x a b\n",
+        "app/words": "a b\n",
+        "app/here": "# $WORDS\n",
+        "app/script": "4\n",
+    }
+    steps = Dockerfile.read(tmp_path / "context")
+    assert (steps.base, steps.variables) == ("python:3.12-slim", ["OLD", "ROOT", "WORDS"])
+
+
+PIECES = [
+    "FROM a",
+    "RUN ",
+    "COPY ",
+    "ENV ",
+    "ARG ",
+    "WORKDIR ",
+    "\n",
+    "\\",
+    '"',
+    "[",
+    "]",
+    "<<E",
+    "E",
+    "=",
+    "$",
+    "*",
+    " ",
+]
+
+
+@given(st.lists(st.sampled_from([*PIECES, "--from=b ", "..", "/", "#"])))
+def test_any_dockerfile_gives_a_valid_script_or_its_line(tmp_path, pieces):
+    (tmp_path / "Dockerfile").write_text("FROM a\n" + "".join(pieces))
+    try:
+        script = Dockerfile.read(tmp_path).script("/context", installs=True)
+    except PaperError as error:
+        assert "Dockerfile, line" in str(error)
+    else:
+        assert subprocess.run(["bash", "-n", "-c", script]).returncode == 0
+
+
+def test_what_docker_would_not_copy_is_not_in_the_starter(tmp_path):
+    (tmp_path / "rules").write_text("answer*\n**/*.key\n!keep.key\n")
+    files = ["answer.py", "sub/answer.py", "answers/a", "sub/a.key", "keep.key"]
+    assert without_ignored(files, tmp_path / "rules", at_any_depth=False) == ["sub/answer.py", "keep.key"]
