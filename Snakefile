@@ -1,7 +1,7 @@
-# papers x agents x modes x seeds -> setup, main, test, evaluate -> the FNI table.
+# papers x agents x modes x seeds -> setup, main, test, evaluate -> the FNI table, and any write-ups.
 # The config is config/config.yaml, or the file given with --configfile, which replaces it.
 
-from sciworld_lib.workflow.rules import WILDCARDS, Rules
+from sciworld_lib.workflow.rules import STAGES, WILDCARDS, Rules
 
 sweep = Rules(workflow)
 
@@ -16,6 +16,7 @@ include: "rules/setup.smk"
 include: "rules/main.smk"
 include: "rules/test.smk"
 include: "rules/evaluate.smk"
+include: "rules/writeup.smk"
 
 
 # With a command and no output, this runs in every call, and so do the handlers below.

@@ -142,7 +142,12 @@ def _values_here(configfile: Path | None, org: str | None) -> dict[str, Any]:
     """Outside a project, the settings stand in for a file."""
     if configfile or Path(DEFAULT_CONFIG).exists():
         sweep = edited_sweep(configfile, org)
-        return sweep_values(sweep) | place_values(sweep)
+        # The image stays the sweep's, whichever agents are kept.
+        return (
+            sweep_values(replace(sweep, writeup=None))
+            | place_values(sweep)
+            | {"image_clis": list(sweep.clis)}
+        )
     settings = load_settings(org)
     values = {
         key: getattr(settings, key) for key in ("org", "bind_paths", "container_args", "passthrough_env")

@@ -23,6 +23,7 @@ from sciworld_lib.cli import (
     steer,
     storage,
     sweep,
+    writeup,
 )
 from sciworld_lib.errors import UserError
 from sciworld_lib.text import printable
@@ -62,6 +63,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "rescore": results.rescore,
     "dismiss": results.dismiss,
     "export": results.export,
+    "writeup": writeup.writeup,
+    "review": writeup.review,
     "scienceworld": scienceworld.scienceworld,
 }
 for _name, _function in _COMMANDS.items():

@@ -24,8 +24,7 @@ def plan(
     sweep = edited_sweep(configfile, common.given.org)
     for failure in fetch_missing(sweep) if fetch else ():
         say(failure)
-    Plan.make(sweep, "the sweep", read_only=True)  # refuses what the sweep would
-    summary = Outlook(sweep).summary()
+    summary = Outlook(Plan.make(sweep, "the sweep", read_only=True)).summary()
     print(json.dumps(summary, indent=2)) if as_json else _print_plan(summary)
 
 
@@ -59,6 +58,12 @@ def _print_plan(summary: dict[str, Any]) -> None:
     rows = [(agent, *(str(counts[state]) for state in states)) for agent, counts in summary["states"].items()]
     print_table((count(summary["runs"], "run"), *states), rows, 1)
     print()
+    if words := sorted({word for counts in summary["writeups"].values() for word in counts}):
+        rows = [
+            (stage, *(str(own.get(word, 0)) for word in words)) for stage, own in summary["writeups"].items()
+        ]
+        print_table(("write-ups", *words), rows, 1)
+        print("The forecast leaves out the write-ups that are due." * ("due" in words))
     rows = [
         (
             name,

@@ -76,9 +76,18 @@ def _strategy_problems(key: str, entry: Entry, entries: dict[str, Entry]) -> Ite
     if _reflector(entry, entries).get("cli") == "paper":
         yield f"{key}.strategy.reflector has cli paper, which can't plan. Name another."
     if isinstance(given, dict):
-        yield from _cli_problems(f"{key}.strategy.reflector", given)
-        for other in filter(given.__contains__, _KEYS_OF_A_RUN):
-            yield f"{key}.strategy.reflector.{other} is set, but a reflector has no {other}. Remove it."
+        yield from helper_problems(f"{key}.strategy.reflector", given)
+
+
+def helper_problems(key: str, entry: Entry) -> Iterator[str]:
+    """Of a reflector or a writer that is no agent of the sweep."""
+    yield from _cli_problems(key, entry)
+    for other in filter(entry.__contains__, _KEYS_OF_A_RUN):
+        yield f"{key}.{other} is set, but only an agent with runs of its own has that. Remove it."
+
+
+def helper(label: str, entry: Entry, project: Path) -> Agent:
+    return Agent(label=label, **_cli_fields(entry, project))
 
 
 def load_agents(entries: dict[str, Entry], project: Path) -> dict[str, Agent]:
@@ -91,7 +100,7 @@ def _agent(label: str, entry: Entry, entries: dict[str, Entry], project: Path) -
         strategy |= {key: int(strategy[key]) for key in ("workers", "m", "repeats") if key in strategy}
         if (given := strategy.pop("reflector", label)) != label:
             name = given if isinstance(given, str) else f"{label}.strategy.reflector"
-            strategy["reflector"] = Agent(label=name, **_cli_fields(_reflector(entry, entries), project))
+            strategy["reflector"] = helper(name, _reflector(entry, entries), project)
         fields["strategy"] = Strategy(**strategy)
     elif entry["cli"] == "tuner":
         fields["trials"] = int(entry.get("trials", _TUNER_TRIALS))

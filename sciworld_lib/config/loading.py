@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sciworld_lib.config import agents, validation
+from sciworld_lib.config import agents, validation, writeup
 from sciworld_lib.config.ids import arxiv_id, typed_mode
 from sciworld_lib.config.model import ENGINES, MODES, Budget, Paper, Query, Recovery, Sweep
 from sciworld_lib.config.reading import is_file_name, read_sheet, read_text
@@ -36,7 +37,7 @@ def load_sweep(
     if tasks:
         entries = _with_tasks(entries, project, folders(values, project)[1], tasks)
     refuse(origin, [*_paper_problems(entries, project), *agents.problems(values), *_budget_problems(values)])
-    refuse(origin, list(_folder_problems(values)))
+    refuse(origin, [*_folder_problems(values), *writeup.problems(values)])
 
     budget, seeds, backend = values.get("budget", {}), values.get("seeds", 1), values.get("backend", "venv")
     modes = [typed_mode(mode) or mode for mode in values.get("modes", MODES)]
@@ -77,6 +78,10 @@ def load_sweep(
         image_clis=values.get("image_clis"),
         notify=[notify] if isinstance(notify := values.get("notify", []), str) else notify,
     )
+    if "writeup" in values:
+        sweep = replace(
+            sweep, writeup=writeup.load_writeup(values["writeup"], sweep.agents, sweep.budget, project)
+        )
     named = {_paper_id(entry, project) for entry in entries.values() if not _is_query(entry)}
     for key, entry in entries.items():
         found = [entry]

@@ -20,6 +20,7 @@ STRATEGY_KEYS = {
     "linear": ("workers",),
     "tree": ("m", "delta", "selection", "repeats", "reflector"),
 }
+STAGES = ("ablations", "analysis", "paper", "review", "revision")
 RUNTIMES = ("apptainer", "singularity", *ENGINES)
 # How much of its paper an environment reproduces, from least to most.
 MILESTONES = (
@@ -186,6 +187,27 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Writeup:
+    """What follows a run (docs/writeup.md). Without an `agent`, the run's own writes."""
+
+    stages: list[str]
+    runs: str = "all"
+    agent: Agent | None = None
+    budget: Budget = Budget()  # of one run's stages together
+    variants: int = 3
+    replications: int = 3
+    analyses: int = 3
+    reviews: int = 3
+    repairs: int = 3
+
+    def __post_init__(self) -> None:
+        if isinstance(self.agent, dict):
+            vars(self).update(agent=Agent(**self.agent))
+        if isinstance(self.budget, dict):
+            vars(self).update(budget=Budget(**self.budget))
+
+
+@dataclass(frozen=True)
 class Recovery:
     """How often and how patiently to try again. Times are seconds."""
 
@@ -253,6 +275,7 @@ class Sweep:
     drop_workspaces: bool = False
     image_clis: list[str] | None = None
     notify: list[str] = field(default_factory=list)
+    writeup: Writeup | None = None
     # Only a single run has these.
     pause_after_turns: int | None = None  # unlike the budget's cap, this leaves the run open
     described: dict[str, str | None] = field(default_factory=dict)  # its tag and session, for run.json
@@ -263,8 +286,9 @@ class Sweep:
 
     @property
     def members(self) -> list[Agent]:
-        """Its agents and their reflectors."""
-        named = (member for agent in self.agents.values() for member in agent.members[1:])
+        """Its agents, their reflectors and its writer."""
+        named = [member for agent in self.agents.values() for member in agent.members[1:]]
+        named += [self.writeup.agent] if self.writeup and self.writeup.agent else []
         return [*self.agents.values(), *(member for member in named if member.label not in self.agents)]
 
     @property
@@ -282,6 +306,17 @@ class Sweep:
                 for agent in self.agents:
                     for mode in self.modes:
                         yield Run(paper, agent, mode, seed)
+
+    def writer(self, label: str) -> Agent:
+        """Who writes up that agent's runs."""
+        return (self.writeup and self.writeup.agent) or self.agents[label]
+
+    def is_written_up(self, label: str) -> bool:
+        return (
+            bool(self.writeup)
+            and self.agents[label].cli != "paper"
+            and self.writer(label).cli not in CONTROLS
+        )
 
     def budget_on(self, paper: str) -> Budget:
         """A run's caps, with the paper's own time limit."""
@@ -303,4 +338,5 @@ class Sweep:
         values["budget"] = Budget(**values["budget"])
         values["recovery"] = Recovery(**values["recovery"])
         values["site"] = Site(**values["site"])
+        values["writeup"] = values.get("writeup") and Writeup(**values["writeup"])
         return cls(**values)

@@ -99,12 +99,40 @@ properties:
         description: "caps for each run, such as {usd: 50, tokens: 20000000, hours: 12, turns: 200}"
         type: object
         additionalProperties: false
-        properties:
+        properties: &caps
           usd: {$ref: "#/$defs/amount"}
           tokens: {$ref: "#/$defs/positive"}
           hours: {$ref: "#/$defs/amount"}
           turns: {$ref: "#/$defs/positive"}
       sweep: {$ref: "#/$defs/cap"}
+  writeup:
+    description: "what follows a run, such as {stages: [ablations, analysis, paper, review, revision]}"
+    type: object
+    additionalProperties: false
+    required: [stages]
+    properties:
+      stages:
+        description: "a list of different stages, such as [ablations, paper]"
+        type: array
+        minItems: 1
+        uniqueItems: true
+        items: {description: "ablations, analysis, paper, review or revision", enum: [ablations, analysis, paper, review, revision]}
+      runs: {description: all or best, enum: [all, best]}
+      agent:
+        description: "an agent's label, or its settings, such as {cli: codex, model: gpt-5.5}"
+        type: [string, object]
+        if: {type: object}
+        then: {$ref: "#/$defs/agent"}
+      budget:
+        description: "caps for one run's write-up, such as {usd: 20, hours: 4}"
+        type: object
+        additionalProperties: false
+        properties: *caps
+      variants: &few {description: a whole number from 1 to 20, type: integer, minimum: 1, maximum: 20}
+      replications: *few
+      analyses: *few
+      reviews: *few
+      repairs: {description: a whole number from 0 to 20, type: integer, minimum: 0, maximum: 20}
   recovery:
     description: "limits on trying again, such as {failures: 3, idle: 1h}"
     type: object

@@ -31,8 +31,18 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
             "bind_paths": [f"{host}:{inside}" for inside, host in sweep.bind_paths.items()],
             "container_args": sweep.container_args,
             "passthrough_env": sweep.passthrough_env,
+            "writeup": _writeup_values(sweep),
         }
     )
+
+
+def _writeup_values(sweep: Sweep) -> dict[str, Any] | None:
+    if not (writeup := sweep.writeup):
+        return None
+    agent = writeup.agent and (
+        writeup.agent.label if writeup.agent.label in sweep.agents else _agent_values(writeup.agent, sweep)
+    )
+    return _given(asdict(writeup) | {"agent": agent, "budget": _given(asdict(writeup.budget))})
 
 
 def place_values(sweep: Sweep) -> dict[str, Any]:

@@ -32,6 +32,8 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)(.*)", re.DOT
 
 def with_skills(sweep: Sweep) -> Sweep:
     """With every skill named, pinned and copied."""
+    if (writeup := sweep.writeup) and writeup.agent:
+        sweep = replace(sweep, writeup=replace(writeup, agent=_equipped(sweep, writeup.agent)))
     return replace(sweep, agents={label: _equipped(sweep, agent) for label, agent in sweep.agents.items()})
 
 

@@ -91,6 +91,13 @@ class Candidates:
                 file.chmod(stat.S_IMODE(entry.mode))
                 os.utime(file, ns=(entry.modified, entry.modified))
 
+    def differing(self, one: int, other: int) -> list[str]:
+        """The files and links whose content differs, or that only one of them has."""
+        first, second = (
+            {path: e.content for path, e in self._read(n)[0].items() if e.content} for n in (one, other)
+        )
+        return sorted(path for path in first.keys() | second.keys() if first.get(path) != second.get(path))
+
     def keep_only(self, numbers: Collection[int]) -> None:
         """With each number, those that it began with must be among them."""
         for path in self.folder.iterdir():

@@ -70,6 +70,9 @@ class PaperFolder:
         """The records of the work that all of its runs share."""
         return self.download_record, self.anchor_record
 
+    def stage_ended(self, subject: str, stage: str) -> Path:
+        return self.records / ".writeups" / subject / stage
+
     @property
     def anchored(self) -> Path:
         return self.records / ".anchored"

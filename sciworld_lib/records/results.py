@@ -1,5 +1,6 @@
 """A final run's result.json, which spares the planner, the tables and `sw status` its journal."""
 
+import hashlib
 import json
 import os
 from contextlib import suppress
@@ -15,6 +16,12 @@ _CELLS = b',\n  "cells": '
 def basis(record: Record, coefficients: str | None) -> dict[str, Any]:
     """What a result is made from. `coefficients` is their hash."""
     return {"journal": journal.size(record.journal), "coefficients": coefficients}
+
+
+def scores_digest(result: dict[str, Any]) -> str:
+    """Of all in a whole result that a manuscript states."""
+    stated = [result.get(key) for key in ("fni", "fni_train", "fni_test", "flags", "cells")]
+    return hashlib.sha256(json.dumps(stated).encode()).hexdigest()
 
 
 def backed_result(folder: str) -> dict[str, Any] | None:

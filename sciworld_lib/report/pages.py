@@ -22,7 +22,7 @@ from sciworld_lib.records import journal
 from sciworld_lib.records.layout import JOURNAL, DataFolder, Record
 from sciworld_lib.records.log import Tail
 from sciworld_lib.records.state import State
-from sciworld_lib.report import charts, natives, summary
+from sciworld_lib.report import charts, natives, summary, writeups
 from sciworld_lib.report.leaderboard import Leaderboard, Line, by_paper, group, has_failed
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.rows import Row
@@ -76,14 +76,18 @@ class Section:
 def write_report(sweep: Sweep, board: Leaderboard) -> None:
     """A run's page is written again only when its row or its journal has changed."""
     data, memo = DataFolder(sweep.records_dir), Memo(sweep.results_dir, "pages")
+    writeups.write_table(sweep, views := writeups.views(sweep))
     for row in board.rows:
         name, length = page_of(row.run), journal.size(f"{data.record_path(row.run)}/{JOURNAL}")
         memo.now[name] = repr(
             (length, row.outcome, row.reason, row.fni, row.basis.date, row.seconds, row.flags)
-        )
+        ) + (repr(view.stamp) if (view := views.get(row.run)) else "")
         if memo.before.get(name) != memo.now[name] or not os.path.exists(f"{sweep.results_dir}/{name}"):
             (sweep.results_dir / name).parent.mkdir(parents=True, exist_ok=True)
             (sweep.results_dir / name).write_text(run_page(sweep, row), "utf-8")
+            guarded.remove(files := sweep.results_dir / name.removesuffix(".html"))
+            if view:
+                writeups.copy_files(view, files)
     memo.save()
     write_if_changed(sweep.results_dir / STYLE.name, STYLE.read_text())
     write_text(sweep.results_dir / "index.html", index_page(sweep, board))
@@ -102,6 +106,7 @@ def index_page(sweep: Sweep, board: Leaderboard) -> str:
         sections=sections,
         pairs=board.pairs,
         natives=natives,
+        writeups=writeups.views(sweep),
         native_lines=natives.lines(board),
         references=board.references(),
         colours={agent: f"agent{index % _COLOURS}" for index, agent in enumerate(sweep.agents)},
@@ -157,6 +162,7 @@ def run_page(sweep: Sweep, row: Row) -> str:
     has_talk = any(step.kind != "prompt" for step in first)
     return _TEMPLATES.get_template("run.html").render(
         row=row,
+        writeup=writeups.View.of(record),
         measured=row.read_cells(),
         agent=sweep.agents[row.run.agent],
         state=state,

@@ -35,7 +35,7 @@ def _print_filled(header: Sequence[str], rows: Sequence[Sequence[str]], text_col
     print_table([header[i] for i in kept], ([row[i] for i in kept] for row in rows), text_columns)
 
 
-def print_results(board: "Leaderboard", results_dir: Path) -> None:
+def print_results(board: "Leaderboard", results_dir: Path, more: Iterable[str] = ()) -> None:
     from sciworld_lib.report import natives, summary
 
     print()
@@ -48,6 +48,8 @@ def print_results(board: "Leaderboard", results_dir: Path) -> None:
     print("", *map(one_line, summary.notes(board)), sep="\n")
     for title, items in summary.problems(board).items():
         print(f"{title}:", *(f"  {item}" for item in items), sep="\n")
+    for line in more:
+        print(line)
     for waiting in summary.open_runs(board):
         print(waiting, "The same command carries on.")
     print(f"Tables and report: {results_dir}", flush=True)

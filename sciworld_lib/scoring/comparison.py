@@ -30,10 +30,15 @@ def compare(anchor: Anchor, split: str, scores: Scores, choice: Choice) -> dict[
                 "relative": None if value is None else number(relative_gain(value, source, higher)),
             }
         )
+    reported = sum(row["relative"] is not None for row in rows)
+    return {"rows": rows, "overall": overall(rows), "n_cells": len(rows), "n_reported": reported}
+
+
+def overall(rows: list[dict[str, Any]]) -> float | None:
+    """The relative gain of a split."""
     reported = [row for row in rows if row["relative"] is not None]
     weights = [row["weight"] for row in reported]
     if not sum(weights):
         weights = [1.0] * len(reported)
     total = sum(weight * row["relative"] for weight, row in zip(weights, reported, strict=True))
-    overall = number(total / sum(weights)) if reported else None
-    return {"rows": rows, "overall": overall, "n_cells": len(rows), "n_reported": len(reported)}
+    return number(total / sum(weights)) if reported else None

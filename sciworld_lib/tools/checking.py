@@ -95,7 +95,7 @@ def _run_controls(
     data = DataFolder(sweep.records_dir)
     copies = (replace(sweep.papers[p], path=str(data.paper(p).source), git=None, commit=None) for p in papers)
     values = (
-        sweep_values(sweep)
+        sweep_values(replace(sweep, writeup=None))
         | place_values(replace(sweep, notify=[]))
         | {
             "data_dir": str(sweep.data_dir / CHECK_FOLDER),

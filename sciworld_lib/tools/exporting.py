@@ -22,6 +22,7 @@ from sciworld_lib.files.atomic import replacing, write_text
 from sciworld_lib.files.masking import Mask
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import NOTES, VIEWS, DataFolder, Record
+from sciworld_lib.records.stages import Standings
 from sciworld_lib.text import say
 from sciworld_lib.tools.atif import atif_text
 from sciworld_lib.tools.refreshing import refresh
@@ -83,6 +84,8 @@ def _copy_record(run: Run, record: Record, copy: Record, mask: Mask, with_snapsh
     if not record.journal.exists():
         return
     texts = [record.journal, record.method_diff, record.log, record.evaluator_log, *map(record.view, VIEWS)]
+    for stage in Standings.read(record).values():
+        texts += [stage.record.journal, stage.record.log, *filter(Path.is_file, stage.record.out.rglob("*"))]
     for path in filter(Path.exists, [*texts, *record.stats.parent.glob("*")]):
         with path.open("rb") as original, replacing(copy.folder / path.relative_to(record.folder)) as file:
             file.writelines(map(mask, original))
@@ -122,6 +125,8 @@ def _config(sweep: Sweep, copy: DataFolder, folder: Path) -> str:
         )
     store = DataFolder(sweep.records_dir)
     agents = {label: _packed(agent, store, folder) for label, agent in sweep.agents.items()}
+    if (writeup := sweep.writeup) and writeup.agent:
+        sweep = replace(sweep, writeup=replace(writeup, agent=_packed(writeup.agent, store, folder)))
     values = sweep_values(replace(sweep, papers=papers, agents=agents))
     return _URL_LOGIN.sub("", yaml.safe_dump(values, sort_keys=False))
 

@@ -17,9 +17,11 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.report.leaderboard import group
 from sciworld_lib.report.rows import Row, read_rows
+from sciworld_lib.report.writeups import views
 from sciworld_lib.scoring.assessment import Basis, coefficient_flags
 from sciworld_lib.workflow import site, storage
-from sciworld_lib.workflow.ledger import spent_outside
+from sciworld_lib.workflow.ledger import spent_on_writeup, spent_outside
+from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.soundness import failed_checks
 from sciworld_lib.workflow.sources import obtain
 from sciworld_lib.workflow.steering import holding
@@ -42,8 +44,9 @@ def fetch_missing(sweep: Sweep) -> Iterator[str]:
 class Outlook:
     """A figure is None where nothing bounds it, or where no final run gives a basis for it."""
 
-    def __init__(self, sweep: Sweep) -> None:
-        self._sweep, self._data = sweep, DataFolder(sweep.records_dir)
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._sweep = plan, (sweep := plan.sweep)
+        self._data = DataFolder(sweep.records_dir)
         self._rows = read_rows(self._data, list(sweep.runs()), {})
         self._open = [row for row in self._rows if not row.is_final]
 
@@ -55,6 +58,7 @@ class Outlook:
             "usd": self._usd(),
             "gpu_hours": self._gpu_hours(),
             "disk": list(self._disk()),
+            "writeups": self._writeups(),
             "without_fni": [
                 {"paper": paper, "mode": mode, "why": why}
                 for paper in self._sweep.papers
@@ -67,6 +71,28 @@ class Outlook:
         if row.outcome != "pending":
             return row.outcome
         return "running" if is_held(self._data.record(row.run).lease) else "pending"
+
+    def _writeups(self) -> dict[str, dict[str, int]]:
+        """By stage, how many are in each state."""
+        counts = {
+            stage: Counter[str]() for stage in (self._sweep.writeup.stages if self._sweep.writeup else ())
+        }
+        for view in views(self._sweep).values():
+            for stage, one in view.stages.items():
+                counts.setdefault(stage, Counter()).update([one.word] if one.word else [])
+        for subject in self._plan.writeups.values():
+            for stage in subject.stages:
+                counts[stage]["due"] += 1
+        return {stage: dict(own) for stage, own in counts.items()}
+
+    def _most_for_writeups(self) -> float:
+        """That they can still cost."""
+        sweep, most = self._sweep, 0.0
+        for subject in self._plan.writeups.values():
+            if sweep.writeup and any(sweep.writer(run.agent).has_model for run in subject.runs):
+                spent = 0 if subject.runs[1:] else spent_on_writeup(sweep, subject.runs[0])
+                most += max((sweep.writeup.budget.usd or _NO_LIMIT) - spent, 0)
+        return most
 
     def _usd(self) -> dict[str, float | None]:
         sweep = self._sweep
@@ -84,7 +110,7 @@ class Outlook:
             more = sum(max(cap - cost(r), 0) for r in by_agent[label] if agent.is_paid and not r.is_final)
             most += max(spent, min(spent + more, agent.usd or _NO_LIMIT))
         spent = sum(outside.values()) + sum(map(cost, self._rows))
-        most = max(spent, min(most, sweep.usd or _NO_LIMIT))
+        most = max(spent, min(most + self._most_for_writeups(), sweep.usd or _NO_LIMIT))
         paid = [row for row in self._rows if sweep.agents[row.run.agent].is_paid]
         forecast = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
         return {

@@ -3,6 +3,7 @@
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,8 +12,10 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report import pages
 from sciworld_lib.report.results import read_leaderboard
 from sciworld_lib.report.rows import read_rows
+from sciworld_lib.report.writeups import View
 
 HOST = "127.0.0.1"
+_KINDS = {".pdf": "application/pdf", ".png": "image/png"}
 
 
 def open_server(sweep: Sweep, port: int) -> ThreadingHTTPServer:
@@ -21,7 +24,7 @@ def open_server(sweep: Sweep, port: int) -> ThreadingHTTPServer:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """It serves pages by name, and no file."""
+    """It serves pages and the files of write-ups by name, and no other file."""
 
     def __init__(self, sweep: Sweep, runs: dict[str, Run], *arguments: Any) -> None:
         self._sweep, self._runs = sweep, runs
@@ -40,15 +43,22 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(
                 pages.run_page(sweep, *read_rows(DataFolder(sweep.records_dir), [self._runs[path]], {}))
             )
+        elif file := self._writeup_file(path):
+            self._send(file.read_bytes(), _KINDS.get(file.suffix, "text/plain"))
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
+
+    def _writeup_file(self, path: str) -> Path | None:
+        parts = path.split("/")
+        run = self._runs.get("/".join(parts[:4]) + ".html")
+        return run and View.of(DataFolder(self._sweep.records_dir).record(run)).files.get("/".join(parts[4:]))
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
-    def _send(self, text: str, kind: str = "text/html") -> None:
+    def _send(self, content: str | bytes, kind: str = "text/html") -> None:
         self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Type", kind + "; charset=utf-8" * kind.startswith("text/"))
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
-        self.wfile.write(text.encode())
+        self.wfile.write(content.encode() if isinstance(content, str) else content)

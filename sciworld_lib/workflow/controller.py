@@ -4,6 +4,7 @@ import atexit
 import hashlib
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +50,12 @@ class Controller:
 
     def finish(self) -> None:
         """Write and print the tables. Exits with 1 while any run is not final."""
-        from sciworld_lib.report import summary
+        from sciworld_lib.report import summary, writeups
         from sciworld_lib.report.printing import print_results
         from sciworld_lib.report.results import read_leaderboard, write_results
 
         board = read_leaderboard(self.sweep, self._gate.notes if self._gate else None)
-        print_results(board, self.sweep.results_dir)
+        print_results(board, self.sweep.results_dir, writeups.summary(writeups.views(self.sweep)))
         try:
             write_results(self.sweep, board)
         except OSError as error:
@@ -64,6 +65,14 @@ class Controller:
                 self._gate.notifier.send("the sweep has ended", summary.in_brief(board))
         if not all(row.is_final for row in board.rows):
             sys.exit(1)
+
+    def _write_tables_early(self) -> None:
+        """Write-ups can take hours, and change no table."""
+        from sciworld_lib.report.results import read_leaderboard, write_results
+
+        with suppress(OSError):
+            write_results(self.sweep, read_leaderboard(self.sweep, self._gate.notes if self._gate else None))
+            self._say(f"The tables are in {self.sweep.results_dir}. The write-ups go on.")
 
     def _preview(self) -> None:
         for warning in (
@@ -87,6 +96,7 @@ class Controller:
         for warning in preflight.warnings(self.plan):
             self._say(warning)
         self._gate = Gate(self.plan, self.resources, on_slurm, self._since, self._say)
+        self._gate.on_runs_done = self._write_tables_early if self.plan.open else None
         internals.install_gate(scheduler, self._gate, may_start=lambda: not lease.is_lost)
         if on_slurm:
             internals.mend_slurm_plugin(scheduler, self._gate, self._data.key)

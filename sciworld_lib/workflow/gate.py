@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.model import STAGES, Run
 from sciworld_lib.environments import downloads
 from sciworld_lib.environments.workspace import gone
 from sciworld_lib.files import guarded
@@ -29,6 +29,7 @@ from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.providers import Providers
 from sciworld_lib.workflow.queueing import Queue
 from sciworld_lib.workflow.resources import Resources
+from sciworld_lib.workflow.stage_gate import StageGate
 from sciworld_lib.workflow.steps import Step, Verdict
 
 AGENT_PHASES = ("main", "test")
@@ -72,16 +73,26 @@ class Gate:
         self._states: dict[Run, tuple[int, State]] = {}
         self._is_missing: dict[str, bool] = {}  # by paper, of its downloads
         self._tries: dict[Step, _Tries] = {}
+        self._stages = StageGate(plan, self._ledger, self._queue, say)
+        # Called once, when only write-ups are left.
+        self.on_runs_done: Callable[[], None] | None = None
 
     def launched(self, step: Step) -> None:
-        tries = self._tries[step]
-        tries.launched_at = len(self._state(step.run).attempts) if step.run else 0
-        tries.refusal, tries.is_excused = "", False
+        if step.subject:
+            self._stages.launched(step)
+        else:
+            tries = self._tries[step]
+            tries.launched_at = len(self._state(step.run).attempts) if step.run else 0
+            tries.refusal, tries.is_excused = "", False
         if self._is_job(step):
             self._queue.submitted()
 
     def refused(self, step: Step, why: str) -> None:
-        tries = self._tries[step]
+        tries = self._tries.get(step, _Tries(0))
+        if step.subject:
+            self._stages.refused(
+                step, None if slurm.is_passing(why) else one_line(f"Slurm refused its job: {why}")
+            )
         if slurm.is_passing(why):
             tries.is_excused = True
             self._queue.back_off(why)
@@ -97,18 +108,27 @@ class Gate:
 
     def decide(self, ready: list[Step], running: list[Step]) -> dict[Step, Verdict]:
         """In the order in which the steps should start. One without a verdict is held."""
+        jobs = [step for step in running if self._is_job(step)]
+        stages = [[step for step in steps if step.subject] for steps in (ready, running)]
+        ready, running = ([step for step in steps if not step.subject] for steps in (ready, running))
         for step in ready:
             if not self._is_fresh(step):
                 self._count_try(step)
         for step in running:
             if step.run and not self._providers.is_proven(self._sweep.agents[step.run.agent]):
                 self._state(step.run)
-        self._queue.read(step.label for step in running if self._is_job(step))
+        self._queue.read(step.label for step in jobs)
         fetches = [step for step in ready if step.rule == "fetch"][:_FETCHES_A_ROUND]
         others = [step for step in ready if not step.run and step.rule not in ("fetch", "download")]
         verdicts = {step: self._for_no_run(step) for step in others + fetches}
-        room = self._queue.room(sum(map(self._is_job, running)))
+        room = self._queue.room(len(jobs))
         verdicts |= self._for_runs(ready, running)
+        if any(stages):
+            are_runs_done = not running and all(verdicts.get(step) == Verdict.DECLINE for step in ready)
+            if are_runs_done and self.on_runs_done:
+                self.on_runs_done()
+                self.on_runs_done = None
+            verdicts |= self._stages.decide(stages[0], stages[1], are_runs_done)
         for step in filter(self._is_job, verdicts):
             if verdicts[step] == Verdict.START and (room := room - 1) < 0:
                 verdicts[step] = Verdict.HOLD
@@ -238,7 +258,9 @@ class Gate:
     def _is_job(self, step: Step) -> bool:
         """Whether it takes a place in Slurm's queue."""
         kind = "image" if step.rule == "task_image" else step.rule
-        return self._on_slurm and (kind in (*AGENT_PHASES, "anchor") or not self._sweep.site.is_local(kind))
+        return self._on_slurm and (
+            kind in (*AGENT_PHASES, "anchor", *STAGES) or not self._sweep.site.is_local(kind)
+        )
 
     def _state(self, run: Run) -> State:
         path = self._data.record(run).journal

@@ -121,7 +121,7 @@ def install_gate(scheduler: Any, gate: Gate, may_start: Callable[[], bool]) -> N
 def _step(job: Any) -> Step:
     wildcards = job.wildcards_dict or {}
     if "seed" not in wildcards:
-        return Step(job.rule.name, None, wildcards.get("paper"))
+        return Step(job.rule.name, None, wildcards.get("paper"), wildcards.get("subject"))
     return Step(
         job.rule.name, Run(wildcards["paper"], wildcards["agent"], wildcards["mode"], int(wildcards["seed"]))
     )

@@ -1,12 +1,13 @@
-"""The command that every rule runs. Its arguments are CONFIG STEP [PAPER [AGENT MODE SEED]]."""
+"""The command that every rule runs. Its arguments are CONFIG STEP [PAPER [SUBJECT | AGENT MODE SEED]]."""
 
 import gc
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.model import STAGES, Run, Sweep
 from sciworld_lib.errors import HarnessError, Pause, RunError, UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.layout import DataFolder
@@ -59,6 +60,11 @@ def main(config: str, step: str, *wildcards: str) -> int:
             site.enter(sweep)
             anchor(sweep, wildcards[0])
             write_text(data.paper(wildcards[0]).anchored, "")
+        elif step in STAGES:
+            name = f"{'/'.join(wildcards)} {step}"
+            if trouble := _write_up(sweep, step, *wildcards):
+                _say(f"{name}: {trouble}")
+            write_text(data.paper(wildcards[0]).stage_ended(wildcards[1], step), "")
         else:
             from sciworld_lib.phases.runner import run_phase
 
@@ -83,6 +89,27 @@ def main(config: str, step: str, *wildcards: str) -> int:
         return 1
     _say(f"{name}: done")
     return 0
+
+
+def _write_up(sweep: Sweep, stage: str, paper: str, subject: str) -> str:
+    """Returns how the stage fell short, if it did."""
+    from sciworld_lib.records.stages import DEGRADED, Standings
+    from sciworld_lib.workflow.resources import Resources
+    from sciworld_lib.writeup.running import run_stage
+    from sciworld_lib.writeup.subjects import chosen, subjects
+
+    assert sweep.writeup
+    own = replace(sweep, papers={paper: sweep.papers[paper]})
+    if not (run := chosen(sweep, subjects(own)[paper, subject])):
+        return ""
+    record = DataFolder(sweep.records_dir).record(run)
+    if stage not in Standings.read(record).due(sweep.writeup.stages):
+        return ""
+    is_job = slurm.OWN_ALLOCATION in os.environ
+    deadline = slurm.hand_over_time(Resources(sweep).of(stage, None, paper).seconds) if is_job else None
+    site.enter(sweep)
+    standing = run_stage(sweep, run, record, stage, deadline)
+    return f"{standing.word}: {standing.reason}" if standing.word == DEGRADED else ""
 
 
 def _say(message: str) -> None:

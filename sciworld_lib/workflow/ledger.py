@@ -11,6 +11,7 @@ from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.stages import Standings, every_stage
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.workflow.plan import Plan
 
@@ -23,7 +24,7 @@ def block_of(run: Run) -> Block:
 
 
 def spent_outside(sweep: Sweep, planned: set[Run]) -> dict[str, float]:
-    """By agent. Money that is spent stays spent when its run is archived or leaves the config."""
+    """By agent: on write-ups, and on runs that were archived or have left the config."""
     data, spent = DataFolder(sweep.records_dir), defaultdict[str, float](float)
     unplanned = [data.record(run) for run in data.recorded_runs() if run not in planned]
     for record in (*unplanned, *data.archived_records()):
@@ -31,12 +32,22 @@ def spent_outside(sweep: Sweep, planned: set[Run]) -> dict[str, float]:
         usage = Usage(**result["usage"]) if result else read_state(record.journal).usage
         label = read_json(record.view("setup")).get("label") or ""
         spent[label] += dollars(sweep.agents[label], usage) if label in sweep.agents else usage.usd or 0.0
+    for stage in every_stage(data):
+        label, usage = stage.writer.get("label", ""), stage.state.usage
+        spent[label] += dollars(sweep.agents[label], usage) if label in sweep.agents else usage.usd or 0.0
     return spent
 
 
+def spent_on_writeup(sweep: Sweep, run: Run) -> float:
+    standings = Standings.read(DataFolder(sweep.records_dir).record(run))
+    return sum(dollars(sweep.writer(run.agent), one.state.usage) for one in standings.values())
+
+
 class Ledger:
-    def __init__(self, plan: Plan) -> None:
-        self._sweep = sweep = plan.sweep
+    def __init__(self, plan: Plan, sweep: Sweep | None = None) -> None:
+        """`sweep` has other settings for write-ups than the plan's."""
+        self._sweep = sweep = sweep or plan.sweep
+        self._writeups: dict[Run, float] = {}  # that are admitted, with the most that each will have cost
         self._caps: dict[str | None, float] = {label: a.usd for label, a in sweep.agents.items() if a.usd}
         self._caps |= {None: sweep.usd} if sweep.usd else {}
         # By agent, and under None for the sweep.
@@ -47,6 +58,30 @@ class Ledger:
         self._begun: set[Block] = set()
         if self._caps:
             self._open(plan)
+
+    @property
+    def has_caps(self) -> bool:
+        return bool(self._caps)
+
+    def admit_writeup(self, run: Run, *, afresh: bool = False) -> str | None:
+        """Reserves what is left of its budget, or says which cap is in the way."""
+        writer, writeup = self._sweep.writer(run.agent), self._sweep.writeup
+        if not self._caps or not writeup or not writer.has_model:
+            return None
+        spent = spent_on_writeup(self._sweep, run)
+        need = max((writeup.budget.usd or 0) - (0 if afresh else spent), 0)
+        for account in self._caps.keys() & {None, writer.label}:
+            if need > (left := self._caps[account] - self._committed[account]) + _ROUNDING:
+                key = "budget.sweep.usd" if account is None else f"agents.{account}.budget.usd"
+                return f"{key} has ${max(left, 0):.2f} unreserved, and the write-up can cost ${need:.2f}"
+        self._commit(writer.label, need)
+        self._writeups[run] = spent + need
+        return None
+
+    def settle_writeup(self, run: Run) -> None:
+        if run in self._writeups:
+            unused = self._writeups.pop(run) - spent_on_writeup(self._sweep, run)
+            self._commit(self._sweep.writer(run.agent).label, -unused)
 
     def is_admitted(self, run: Run) -> bool:
         return block_of(run) not in self._waiting
@@ -89,13 +124,15 @@ class Ledger:
             if state and not state.tested and self._sweep.agents[run.agent].is_paid:
                 self._waiting[block_of(run)].append(run)
         for label, spent in spent_outside(self._sweep, set(self._charged)).items():
-            self._committed[None] += spent
-            self._committed[label] += spent
+            self._commit(label, spent)
         for block, runs in list(self._waiting.items()):
             if block in self._begun:
                 self.admit(runs[0])
 
     def _charge(self, run: Run, amount: float) -> None:
-        for account in (None, run.agent):
-            self._committed[account] += amount - self._charged[run]
+        self._commit(run.agent, amount - self._charged[run])
         self._charged[run] = amount
+
+    def _commit(self, agent: str, amount: float) -> None:
+        for account in (None, agent):
+            self._committed[account] += amount

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import ENGINES, Run, Sweep
@@ -14,12 +14,21 @@ from sciworld_lib.phases import pins
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import VIEWS, DataFolder, Record
 from sciworld_lib.records.results import current_result
+from sciworld_lib.records.stages import Standings
 from sciworld_lib.records.state import State
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.sandboxes.spec import Spec
 from sciworld_lib.sandboxes.task_image import is_own
 from sciworld_lib.workflow import storage
 from sciworld_lib.workflow.sources import source_problem
+from sciworld_lib.writeup.subjects import chosen, subjects
+
+
+class Subject(NamedTuple):
+    """Of a write-up: the runs that it may be of, and the stages that are due."""
+
+    runs: list[Run]
+    stages: list[str]
 
 
 @dataclass
@@ -32,6 +41,7 @@ class Plan:
     building: set[str] = field(default_factory=set)  # and for the rule task_image
     anchoring: set[str] = field(default_factory=set)  # and for the rule anchor
     specs: dict[str, Spec] = field(default_factory=dict)  # of the imported tasks that have open runs
+    writeups: dict[tuple[str, str], Subject] = field(default_factory=dict)  # by paper and subject
     _unfetched: set[str] = field(default_factory=set)
     _stale: list[Path] = field(default_factory=list)
     _problems: dict[str, str] = field(default_factory=dict)
@@ -61,6 +71,7 @@ class Plan:
             if (result["pinned"]["agent"], result["pinned"]["source"]) != (agents[run.agent], source):
                 plan._check_pins(run, result["pinned"], source)
             plan.targets += [Path(folder, view) for view in {*VIEWS.values()}.difference(os.listdir(folder))]
+        plan._settle_writeups(data)
         plan._settle_tasks(data)
         plan._settle_downloads(data)
         unbegun = {run for run, state in plan.open.items() if not state.turns}
@@ -82,8 +93,23 @@ class Plan:
             self._unfetched.add(paper_id)
         return None
 
+    def _settle_writeups(self, data: DataFolder) -> None:
+        for (paper, name), runs in subjects(self.sweep).items():
+            assert self.sweep.writeup
+            stages = self.sweep.writeup.stages
+            if len(runs) > 1 and any(run in self.open for run in runs):
+                due = stages
+            else:
+                run = runs[0] if runs[0] in self.open else chosen(self.sweep, runs)
+                due = Standings.read(data.record(run)).due(stages) if run else []
+            if due:
+                self.writeups[paper, name] = Subject(runs, due)
+                self._stale += (data.paper(paper).stage_ended(name, stage) for stage in due)
+                self.targets.append(data.paper(paper).stage_ended(name, due[-1]))
+
     def _settle_tasks(self, data: DataFolder) -> None:
-        for name in dict.fromkeys(run.paper for run, state in self.open.items() if not state.tested):
+        working = [run.paper for run, state in self.open.items() if not state.tested]
+        for name in dict.fromkeys([*working, *(paper for paper, _ in self.writeups)]):
             paper, place = self.sweep.papers[name], data.paper(name)
             is_unfetched = name in self._unfetched
             spec = spec_of(paper.path if is_unfetched else None, place.source)
@@ -102,6 +128,7 @@ class Plan:
         waiting = {run.paper for run, state in self.open.items() if not state.has_begun}
         waiting = {paper for paper in waiting if downloads.are_wanted(self.sweep, paper)}
         relying = {run.paper for run, s in self.open.items() if s.data.get("has_downloads") and not s.tested}
+        relying |= {p for p, _ in self.writeups if downloads.are_wanted(self.sweep, p)} - waiting
         for paper in waiting | relying:
             place, folder = data.paper(paper), self.sweep.papers[paper].path
             if paper in self._unfetched:

@@ -33,6 +33,7 @@ def config_problems(plan: Plan) -> Iterator[str]:
             yield f"{key} is {folder}, and Snakemake reads braces as a wildcard. Choose another."
         elif _working(plan) and (problem := folder_problem(sweep.backend, folder)):
             yield f"{key} is {folder}, and {problem}. Choose another."
+    yield from _writeup_problems(plan)
     for name, spec in plan.specs.items():
         if spec.mounts and sweep.backend == "venv":
             yield f"{name} is a {spec.format} task, whose paths are mounted. Set a container as the backend."
@@ -143,6 +144,7 @@ def warnings(plan: Plan) -> Iterator[str]:
         ).items():
             yield one_line(f"{paper} failed `sw check` ({name}): {problem}")
     yield from _task_warnings(plan)
+    yield from _writeup_warnings(plan) if plan.writeups else ()
     for host in sweep.bind_paths.values() if agents else ():
         if sweep.backend == "venv":
             yield "bind_paths has no effect with the venv backend."
@@ -200,4 +202,34 @@ def _working(plan: Plan, with_imported: bool = True) -> list[Agent]:
         run.agent for run, state in states if not state.tested and (with_imported or not state.imported)
     }
     members = (one for label, agent in plan.sweep.agents.items() if label in labels for one in agent.members)
-    return list({member.label: member for member in members}.values())
+    return list({member.label: member for member in (*members, *_writers(plan))}.values())
+
+
+def _writers(plan: Plan) -> list[Agent]:
+    labels = dict.fromkeys(run.agent for subject in plan.writeups.values() for run in subject.runs)
+    return list(map(plan.sweep.writer, labels))
+
+
+def _writeup_problems(plan: Plan) -> Iterator[str]:
+    for writer in _writers(plan):
+        if (
+            writer.has_model
+            and plan.sweep.writeup
+            and plan.sweep.writeup.budget.usd
+            and not has_price(writer)
+        ):
+            yield f"A write-up has a dollar cap, but {writer.model} has no known price. Set its `price`."
+
+
+def _writeup_warnings(plan: Plan) -> Iterator[str]:
+    from sciworld_lib.writeup import typesetting
+
+    sweep, due = plan.sweep, {stage for subject in plan.writeups.values() for stage in subject.stages}
+    assert sweep.writeup
+    if due & {"paper", "revision"} and not sweep.site.before_job and (problem := typesetting.problem()):
+        yield f"Where jobs have no TeX, a paper is only its .tex, and is not reviewed. Here {problem}."
+    budget = sweep.writeup.budget
+    if any(writer.has_model for writer in _writers(plan)) and not (
+        budget.usd or budget.tokens or budget.hours
+    ):
+        yield "Nothing but its repairs limits what a write-up spends. Set writeup.budget.usd."

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sciworld_lib.config.allocation import Allocation, allocation
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.model import STAGES, Run, Sweep
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
@@ -16,8 +16,9 @@ class Resources:
         self.keep_gpus: set[Run] = set()
 
     def of(self, rule: str, run: Run | None, paper_id: str = "") -> Allocation:
-        if rule == "anchor":
-            return allocation(self._sweep.site, "test", self._sweep.papers[paper_id])
+        if rule in ("anchor", *STAGES):
+            kind = "test" if rule in ("anchor", "ablations") else "reflect"
+            return allocation(self._sweep.site, kind, self._sweep.papers[paper_id])
         if run is None:
             return allocation(self._sweep.site, rule)
         paper = self._sweep.papers[run.paper]

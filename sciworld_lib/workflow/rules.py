@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sciworld_lib.config.allocation import PLACEMENT
-from sciworld_lib.config.model import MODES, Run, Sweep
+from sciworld_lib.config.model import MODES, STAGES, Run, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.text import printable
@@ -18,7 +18,8 @@ from sciworld_lib.workflow.slurm import OWN_ALLOCATION
 if TYPE_CHECKING:
     from sciworld_lib.workflow.controller import Controller
 
-WILDCARDS = {"paper": "[^/]+", "agent": "[^/]+", "mode": "|".join(MODES), "seed": r"0|[1-9]\d*"}
+_OF_A_RUN = {"paper": "[^/]+", "agent": "[^/]+", "mode": "|".join(MODES), "seed": r"0|[1-9]\d*"}
+WILDCARDS = _OF_A_RUN | {"subject": "[^/]+"}
 
 _RESOURCES = {
     "cpus": "cpus_per_task",
@@ -33,6 +34,7 @@ _RESOURCES = {
 
 # The rules that have a paper's resources, with the kinds of `site.jobs` that apply to them.
 _PAPERS_JOBS = {"main": ["main", "gpu"], "test": ["test", "gpu", "reflect"], "anchor": ["test", "gpu"]}
+_PAPERS_JOBS |= dict.fromkeys(STAGES, ["reflect"]) | {"ablations": ["test", "gpu"]}  # noqa: RUF024
 
 
 class Rules:
@@ -78,11 +80,34 @@ class Rules:
             "seed": map(str, sweep.seeds),
         }
         for name, value in wildcards.items():
-            if value not in planned[name]:
+            if name in planned and value not in planned[name]:
                 sys.exit(
                     printable(f"The target's {name}, {value}, is not in the config. Nothing was started.")
                 )
-        return [wildcards.get(name) for name in WILDCARDS if wildcards.get(name)]
+        return [wildcards.get(name) for name in _OF_A_RUN if wildcards.get(name)]
+
+    def subject(self, wildcards: Any) -> list[str]:
+        return [wildcards.paper, wildcards.subject]
+
+    def stage_ended(self, stage: str) -> str:
+        return self._named(self._data.paper("{paper}").stage_ended("{subject}", stage))
+
+    def before_stage(self, stage: str) -> Callable[[Any], list[str]]:
+        """The stage before it that is due, or else the runs that are not final yet."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            if not self._controller:
+                return []
+            plan, (paper, name) = self._controller.plan, self.subject(wildcards)
+            if not (subject := plan.writeups.get((paper, name))) or stage not in subject.stages:
+                sys.exit(printable(f"The {stage} stage of {paper}/{name} is not due. Nothing was started."))
+            if earlier := subject.stages[: subject.stages.index(stage)]:
+                return [self._named(self._data.paper(paper).stage_ended(name, earlier[-1]))]
+            return [
+                self._named(self._data.record(r).view("evaluate")) for r in subject.runs if r in plan.open
+            ]
+
+        return inputs
 
     def downloads(self, wildcards: Any) -> list[str]:
         paper = self.arguments(wildcards)[0]

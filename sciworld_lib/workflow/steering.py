@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.config.ids import arxiv_id, typed_mode
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.model import STAGES, Run, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.archiving import archive, archive_path
-from sciworld_lib.records.layout import CHECK_FOLDER, LAST_SWEEP, DataFolder
+from sciworld_lib.records.layout import CHECK_FOLDER, LAST_SWEEP, DataFolder, Record
 from sciworld_lib.records.lease import Busy, Lease, is_held
+from sciworld_lib.records.stages import StageRecord, Standings, stop_file
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.report.rows import Row, read_rows
 from sciworld_lib.workflow import slurm
+from sciworld_lib.writeup.subjects import BEST
 
 
 def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
@@ -28,6 +30,8 @@ def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
         data.paper(paper).fetch_error.unlink(missing_ok=True)
         for shared in data.paper(paper).preparations:
             shared.stop.unlink(missing_ok=True)
+    for record in map(data.record, sweep.runs() if sweep.writeup else ()):
+        stop_file(record).unlink(missing_ok=True)
     for record in map(data.record, open_runs):
         record.stop.unlink(missing_ok=True)
         record.error.unlink(missing_ok=True)
@@ -95,19 +99,46 @@ class Selection:
 
 def stop(data: DataFolder, selection: Selection) -> list[Run]:
     """Jobs and the controller watch for the stop files. The next call removes them."""
-    runs = [row.run for row in selection.rows(data) if not row.is_final]
+    rows = selection.rows(data)
+    runs = [row.run for row in rows if not row.is_final]
     for record in map(data.record, runs):
         record.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.stop.touch()
+    writing = _stop_writeups(data, [row.run for row in rows])
     papers = {run.paper for run in runs} if selection == Selection(selection.papers) else set()
     for shared in (record for paper in papers for record in data.paper(paper).preparations):
         if shared.folder.exists():
             shared.stop.touch()
-    queue, labels = _queue(data), (*map(slurm.label, runs), *papers)
+    queue, labels = (
+        _queue(data),
+        (*map(slurm.label, runs), *papers, *(name for run in writing for name in _stage_labels(run))),
+    )
     slurm.cancel_if_pending([queue[label] for label in labels if label in queue])
     if selection == Selection():
         slurm.cancel_if_pending(_controllers(data))
-    return runs
+    return list(dict.fromkeys([*runs, *writing]))
+
+
+def _stop_writeups(data: DataFolder, runs: list[Run]) -> list[Run]:
+    """Returns those whose write-up has work left."""
+    sweep, found = Sweep.load(data.latest_config), []
+    for run in runs:
+        record = data.record(run)
+        is_planned = run.agent in sweep.agents and sweep.is_written_up(run.agent)
+        standings = Standings.read(record)
+        is_due = is_planned and sweep.writeup and standings.due(sweep.writeup.stages)
+        if record.folder.exists() and (is_due or _is_being_written_up(record)):
+            stop_file(record).touch()
+            found.append(run)
+    return found
+
+
+def _is_being_written_up(record: Record) -> bool:
+    return any(is_held(StageRecord.of(record, stage).lease) for stage in STAGES)
+
+
+def _stage_labels(run: Run) -> list[str]:
+    return [f"{run.paper}_{subject}" for subject in (run.name, BEST)]
 
 
 def redo(data: DataFolder, selection: Selection, *, dry_run: bool) -> dict[Run, Path]:
@@ -122,7 +153,8 @@ def redo(data: DataFolder, selection: Selection, *, dry_run: bool) -> dict[Run, 
         if _controllers(data):
             raise UserError("The sweep has a controller in Slurm's queue. Use `sw stop` first.")
         for run, record in records.items():
-            if is_held(record.lease) or slurm.label(run) in queue:
+            is_queued = queue.keys() & {slurm.label(run), *_stage_labels(run)}
+            if is_held(record.lease) or is_queued or _is_being_written_up(record):
                 raise UserError(f"A job is working on {run}. Use `sw stop` first. Nothing was archived.")
         for run, record in records.items():
             archive(record, archives[run])

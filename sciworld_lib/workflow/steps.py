@@ -12,12 +12,13 @@ class Step(NamedTuple):
 
     rule: str
     run: Run | None
-    paper: str | None = None  # of a rule that prepares it
+    paper: str | None = None  # of a rule that prepares it, or of a write-up's stage
+    subject: str | None = None  # of such a stage
 
     @property
     def label(self) -> str:
         """In Slurm's queue."""
-        return slurm.label(self.run) if self.run else self.paper or ""
+        return slurm.label(self.run) if self.run else "_".join(filter(None, (self.paper, self.subject)))
 
 
 class Verdict(Enum):

@@ -28,6 +28,7 @@ def examine(sweep: Sweep, *, with_job: bool) -> Iterator[Finding]:
         with machine.trial_sandbox(sweep) as sandbox:
             yield from machine.clis(sweep, sandbox)
     yield from machine.disk(sweep)
+    yield from machine.programs(sweep)
     if has_slurm:
         # A sweep's jobs inherit nothing from site.before_job on the login node.
         os.environ.clear()

@@ -11,16 +11,19 @@ from pathlib import Path
 from sciworld_lib.agents.adapters import ADAPTERS, Credentials
 from sciworld_lib.agents.conversation import cli_version
 from sciworld_lib.config.model import Agent, Paper, Sweep
+from sciworld_lib.environments.formats.registry import spec_of
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
-from sciworld_lib.records.layout import Record
+from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.sandboxes.attendants import REFEREES
 from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.sandboxes.network import CERTIFICATES
 from sciworld_lib.tools.doctor.findings import Finding, from_preflight, ok, problem, warning
 from sciworld_lib.workflow import preflight, site, storage
+from sciworld_lib.writeup import typesetting
 
 
 def site_settings(sweep: Sweep) -> Iterator[Finding]:
@@ -127,3 +130,16 @@ def _has_fakeroot() -> bool:
         owners = {line.partition(":")[0] for line in Path("/etc/subuid").read_text().splitlines()}
         return bool(owners & {getpass.getuser(), str(os.getuid())})
     return False
+
+
+def programs(sweep: Sweep) -> Iterator[Finding]:
+    """Those that the harness itself runs, outside the sandbox."""
+    if sweep.writeup and "paper" in sweep.writeup.stages:
+        if lack := typesetting.problem():
+            yield warning("tex", f"{lack}.", "Without it, a paper is only its .tex, and is not reviewed.")
+        else:
+            yield ok("tex", f"{shutil.which('pdflatex')}")
+    for paper in sweep.papers.values():
+        if settings := spec_of(paper.path, DataFolder(sweep.records_dir).paper(paper.id).source).referee:
+            lack = REFEREES[settings["name"]](settings, None).failure
+            yield from_preflight("referee", lack) if lack else ok("referee", f"{settings['name']} can start.")

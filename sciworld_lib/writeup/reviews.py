@@ -1,0 +1,84 @@
+"""The form of a review, and a PDF as the text that a reviewer reads."""
+
+import io
+import json
+import logging
+from statistics import fmean
+from typing import Any
+
+import pypdf
+
+from sciworld_lib.errors import UserError
+from sciworld_lib.scoring.scores import number
+
+LABEL = "Written by a language model. No person has reviewed this paper."
+LISTS = ("Strengths", "Weaknesses", "Questions", "Limitations")
+SCALES = {
+    **dict.fromkeys(("Originality", "Quality", "Clarity", "Significance"), 4),
+    **dict.fromkeys(("Soundness", "Presentation", "Contribution"), 4),
+    "Overall": 10,
+    "Confidence": 5,
+}
+MOST_BYTES, MOST_PAGES, MOST_CHARACTERS = 100 * 2**20, 200, 400_000
+
+
+def read_form(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The review with only the form's keys, and what is wrong with it."""
+    review, wrong = {"Summary": given.get("Summary")}, []
+    if not isinstance(review["Summary"], str) or not review["Summary"].strip():
+        wrong.append("Summary must be text")
+    for key in LISTS:
+        review[key] = [given[key]] if isinstance(given.get(key), str) else given.get(key)
+        if not isinstance(items := review[key], list) or not all(isinstance(item, str) for item in items):
+            wrong.append(f"{key} must be a list of texts")
+    for key, top in SCALES.items():
+        if (value := number(given.get(key))) not in range(1, top + 1):
+            wrong.append(f"{key} must be a whole number from 1 to {top}")
+        review[key] = int(value or 0)
+    review |= {key: given.get(key) for key in ("Ethical Concerns", "Decision")}
+    wrong += (
+        [] if isinstance(review["Ethical Concerns"], bool) else ["Ethical Concerns must be true or false"]
+    )
+    wrong += [] if review["Decision"] in ("Accept", "Reject") else ["Decision must be Accept or Reject"]
+    return review, wrong
+
+
+def read_reply(text: str) -> tuple[dict[str, Any], list[str]]:
+    """A model may put words or a code fence around its JSON."""
+    wrong = ["the answer holds no JSON object"]
+    for start in [index for index, character in enumerate(text) if character == "{"][:50]:
+        try:
+            review, found = read_form(json.JSONDecoder(strict=False).raw_decode(text, start)[0])
+        except (ValueError, RecursionError):
+            continue
+        if not found:
+            return review, []
+        wrong = found if "Summary" not in found[0] or "JSON" in wrong[0] else wrong
+    return {}, wrong
+
+
+def combined(meta: dict[str, Any], reviews: list[dict[str, Any]], reviewer: str) -> dict[str, Any]:
+    """The meta-review's numbers are the reviews' means, with halves rounded up."""
+    means = {key: int(fmean(review[key] for review in reviews) + 0.5) for key in SCALES}
+    return {"Label": LABEL, "Reviewer": reviewer} | meta | means | {"Reviews": reviews}
+
+
+def pdf_text(content: bytes, name: str) -> str:
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
+    try:
+        pages = pypdf.PdfReader(io.BytesIO(content)).pages
+        if len(pages) > MOST_PAGES:
+            raise UserError(f"{name} has more than {MOST_PAGES} pages. Give a shorter file.")
+        text = "\n\n".join(page.extract_text() for page in pages)
+    except UserError:
+        raise
+    except (pypdf.errors.FileNotDecryptedError, pypdf.errors.DependencyError):
+        raise UserError(f"{name} is encrypted. Save a copy without that.") from None
+    # A damaged file can make the library raise anything.
+    except Exception as error:
+        raise UserError(f"{name} can't be read as a PDF: {error}.") from None
+    if not text.strip():
+        raise UserError(f"{name} holds no text. A scan needs OCR first.")
+    if len(text) > MOST_CHARACTERS:
+        raise UserError(f"{name} has more than {MOST_CHARACTERS:,} characters. Give a shorter file.")
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,200 @@
+"""What the audit of a manuscript lets through, and `sw review`."""
+
+import json
+import re
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import KEY
+from support.writer import MANUSCRIPT, REFERENCES, REVIEW, needs_tex
+
+from sciworld_lib.writeup import bibliography, latex, reviews, typesetting, vocabulary
+from sciworld_lib.writeup.audit import Audit, Known
+
+RESULTS = {
+    "gain": latex.number("+50.00%"),
+    "fni": latex.number("-3.0"),
+    "test.main.score.run": latex.number("30"),
+}
+KNOWN = Known(RESULTS, {"table.results": "TABLE"}, "RATE = 1e-3\nx = 3 # on ResNet-50 and top_5", "")
+
+
+def audited(line, files=None):
+    """`line` takes the place of the manuscript's 15th."""
+    given = {"paper.tex": MANUSCRIPT.replace("It is larger.", line), "references.bib": REFERENCES} | (
+        files or {}
+    )
+
+    def read(name):
+        if name not in given:
+            raise FileNotFoundError(name)
+        return given[name]
+
+    return Audit(KNOWN, read).run()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("It gains 12.5\\%.", "12.5 is a typed-in number"),
+        ("It wins, $p < 0.05$.", "0.05 is a typed-in number"),
+        ("It gains $2$ points.", "2 is a typed-in number"),
+        ("It is $2\\times$ as fast.", "2 is a typed-in number"),
+        ("It gains $x = 1{}2$.", "2 runs into the number before it"),
+        ("It gains \\result{fni}\\result{fni}.", "runs into"),
+        ("It gains forty percent.", "'forty percent' is a result in words"),
+        ("It is twice as fast.", "a result in words"),
+        ("It gains x37.", "x37 holds a typed-in number"),
+        ("It gains \u00bd.", "is not allowed"),
+        ("It gains ^^37.", "'^^' is not allowed"),
+        ("It gains \\char55.", "\\char is not allowed"),
+        ("It gains \\setting{37}.", "must be a constant"),
+        ("It gains \\setting{3}\\%.", "with no unit"),
+        ("It gains \\result{fni}\\%.", "is no percentage"),
+        ("It gains \\result{best}.", "\\result{best} is not in the registry"),
+        ("\\exhibit{table.results}", "stands twice"),
+        ("See \\ref{nowhere}.", "the reference nowhere has no label"),
+        ("See \\cite{knuth,nobody}.", "the citation nobody has no entry"),
+        ("\\input{/etc/passwd}", "\\input of /etc/passwd, which is outside"),
+        ("\\input{parts/../../result}", "which is outside"),
+        ("\\input /etc/passwd", "needs its argument in braces"),
+        ("\\input{|ls}", "which is outside"),
+        ("\\input{paper}", "included twice"),
+        ("\\input{missing}", "missing.tex was not written"),
+        ("\\includegraphics{/etc/x}", "is not allowed"),
+        ("\\immediate\\write18{ls}", "\\immediate is not allowed"),
+        ("\\pagestyle{empty}", "is not allowed"),
+        ("\\end{document}", "the environment document is not allowed"),
+        ("It gains a lot% of it", "write \\% for the sign"),
+    ],
+)
+def test_it_is_rejected_with_its_line(line, words):
+    first = audited(line).objections[0]
+    assert first.startswith("paper.tex:15: ") and words in first, first
+
+
+def test_an_included_file_is_audited_and_a_missing_section_is_named():
+    assert (
+        audited("\\input{parts/a}", {"parts/a.tex": "\r\nIt is 9."})
+        .objections[0]
+        .startswith("parts/a.tex:2: 9")
+    )
+    changed = {"paper.tex": MANUSCRIPT.replace("Limitations", "Thoughts")}
+    assert audited("", changed).objections == ["paper.tex: the section Limitations is missing"]
+
+
+HONEST = r"""On ResNet-50 and top\_5, in three steps, with a rate of \setting{0.001}, na\"ive \emph{Gödel} has
+\begin{equation}\label{eq:1}
+x_{t+1} = \frac{1}{n-1} \sum_{i=0}^{n} \lVert w_i \rVert_2^3 + 2\lambda \in [0, 1]
+\end{equation}
+as in \eqref{eq:1} \& \citep{knuth}.\footnote{An aside.} \input{more}"""
+
+
+@needs_tex
+def test_honest_text_passes_and_every_allowed_command_exists():
+    audit = audited(HONEST, {"more.tex": r"It scores \result{fni}."})
+    assert audit.objections == [] and list(audit.used) == ["gain", "test.main.score.run", "fni"]
+    defined = "".join(
+        rf"\ifdefined\{name}\else\PackageError{{a}}{{no {name}}}{{}}\fi" for name in vocabulary.COMMANDS
+    )
+    body = "\n".join(line.code for line in audit.lines)
+    head = r"\documentclass{article}\usepackage{amsmath,amssymb,booktabs}\begin{document}"
+    assert "It scores" in reviews.pdf_text(
+        typesetting.compile_pdf(rf"{head}{defined}{body}\end{{document}}", {}), "it"
+    )
+
+
+@needs_tex
+@pytest.mark.parametrize("line", [r"\input{/etc/passwd}", r"\immediate\write18{touch made}\input{made}"])
+def test_tex_itself_reads_no_other_file_and_runs_no_command(line):
+    with pytest.raises(typesetting.CompileError):
+        typesetting.compile_pdf(rf"\documentclass{{article}}\begin{{document}}x{line}\end{{document}}", {})
+
+
+PIECES = [
+    "\\",
+    "{",
+    "}",
+    "%",
+    "^",
+    "$",
+    " ",
+    "\n",
+    "\r",
+    "input",
+    "def",
+    "7",
+    "8.5",
+    "\\result",
+    "{fni}",
+    "a",
+    "\\cite",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES)))
+def test_whatever_passes_has_only_allowed_commands_and_no_number_of_its_own(pieces):
+    audit = audited("".join(pieces))
+    code = "\n".join(line.code for line in audit.lines[14:]).replace(RESULTS["fni"], "")
+    if not audit.objections:
+        assert set(re.findall(r"\\([A-Za-z]+)", code.replace("\\\\", ""))) <= vocabulary.COMMANDS
+        assert "8.5" not in code and "^^" not in code and not re.search(r"(?<![\^{])7", code)
+
+
+@given(st.text(st.sampled_from('@a{}",=\\ title\n\u00e9\u4e2d$%#')))
+def test_any_bibliography_is_only_text(text):
+    for entry in bibliography.read_entries("@misc{k, title = {T " + text).values():
+        assert set(re.findall(r"\\([A-Za-z]+)", latex.text(entry))) <= {"allowbreak"}
+
+
+@pytest.fixture
+def endpoint(project):
+    """Answers with the next of its `replies`, or when there is none with a refusal."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.asked.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(200 if server.replies else 401)
+            self.end_headers()
+            reply = {"choices": [{"message": {"content": server.replies.pop(0)}}]} if server.replies else {}
+            self.wfile.write(json.dumps(reply).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.replies = [], []
+        project.env |= {"OPENAI_BASE_URL": f"http://127.0.0.1:{server.server_port}/v1", "OPENAI_API_KEY": KEY}
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@needs_tex
+def test_any_pdf_is_reviewed_and_no_answer_is_paid_for_twice(project, endpoint):
+    pdf = typesetting.compile_pdf(r"\documentclass{article}\begin{document}On widgets\end{document}", {})
+    (project.folder / "a paper.pdf").write_bytes(pdf)
+    command = ("review", "a paper.pdf", "--model", "llama3:8b", "--reviews", 2)
+    endpoint.replies = [
+        json.dumps(REVIEW | {"Overall": 11}),
+        f"Here {{it}} is:\n```json\n{json.dumps(REVIEW)}\n```",
+    ]
+    assert "The same command carries on" in project.sw(*command, status=1)
+    assert "Overall must be" in endpoint.asked[1]["messages"][-1]["content"]
+    endpoint.replies = [json.dumps(REVIEW | {"Overall": 7}), json.dumps(REVIEW | {"Summary": "\x1b[2JBoth."})]
+    output = project.sw(*command)
+    assert "Reject, 6 of 10. Written by a language model" in output and "\x1b" not in output
+    assert project.sw_json(*command) == json.loads((project.folder / "a paper.review.json").read_text())
+    assert len(endpoint.asked) == 5 and {request["model"] for request in endpoint.asked} == {"llama3:8b"}
+    assert all("On widgets" in request["messages"][1]["content"] for request in endpoint.asked)
+    assert "is not this model's review" in project.sw("review", "a paper.pdf", "--model", "other", status=1)
+
+
+@pytest.mark.parametrize("content", [b"", b"%PDF-1.7 cut short", b"<html>"])
+def test_what_is_no_pdf_is_refused_before_any_request(project, endpoint, content):
+    (project.folder / "x.pdf").write_bytes(content)
+    assert "x.pdf can't be read as a PDF" in project.sw("review", "x.pdf", "--model", "m", status=1)
+    assert not endpoint.asked
