@@ -13,7 +13,7 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy, Lease, live_holder
-from sciworld_lib.text import printable, say
+from sciworld_lib.text import count, printable, say
 from sciworld_lib.workflow import internals, preflight, slurm
 from sciworld_lib.workflow.configuring import DEFAULT_CONFIG, read_sweep
 from sciworld_lib.workflow.gate import Gate
@@ -49,7 +49,7 @@ class Controller:
         internals.before_scheduling(self._start, self._preview)
 
     def finish(self) -> None:
-        """Write and print the tables. Exits with 1 while any run is not final."""
+        """Write and print the tables. Exits with 1 while any run is not final, or any write-up is open."""
         from sciworld_lib.report import summary, writeups
         from sciworld_lib.report.printing import print_results
         from sciworld_lib.report.results import read_leaderboard, write_results
@@ -65,6 +65,12 @@ class Controller:
                 self._gate.notifier.send("the sweep has ended", summary.in_brief(board))
         if not all(row.is_final for row in board.rows):
             sys.exit(1)
+        ends = (
+            self._data.paper(paper).stage_ended(name, subject.stages[-1])
+            for (paper, name), subject in self.plan.writeups.items()
+        )
+        if self._gate and (waiting := sum(not end.exists() for end in ends)):
+            sys.exit(f"{count(waiting, 'write-up')} not finished. The same command carries on.")
 
     def _write_tables_early(self) -> None:
         """Write-ups can take hours, and change no table."""

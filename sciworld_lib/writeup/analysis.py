@@ -15,6 +15,7 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.text import count
+from sciworld_lib.writeup import typesetting
 from sciworld_lib.writeup.evidence import lay_out_artifacts
 from sciworld_lib.writeup.stage import HERE, Degraded, OutOfBudget, Stage, prompt
 
@@ -23,7 +24,11 @@ _FOLDER, _PACKAGES = f"{HERE}/analysis", f"{HERE}/packages"
 _ID = re.compile(r"[a-z][a-z_]{0,29}")
 _SECONDS = 600
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 40, 6, 60
-_PNG = b"\x89PNG\r\n\x1a\n"
+_PNG, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+_SHOWING = (
+    r"\documentclass{article}\usepackage{graphicx}"
+    r"\begin{document}\includegraphics[width=9cm]{figure.png}\end{document}"
+)
 
 
 @dataclass
@@ -122,8 +127,8 @@ def _read(workspace: Path, entry: Any) -> _Analysis:
     files, folder, plot = _files(workspace, name), f"{_FOLDER}/{name}", entry.get("plot")
     if SCRIPT not in files or len(files) == 1:
         raise guarded.Refused(f"{folder} needs {SCRIPT}, and the {TABLE} or {FIGURE} that it writes")
-    if not files.get(FIGURE, _PNG).startswith(_PNG):
-        raise guarded.Refused(f"{folder}/{FIGURE} is no PNG")
+    if FIGURE in files and not _is_png(files[FIGURE]):
+        raise guarded.Refused(f"{folder}/{FIGURE} is no whole PNG")
     try:
         header, *rows = _rows(files[TABLE]) if TABLE in files else [[""]]
     except ValueError as error:
@@ -131,6 +136,15 @@ def _read(workspace: Path, entry: Any) -> _Analysis:
     if plot and (plot not in header[1:] or any(isinstance(row[header.index(plot)], str) for row in rows)):
         raise guarded.Refused(f"`plot` of {name} must name a column of numbers in its {TABLE}")
     return _Analysis(name, title, plot or None, files)
+
+
+def _is_png(content: bytes) -> bool:
+    """One that TeX can't read would fail the paper, whose writer couldn't mend it."""
+    if not content.startswith(_PNG) or not content.endswith(_PNG_END):
+        return False
+    with suppress(typesetting.CompileError):
+        return bool(typesetting.problem() or typesetting.compile_pdf(_SHOWING, {FIGURE: content}))
+    return False
 
 
 def _files(workspace: Path, name: str) -> dict[str, bytes]:

@@ -183,7 +183,9 @@ class Audit:
         is_alone = re.search(r"(\$|\\\(|\\\[)[\s{+-]*$", before[-20:]) and re.match(
             r"[\s}]*(\$|\\\)|\\\])", after
         )
-        return bool(re.search(r"[A-Za-z)|\]}][_^]\{?-?$", before[-20:])) or (digits in "012" and not is_alone)
+        return bool(re.search(r"[A-Za-z)|\]}]([_^]\d)?[_^]\{?-?$", before[-20:])) or (
+            digits in "012" and not is_alone
+        )
 
     def _is_name(self, word: str) -> bool:
         """Such as ResNet-50. In a formula, a letter may be followed by -1."""

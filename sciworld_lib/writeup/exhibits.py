@@ -24,7 +24,7 @@ def exhibits(evidence: Evidence) -> dict[str, Exhibit]:
         if kind:
             code = rf"{{\small\begin{{longtable}}{{{kind}}}{heading}\\ {body}\end{{longtable}}}}"
         else:
-            code = rf"\begin{{figure}}[htbp]\centering {body}{heading}\end{{figure}}"
+            code = rf"\par\medskip\noindent\begin{{exhibit}}{body}{heading}\end{{exhibit}}\par\medskip"
         found[name] = Exhibit(caption, code)
     return found
 

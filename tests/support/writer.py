@@ -26,7 +26,8 @@ Section~\ref{sec:method} has one idea.
 It is larger.
 """
 REFERENCES = r"""@book{knuth,
-  author = {Knuth, Donald and G{\"o}del, Kurt}, title = "The {Art} of Programming \input{/etc/hostname}", year = 1968}
+  author = {Knuth, Donald and G{\"o}del, Kurt},
+  title = "The {Art} of Programming \input{/etc/hostname}", year = 1968}
 """
 REVIEW = {
     "Summary": "It picks a <b>number</b>.",
@@ -47,7 +48,8 @@ def chunk(kind, data):
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 pixels = zlib.compress(b"".join(b"\\0" + bytes(range(0, 240, 2)) for _ in range(30)))
 head = chunk(b"IHDR", struct.pack(">IIBBBBB", 120, 30, 8, 0, 0, 0, 0))
-(here / "figure.png").write_bytes(b"\\x89PNG\\r\\n\\x1a\\n" + head + chunk(b"IDAT", pixels) + chunk(b"IEND", b""))
+body = head + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+(here / "figure.png").write_bytes(b"\\x89PNG\\r\\n\\x1a\\n" + body)
 """
 
 
@@ -63,7 +65,8 @@ def analysing(script=ANALYSIS):
 
 
 def writing(manuscript=MANUSCRIPT):
-    return f"{writes('writeup/paper/paper.tex', manuscript)} && {writes('writeup/paper/references.bib', REFERENCES)}"
+    files = {"paper.tex": manuscript, "references.bib": REFERENCES}
+    return " && ".join(writes(f"writeup/paper/{name}", text) for name, text in files.items())
 
 
 # By the words with which the step's task begins.
@@ -74,9 +77,9 @@ STEPS = {
     "make one variant": "echo 2.5 >method/mine.txt",
     "analyse a finished run": analysing(),
     "write the paper": writing(),
-    "review a paper": f"grep -q 'Larger Number' writeup/evidence/paper.txt && {writes('writeup/review.json', REVIEW)}",
+    "review a paper": f"grep -q Larger writeup/evidence/paper.txt && {writes('writeup/review.json', REVIEW)}",
     "write the meta-review": writes("writeup/review.json", REVIEW | {"Summary": "They agree.", "Overall": 9}),
-    "revise the paper": "sed -i 's/one idea/only one idea/' writeup/paper/paper.tex; echo Done. >writeup/response.md",
+    "revise the paper": "cd writeup; sed -i 's/one idea/only one idea/' paper/paper.tex; echo Done. >response.md",
 }
 
 
