@@ -109,7 +109,8 @@ def test_a_broken_task_is_named_at_once(project, changes, words):
         ({"tests/test.sh": """echo '{"reward": NaN}' >/logs/verifier/reward.json"""}, "reward.json is NaN"),
         ({"tests/test.sh": "echo nan >/logs/verifier/reward.txt"}, "reward.txt is NaN, which is no finite"),
         ({"tests/test.sh": "pytest-x"}, "reward.txt was written; tests/test.sh exited with 127 after"),
-        ({"solution/solve.sh": "echo 1 >/etc/answer"}, "solution scores no more than 0 here"),
+        ({"solution/solve.sh": "true"}, "solution scores no more than 0 here"),
+        ({"solution/solve.sh": f"{BETTER}; no-such-tool"}, "own method exited with 127"),
         ({"environment/coins.txt": None}, "line 3: coins.txt is not in the task's environment/"),
         ({"environment/Dockerfile": DOCKERFILE + "RUN cargo build"}, "cargo: not found | Dockerfile, line 5"),
     ],
@@ -175,6 +176,30 @@ def test_a_search_measures_each_candidate_and_shows_none_the_verifier(project, a
     assert "SEEN" not in project.record().log.read_text()
 
 
+@pytest.mark.testbed
+def test_a_verifier_that_can_no_longer_run_gives_no_score(project, apptainer):
+    verifier = "sleep 600 &\ntool && cut -d' ' -f3 coins.txt >/logs/verifier/reward.txt || echo 0 >/logs/verifier/reward.txt"
+    add_task(project, "coins", {"tests/test.sh": verifier})
+    project.add_program("tool", "true")
+    project.configure(agents={"mine": shell_agent(f"{BETTER}; {DONE}")}, bind_paths=["bin/tool"])
+    project.jobs("fetch", "anchor", "setup", "main")
+    assert "now fails the paper's own method too" in project.configure(bind_paths=[]).job("test", status=1)
+    assert reward(project.configure(bind_paths=["bin/tool"]).jobs("test", "evaluate")) == 16
+
+
+@pytest.mark.testbed
+def test_the_anchor_follows_the_image_until_a_run_has_begun(project, apptainer):
+    root = add_task(project, "coins", {"environment/repo/.git/HEAD": "ref"})
+    (root / "environment/Dockerfile").write_text(DOCKERFILE + "COPY repo repo\n")
+    project.configure(agents={"mine": shell_agent(DONE)}).jobs("fetch", "anchor")
+    source = project.data.paper("coins").source
+    assert (source / "method/repo/.git/HEAD").exists()
+    project.configure(**backend_config("apptainer")).job("fetch")
+    assert not (source / "scoring/scores_train.json").exists()
+    project.jobs("anchor", "setup", "main")
+    assert "and its runs use another" in project.configure(image=base_image("apptainer")).sweep("--dry-run")
+
+
 def improving(request):
     return Say("Done.") if request.awaiting else Shell(f"{BETTER}; {DONE}")
 
@@ -208,7 +233,8 @@ def test_the_dockerfile_is_built(project, runtime):
     verifier += 'echo "$(cat /tests/made) * $(cut -d" " -f3 coins.txt)" | bc >/logs/verifier/reward.txt'
     add_task(project, "coins", {"environment/Dockerfile": DOCKERFILE + more, "tests/test.sh": verifier})
     project.configure(backend=runtime, base_image=base_image(runtime), image_clis=[])
-    project.configure(agents={"mine": shell_agent(f"{BETTER}; {DONE}")}).sweep()
+    project.configure(agents={"mine": shell_agent(f"ls -A /tests >seen; {BETTER}; {DONE}")}).sweep()
+    assert (project.record().workspace / "seen").read_text() == ""
     [row] = project.table()
     assert (row["score_train"], row["paper_train"]) == ("112", "126")
     assert project.state().setup["run"]["pinned"]["image"].startswith(("agent-", "sciworld-agent:"))

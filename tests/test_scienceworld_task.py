@@ -70,9 +70,13 @@ def test_without_java_nothing_starts(project):
 @needs_engine
 def test_an_engine_that_fails_is_no_score(project):
     add_task(project, "scienceworld", SMALL)
-    project.configure(agents={"paper": {"cli": "paper"}}).jobs("fetch", "anchor", "setup", "main")
-    project.add_program("java", "echo no memory >&2; exit 1")
-    assert "harness_error: Java did not start the simulator: no memory" in project.job("test", status=1)
+    project.configure(agents={"mine": shell_agent(f"bash scripts/evaluate_train.sh; {DONE}")})
+    project.jobs("fetch", "anchor", "setup")
+    for phase in ("main", "test"):
+        project.add_program("java", "echo no memory >&2; exit 1")
+        assert "harness_error: Java did not start the simulator: no memory" in project.job(phase, status=1)
+        (project.folder / "bin/java").unlink()
+        project.job("main")
     assert not project.state().measured
 
 

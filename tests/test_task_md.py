@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.backends import backend_config
 from support.model_server import Say, ScriptedModel, Shell
 from support.papers import DONE, write_files
-from support.project import ROOT, shell_agent
+from support.project import BIN, ROOT, shell_agent
 from support.scientist import connect
 from support.tasks import STEPS, add_task
 
@@ -27,6 +27,14 @@ value = float(program.read_text())
 (results / "metrics.json").write_text(json.dumps({"combined_score": factor * value, "public": {"size": 3}}))
 (results / "correct.json").write_text(json.dumps({"correct": value < 100, "message": "it is too large"}))
 """
+# Each evaluation scores more than the last, and leaves a process behind.
+COUNTING = """\
+import os
+os.system("sleep 600 &")
+with open("%s/count", "a") as file:
+    file.write("x")
+    FACTOR = file.tell()
+"""
 RUBRICS = [
     {"id": "high", "metric": "combined_score", "operator": ">=", "threshold": 10},
     {"id": "small", "verification": {"metric": "public.size", "operator": "<", "threshold": 4}},
@@ -40,7 +48,7 @@ NUMBER = {
     "resources/search/factor": "1",
     "resources/final/factor": "10.000",
     "task_contract.json": '{"final_stream": "held-out-51ab"}',
-    ".env": "KEY=held-out-51ab",
+    **dict.fromkeys((".env", "resources/.env", "program_0/.env", "evaluate_final.py~"), "held-out-51ab"),
     "notes/answer.txt": "held-out-51ab",
     ".agentic_task_ignore": "# mine\nnotes/\n",
     "rubrics.json": RUBRICS,
@@ -153,6 +161,14 @@ def test_a_broken_task_stops_no_other_and_can_be_mended(project):
     (root / PROGRAM).write_text("1")
     project.sweep()
     assert float(project.rows_by("paper")["broken"]["relative_gain"]) == 2
+    write_files(root, {"results/metrics.json": "{}", ".env": "A=1"})
+    project.sw("export", "export")
+    (project.folder / "suite").rename(project.folder / "away")
+    project.sweep()
+    assert list(project.rows_by("paper")) == ["broken", "sound"]
+    (project.folder / "away").rename(project.folder / "suite")
+    assert "2/2" in project.finish(project.spawn("env", "-C", "export", BIN / "sw", "sweep"))
+    project.sw("plan", "--configfile", "sweep.yaml")
     (root / PROGRAM).write_text("2")
     assert "Runs of broken have begun" in project.sweep(status=1)
 
@@ -174,6 +190,22 @@ def test_the_skeleton_is_sound_as_it_is_and_drift_is_not(project):
     assert list(unsound["problems"]) == ["reproduces"] and "drifts" in unsound["problems"]["reproduces"]
 
 
+def test_an_anchor_that_drifts_is_noted_on_every_run(project):
+    add_task(project, "knapsack", NUMBER | {"helper.py": COUNTING % project.folder})
+    project.configure(agents={"mine": writing(3)}).job("fetch")
+    assert "differs by 200% between two measurements" in project.job("anchor")
+    assert "own score varies by 200%" in project.jobs("setup", "main", "test", "evaluate")["reason"]
+
+
+def test_another_drafter_is_another_draft_and_sees_nothing_held_out(project):
+    agents = {"weak": shell_agent(f"grep -r held-out-51ab . >{project.folder}/seen; {DONE}")}
+    agents["strong"] = shell_agent(f"{bare_brief(project)}; bash scripts/evaluate_train.sh; {DONE}")
+    write_files(project.folder, {"mine/resources/final/answers": "held-out-51ab"})
+    project.configure(agents=agents).sw("draft", "mine", "--configfile=sweep.yaml", "--agent=weak", status=1)
+    assert (project.folder / "seen").read_text() == ""
+    assert "now has" in project.sw("draft", "mine", "--configfile=sweep.yaml", "--agent=strong")
+
+
 def bare_brief(project):
     shutil.copytree(ROOT / "examples/tasks/knapsack", project.folder / "written")
     write_files(project.folder, {"mine/task.md": "# Goal\nPack a knapsack.\n"})
@@ -191,7 +223,7 @@ def test_a_draft_that_drifts_is_rejected_and_is_not_paid_for_twice(project):
     turns = (project.folder / "turns").read_text()
     assert turns.count("turn") == 4  # it was sent back three times
 
-    [evaluator] = project.folder.glob("data/.drafts/envs/*/draft/evaluate.py")
+    [evaluator] = project.folder.glob("data/.drafts/envs/*/.sciworld/*/draft/evaluate.py")
     evaluator.write_text(evaluator.read_text().replace("seed=None", "seed=1"))
     assert "now has" in project.sw("draft", "mine", "--configfile", "sweep.yaml")
     assert (project.folder / "turns").read_text() == turns

@@ -64,4 +64,4 @@ def paper_command(source: Source, calls_download: bool) -> Command:
     rows = {cell.method for cell in source.anchor().scored("train")}
     program = PROGRAMS / "paper.sh"
     argv = ["bash", str(program), json.dumps({"method": min(rows, default=None)}), DOWNLOAD * calls_download]
-    return Command(argv, host_files=(program,))
+    return Command([*argv, "1" if source.spec.format else "128"], host_files=(program,))

@@ -75,6 +75,7 @@ class RunningTurn:
             raise gone(self._setting.sandbox.workspace)
         if ending.kind == "never_started":
             raise HarnessError(f"{self._setting.agent.cli} could not be started: {ending.reason}")
+        process.attendants.check()
         if self._pause and ending.kind != "finished":
             raise self._pause
         return ending
@@ -136,6 +137,8 @@ class RunningTurn:
         if is_emptied(self._setting.sandbox.workspace):
             self._cut_short = Ending("workspace_gone")
             process.kill()
+        elif (referee := process.attendants.referee) and referee.failure:
+            self._cut_short = Ending("interrupted", referee.failure)
         elif self._is_idle(process):
             idle = self._sweep.recovery.idle
             self._cut_short = Ending("idle", f"no progress for {idle:g} seconds")

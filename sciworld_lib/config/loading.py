@@ -146,7 +146,8 @@ def _with_tasks(entries: dict[str, Any], project: Path, records_dir: Path, tasks
             if task == folder:
                 found[key] = own | entry
             elif task not in named:
-                name = {"id": f"{entry['id']}-{task.name}"} if "id" in entry else {}
+                plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", task.name)
+                name = {"id": f"{entry['id']}-{plain}" if "id" in entry else plain}
                 found[f"{task.name} in {key}"] = own | entry | name | {"path": str(task)}
     return found
 

@@ -43,7 +43,8 @@ def difference(paper: Paper, source: Source) -> str | None:
     if origin.get("content") and not paper.path:
         return "it was copied from a folder, and the config names a repository"
     folder = Source(Path(paper.path)) if paper.path else None
-    if folder and is_task(folder.root) and not _is_copy(folder, source):
+    # An export's config names the source itself.
+    if folder and folder.root != source.root and is_task(folder.root) and not _is_copy(folder, source):
         return f"the files in {paper.path} differ from the copy in {source.root}"
     return None
 
@@ -52,7 +53,8 @@ def _is_copy(folder: Source, source: Source) -> bool:
     """Reads the folder's content only if its files' sizes or times have changed since it was last equal."""
     if not (content := source.origin.get("content")):
         return folder.content_hash() == source.content_hash()
-    facts = {path: os.stat(f"{folder.root}/{path}") for path in folder.files()}
+    files = task.imported() if (task := format_of(folder.root)) else list(folder.files())
+    facts = {path: os.stat(f"{folder.root}/{path}") for path in files}
     listing = [(path, f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for path, f in facts.items()]
     stamp, file = (
         {"stamp": _hash(ascii((content, listing)).encode())},
@@ -62,7 +64,7 @@ def _is_copy(folder: Source, source: Source) -> bool:
         return True
     # A file could change again within the tick of its time stamp.
     is_settled = all(f.st_ctime < time.time() - _TICK for f in facts.values())
-    if (is_equal := bool(folder.content_hash() == content)) and is_settled:
+    if (is_equal := bool(folder.content_hash(files) == content)) and is_settled:
         with suppress(OSError):
             write_json(file, stamp)
     return is_equal
@@ -97,7 +99,7 @@ def fetch(paper: Paper, catalogue: Catalogue, target: Path, coefficients: Path |
             lacks = f"{paper.path} has none of {', '.join(SIGNS)}" if paper.path else f"it has no {SIGNS[0]}"
             raise PaperError(f"{paper.id} is no environment: {lacks}", retry=False)
         stamp = {"arxiv_id": paper.id, "cloned_at": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "sweep": True}
-        write_json(staged.root / ORIGIN, stamp | origin)
+        write_json(staged.root / ORIGIN, stamp | origin | ({"folder": paper.path} if paper.path else {}))
         if target.exists():
             target.rename(Path(staging, "old"))
         staged.root.rename(target)
@@ -139,8 +141,8 @@ def _store(path: Path, content: bytes) -> None:
 
 def _import(task: Format, staged: Source) -> dict[str, Any]:
     original = Source(task.folder)
-    content = original.content_hash()
     try:
+        content = original.content_hash(task.imported())
         if link := next(_links_out(original), None):
             raise UserError(f"{link} is a link that leads out of the task; put the files themselves there")
         task.convert(staged.root).store(staged.root)

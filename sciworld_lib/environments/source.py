@@ -3,7 +3,7 @@
 import fnmatch
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -78,9 +78,9 @@ class Source:
     def has(self, path: str) -> bool:
         return any(self.files(path))
 
-    def content_hash(self) -> str:
+    def content_hash(self, files: Iterable[str] | None = None) -> str:
         digest = hashlib.sha256()
-        for path in self.files():
+        for path in self.files() if files is None else files:
             if not is_within(path, ORIGIN, "normalization"):
                 with (self.root / path).open("rb") as file:
                     digest.update(os.fsencode(path) + b"\0" + hashlib.file_digest(file, "sha256").digest())

@@ -18,14 +18,18 @@ from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Lease
 from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.scoring.comparison import relative_gain
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
 
+_NOTABLE_DRIFT = 0.01
 
-def anchor(sweep: Sweep, paper: str) -> None:
+
+def anchor(sweep: Sweep, paper: str) -> str | None:
+    """Returns what is doubtful about it."""
     place = DataFolder(sweep.records_dir).paper(paper)
     source, record = Source(place.source), place.anchor_record
     if not anchors.is_missing(source):
-        return
+        return None
     credentials = Credentials.find(sweep, Agent("paper", "paper"))
     sandbox = open_sandbox(sweep, paper, record, credentials)
     with Lease(record.lease) as lease, (attempt := Attempt(record, lease, None)).working_on("anchor"):
@@ -34,7 +38,10 @@ def anchor(sweep: Sweep, paper: str) -> None:
             if anchors.is_missing(source):
                 sandbox.recover()
                 stock(attempt, sandbox)
-                scores = _measure_method(attempt, sandbox, credentials.passed_through)
+                software = anchors.software(sweep, sandbox.paper, source)
+                replace(source.spec, anchored_in=software).store(source.root)
+                scores, drift = _measure_method(attempt, sandbox, credentials.passed_through)
+                replace(source.spec, drift=drift if drift > _NOTABLE_DRIFT else 0.0).store(source.root)
                 # The visible split's file marks the anchor as whole.
                 for split in reversed(scores):
                     write_json(source.root / score_file(split), scores[split])
@@ -42,15 +49,25 @@ def anchor(sweep: Sweep, paper: str) -> None:
             raise PaperError(f"{error} (see {record.evaluator_log})", retry=False) from None
         finally:
             guarded.remove(sandbox.workspace)
+    if source.spec.drift:
+        return f"its own method's score differs by {source.spec.drift:.0%} between two measurements"
+    if not any(source.anchor().scored("train").values()):
+        return (
+            "its own method scores 0, so any gain counts as 100%, and nothing shows that the evaluator works"
+        )
+    return None
 
 
-def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> dict[str, Any]:
+def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> tuple[dict[str, Any], float]:
+    """Its score files, and how far a second measurement of the visible split is from the first."""
     sweep, place, source = sandbox.sweep, attempt.record.paper, Source(attempt.record.paper.source)
     terms = furnishing.new_terms(sweep, place, sandbox.paper.id)
     sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
     attempt.append("setup", data=furnishing.described(place, sandbox, terms))
     command = paper_command(source, furnishing.calls_download(sweep, place, attempt.state))
-    ran = run_script(attempt, sandbox, "the paper's method", replace(command, env=env))
+    ran = run_script(
+        attempt, sandbox, "the paper's method", replace(command, env=env, hosts=sandbox.paper.hosts)
+    )
     if ran.status != 0:
         raise PaperError(f"the task's own method {ran}")
     scores: dict[str, Any] = {}
@@ -60,13 +77,19 @@ def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> 
             ended = measurement.exit
             why = ended.last_words if ended.status and ended.last_words else measurement.reason
             raise PaperError(f"the task's own method got no score: {why}")
-        if (floor := sandbox.spec.floor) is not None and max(
-            parse_scores(measurement.scores).values()
-        ) <= floor:
+        if sandbox.spec.is_at_floor(parse_scores(measurement.scores).values()):
             raise PaperError(
-                f"the task's own solution scores no more than {floor:g} here, so no agent could; it said "
+                f"the task's own solution scores no more than {sandbox.spec.floor:g} here, so no agent could; it said "
                 f"'{ran.last_words}', and the evaluator '{measurement.exit.last_words}'"
             )
         scores[split] = measurement.scores
         leave_scores(sandbox, scores)
-    return scores
+    first, again = (
+        parse_scores(scores["train"]),
+        parse_scores(measure(attempt, sandbox, "train", env).scores or {}),
+    )
+    gaps = (
+        abs(relative_gain(again[cell], value, True)) if cell in again else 1.0
+        for cell, value in first.items()
+    )
+    return scores, min(sum(gaps) / len(first), 1e6)

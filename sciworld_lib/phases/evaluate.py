@@ -80,6 +80,8 @@ def write_result(record: Record) -> None:
     reason = "; ".join(filter(None, [state.tested["reason"], *_voiding(state)[:1], dismissal]))
     if state.data.get("failure"):
         reason = "; ".join(filter(None, [reason, "it fetched its own data, as the shared download failed"]))
+    if drift := Source(record.paper.source).spec.drift:
+        reason = "; ".join(filter(None, [reason, f"the task's own score varies by {drift:.0%}"]))
     if is_scored and fni["fni"] is None:
         reason = "; ".join(filter(None, [reason, f"no FNI: {fni['reason']}"]))
     cells = {split: comparison["rows"] for split, comparison in assessment["splits"].items()}

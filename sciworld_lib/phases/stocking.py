@@ -51,10 +51,15 @@ def stock(attempt: Attempt, sandbox: Sandbox) -> None:
         env = _replay(attempt, sandbox, Spec(mounts=own | others)) | env
         fixed = {inside: path for inside, path in others.items() if _has_files(workspace, path)}
         filled = set(fixed)
+    # What the image has of the evaluator and the solution is covered while those are not mounted.
+    hidden = (inside for inside, path in own.items() if path.startswith(("eval/", "scripts/")))
+    fixed |= {inside: f"{_OTHERS}/.empty" for inside in hidden if (workspace / f"filled{inside}").exists()}
     for path in ("method", _OTHERS):
         guarded.remove(source / path)
     for path in (*own.values(), *fixed.values()):
         _keep(workspace, path, source)
+    for path in fixed.values():
+        guarded.make_folder(source, path)
     empty = {inside: path for inside, path in others.items() if inside not in filled}
     replace(spec, mounts=own | empty, fixed=fixed, env=env).store(source)
 
@@ -64,7 +69,7 @@ def _replay(attempt: Attempt, sandbox: Sandbox, spec: Spec) -> dict[str, str]:
     context = attempt.record.paper.source / CONTEXT
     steps = Dockerfile.read(context)
     names = [name for name in steps.variables if name not in _OF_THE_IMAGE]
-    shutil.copytree(context, sandbox.workspace / CONTEXT)
+    shutil.copytree(context, sandbox.workspace / CONTEXT, symlinks=True)
     # Its folders are there already, as mounts.
     guarded.write(sandbox.workspace, "bin/mkdir", b'#!/bin/sh\nexec /bin/mkdir -p "$@"\n', 0o755)
     script = (

@@ -143,6 +143,12 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
             scores = reported
         elif not scores_the_paper(conversation, anchor, split):
             raise PaperError(f"the evaluator fails on the paper's own method too: {reason}", retry=False)
+    # A verifier that can't run gives the reward of a wrong answer.
+    elif sandbox.spec.is_at_floor(parse_scores(scores or {}).values()) and not scores_the_paper(
+        conversation, anchor, split
+    ):
+        said = measurement.exit.last_words
+        raise PaperError(f"the evaluator now fails the paper's own method too; it said '{said}'", retry=False)
     attempt.append(
         "measured",
         split=split,

@@ -73,17 +73,19 @@ class Container(Sandbox):
         yield from self._task_mounts(command)
 
     def _task_mounts(self, command: Command) -> Iterator[Mount]:
-        spec = self.spec
+        spec, mounted = self.spec, set()
         for inside, path in spec.mounts.items():
             # The folders of an evaluator and of a solution are mounted only once they are there.
             if not path.startswith(("eval/", "scripts/")):
                 guarded.make_folder(self.workspace, path)
             if guarded.is_real(self.workspace, path) and (self.workspace / path).is_dir():
+                mounted.add(inside)
                 yield Mount(self.workspace / path, inside, is_writable=path not in command.read_only)
         for inside, path in spec.fixed.items():
             if not self.source or not guarded.is_real(self.source, path):
                 raise HarnessError(f"{path} is gone from the paper's source", retry=False)
-            yield Mount(self.source / path, inside)
+            if inside not in mounted:
+                yield Mount(self.source / path, inside)
 
 
 @cache

@@ -1,5 +1,6 @@
 """What an imported task needs of its sandbox beyond a workspace. It is a file in the task's source."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -20,14 +21,19 @@ class Spec:
     settings: dict[str, Any] = field(default_factory=dict)  # keys of a paper's entry in the sweep file
     is_sealed: bool = False  # no agent sees the evaluator, and `method/` is a starter in either mode
     off_limits: list[str] = field(default_factory=list)  # paths that a method has no business naming
-    floor: float | None = None  # the paper's method must score more
+    floor: float | None = None  # the score of a failure, which the paper's method must beat
     env: dict[str, str] = field(default_factory=dict)
     # By their path in the container: folders of the workspace, and read-only ones of the source.
     mounts: dict[str, str] = field(default_factory=dict)
     fixed: dict[str, str] = field(default_factory=dict)
     recipe: str = ""  # the hash of CONTEXT, if an image can be built from it
     folders: list[str] = field(default_factory=list)  # further ones that the Dockerfile may fill
+    anchored_in: str = ""  # the image in which its own method was measured
+    drift: float = 0.0  # between two measurements of that, relatively
     referee: dict[str, Any] = field(default_factory=dict)
+
+    def is_at_floor(self, values: Iterable[float]) -> bool:
+        return self.floor is not None and all(value <= self.floor for value in values)
 
     @classmethod
     def of(cls, source: Path | None) -> Self:

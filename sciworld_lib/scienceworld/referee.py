@@ -64,8 +64,9 @@ class Referee:
                 except (ValueError, RecursionError):
                     answer = {"error": "That is no JSON."}
                 except engine.EngineError as error:
-                    self.failure = str(error)
-                    client.sendall(json.dumps({"error": self.failure}).encode() + b"\n")
+                    # An agent that practises can connect again, if the engine starts at all.
+                    self.failure = str(error) if self._split or not world else self.failure
+                    client.sendall(json.dumps({"error": str(error)}).encode() + b"\n")
                     return
                 client.sendall(json.dumps(answer or _state(episode)).encode() + b"\n")
 

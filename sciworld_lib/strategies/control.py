@@ -1,4 +1,4 @@
-"""An empty measurement is the agent's only if the paper's own method gets scores."""
+"""An empty measurement, or a failure's score, is the agent's only if the paper's own method gets scores."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from sciworld_lib.evaluation.measuring import measure, run_script
 from sciworld_lib.evaluation.submission import has_method
 from sciworld_lib.files import guarded
 from sciworld_lib.scoring.choice import Choice
-from sciworld_lib.scoring.scores import Anchor
+from sciworld_lib.scoring.scores import Anchor, parse_scores
 
 
 def scores_the_paper(
@@ -22,9 +22,15 @@ def scores_the_paper(
     try:
         terms = furnishing.terms_of(sweep, place, attempt.state)
         sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
-        run_script(attempt, sandbox, "the paper's method, as a control", replace(command, env=env))
+        run_script(
+            attempt,
+            sandbox,
+            "the paper's method, as a control",
+            replace(command, env=env, hosts=sandbox.paper.hosts),
+        )
         for step in dict.fromkeys(("train", split)):
             control = measure(attempt, sandbox, step, env, is_blind=is_blind)
     finally:
         guarded.remove(sandbox.workspace)
-    return has_method(control.scores, Choice(), anchor, split)
+    is_at_floor = sandbox.spec.is_at_floor(parse_scores(control.scores or {}).values())
+    return has_method(control.scores, Choice(), anchor, split) and not is_at_floor

@@ -49,17 +49,18 @@ class Draft:
         if all((self.task.folder / path).exists() for path in (task_md.EVALUATOR, task_md.PROGRAM_SPEC)):
             raise UserError(f"{self.task.folder} has its evaluator and its program. Try it with `sw check`.")
         sweep, run, record = self._drafting, self._run, self._record
-        staged = record.paper.folder / "draft"
+        staged = record.folder / "draft"
         with holding(DataFolder(sweep.records_dir)):
             if again and record.folder.exists():
                 archive(record, archive_path(record))
-                guarded.remove(staged)
             if not read_state(record.journal).has_begun:
                 self._make_source(record.paper.source)
             if not read_state(record.journal).main:
                 self._converse(sweep, run, record)
             if not staged.exists():
                 self._stage(record.workspace, staged)
+            # The user's own files outrank the agent's, as they are now.
+            self.task.copy(".", self.task.imported(), staged)
         return staged
 
     def check(self, staged: Path, tolerance: float, *, verbose: bool) -> dict[str, Any]:
@@ -113,7 +114,8 @@ class Draft:
 
     def _make_source(self, source: Path) -> None:
         guarded.remove(source)
-        self.task.copy(".", self.task.own_files(), source / "method")
+        shown = (path for path in self.task.imported() if not self.task.is_held_out(path))
+        self.task.copy(".", shown, source / "method")
         base.add_program("task_md_evaluator.py", source / "eval/train/task_md_evaluator.py")
         base.add_program("draft_trial.py", source / "eval/train/evaluate.py")
         base.add_evaluator(source, "train")
@@ -136,11 +138,11 @@ class Draft:
             run_phase(sweep, run, record, phase)
 
     def _stage(self, workspace: Path, staged: Path) -> None:
-        """The user's own files outrank the agent's, and no link of the agent's is followed."""
+        """No link of the agent's is followed."""
         guarded.remove(partial := staged.with_name("draft.partial"))
-        self.task.copy(".", self.task.own_files(), partial)
+        partial.mkdir()
         for path, facts in guarded.walk(guarded.make_folder(workspace, "method"), _LITTER):
-            if stat.S_ISREG(facts.st_mode) and not path.startswith(".") and not (partial / path).exists():
+            if stat.S_ISREG(facts.st_mode) and not path.startswith("."):
                 clone(workspace / "method" / path, guarded.clear(partial, path))
         partial.rename(staged)
 

@@ -58,7 +58,8 @@ def main(config: str, step: str, *wildcards: str) -> int:
 
             error_file = data.paper(wildcards[0]).fetch_error
             site.enter(sweep)
-            anchor(sweep, wildcards[0])
+            if doubt := anchor(sweep, wildcards[0]):
+                _say(f"{name}: {doubt}")
             write_text(data.paper(wildcards[0]).anchored, "")
         elif step in STAGES:
             name = f"{'/'.join(wildcards)} {step}"

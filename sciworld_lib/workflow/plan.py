@@ -20,7 +20,7 @@ from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.sandboxes.spec import Spec
 from sciworld_lib.sandboxes.task_image import is_own
 from sciworld_lib.workflow import storage
-from sciworld_lib.workflow.sources import source_problem
+from sciworld_lib.workflow.sources import needs_new_anchor, source_problem
 from sciworld_lib.writeup.subjects import chosen, subjects
 
 
@@ -84,9 +84,10 @@ class Plan:
         """The source's pin, or None while it has yet to be fetched."""
         paper, place = self.sweep.papers[paper_id], data.paper(paper_id)
         source = Source(place.source)
-        if source.exists and not (difference := fetching.difference(paper, source)):
+        difference = fetching.difference(paper, source) if source.exists else None
+        if source.exists and not difference and not needs_new_anchor(self.sweep, paper, place):
             return pins.source_pin(source)
-        if source.exists and difference and (problem := source_problem(data, paper_id, difference)):
+        if difference and (problem := source_problem(data, paper_id, difference)):
             self._problems[paper_id] = problem
         else:
             self._stale.append(place.fetched)

@@ -9,8 +9,10 @@ from sciworld_lib.agents.adapters import ADAPTERS, Credentials, named_variables
 from sciworld_lib.agents.prices import has_price
 from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.model import ENGINES, Agent, Sweep
+from sciworld_lib.environments import anchors
 from sciworld_lib.environments.formats.registry import format_of
 from sciworld_lib.environments.rewriting import SAFE_PATH
+from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.sandboxes.attendants import REFEREES
@@ -170,6 +172,10 @@ def _task_warnings(plan: Plan) -> Iterator[str]:
                 task.spec()
         except UserError as error:
             yield one_line(f"{name} can't run: {str(error).rstrip('.')}.")
+    for name in plan.specs.keys() - plan.anchoring:
+        source = Source(DataFolder(sweep.records_dir).paper(name).source)
+        if anchors.is_of_other_software(sweep, sweep.papers[name], source):
+            yield f"The own score of {name} was measured in {source.spec.anchored_in}, and its runs use another."
     sealed = [name for name, spec in plan.specs.items() if spec.is_sealed]
     if sealed and len(sweep.modes) > 1:
         yield f"Both modes give an agent the same task on {_some(sealed)}. One mode would cost half."

@@ -1,8 +1,11 @@
 """Gives `data_dir` the source that the config names, unless runs depend on the one that is there."""
 
-from sciworld_lib.config.model import Sweep
-from sciworld_lib.environments import fetching
+from pathlib import Path
+
+from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.environments import anchors, fetching
 from sciworld_lib.environments.catalogue import Catalogue
+from sciworld_lib.environments.formats.registry import format_of
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.journal import read_state
@@ -17,10 +20,16 @@ def obtain(sweep: Sweep, paper_id: str) -> None:
     if difference and (problem := source_problem(data, paper_id, difference)):
         raise UserError(problem)
     catalogue = Catalogue(sweep.org, sweep.project)
-    if difference or not source.exists:
+    if difference or not source.exists or needs_new_anchor(sweep, paper, place):
         fetching.fetch(paper, catalogue, place.source, place.coefficients)
     fetching.add_coefficients(paper, catalogue, place)
     fetching.copy_coefficients(paper, place)
+
+
+def needs_new_anchor(sweep: Sweep, paper: Paper, place: PaperFolder) -> bool:
+    """Until a run has begun, an imported task follows the image, from which its starter came too."""
+    is_outdated = anchors.is_of_other_software(sweep, paper, Source(place.source))
+    return is_outdated and bool(paper.path and format_of(Path(paper.path))) and not is_in_use(place)
 
 
 def is_in_use(place: PaperFolder) -> bool:

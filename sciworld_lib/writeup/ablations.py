@@ -182,7 +182,12 @@ class _Ablations:
             command = paper_command(
                 stage.source, furnishing.calls_download(sandbox.sweep, place, stage.frozen)
             )
-            run_script(stage.attempt, sandbox, "the paper's method", replace(command, env=self._env))
+            run_script(
+                stage.attempt,
+                sandbox,
+                "the paper's method",
+                replace(command, env=self._env, hosts=sandbox.paper.hosts),
+            )
             self._control = sandbox
         return self._control
 

@@ -79,7 +79,7 @@ STEPS = {
     "write the paper": writing(),
     "review a paper": f"grep -q Larger writeup/evidence/paper.txt && {writes('writeup/review.json', REVIEW)}",
     "write the meta-review": writes("writeup/review.json", REVIEW | {"Summary": "They agree.", "Overall": 9}),
-    "revise the paper": "cd writeup; sed -i 's/one idea/only one idea/' paper/paper.tex; echo Done. >response.md",
+    "revise the paper": "cd writeup; sed -i 's/one idea/only &/' paper/paper.tex; echo Done. >response.md",
 }
 
 

@@ -1,6 +1,7 @@
 """What an importer is, and the parts of a source that every importer writes."""
 
 import fnmatch
+import os
 import shlex
 import tomllib
 from abc import ABC, abstractmethod
@@ -49,17 +50,45 @@ class Format(ABC):
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise UserError(f"{self.folder / path} is not valid TOML: {error}") from None
 
+    def imported(self) -> list[str]:
+        """The files whose change makes it another task."""
+        own = sorted(
+            path.name for path in self.folder.iterdir() if path.name[0] != "." and path.name != "venv"
+        )
+        return [path for name in own for path in Source(self.folder).files(name)]
+
     def files(self, below: str = ".") -> list[str]:
         """Relative to `below`."""
         return [path.removeprefix(f"{below}/") for path in Source(self.folder).files(below)]
 
     def copy(self, below: str, files: Iterable[str], target: Path) -> None:
-        """A shell script that was checked out on Windows would not run as it is."""
         target.mkdir(parents=True, exist_ok=True)
         for path in files:
             clone(self.folder / below / path, copy := guarded.clear(target, path))
-            if path.endswith(".sh") and b"\0" not in (content := copy.read_bytes()):
-                copy.write_bytes(content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+            _mend_script(copy)
+
+    def copy_whole(self, below: str, target: Path, rules: str) -> None:
+        """With its links, empty folders and .git, but without what the file `rules` in it names."""
+        root = self.folder / below
+        target.mkdir(parents=True)
+        paths = [
+            str(Path(at, name).relative_to(root))
+            for at, dirs, names in os.walk(root)
+            for name in dirs + names
+        ]
+        for path in without_ignored(paths, root / rules, at_any_depth=False):
+            if (root / path).is_symlink():
+                guarded.clear(target, path).symlink_to((root / path).readlink())
+            elif (root / path).is_dir():
+                guarded.make_folder(target, path)
+            elif (root / path).is_file():
+                self.copy(below, [path], target)
+
+
+def _mend_script(file: Path) -> None:
+    """A shell script that was checked out on Windows would not run as it is."""
+    if file.suffix == ".sh" and b"\0" not in (content := file.read_bytes()):
+        file.write_bytes(content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
 
 
 def without_ignored(files: list[str], rules: Path, *, at_any_depth: bool) -> list[str]:

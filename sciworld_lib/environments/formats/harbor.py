@@ -59,10 +59,7 @@ class Harbor(base.Format):
 
     def convert(self, target: Path) -> Spec:
         spec, context = self.spec(), target / CONTEXT
-        files = base.without_ignored(
-            self.files("environment"), self.folder / "environment/.dockerignore", at_any_depth=False
-        )
-        self.copy("environment", files, context)
+        self.copy_whole("environment", context, ".dockerignore")
         if self._dockerfile:
             text = read_text(self.folder / _DOCKERFILE)
         else:

@@ -43,4 +43,10 @@ def tasks_in(folder: Path, source: Path) -> dict[Path, dict[str, Any]]:
         names = sorted(os.listdir(parent)) if parent.is_dir() else []
         if found := [parent / name for name in names if name[0] != "." and is_task(parent / name)]:
             return {task: spec_of(task, source).settings for task in found}
-    return {folder: spec_of(folder, source).settings}
+    # A suite that is gone, as on a disk that is not mounted, stands for what was fetched from it.
+    copies = (
+        sorted(source.parent.parent.glob("*/source")) if not folder.exists() and not source.exists() else ()
+    )
+    origins = {Path(Source(copy).origin.get("folder", "/")): copy for copy in copies}
+    own = {task: copy for task, copy in origins.items() if task.parent in (folder, folder / "tasks")}
+    return {task: spec_of(task, copy).settings for task, copy in (own or {folder: source}).items()}

@@ -39,7 +39,7 @@ class ScienceWorld(base.Format):
     def convert(self, target: Path) -> Spec:
         spec = self.spec()
         if is_own := (self.folder / _POLICY).is_file():
-            self.copy(".", (path for path in self.files() if path.endswith(".py")), target / "method")
+            self.copy(".", (path for path in self.imported() if path.endswith(".py")), target / "method")
         else:
             base.add_program("scienceworld_policy.py", target / "method" / _POLICY)
         base.add_program("scienceworld_player.py", target / "eval/train/evaluate.py")

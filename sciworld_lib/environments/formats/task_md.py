@@ -15,7 +15,7 @@ BRIEF, EVALUATOR, FINAL, PROGRAM = "task.md", "evaluate.py", "evaluate_final.py"
 PROGRAM_SPEC = f"{PROGRAM}/program_spec.toml"
 _CONTRACT, _REQUIREMENTS = "task_contract.json", "requirements.txt"
 _DRAFT = "; `sw draft` has an agent write it"
-_NOT_THE_EVALUATORS = (PROGRAM, "results", "normalization", "venv")
+_NOT_THE_EVALUATORS = (PROGRAM, "normalization")
 
 
 class TaskMd(base.Format):
@@ -30,20 +30,17 @@ class TaskMd(base.Format):
 
     def convert(self, target: Path) -> Spec:
         spec, brief, entry = self.spec(), self.brief(), self._entry_point()
-        files = self.own_files()
+        files = self.imported()
         program = [path.removeprefix(f"{PROGRAM}/") for path in files if is_within(path, PROGRAM)]
         self.copy(PROGRAM, program, target / "method")
-        # The contract has the final random streams, so it is shown only to an evaluator that reads it.
-        is_read = _CONTRACT.encode() in (self.folder / EVALUATOR).read_bytes()
-        held_out = (FINAL, "resources/final", *([] if is_read else [_CONTRACT]))
         files = [path for path in files if not is_within(path, *_NOT_THE_EVALUATORS)]
-        self.copy(".", (path for path in files if not is_within(path, *held_out)), target / "eval/train/task")
+        self.copy(".", (path for path in files if not self.is_held_out(path)), target / "eval/train/task")
         base.add_program("task_md_evaluator.py", target / "eval/train/evaluate.py")
         rubrics = read_rubrics(self.folder, brief)
         write_json(target / "eval/train/task.json", {"program": f"method/{entry}", "rubrics": rubrics})
         base.add_evaluator(target, "train", "train")
         if FINAL in files:
-            self.copy(".", (path for path in files if is_within(path, *held_out)), target / "eval/test/task")
+            self.copy(".", filter(self.is_held_out, files), target / "eval/test/task")
             base.add_evaluator(target, "test", "test")
         if _REQUIREMENTS in files:
             base.add_script(target, DOWNLOAD, "python3", "-I", "eval/train/evaluate.py", "packages")
@@ -57,10 +54,19 @@ class TaskMd(base.Format):
             raise UserError(f"{self.folder / BRIEF} is empty, so the agent would have no task")
         return text
 
-    def own_files(self) -> list[str]:
+    def imported(self) -> list[str]:
         """Without .env and its like, which no agent may see."""
-        files = [path for path in self.files() if not path.startswith(".")]
+        files = [path for path in super().imported() if "/." not in path and not is_within(path, "results")]
         return base.without_ignored(files, self.folder / ".agentic_task_ignore", at_any_depth=True)
+
+    def is_held_out(self, path: str) -> bool:
+        """The contract has the final random streams, so it is shown only to an evaluator that reads it."""
+        if path == _CONTRACT:
+            return (
+                not (file := self.folder / EVALUATOR).is_file() or _CONTRACT.encode() not in file.read_bytes()
+            )
+        # An editor's backup too.
+        return is_within(path, "resources/final") or path.lstrip("#").startswith(Path(FINAL).stem)
 
     def _entry_point(self) -> str:
         """Below program_0/."""

@@ -5,15 +5,32 @@ from __future__ import annotations
 import json
 import math
 import os
+import select
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 LOGS = Path("/logs/verifier")
 JSON, TEXT = LOGS / "reward.json", LOGS / "reward.txt"
+
+
+def passed_on(process: subprocess.Popen[bytes]) -> str:
+    """Prints its output and returns the last line. A child that it leaves may hold the pipe for ever."""
+    assert process.stdout
+    tail, deadline = b"", math.inf
+    while time.monotonic() < deadline:
+        if process.poll() is not None:
+            deadline = min(deadline, time.monotonic() + 1)
+        if select.select([process.stdout], [], [], 0.1)[0]:
+            if not (chunk := os.read(process.stdout.fileno(), 2**16)):
+                break
+            sys.stdout.buffer.write(chunk)
+            tail = (tail + chunk)[-2000:]
+    return tail.decode(errors="replace").strip().rpartition("\n")[2].strip()[:150]
 
 
 def verify(task: dict[str, Any]) -> str:
@@ -33,11 +50,7 @@ def verify(task: dict[str, Any]) -> str:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    assert verifier.stdout
-    last = ""
-    for line in verifier.stdout:
-        sys.stdout.buffer.write(line)
-        last = line.decode(errors="replace").strip()[:150] or last
+    last = passed_on(verifier)
     return f"tests/test.sh exited with {verifier.wait()}" + (f" after '{last}'" if last else "")
 
 

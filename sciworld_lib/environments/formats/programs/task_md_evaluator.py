@@ -9,10 +9,12 @@ import json
 import math
 import operator
 import os
+import select
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +53,21 @@ def install(task: Path) -> None:
         (PACKAGES / ".complete").touch()
 
 
+def passed_on(process: subprocess.Popen[bytes]) -> str:
+    """Prints its output and returns the last line. A child that it leaves may hold the pipe for ever."""
+    assert process.stdout
+    tail, deadline = b"", math.inf
+    while time.monotonic() < deadline:
+        if process.poll() is not None:
+            deadline = min(deadline, time.monotonic() + 1)
+        if select.select([process.stdout], [], [], 0.1)[0]:
+            if not (chunk := os.read(process.stdout.fileno(), 2**16)):
+                break
+            sys.stdout.buffer.write(chunk)
+            tail = (tail + chunk)[-2000:]
+    return tail.decode(errors="replace").strip().rpartition("\n")[2].strip()[:150]
+
+
 def run(name: str, program: Path, task: Path, results: Path) -> str:
     """Returns how it ended."""
     evaluator = subprocess.Popen(
@@ -61,11 +78,7 @@ def run(name: str, program: Path, task: Path, results: Path) -> str:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    assert evaluator.stdout
-    last = ""
-    for line in evaluator.stdout:
-        sys.stdout.buffer.write(line)
-        last = line.decode(errors="replace").strip()[:150] or last
+    last = passed_on(evaluator)
     hint = "; list its packages in requirements.txt" if last.startswith("ModuleNotFoundError") else ""
     return f"it exited with {evaluator.wait()}" + (f" after '{last}'" if last else "") + hint
 
