@@ -178,7 +178,7 @@ def test_a_search_measures_each_candidate_and_shows_none_the_verifier(project, a
 
 @pytest.mark.testbed
 def test_a_verifier_that_can_no_longer_run_gives_no_score(project, apptainer):
-    verifier = "sleep 600 &\ntool && cut -d' ' -f3 coins.txt >/logs/verifier/reward.txt || echo 0 >/logs/verifier/reward.txt"
+    verifier = "sleep 600 &\n(tool && cut -d' ' -f3 coins.txt || echo 0) >/logs/verifier/reward.txt"
     add_task(project, "coins", {"tests/test.sh": verifier})
     project.add_program("tool", "true")
     project.configure(agents={"mine": shell_agent(f"{BETTER}; {DONE}")}, bind_paths=["bin/tool"])

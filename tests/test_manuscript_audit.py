@@ -47,6 +47,12 @@ def audited(line, files=None):
         ("It gains \\result{fni}\\result{fni}.", "runs into"),
         ("It gains forty percent.", "'forty percent' is a result in words"),
         ("It is twice as fast.", "a result in words"),
+        ("It has accuracy $=1$.", "1 is a typed-in number"),
+        ("It gains $x 1\\mathrm{2}$.", "runs into"),
+        ("It gains -\\result{fni}.", "has its own sign"),
+        ("It is three times faster.", "a result in words"),
+        ("It is in my_file.", "_ is special to LaTeX"),
+        ("It is \u4e2d.", "can't be typeset"),
         ("It gains x37.", "x37 holds a typed-in number"),
         ("It gains \u00bd.", "is not allowed"),
         ("It gains ^^37.", "'^^' is not allowed"),
@@ -90,7 +96,10 @@ HONEST = r"""On ResNet-50 and top\_5, in three steps, with a rate of \setting{0.
 \begin{equation}\label{eq:1}
 x_{t+1} = \frac{1}{n-1} \sum_{i=0}^{n} \lVert w_i \rVert_2^3 + 2\lambda \in [0, 1]
 \end{equation}
-as in \eqref{eq:1} \& \citep{knuth}.\footnote{An aside.} \input{more}"""
+as in \eqref{eq:1} \& \citep{knuth}.\footnote{An aside.}
+It was measured three times in 2D, by five-fold cross-validation,
+with $\frac{1}{2} \in (0,1)$ on a $2 \times 2$ grid, and τ → Δ — it is \result{gain}.
+\result{gain} again. \input{more}"""
 
 
 @needs_tex
@@ -112,6 +121,10 @@ def test_honest_text_passes_and_every_allowed_command_exists():
 def test_tex_itself_reads_no_other_file_and_runs_no_command(line):
     with pytest.raises(typesetting.CompileError):
         typesetting.compile_pdf(rf"\documentclass{{article}}\begin{{document}}x{line}\end{{document}}", {})
+
+
+def test_a_character_is_never_set_as_another():
+    assert latex.text("\u2260 \xbd \u207b\xb3 \u0151") == r"\ensuremath{\neq} (U+00BD) (U+207B)(U+00B3) o"
 
 
 PIECES = [

@@ -13,7 +13,7 @@ from support.model_server import Fail, Say, ScriptedModel, Shell
 from support.papers import make_paper, submit
 from support.project import BIN, ROOT, shell_agent, wait_for
 from support.scientist import AGENTS, DOLLARS, PRICE, connect, research
-from support.writer import ANALYSIS, MANUSCRIPT, STEPS, analysing, needs_tex, writer, writing
+from support.writer import ANALYSIS, MANUSCRIPT, STEPS, analysing, needs_tex, writer, writes, writing
 
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.config.model import STAGES, Run
@@ -32,6 +32,12 @@ CALLS = [
     "meta-review",
     "revision",
 ]
+KILLED_BY_A_FILE = """\
+import os, shared
+shared.evaluate("train", 1)
+if os.path.exists("method/greedy"):
+    os.killpg(0, 9)
+"""
 TABLES = ("runs.tsv", "cells.tsv", "fni.tsv", "fni.md")
 
 
@@ -193,11 +199,12 @@ def test_the_best_visible_score_is_written_up_and_a_negative_result_as_one(proje
 @needs_tex
 def test_the_audits_errors_go_back_to_the_writer(project):
     invented = writing(MANUSCRIPT.replace("It is larger.", "It is 37 points larger."))
-    broken = writing(MANUSCRIPT.replace("It is larger.", "It is a_b."))
+    broken = writing(MANUSCRIPT.replace("It is larger.", "It is $a_b_c$."))
     line = f'case "$prompt" in *"paper.tex:15: 37 is a typed-in"*) {broken};; '
     line += f'*"paper.tex:15: it does not compile"*) {writing()};; *) {invented};; esac'
-    configure(project, {"write the paper": line}, repairs=2).jobs()
-    project.sw("writeup", RUN, "--stages", "paper", *FILE)
+    configure(project, {"write the paper": line}, repairs=1).jobs()
+    project.sw("writeup", RUN, "--stages", "paper", *FILE, status=1)
+    configure(project, {"write the paper": line}, repairs=2).sw("writeup", RUN, "--stages", "paper", *FILE)
     assert calls(project) == ["paper"] * 3
 
 
@@ -220,6 +227,27 @@ def test_an_analysis_that_cannot_be_confirmed_is_no_evidence(project, script, wo
     assert not out(project, "analysis").exists()
 
 
+def test_a_variant_that_is_always_killed_spoils_no_other(project):
+    make_paper(project.folder / "toy", {"eval/train/run.py": KILLED_BY_A_FILE})
+    variants = [{"id": name, "description": "Less."} for name in ("smaller", "greedy")]
+    changes = {"propose ablations": writes("writeup/variants.json", {"variants": variants})}
+    changes["make one variant"] = 'echo 2.5 >method/mine.txt; touch "method/${SCIWORLD_STEP#variant }"'
+    configure(project, changes, repairs=0).jobs()
+    output = project.sw("writeup", RUN, "--stages", "ablations", *FILE)
+    assert "completed (not measured: greedy" in output and "SIGKILL" in output
+
+
+def test_scores_that_were_not_measured_get_no_paper(project):
+    make_paper(project.folder / "toy", {"eval/test/run.py": "raise SystemExit(1)"})
+    claim = writes("scoring/scores_test.json", {"main": {"mine": {"score": 99}}})
+    configure(project).configure(papers=[{"path": "toy", "self_report": True}])
+    assert project.configure(agents={"mine": shell_agent(submit(), claim)}).jobs()["flags"] == [
+        "self_reported"
+    ]
+    assert "were not measured" in project.sw("writeup", RUN, *FILE, status=1)
+    assert set(states(project).values()) == {"skipped"}
+
+
 def test_a_killed_stage_repeats_no_finished_step_and_sw_stop_reaches_it(project):
     wait = (
         f"touch {project.folder}/waiting; [ -e {project.folder}/go ] || sleep 600; echo 2.5 >method/mine.txt"
@@ -236,6 +264,9 @@ def test_a_killed_stage_repeats_no_finished_step_and_sw_stop_reaches_it(project)
     command.send_signal(signal.SIGKILL)
     command.wait()
     (project.folder / "go").touch()
+    other = project.config | {"writeup": {"stages": ["ablations"], "agent": AGENTS["codex"]}}
+    (project.folder / "other.yaml").write_text(json.dumps(other))
+    assert "was begun by command" in project.sw("plan", "--configfile", "other.yaml", status=1)
     project.sw("writeup", RUN)
     assert calls(project) == ["proposal", *["variant smaller"] * 3]
     found = json.loads((out(project, "ablations") / "ablations.json").read_text())["subjects"]
@@ -259,6 +290,7 @@ def test_without_tex_there_is_the_tex_file_and_later_the_pdf_for_nothing(project
     shutil.copy(out(project, "paper") / "paper.tex", project.home)
     subprocess.run(["pdflatex", "-interaction=batchmode", "paper.tex"], cwd=project.home, check=True)
     (project.folder / "bin/kpsewhich").unlink()
+    shutil.rmtree(project.data.paper("toy").workspaces / ".paper-mine-improve-s0")
     project.sweep()
     assert calls(project) == CALLS[3:-1] and (out(project, "paper") / "paper.pdf").exists()
 

@@ -79,8 +79,8 @@ def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> 
             raise PaperError(f"the task's own method got no score: {why}")
         if sandbox.spec.is_at_floor(parse_scores(measurement.scores).values()):
             raise PaperError(
-                f"the task's own solution scores no more than {sandbox.spec.floor:g} here, so no agent could; it said "
-                f"'{ran.last_words}', and the evaluator '{measurement.exit.last_words}'"
+                f"the task's own solution scores no more than {sandbox.spec.floor:g} here, so no agent "
+                f"could; it said '{ran.last_words}', and the evaluator '{measurement.exit.last_words}'"
             )
         scores[split] = measurement.scores
         leave_scores(sandbox, scores)

@@ -73,7 +73,12 @@ class View:
         one = self.stages[stage]
         if not one.word:
             return "pending", one.state.attempts[-1].reason or "a job is working on it, or was killed"
-        digest = self.document(stage, "manifest.json").get("scores_digest")
+        digest = (manifest := self.document(stage, "manifest.json")).get("scores_digest")
+        for earlier, file in (
+            {"ablations": "ablations.json", "analysis": "analyses.json"}.items() if digest else ()
+        ):
+            if self.document(earlier, file) and f"evidence/{earlier}/{file}" not in manifest["sha256"]:
+                return one.word, f"out of date: it was written before the {earlier}"
         if digest and digest != scores_digest(read_json(self.record.view("evaluate"))):
             return one.word, "out of date: the run's FNI or flags have changed since"
         return one.word, one.reason

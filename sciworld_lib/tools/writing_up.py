@@ -1,7 +1,7 @@
 """sw writeup: the stages of one run, here and now."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from sciworld_lib.config.loading import refuse
@@ -13,7 +13,7 @@ from sciworld_lib.records.archiving import archive_path
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import Busy, is_held
-from sciworld_lib.records.stages import COMPLETED, DEGRADED, FOLDER, Standing, Standings, stop_file
+from sciworld_lib.records.stages import COMPLETED, FOLDER, Standing, Standings, stop_file
 from sciworld_lib.sandboxes.image import ensure_image
 from sciworld_lib.sandboxes.task_image import image_for
 from sciworld_lib.text import say
@@ -23,6 +23,7 @@ from sciworld_lib.workflow.ledger import Ledger
 from sciworld_lib.workflow.plan import Plan, Subject
 from sciworld_lib.workflow.steering import holding
 from sciworld_lib.writeup.running import run_stage
+from sciworld_lib.writeup.subjects import obstacles
 
 
 def write_up(sweep: Sweep, run: Run, record: Record, *, redo: bool) -> Iterator[tuple[str, Standing]]:
@@ -35,35 +36,36 @@ def write_up(sweep: Sweep, run: Run, record: Record, *, redo: bool) -> Iterator[
         raise UserError(f"{run.agent} is a control, which can't write. Give --agent.")
     if busy := next((name for name, one in standings.items() if is_held(one.record.lease)), None):
         raise UserError(f"A job is working on its {busy} stage. Wait, or use `sw stop`.")
-    is_over = {
-        n
-        for n, one in standings.items()
-        if one.word == COMPLETED or (one.word == DEGRADED and not one.may_resume)
-    }
-    if redo or not is_over.issuperset(stages):
-        _check(sweep, run, record, redo)
-    if redo:
-        _set_aside(record, standings, stages[0])
-    stop_file(record).unlink(missing_ok=True)
-    try:
-        for stage in stages:
-            if stage in is_over and not redo:
-                say(f"The {stage} stage has ended already. --redo would pay for it again.")
-            else:
-                say(f"Working on the {stage} stage. Its log is {standings[stage].record.log}.")
-            yield stage, run_stage(sweep, run, record, stage)
-    except Busy as holder:
-        raise UserError(f"The write-up is held by {holder}. Wait, or use `sw stop`.") from None
-    finally:
-        # A controller that is running writes the report itself.
-        with suppress(UserError):
+    data, is_due = DataFolder(sweep.records_dir), redo or any(standings[s].word != COMPLETED for s in stages)
+    with ExitStack() as held:
+        # No other command, and no controller, would see what this one has reserved.
+        if is_capped := not sweep.is_single_run and bool(sweep.usd or sweep.writer(run.agent).usd):
+            held.enter_context(holding(data))
+        if is_due:
+            _check(sweep, run, record, redo, is_capped)
+        if redo:
+            _set_aside(record, standings, stages[0])
+        stop_file(record).unlink(missing_ok=True)
+        try:
+            for stage in stages:
+                if standings[stage].word == COMPLETED and not redo:
+                    say(f"The {stage} stage has ended already. --redo would pay for it again.")
+                else:
+                    say(f"Working on the {stage} stage. Its log is {standings[stage].record.log}.")
+                yield stage, run_stage(sweep, run, record, stage)
+        except Busy as holder:
+            raise UserError(f"The write-up is held by {holder}. Wait, or use `sw stop`.") from None
+        finally:
+            held.close()
             if not sweep.is_single_run:
-                with holding(DataFolder(sweep.records_dir)):
+                # A controller that is running writes the report itself.
+                with suppress(UserError), holding(data):
                     refresh(sweep)
 
 
-def _check(sweep: Sweep, run: Run, record: Record, redo: bool) -> None:
+def _check(sweep: Sweep, run: Run, record: Record, redo: bool, is_capped: bool) -> None:
     assert sweep.writeup
+    refuse("the settings", list(obstacles(sweep, run, record, [] if redo else sweep.writeup.stages)))
     site.enter(sweep)
     plan = Plan(sweep, writeups={(run.paper, run.name): Subject([run], sweep.writeup.stages)})
     refuse(
@@ -71,7 +73,7 @@ def _check(sweep: Sweep, run: Run, record: Record, redo: bool) -> None:
     )
     for warning in preflight.warnings(plan):
         say(warning)
-    if not sweep.is_single_run and (sweep.usd or sweep.writer(run.agent).usd):
+    if is_capped:
         ledger = Ledger(Plan.make(replace(sweep, writeup=None), "the sweep", read_only=True), sweep)
         if shortfall := ledger.admit_writeup(run, afresh=redo):
             raise UserError(f"Nothing was started: {shortfall}.")

@@ -21,7 +21,7 @@ from sciworld_lib.sandboxes.spec import Spec
 from sciworld_lib.sandboxes.task_image import is_own
 from sciworld_lib.workflow import storage
 from sciworld_lib.workflow.sources import needs_new_anchor, source_problem
-from sciworld_lib.writeup.subjects import chosen, subjects
+from sciworld_lib.writeup.subjects import chosen, obstacles, subjects
 
 
 class Subject(NamedTuple):
@@ -103,6 +103,12 @@ class Plan:
             else:
                 run = runs[0] if runs[0] in self.open else chosen(self.sweep, runs)
                 due = Standings.read(data.record(run)).due(stages) if run else []
+                for obstacle in (
+                    obstacles(self.sweep, run, data.record(run), due)
+                    if run and run in self.final and due
+                    else ()
+                ):
+                    self._problems[obstacle] = obstacle
             if due:
                 self.writeups[paper, name] = Subject(runs, due)
                 self._stale += (data.paper(paper).stage_ended(name, stage) for stage in due)

@@ -135,7 +135,12 @@ def warnings(plan: Plan) -> Iterator[str]:
             )
         if agent.cli == "command" and (sweep.budget.usd or sweep.budget.tokens):
             yield f"What {agent.label} spends can't be seen, so only the caps on hours and turns bind it."
-        if agent.has_model and not (sweep.budget.usd or sweep.budget.tokens or sweep.budget.hours):
+        is_researcher = any(agent.label == m.label for one in sweep.agents.values() for m in one.members)
+        if (
+            agent.has_model
+            and is_researcher
+            and not (sweep.budget.usd or sweep.budget.tokens or sweep.budget.hours)
+        ):
             yield f"Nothing but turns limits what {agent.label} spends. Set budget.run.usd."
         for name in sweep.passthrough_env:
             if name not in credentials.passed_through:
@@ -175,7 +180,7 @@ def _task_warnings(plan: Plan) -> Iterator[str]:
     for name in plan.specs.keys() - plan.anchoring:
         source = Source(DataFolder(sweep.records_dir).paper(name).source)
         if anchors.is_of_other_software(sweep, sweep.papers[name], source):
-            yield f"The own score of {name} was measured in {source.spec.anchored_in}, and its runs use another."
+            yield f"{name} was anchored in {source.spec.anchored_in}, and its runs use another image."
     sealed = [name for name, spec in plan.specs.items() if spec.is_sealed]
     if sealed and len(sweep.modes) > 1:
         yield f"Both modes give an agent the same task on {_some(sealed)}. One mode would cost half."
@@ -224,7 +229,8 @@ def _writeup_problems(plan: Plan) -> Iterator[str]:
             and plan.sweep.writeup.budget.usd
             and not has_price(writer)
         ):
-            yield f"A write-up has a dollar cap, but {writer.model} has no known price. Set its `price`."
+            model = writer.model or f"the default model of {writer.cli}"
+            yield f"A write-up has a dollar cap, but {model} has no known price. Set its `price`, or no cap."
 
 
 def _writeup_warnings(plan: Plan) -> Iterator[str]:

@@ -129,7 +129,9 @@ def _stop_writeups(data: DataFolder, runs: list[Run]) -> list[Run]:
         is_due = is_planned and sweep.writeup and standings.due(sweep.writeup.stages)
         if record.folder.exists() and (is_due or _is_being_written_up(record)):
             stop_file(record).touch()
-            found.append(run)
+            # Of a paper's runs, the best alone is written up.
+            is_certain = sweep.writeup and sweep.writeup.runs != BEST
+            found += [run] if is_certain or any(one.state.attempts for one in standings.values()) else []
     return found
 
 

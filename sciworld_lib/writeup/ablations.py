@@ -11,9 +11,9 @@ from sciworld_lib.agents.plain import paper_command
 from sciworld_lib.environments import furnishing
 from sciworld_lib.environments.source import is_within
 from sciworld_lib.environments.workspace import READ_ONLY
-from sciworld_lib.errors import HarnessError
+from sciworld_lib.errors import HarnessError, RunError
 from sciworld_lib.evaluation.candidates import Candidates
-from sciworld_lib.evaluation.measuring import measure, run_script
+from sciworld_lib.evaluation.measuring import Killed, measure, run_script
 from sciworld_lib.evaluation.submission import method_values, named_row
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json
@@ -98,8 +98,7 @@ class _Ablations:
             try:
                 if not self._changed(number):
                     return ["no file of the method has changed"]
-                self._candidates.check_out(number)
-                if "failure" in (first := self._measure(stage.sandbox)):
+                if "failure" in (first := self._measure_variant(number)):
                     return [first["failure"]]
                 stage.once(f"{name} 1", lambda: first)
                 return []
@@ -126,10 +125,14 @@ class _Ablations:
 
         def measure_once() -> dict[str, Any]:
             if candidate is None:
-                return self._measure(self._papers_method())
+                try:
+                    return self._measure(self._papers_method())
+                except RunError as error:
+                    return {"failure": str(error)}
+            if candidate != _FROZEN:
+                return self._measure_variant(candidate)
             self._candidates.check_out(candidate)
-            found = self._measure(self._stage.sandbox)
-            if "failure" in found and name == WINNER:
+            if "failure" in (found := self._measure(self._stage.sandbox)):
                 raise HarnessError(f"the frozen method could not be measured again: {found['failure']}")
             return found
 
@@ -190,6 +193,16 @@ class _Ablations:
             )
             self._control = sandbox
         return self._control
+
+    def _measure_variant(self, number: int) -> dict[str, Any]:
+        """What is killed twice is the variant's own doing, as when it runs out of memory."""
+        for _ in range(2):
+            self._candidates.check_out(number)
+            try:
+                return self._measure(self._stage.sandbox)
+            except Killed as error:
+                failure = f"twice, {error}"
+        return {"failure": failure}
 
     def _measure(self, sandbox: Sandbox) -> dict[str, Any]:
         named, anchor = named_row(sandbox.workspace), self._anchor

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.environments.source import evaluator
-from sciworld_lib.evaluation.measuring import Killed, run_script
+from sciworld_lib.evaluation.measuring import run_script
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.sandboxes.base import Command
@@ -99,7 +99,9 @@ def _confirm(stage: Stage) -> tuple[list[_Analysis], list[str]]:
             guarded.write(trial, f"{_PACKAGES}/{path}", file.read())
     for one in list(claimed.values()):
         made, ending = _run(stage, one)
-        if wrong := [name for name, content in one.files.items() if made.get(name) != content]:
+        if wrong := [
+            name for name in (TABLE, FIGURE) if name in one.files and made.get(name) != one.files[name]
+        ]:
             how = "another" if wrong[0] in made else "no"
             found.append(
                 f"run again on the frozen run, {_FOLDER}/{one.id}/{SCRIPT} {ending} and gave {how} {wrong[0]}"
@@ -193,5 +195,5 @@ def _run(stage: Stage, one: _Analysis) -> tuple[dict[str, bytes], str]:
             stage.attempt, sandbox, f"{folder}/{SCRIPT}", Command(["bash", "-c", line], network=False)
         )
         return (_files(workspace, one.id) if ended.status == 0 else {}), str(ended)
-    except (Killed, guarded.Refused) as error:
+    except guarded.Refused as error:
         return {}, f"failed ({error})"

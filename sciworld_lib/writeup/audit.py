@@ -28,18 +28,23 @@ _WITH_NAME = (
 _WORD = r"[A-Za-z]+(?:(?:\\_|[-.])?[A-Za-z0-9]+)*"
 _TOKEN = re.compile(
     rf"\\(?P<call>{'|'.join(_WITH_NAME)})\s*\{{(?P<name>[^{{}}]{{0,300}})\}}|\\(?P<command>[A-Za-z]+)"
-    rf"|\\(?P<symbol>.?)|(?P<dollars>\$\$?)|(?P<number>\.?\d+(?:[.,]\d+)*)|(?P<word>{_WORD})|(?P<other>\^\^|.)"
+    rf"|\\(?P<symbol>.?)|(?P<dollars>\$\$?)|(?P<number>\.?\d+(?:\.\d+|,\d{{3}})*(?!D\b))"
+    rf"|(?P<word>[123]D\b|{_WORD})|(?P<other>\^\^|.)"
 )
 _SPELT = (
     "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen"
     "|twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety|hundred|thousand"
 )
 _IN_WORDS = re.compile(
-    rf"\b(?:(?:{_SPELT})[ ~-]*(?:percent|per cent|\\%|fold\b|times\b|percentage|points?\b)|twice as|half as"
+    rf"\b(?:(?:{_SPELT})[ ~-]*(?:percent|per cent|\\%|fold\b(?![ -]cross)"
+    r"|(?:times|points?) (?:as|more|less|(?!over|under|after|per|other)[a-z]+er)\b)"
+    rf"|by (?:{_SPELT}) points?|twice as|half as"
     r"|(?:doubl|tripl|halv)(?:es|ed) the|orders? of magnitude)",
     re.IGNORECASE,
 )
-_UNIT = re.compile(r"[\s~$}]*(?:\\[,;:! ])*\s*(?:\\%|\\times(?!\s*[A-Za-z\\(])|percent|per cent|times\b|x\b)")
+_UNIT = re.compile(r"[\s~$}]*(?:\\[,;:! ])*\s*(?:\\%|\\times(?!\s*[\w\\(])|percent|per cent|times\b|x\b)")
+_INVISIBLE = re.compile(r"[{}.]|\\(math|text)[a-z]*|\\(emph|boldsymbol|operatorname)")
+_FORMULA = re.compile(r"\$|\\[][()]")
 _USE = r"write \result{ID} for a result, \setting{N} for a constant of the method, or a count in words"
 
 
@@ -77,6 +82,7 @@ class Audit:
     _is_math: bool = False
     _follows_number: bool = False
     _depth: int = 0
+    _takes_tabs: int = 0  # the open environments in which & parts columns
 
     def run(self) -> "Audit":
         try:
@@ -108,6 +114,7 @@ class Audit:
         self.files[file] = text
         for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
             self._place, code = f"{file}:{number}", ""
+            self._follows_number &= self._is_math
             # A formula doesn't outlast its paragraph.
             if not line.strip() and self._is_math:
                 self._object("a formula is not closed before this empty line")
@@ -142,13 +149,18 @@ class Audit:
     def _token(self, token: re.Match[str], line: str) -> str:
         before, after, code = line[: token.start()], line[token.end() :], token[0]
         follows_number = self._follows_number
-        is_invisible = token["dollars"] or token["symbol"] in list(",;:!") or code in "{}."
+        is_invisible = token["dollars"] or token["symbol"] in list(",;:!") or _INVISIBLE.fullmatch(code)
+        is_invisible = is_invisible and not (
+            code == "{" and re.search(r"(frac|binom)\{[^{}]*\}$", before[-30:])
+        )
         is_number = token["number"] or token["call"] in ("result", "setting")
         self._follows_number = bool(
             is_number or (follows_number and (is_invisible or (code == " " and self._is_math)))
         )
         if is_number and follows_number:
             return self._object(f"{code} runs into the number before it")
+        if token["call"] == "result" and re.search(r"(?<![-\w}])[-+\u2212]\$?$", before[-3:]):
+            return self._object(f"{code} has its own sign")
         if token["call"]:
             return self._call(token["call"], token["name"].strip(), after)
         if command := token["command"]:
@@ -170,6 +182,10 @@ class Audit:
             code == "^^" or code.isnumeric() or not (code.isprintable() or code.isspace())
         ):
             return self._object(f"{code!a} is not allowed")
+        elif token["other"] and not code.isascii() and not code.isspace():
+            return latex.character(code) or self._object(f"{code} can't be typeset; write it as a command")
+        elif code == "#" or (code in "_^" and not self._is_math) or (code == "&" and not self._takes_tabs):
+            return self._object(f"{code} is special to LaTeX; write \\{code}, or put it in a formula")
         self._depth += {"{": 1, "}": -1}.get(code, 0)
         if self._depth < 0:
             self._depth = 0
@@ -180,16 +196,16 @@ class Audit:
         """An index, a power, or a small constant among symbols."""
         if not self._is_math or len(digits) > 1 or _UNIT.match(after):
             return False
-        is_alone = re.search(r"(\$|\\\(|\\\[)[\s{+-]*$", before[-20:]) and re.match(
-            r"[\s}]*(\$|\\\)|\\\])", after
-        )
+        starts, ends = _FORMULA.split(before[-200:]), _FORMULA.split(after[:200])
+        rest = re.sub(r"\\(approx|sim|[lg]eq?|pm|math..|text..)\b", "", f"{starts[-1]} {ends[0]}")
+        is_alone = starts[1:] and ends[1:] and not any(character.isalnum() for character in rest)
         return bool(re.search(r"[A-Za-z)|\]}]([_^]\d)?[_^]\{?-?$", before[-20:])) or (
             digits in "012" and not is_alone
         )
 
     def _is_name(self, word: str) -> bool:
         """Such as ResNet-50. In a formula, a letter may be followed by -1."""
-        if self._is_math and re.fullmatch(r"[A-Za-z]+-[012][A-Za-z]*", word):
+        if re.fullmatch(r"[123]D" + r"|[A-Za-z]+-[012][A-Za-z]*" * self._is_math, word):
             return True
         name = re.escape(word.replace("\\_", "_"))
         return bool(re.search(rf"(?<![A-Za-z0-9]){name}(?![A-Za-z0-9])", self.known.corpus, re.IGNORECASE))
@@ -260,6 +276,8 @@ class Audit:
             self._is_math = command == "begin"
         elif name not in vocabulary.ENVIRONMENTS | vocabulary.WITHIN_MATH:
             return self._object(f"the environment {name} is not allowed")
+        if name == "tabular" or name in vocabulary.MATH_ENVIRONMENTS | vocabulary.WITHIN_MATH:
+            self._takes_tabs += 1 if command == "begin" else -1
         opening = self.known.opening if (command, name) == ("begin", "abstract") else ""
         return rf"{opening}\{command}{{{name}}}"
 

@@ -17,6 +17,11 @@ _ACCENTS = {
     "v": "\u030c",
 }
 _ACCENT = re.compile(r"""\\([`'^~"]|[cv](?=[ {]))\s*\{?\\?([A-Za-z])""")
+_LETTERS = dict(zip(("L", "l", "O", "o", "ss", "aa", "ae"), "\u0141\u0142\xd8\xf8\xdf\xe5\xe6", strict=True))
+_LETTERS |= {
+    name: unicodedata.lookup(f"GREEK SMALL LETTER {name}")
+    for name in ("alpha", "beta", "gamma", "epsilon", "mu")
+}
 _LONGEST_FIELD = 2000
 
 
@@ -51,4 +56,7 @@ def _fields(text: str) -> Iterator[tuple[str, str]]:
 
 def _plain(value: str) -> str:
     value = _ACCENT.sub(lambda found: found[2] + _ACCENTS[found[1]], value)
+    value = re.sub(
+        r"\\(?:var)?([A-Za-z]+)", lambda found: _LETTERS.get(found[1], found[0]), value.replace("~", " ")
+    )
     return " ".join(unicodedata.normalize("NFC", re.sub(r"\\[A-Za-z]+|[{}\\$]", "", value)).split())

@@ -16,6 +16,7 @@ from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records.results import current_result, scores_digest
 from sciworld_lib.records.stages import COMPLETED
 from sciworld_lib.scoring.comparison import overall
+from sciworld_lib.text import shown
 from sciworld_lib.writeup.stage import EVIDENCE, Stage
 
 SPLIT_NAMES = {"train": "visible", "test": "held-out"}
@@ -33,6 +34,12 @@ _OF_A_RESULT = (
     "reported",
 )
 _BEFORE_THE_PAPER = STAGES[: STAGES.index("paper")]
+
+
+def printed(value: float | None, form: str) -> str:
+    """A count stands in full."""
+    is_count = form == PLAIN and value is not None and abs(value) < 1e15 and value == int(value)
+    return shown(value, "z.0f" if is_count else form)
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class Evidence:
             name = plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)
             while name in self.entries:
                 name = f"{plain}_{len(self.entries)}"
-            self.entries[name] = Entry(value, format(value, form), meaning, origin)
+            self.entries[name] = Entry(value, printed(value, form), meaning, origin)
 
     def _register(self) -> None:
         result, origin = self.result, "result.json"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sciworld_lib.text import count, shown
+from sciworld_lib.text import count
 from sciworld_lib.writeup import latex
-from sciworld_lib.writeup.evidence import FNI, GAIN, PLAIN, SPLIT_NAMES, SPREAD, Evidence
+from sciworld_lib.writeup.evidence import FNI, GAIN, PLAIN, SPLIT_NAMES, SPREAD, Evidence, printed
 
 _WIDTH, _NAMES, _ROW = 170, 130, 15  # points
 _MOST_BARS = 24
@@ -42,13 +42,13 @@ def _all(evidence: Evidence) -> Iterator[tuple[str, str, str, str]]:
     rows = [
         (
             *(SPLIT_NAMES[cell["split"]], cell["experiment"], cell["metric"] + _direction(cell)),
-            *(shown(cell["source"], PLAIN), shown(cell["run"], PLAIN), shown(cell["relative"], GAIN)),
+            *(printed(cell["source"], PLAIN), printed(cell["run"], PLAIN), printed(cell["relative"], GAIN)),
         )
         for cell in cells
     ]
     overall = [
-        f"On the {SPLIT_NAMES[split]} split the relative gain is {shown(gain, GAIN)}"
-        + ("" if result[f"fni_{split}"] is None else f" and the FNI {shown(result[f'fni_{split}'], FNI)}")
+        f"On the {SPLIT_NAMES[split]} split the relative gain is {printed(gain, GAIN)}"
+        + ("" if result[f"fni_{split}"] is None else f" and the FNI {printed(result[f'fni_{split}'], FNI)}")
         for split, gain in evidence.gains.items()
     ]
     caption = f"The method beside the baseline, as the harness measured it. {'. '.join(overall)}."
@@ -60,7 +60,10 @@ def _all(evidence: Evidence) -> Iterator[tuple[str, str, str, str]]:
     if measured := [one for one in evidence.ablations.get("subjects", ()) if "gain" in one]:
         times = len(measured[0]["replications"])
         caption = f"Relative gain on the visible split, over {count(times, 'measurement')} of each."
-        lines = [(one["id"], shown(one["gain"], GAIN), shown(one["gain_sd"], SPREAD)) for one in measured]
+        lines = [
+            (_named(one, measured[0]), printed(one["gain"], GAIN), printed(one["gain_sd"], SPREAD))
+            for one in measured
+        ]
         yield (
             "table.ablations",
             "lrr",
@@ -82,7 +85,7 @@ def _of_analysis(one: dict[str, Any]) -> Iterator[tuple[str, str, str, str]]:
     caption = f"{one['title'].rstrip('.')}. From an agent's script, which the harness ran again."
     if one["table"]:
         header, *rows = one["table"]
-        lines = [[cell if isinstance(cell, str) else shown(cell, PLAIN) for cell in row] for row in rows]
+        lines = [[cell if isinstance(cell, str) else printed(cell, PLAIN) for cell in row] for row in rows]
         columns = _wrapping(1, 0.25) + _wrapping(len(header) - 1, min(0.2, 0.58 / (len(header) - 1)), "left")
         yield f"table.analysis.{one['id']}", columns, caption, _table(header, lines, len(header))
         if one["plot"]:
@@ -96,6 +99,12 @@ def _of_analysis(one: dict[str, Any]) -> Iterator[tuple[str, str, str, str]]:
     if one["has_figure"]:
         size = r"width=0.8\linewidth,height=0.35\textheight,keepaspectratio"
         yield f"figure.analysis.{one['id']}", "", caption, rf"\includegraphics[{size}]{{{figure_file(one)}}}"
+
+
+def _named(one: dict[str, Any], winner: dict[str, Any]) -> str:
+    """A change that never reached the evaluator would look like one without effect."""
+    is_same = "files" in one and one["values"] == winner["values"]
+    return str(one["id"]) + " (every score as the winner's)" * is_same
 
 
 def _direction(cell: dict[str, Any]) -> str:
@@ -143,7 +152,7 @@ def _bars(bars: Sequence[tuple[str, float, float | None]], form: str) -> str:
         if spread:
             start, end = at(value / 2 - spread / 2), at(value / 2 + spread / 2)
             parts.append(rf"\put({start:.2f},{y + 4}){{\rule{{{end - start:.2f}pt}}{{0.8pt}}}}")
-        parts.append(rf"\put({_NAMES + _WIDTH + 8},{y + 2}){{{latex.number(shown(value, form))}}}")
+        parts.append(rf"\put({_NAMES + _WIDTH + 8},{y + 2}){{{latex.number(printed(value, form))}}}")
     parts.append(rf"\put({at(0):.2f},0){{\rule{{0.4pt}}{{{height}pt}}}}")
     picture = rf"\begin{{picture}}({_NAMES + _WIDTH + 60},{height}){''.join(parts)}\end{{picture}}"
     return rf"{{\footnotesize {picture}" + (rf"\par The table has {more} more." if more > 0 else "") + "}"

@@ -3,11 +3,12 @@
 import hashlib
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
-from sciworld_lib.files.atomic import write_json
-from sciworld_lib.writeup import reviewing, typesetting
+from sciworld_lib.files.atomic import write_json, write_text
+from sciworld_lib.writeup import reviewing, typesetting, vocabulary
 from sciworld_lib.writeup.audit import MAIN, SECTIONS, Audit
 from sciworld_lib.writeup.document import Document
 from sciworld_lib.writeup.evidence import hashes, lay_out_artifacts
@@ -16,12 +17,13 @@ from sciworld_lib.writeup.stage import EVIDENCE, HERE, Stage, prompt
 PDF, MANIFEST = "paper.pdf", "manifest.json"
 _FOLDER, _RESPONSE = f"{HERE}/paper", f"{HERE}/response.md"
 _SOURCE = "source"  # in a stage's out/: the text as the agent wrote it
+_DRAFT = "draft"  # in its record: the text as it was last audited
 _LISTED = 150
 
 
 def write(stage: Stage) -> str:
     if not stage.has_workspace(stage.name):
-        stage.unpack(stage.workspace)
+        _lay_out(stage, None)
     return _finish(stage, lambda _: [])
 
 
@@ -29,8 +31,7 @@ def revise(stage: Stage) -> str:
     """The original stays where it is, in the paper stage's folder."""
     original = stage.standings["paper"].record.out / _SOURCE
     if not stage.has_workspace(stage.name):
-        stage.unpack(stage.workspace)
-        shutil.copytree(original, stage.workspace / _FOLDER)
+        _lay_out(stage, original)
     review = (stage.standings["review"].record.out / reviewing.FILE).read_bytes()
     guarded.write(stage.workspace, f"{HERE}/{reviewing.FILE}", review)
 
@@ -48,6 +49,23 @@ def revise(stage: Stage) -> str:
     return _finish(stage, objections)
 
 
+def _lay_out(stage: Stage, original: Path | None) -> None:
+    """With the last draft, should the workspace have been purged."""
+    stage.unpack(stage.workspace)
+    if original:
+        shutil.copytree(original, stage.workspace / _FOLDER)
+    if (draft := stage.record.folder / _DRAFT).exists():
+        shutil.copytree(draft, stage.workspace, dirs_exist_ok=True)
+
+
+def _keep_draft(stage: Stage, audit: Audit) -> None:
+    files = {f"{_FOLDER}/{name}": text for name, text in audit.files.items()}
+    files[_RESPONSE] = stage.sandbox.mask.text(guarded.read_note(stage.workspace, _RESPONSE))
+    for path, text in files.items():
+        if text:
+            write_text(stage.record.folder / _DRAFT / path, text)
+
+
 def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
     document, no_tex = Document(stage), typesetting.problem()
     lay_out_artifacts(stage, stage.workspace)
@@ -62,13 +80,18 @@ def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
         return stage.sandbox.mask(content).decode("utf-8-sig", errors="replace")
 
     def objections() -> list[str]:
-        if found := (audit := document.audit(read)).objections or further(audit):
+        _keep_draft(stage, audit := document.audit(read))
+        if found := audit.objections or further(audit):
             return found
         made[PDF], found = (b"", []) if no_tex else document.compile(audit)
         return found
 
     entries = list(document.evidence.entries.items())
     facts = {"entries": entries[:_LISTED], "more": len(entries) - _LISTED, "exhibits": document.exhibits}
+    facts |= {
+        "commands": vocabulary.COMMANDS,
+        "environments": vocabulary.ENVIRONMENTS | vocabulary.MATH_ENVIRONMENTS,
+    }
     stage.ask(
         stage.name, prompt(stage.name, evidence=document.evidence, sections=SECTIONS, **facts), objections
     )

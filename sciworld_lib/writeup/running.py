@@ -19,7 +19,7 @@ from sciworld_lib.records.stages import COMPLETED, DEGRADED, SKIPPED, StageRecor
 from sciworld_lib.records.state import SCORED
 from sciworld_lib.text import one_line
 from sciworld_lib.writeup import ablations, analysis, manuscript, reviewing
-from sciworld_lib.writeup.stage import Degraded, Stage
+from sciworld_lib.writeup.stage import NOTHING, Degraded, Stage
 
 # Each returns what a completed stage still lacks, if anything.
 _WORK: dict[str, Callable[[Stage], str]] = {
@@ -39,9 +39,8 @@ def run_stage(sweep: Sweep, run: Run, of: Record, name: str, deadline: float | N
         if other := next((s for s in STAGES if s != name and is_held(StageRecord.of(of, s).lease)), None):
             raise Busy(f"its {other} stage")
         standings = Standings.read(of)
-        own = standings[name]
-        if own.word == COMPLETED or (own.word == DEGRADED and not own.may_resume):
-            return own
+        if standings[name].word == COMPLETED:
+            return standings[name]
         attempt = Attempt(record, lease, deadline)
         try:
             with attempt.working_on(name):
@@ -64,12 +63,10 @@ def _work(sweep: Sweep, run: Run, name: str, attempt: Attempt, standings: Standi
         raise HarnessError("the run is not final")
     if frozen.tested["outcome"] not in SCORED:
         return SKIPPED, "the run has no scores"
+    if any(event["self_reported"] for event in frozen.measured.values()):
+        return SKIPPED, "the run's scores are the agent's own word, and were not measured"
     if need := standings.lacking(name):
         return SKIPPED, f"there is no {need}"
-    if (sweep.backend == "venv") != (frozen.setup["run"]["backend"] == "venv"):
-        raise HarnessError(
-            f"the run's packages were installed with the backend {frozen.setup['run']['backend']}"
-        )
     assert sweep.writeup
     writer = replace(sweep.writer(run.agent), strategy=None, memory=None)
     paper = replace(sweep.papers[run.paper], agent_seconds=None)
@@ -118,22 +115,18 @@ def _set_up(attempt: Attempt, sweep: Sweep, writer: Agent, data: dict[str, objec
     if not state.setup or (state.setup["run"] != facts and not state.has_begun):
         system = sweep.prompts.get("system", built_in_prompt("system"))
         attempt.append("setup", run=facts, prompts={"main": system}, data=data)
-    elif (before := (state.setup["run"]["agent"], state.setup["run"]["model"])) != (writer.cli, writer.model):
-        raise HarnessError(
-            f"it was begun by {' '.join(filter(None, before))}; name that agent again, or redo it"
-        )
 
 
 def _share(sweep: Sweep, writer: Agent, name: str, standings: Standings) -> Budget:
-    """Equal parts of what the other stages have left, so that none takes the paper's."""
+    """Equal parts of what the other stages have left, until the paper, which every later one needs."""
     assert sweep.writeup
     budget, others = sweep.writeup.budget, [one.state for stage, one in standings.items() if stage != name]
     later = [stage for stage in sweep.writeup.stages if STAGES.index(stage) > STAGES.index(name)]
-    parts = 1 + sum(standings[stage].word != COMPLETED for stage in later)
+    is_needed = STAGES.index(name) >= STAGES.index("paper")
+    parts = 1 if is_needed else 1 + sum(standings[stage].word != COMPLETED for stage in later)
 
     def share(cap: float | None, used: float) -> float | None:
-        # A cap of 0 would be no cap.
-        return cap and max((cap - used) / parts, 1e-9)
+        return cap and max((cap - used) / parts, NOTHING)
 
     usd = share(budget.usd, sum(dollars(writer, state.usage) for state in others))
     tokens = share(budget.tokens, sum(state.usage.tokens for state in others))

@@ -32,6 +32,7 @@ _PROMPTS = jinja2.Environment(
     trim_blocks=True,
 )
 _SHOWN = 40
+NOTHING = 1e-9  # as a cap, since 0 would be none
 
 
 class Degraded(Exception):
@@ -103,10 +104,13 @@ class Stage:
             self._conversation(step, number, task),
             self.settings.repairs if repairs is None else repairs,
         )
+        budget = self.sandbox.sweep.budget
         # A program's crash is its answer. A CLI's is not.
         answers = ("finished",) if talk.agent.has_model else ("finished", "crashed", "idle")
         while True:
             last, cap, found = state.last_turn(number), talk.spent_cap(), []
+            if NOTHING in (budget.usd, budget.hours) or budget.tokens == 1:
+                cap = "nothing was left"
             if not cap and sum(t.ending == "finished" for t in state.turns.values()) >= self._turns:
                 cap = f"the cap of {self._turns} turns was reached"
             if last and (last.ending in answers or cap) and not (found := objections()):

@@ -16,10 +16,11 @@ alpha beta gamma delta epsilon varepsilon zeta eta theta vartheta iota kappa lam
 upsilon phi varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega ell infty partial nabla
 frac tfrac dfrac binom sqrt sum prod int min max arg log ln exp sin cos tan tanh lim sup inf det Pr bmod
 mathrm mathbf mathit mathcal mathbb mathsf mathtt boldsymbol text operatorname hat widehat bar overline tilde
-widetilde vec dot prime top perp left right big Big bigl bigr Bigl Bigr lvert rvert lVert rVert vert Vert mid
+widetilde vec dot prime top left right big Big bigl bigr Bigl Bigr lvert rvert lVert rVert vert Vert mid
 langle rangle lfloor rfloor lceil rceil cdot cdots times div pm mp ast star circ odot oplus otimes le leq ge
 geq ne neq ll gg approx sim simeq equiv propto in notin subset subseteq supset supseteq cup cap bigcup bigcap
 setminus emptyset forall exists neg land lor wedge vee to gets mapsto rightarrow leftarrow Rightarrow
 Leftrightarrow iff implies uparrow downarrow colon underbrace limits nonumber notag displaystyle
+dagger ddagger triangleq lesssim gtrsim vdots ddots cong perp longrightarrow leftrightarrow varrho bigg Bigg
 """
 COMMANDS = frozenset((_TEXT + _MATH).split())
