@@ -63,7 +63,7 @@ def audited(line, files=None):
         ("It gains \\result{best}.", "\\result{best} is not in the registry"),
         ("\\exhibit{table.results}", "stands twice"),
         ("See \\ref{nowhere}.", "the reference nowhere has no label"),
-        ("See \\cite{knuth,nobody}.", "the citation nobody has no entry"),
+        ("See \\cite{godel,nobody}.", "the citation nobody has no entry"),
         ("\\input{/etc/passwd}", "\\input of /etc/passwd, which is outside"),
         ("\\input{parts/../../result}", "which is outside"),
         ("\\input /etc/passwd", "needs its argument in braces"),
@@ -96,7 +96,7 @@ HONEST = r"""On ResNet-50 and top\_5, in three steps, with a rate of \setting{0.
 \begin{equation}\label{eq:1}
 x_{t+1} = \frac{1}{n-1} \sum_{i=0}^{n} \lVert w_i \rVert_2^3 + 2\lambda \in [0, 1]
 \end{equation}
-as in \eqref{eq:1} \& \citep{knuth}.\footnote{An aside.}
+as in \eqref{eq:1} \& \citep{godel}.\footnote{An aside.}
 It was measured three times in 2D, by five-fold cross-validation,
 with $\frac{1}{2} \in (0,1)$ on a $2 \times 2$ grid, and τ → Δ — it is \result{gain}.
 \result{gain} again. \input{more}"""

@@ -14,7 +14,7 @@ MANUSCRIPT = r"""\title{A Larger Number}
 We choose \setting{3} where the baseline chose a smaller number, and gain \result{gain}.
 \end{abstract}
 \section{Introduction}
-Choosing numbers is an old problem~\cite{knuth}.
+Choosing numbers is an old problem~\cite{godel}.
 \section{Method}\label{sec:method}
 The score is $s = x^2 / x$, with $x \geq 1$. % a comment, 42
 \section{Results}
@@ -25,9 +25,9 @@ Section~\ref{sec:method} has one idea.
 \section{Conclusion}
 It is larger.
 """
-REFERENCES = r"""@book{knuth,
-  author = {Knuth, Donald and G{\"o}del, Kurt},
-  title = "The {Art} of Programming \input{/etc/hostname}", year = 1968}
+REFERENCES = r"""@book{godel,
+  author = {G{\"o}del, Kurt},
+  title = "On {Undecidable} Propositions \input{/etc/hostname}", year = 1931}
 """
 REVIEW = {
     "Summary": "It picks a <b>number</b>.",
