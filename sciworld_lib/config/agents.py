@@ -83,7 +83,7 @@ def helper_problems(key: str, entry: Entry) -> Iterator[str]:
     """Of a reflector or a writer that is no agent of the sweep."""
     yield from _cli_problems(key, entry)
     for other in filter(entry.__contains__, _KEYS_OF_A_RUN):
-        yield f"{key}.{other} is set, but only an agent with runs of its own has that. Remove it."
+        yield f"{key}.{other} is set, but an agent without runs of its own has no {other}. Remove it."
 
 
 def helper(label: str, entry: Entry, project: Path) -> Agent:
