@@ -44,14 +44,21 @@ def model(project):
         yield model
 
 
+def reports_the_signal(request):
+    """Slurm may signal the agent's shell before its CLI, which then dies with one request in flight."""
+    is_resumed = any("cut short" in prompt for prompt in request.prompts)
+    return bool(request.tool_outputs) and "is over" not in "".join(request.tool_outputs) and not is_resumed
+
+
 def assert_nothing_lost(project, model, repeated=1):
     rows = project.rows_by("agent")
     for run, protocol in zip(RUNS, ("anthropic", "openai"), strict=True):
         requests = [request for request in answered(model) if request.protocol == protocol]
         assert (rows[run.agent]["outcome"], rows[run.agent]["fni"]) == ("finished", "100")
         assert {request.conversation for request in requests} == {project.state(run).conversation}
-        assert 5 <= len(requests) <= 5 + repeated
-        assert int(rows[run.agent]["tokens"]) == len(requests) * TOKENS[run.agent]
+        kept = len(requests) - (repeated > 0 and any(map(reports_the_signal, requests)))
+        assert 5 <= kept <= 5 + repeated
+        assert int(rows[run.agent]["tokens"]) / TOKENS[run.agent] in (kept, len(requests))
     wait_for(lambda: not queue(project) and not project.processes(), 30)
 
 
