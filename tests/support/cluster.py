@@ -4,6 +4,7 @@ import subprocess
 
 from support.project import wait_for
 
+from sciworld_lib.records import journal
 from sciworld_lib.workflow.slurm import QueuedJob
 
 WAIT = "sleep 1; touch began; until [ -e go ]; do sleep 0.2; done"
@@ -19,8 +20,24 @@ def queue(project):
     return [QueuedJob(*line.split()[:2]) for line in lines if project.data.key in line]
 
 
+def attempts(project):
+    records = (record for paper in project.data.papers() for record in paper.every_record())
+    return [e for record in records for e in journal.events(record.journal) if e["event"] == "attempt"]
+
+
 def accounting(project, *columns):
-    """Every job that the sweep has had."""
+    """Every job that the sweep has had. Slurm's accounting learns of one some seconds late."""
+
+    def ids(*command):
+        return {
+            line.split("|")[0] for line in ask(project, *command).splitlines() if project.data.key in line
+        }
+
+    # It may never list one that was cancelled while it waited.
+    known = {event["job"] for event in attempts(project) if event["job"]} & ids(
+        "squeue", "-h", "--states=all", "-o", "%i|%j"
+    )
+    wait_for(lambda: known <= ids("sacct", "-anPX", "-S", "now-1hour", "-o", "JobID,JobName"), 60)
     listing = ask(project, "sacct", "-anPX", "-S", "now-1hour", "-o", ",".join(("JobName", *columns)))
     return [line.split("|")[1:] for line in listing.splitlines() if project.data.key in line]
 
