@@ -237,6 +237,21 @@ def test_a_variant_that_is_always_killed_spoils_no_other(project):
     assert "completed (not measured: greedy" in output and "SIGKILL" in output
 
 
+def test_under_a_cap_no_two_commands_reserve_the_same_money(project):
+    wait = (
+        f"touch {project.folder}/waiting; until [ -e {project.folder}/go ]; do sleep 0.1; done; {analysing()}"
+    )
+    configure(project, {"analyse a finished run": wait}, stages=["analysis"])
+    project.configure(seeds=2, budget={"run": {"usd": 1}, "sweep": {"usd": 1}}).jobs()
+    project.jobs(run=Run("toy", "mine", "improve", 1))
+    first = project.spawn(BIN / "sw", "writeup", RUN, *FILE)
+    wait_for((project.folder / "waiting").exists)
+    assert "is running" in project.sw("writeup", "toy/mine-improve-s1", *FILE, status=1)
+    (project.folder / "go").touch()
+    project.finish(first)
+    assert calls(project) == ["analysis"]
+
+
 def test_scores_that_were_not_measured_get_no_paper(project):
     make_paper(project.folder / "toy", {"eval/test/run.py": "raise SystemExit(1)"})
     claim = writes("scoring/scores_test.json", {"main": {"mine": {"score": 99}}})

@@ -16,6 +16,13 @@ from sciworld_lib.text import one_line
 from sciworld_lib.workflow import site, slurm
 
 TRY_AGAIN = 75
+# The rules that prepare a paper, each with the marker in its PaperFolder.
+_PREPARATIONS = {
+    "fetch": "fetched",
+    "task_image": "image_built",
+    "download": "downloaded",
+    "anchor": "anchored",
+}
 
 
 def main(config: str, step: str, *wildcards: str) -> int:
@@ -30,37 +37,12 @@ def main(config: str, step: str, *wildcards: str) -> int:
             site.enter(sweep)
             ensure_image(sweep)
             write_text(data.image_built, "")
-        elif step == "fetch":
-            from sciworld_lib.workflow.sources import obtain
-
-            error_file = data.paper(wildcards[0]).fetch_error
-            site.enter(sweep)
-            obtain(sweep, wildcards[0])
-            write_text(data.paper(wildcards[0]).fetched, "")
-        elif step == "download":
-            from sciworld_lib.phases.downloading import download_or_note
-
-            error_file = data.paper(wildcards[0]).fetch_error
-            site.enter(sweep)
-            if failure := download_or_note(sweep, wildcards[0]):
-                _say(f"{name}: nothing is shared, and each run calls download.sh itself, since {failure}")
-            write_text(data.paper(wildcards[0]).downloaded, "")
-        elif step == "task_image":
-            from sciworld_lib.sandboxes.image import ensure_image
-            from sciworld_lib.sandboxes.task_image import image_for
-
+        elif step in _PREPARATIONS:
             error_file = (place := data.paper(wildcards[0])).fetch_error
             site.enter(sweep)
-            ensure_image(sweep, image_for(sweep, sweep.papers[wildcards[0]], place.source))
-            write_text(place.image_built, "")
-        elif step == "anchor":
-            from sciworld_lib.phases.anchoring import anchor
-
-            error_file = data.paper(wildcards[0]).fetch_error
-            site.enter(sweep)
-            if doubt := anchor(sweep, wildcards[0]):
-                _say(f"{name}: {doubt}")
-            write_text(data.paper(wildcards[0]).anchored, "")
+            if note := _prepare(sweep, step, wildcards[0]):
+                _say(f"{name}: {note}")
+            write_text(getattr(place, _PREPARATIONS[step]), "")
         elif step in STAGES:
             name = f"{'/'.join(wildcards)} {step}"
             if trouble := _write_up(sweep, step, *wildcards):
@@ -90,6 +72,30 @@ def main(config: str, step: str, *wildcards: str) -> int:
         return 1
     _say(f"{name}: done")
     return 0
+
+
+def _prepare(sweep: Sweep, step: str, paper: str) -> str | None:
+    """Returns what the user should know."""
+    if step == "fetch":
+        from sciworld_lib.workflow.sources import obtain
+
+        obtain(sweep, paper)
+    elif step == "task_image":
+        from sciworld_lib.sandboxes.image import ensure_image
+        from sciworld_lib.sandboxes.task_image import image_for
+
+        source = DataFolder(sweep.records_dir).paper(paper).source
+        ensure_image(sweep, image_for(sweep, sweep.papers[paper], source))
+    elif step == "download":
+        from sciworld_lib.phases.downloading import download_or_note
+
+        if failure := download_or_note(sweep, paper):
+            return f"nothing is shared, and each run calls download.sh itself, since {failure}"
+    else:
+        from sciworld_lib.phases.anchoring import anchor
+
+        return anchor(sweep, paper)
+    return None
 
 
 def _write_up(sweep: Sweep, stage: str, paper: str, subject: str) -> str:

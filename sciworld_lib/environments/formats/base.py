@@ -125,6 +125,7 @@ def add_script(target: Path, path: str, *command: str) -> None:
 
 
 def add_evaluator(target: Path, split: str, *arguments: str) -> None:
+    add_program("output.py", target / "eval/train/output.py")
     add_script(target, evaluator(split), "python3", "-I", "eval/train/evaluate.py", *arguments)
 
 

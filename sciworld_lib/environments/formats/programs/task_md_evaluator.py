@@ -9,12 +9,11 @@ import json
 import math
 import operator
 import os
-import select
+import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,8 @@ OPERATORS = {
     "==": operator.eq,
     "!=": operator.ne,
 }
+# Under -I, a neighbour can't be imported.
+passed_on = runpy.run_path(str(Path(__file__).with_name("output.py")))["passed_on"]
 
 
 def lay_out(split: str, task: Path) -> None:
@@ -51,21 +52,6 @@ def install(task: Path) -> None:
             sys.exit("the task's requirements.txt could not be installed")
         PACKAGES.mkdir(parents=True, exist_ok=True)
         (PACKAGES / ".complete").touch()
-
-
-def passed_on(process: subprocess.Popen[bytes]) -> str:
-    """Prints its output and returns the last line. A child that it leaves may hold the pipe for ever."""
-    assert process.stdout
-    tail, deadline = b"", math.inf
-    while time.monotonic() < deadline:
-        if process.poll() is not None:
-            deadline = min(deadline, time.monotonic() + 1)
-        if select.select([process.stdout], [], [], 0.1)[0]:
-            if not (chunk := os.read(process.stdout.fileno(), 2**16)):
-                break
-            sys.stdout.buffer.write(chunk)
-            tail = (tail + chunk)[-2000:]
-    return tail.decode(errors="replace").strip().rpartition("\n")[2].strip()[:150]
 
 
 def run(name: str, program: Path, task: Path, results: Path) -> str:
