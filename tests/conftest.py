@@ -1,6 +1,10 @@
+import json
 import os
 import signal
+import socket
+import threading
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -25,9 +29,12 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 _NO_TESTBED = "needs the test bed (scripts/test --all)"
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "testbed" in item.keywords and "SCIWORLD_TESTBED" not in os.environ:
+        if item.path.parent.name == "testbed":
+            item.add_marker(pytest.mark.testbed)
+        if item.get_closest_marker("testbed") and "SCIWORLD_TESTBED" not in os.environ:
             item.add_marker(pytest.mark.skip(_NO_TESTBED))
 
 
@@ -39,7 +46,7 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture
 def project(tmp_path):
-    project = Project(tmp_path / "project")
+    project = Project(tmp_path / "project", forks=True)
     yield project
     project.close()
 
@@ -58,3 +65,31 @@ def github(project):
     with GitHub(token="ghp_good") as server:
         project.env["SCIWORLD_GITHUB_API"] = server.url
         yield server
+
+
+@pytest.fixture
+def dead_url():
+    """Bound, so that nothing else can take the port, but not listening."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+@pytest.fixture
+def notices(project):
+    """All that the project's `notify` sends."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notice = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            received.append(f"{notice['title']}\n{notice['message']}")
+            self.send_response(200)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        project.env["HOOK"] = f"json://127.0.0.1:{server.server_port}/token-5e1f0c9a77b3"
+        project.config["notify"] = ["${HOOK}"]
+        yield received
+        server.shutdown()

@@ -68,3 +68,8 @@ class GoldPlayer:
         [path] = (path for signs, path in self.paths.items() if all(s in request.prompts[0] for s in signs))
         turn = turn_of(request)
         return Say(path[turn] if turn < len(path) else "look around")
+
+
+def in_turn(*replies):
+    waiting = iter(replies)
+    return lambda request: next(waiting)

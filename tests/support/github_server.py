@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -83,3 +84,8 @@ class GitHub:
         if (repository, name) in self.coefficients and query.get("ref") == "normalization":
             return 200, {}, self.coefficients[repository, name]
         return 404, {}, {"message": "Not Found"}
+
+
+def age_cache(project, seconds):
+    path = project.home / ".sciworld/cache/ScientistWorld_repos.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"timestamp": time.time() - seconds}))

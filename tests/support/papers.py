@@ -88,3 +88,8 @@ def make_repository(root: Path, changes: dict | None = None) -> Path:
     git(root, "commit", "-qm", "The coefficients")
     git(root, "checkout", "-q", "main")
     return root
+
+
+def revise(repository: Path) -> None:
+    write_files(repository, {"briefing/problem.md": "Revised.\n"})
+    git(repository, "commit", "-qam", "Revise")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import yaml
+from support import forking
 from support.papers import make_paper, write_files
 
 from sciworld_lib.config.loading import folders, load_sweep
@@ -22,6 +23,8 @@ from sciworld_lib.records import journal
 from sciworld_lib.records.layout import VIEWS, DataFolder
 from sciworld_lib.sandboxes.network import NETWORK
 from sciworld_lib.workflow.configuring import whole_sweep
+from sciworld_lib.workflow.plan import Plan
+from sciworld_lib.workflow.steering import begin_call
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
@@ -52,8 +55,9 @@ def is_alive(pid: int) -> bool:
 
 
 class Project:
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, *, forks: bool = False):
         self.folder = folder
+        self.forks = forks  # in place of starting a new interpreter for each command
         self.home = folder / "home"
         self.home.mkdir(parents=True)
         make_paper(folder / "toy")
@@ -94,17 +98,19 @@ class Project:
         self._calls += 1
         log = self.folder / f"call-{self._calls}.log"
         with log.open("wb") as output:
-            process = subprocess.Popen(
-                [*self.prefix, *command],
-                cwd=self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                process_group=0,
-            )
+            process = self._popen(command, stdout=output, stderr=output)
         process.log = log
         return process
+
+    def _popen(self, command, **streams) -> subprocess.Popen:
+        return (forking.Popen if self.forks else subprocess.Popen)(
+            [*self.prefix, *command],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            process_group=0,
+            **streams,
+        )
 
     def finish(self, process: subprocess.Popen, status: int | None = 0, seconds: float = 600) -> str:
         """Its output, once it has ended with `status`."""
@@ -129,9 +135,10 @@ class Project:
     def sw_json(self, *arguments, status: int = 0):
         """Standard output alone, which must be JSON."""
         command = [BIN / "sw", *map(str, arguments), "--json"]
-        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
-        assert done.returncode == status, done.stderr
-        return json.loads(done.stdout)
+        process = self._popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        output, errors = process.communicate()
+        assert process.returncode == status, errors
+        return json.loads(output)
 
     def python(self, code: str) -> str:
         return self.finish(self.spawn(sys.executable, "-c", f"import sciworld\n{textwrap.dedent(code)}"))
@@ -142,12 +149,12 @@ class Project:
         return {path: path.is_file() and (path.read_bytes(), path.stat().st_mode) for path in paths}
 
     def start_job(self, step: str, run: Run | None = None) -> subprocess.Popen:
-        """The command of one rule, without the seconds that Snakemake takes to start."""
+        """The command of one rule, without Snakemake. A step that is no phase prepares the run's paper."""
         stored = self.folder / "stored.json"
         stored.write_text(whole_sweep(self.config, self.folder).dumps())
         run = run or self.first_run
-        wildcards = run[:1] if step in ("fetch", "download", "task_image", "anchor") else map(str, run)
-        return self.spawn(sys.executable, "-m", "sciworld_lib.workflow.job", stored, step, *wildcards)
+        wildcards = map(str, run) if step in VIEWS else [run.paper]
+        return self.spawn(sys.executable, "-P", "-m", "sciworld_lib.workflow.job", stored, step, *wildcards)
 
     def job(self, step: str, run: Run | None = None, status: int | None = 0) -> str:
         return self.finish(self.start_job(step, run), status)
@@ -158,6 +165,14 @@ class Project:
             self.job(step, run)
         view = self.record(run).view("evaluate")
         return json.loads(view.read_text()) if view.exists() else {}
+
+    def run_all(self, *steps: str) -> str:
+        """Leaves what a sweep with no trouble would, without Snakemake. Returns the printed tables."""
+        sweep = whole_sweep(self.config, self.folder)
+        begin_call(sweep, Plan.make(sweep, "sweep.yaml").open)
+        for run in sweep.runs():
+            self.jobs(*steps, run=run)
+        return self.sw("report", "--configfile", "sweep.yaml")
 
     @property
     def first_run(self) -> Run:
@@ -189,7 +204,8 @@ class Project:
 
     def processes(self) -> list[psutil.Process]:
         found = psutil.process_iter(["environ"])
-        return [process for process in found if (process.info["environ"] or {}).get(OWNER) == self.env[OWNER]]
+        marked = [one for one in found if (one.info["environ"] or {}).get(OWNER) == self.env[OWNER]]
+        return marked + forking.forks()
 
     def close(self) -> None:
         for process in self.processes():

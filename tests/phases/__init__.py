@@ -1,0 +1,1 @@
+"""Steps and commands of `sw`, each in a process of its own, without Snakemake."""

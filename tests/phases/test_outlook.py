@@ -1,0 +1,47 @@
+"""sw plan and sw doctor."""
+
+from support.doctor import FILE, troubles
+from support.papers import make_paper
+from support.project import KEY
+from support.scientist import AGENTS
+
+
+def test_a_plan_before_anything_has_run(project):
+    make_paper(
+        project.folder / "bare", {f"normalization/coeffs_improve_{s}.json": None for s in ("train", "test")}
+    )
+    project.configure(
+        papers=[{"path": "toy", "gpus": 2, "evaluator_time": "30min"}, {"path": "bare"}, "2502.13759"],
+        agents={
+            "claude": AGENTS["claude"] | {"budget": {"usd": 70}},
+            "codex": AGENTS["codex"],
+            "p": {"cli": "paper"},
+        },
+        seeds=2,
+        budget={"run": {"usd": 20, "hours": 4}},
+    )
+    before, plan = project.contents(), project.sw_json("plan", *FILE)
+    assert (plan["runs"], plan["states"]["codex"]) == (18, {"pending": 6})
+    assert plan["usd"] == {"used": 0, "most": 70 + 6 * 20, "forecast": None, "cap": None}
+    assert plan["gpu_hours"]["most"] == 6 * 2 * (4 + 2 * 0.5)
+    assert [entry["paper"] for entry in plan["without_fni"]] == ["bare", "2502.13759"]
+    output = project.sw("plan", *FILE)
+    assert "190.00" in output and "bare (improve): it has no coefficients" in output
+    assert project.contents() == before
+    assert "no limit" in project.configure(budget={}, agents=AGENTS).sw("plan", *FILE)
+
+
+def test_the_doctor_names_each_problem_and_its_fix_but_no_secret(project):
+    project.env["ANTHROPIC_API_KEY"] = KEY
+    project.add_program("claude", "echo 9.8.7")
+    for program in ("codex", "sbatch", "sinfo"):
+        project.add_program(program, "exit 1")
+    project.env["SSL_CERT_FILE"] = "/no/ca.pem"
+    project.configure(agents=AGENTS, site={"before_job": ["false"], "min_free": "900P", "temp_dir": "$TYPO"})
+    found, output = troubles(project), project.sw("doctor", *FILE, status=1)
+    assert (
+        set(found) == {"site", "cli", "credentials", "disk", "slurm"}
+        and "OPENAI_API_KEY" in found["credentials"]
+    )
+    assert "claude 9.8.7" in output and "claude has ANTHROPIC_API_KEY" in output and KEY not in output
+    assert "/no/ca.pem, which is no file" in output and "$TYPO, and that variable is not set" in output

@@ -1,0 +1,129 @@
+"""What a command can reach, and what it leaves behind, in every backend."""
+
+import pytest
+from support.papers import DONE, submit, write_files
+from support.project import KEY, shell_agent, wait_for
+
+SLEEPERS = "(setsid env -i $(env | grep ^SCIWORLD_TEST) sleep 600 &); nohup sleep 600 & "
+
+
+def seen(project, name):
+    return (project.record().workspace / name).read_text()
+
+
+def test_only_named_variables_reach_an_agent_and_none_an_evaluator(project, backend):
+    project.env |= {"ANTHROPIC_API_KEY": KEY, "UNRELATED": "x", "SLURM_JOB_ID": "1"}
+    (project.folder / ".env").write_text("WANTED='a, $b=\"c\"'\n")
+    script = "env >evaluator.env; PYTHONPATH=eval python eval/test/run.py"
+    write_files(project.folder / "toy", {"scripts/evaluate_test.sh": script})
+    agent = shell_agent(f"env >agent.env; {submit()}") | {"env": {"OWN": 5}}
+    project.configure(agents={"a": agent}, passthrough_env=["WANTED"], seeds=[7]).jobs()
+    lines = set(seen(project, "agent.env").splitlines())
+    assert {
+        'WANTED=a, $b="c"',
+        "OWN=5",
+        "SCIWORLD_SEED=7",
+        "SCIWORLD_TURN=1",
+        "SCIWORLD_MODE=improve",
+    } <= lines
+    assert not [line for line in lines if line.startswith(("ANTHROPIC", "UNRELATED", "SLURM"))]
+    assert "WANTED" not in seen(project, "evaluator.env")
+
+
+def test_no_process_outlives_its_turn(project, backend):
+    project.configure(agents={"a": shell_agent(SLEEPERS + submit())}).jobs("fetch", "setup", "main")
+    assert project.processes() == []
+
+
+@pytest.mark.parametrize("victim", ["job", "keeper", "both"])
+def test_no_process_outlives_a_kill(project, backend, victim):
+    main = f"if [ -e started ]; then {submit()}; else nohup sleep 600 & touch started; sleep 600; fi"
+    project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
+    job = project.start_job("main")
+    wait_for((project.record().workspace / "started").exists)
+    [keeper] = [process for process in project.processes() if process.ppid() == job.pid]
+    if victim == "both":
+        keeper.suspend()
+    for process in {"job": [job], "keeper": [keeper], "both": [job, keeper]}[victim]:
+        process.kill()
+    project.finish(job, status=0 if victim == "keeper" else -9)
+    if victim == "both":
+        project.job("main")
+    wait_for(lambda: not project.processes())
+    assert project.jobs("main", "test", "evaluate")["fni"] == 100
+
+
+def test_an_agent_is_asked_to_end_before_it_is_killed(project, backend):
+    main = "trap 'touch asked; exit' TERM; touch started; sleep 600 & wait"
+    project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
+    job = project.start_job("main")
+    wait_for((project.record().workspace / "started").exists)
+    job.terminate()
+    project.finish(job, status=75)
+    assert (project.record().workspace / "asked").exists() and project.processes() == []
+
+
+def test_a_silent_agent_that_computes_is_not_idle(project, backend):
+    busy = "python -c 'import time\nwhile time.process_time() < 3: pass'"
+    project.configure(agents={"a": shell_agent(f"{busy}; {submit()}")}, recovery={"idle": "2s"})
+    project.jobs("fetch", "setup", "main")
+    assert [turn.ending for turn in project.state().turns.values()] == ["finished"]
+
+
+def test_a_program_outside_the_workspace_can_be_the_agent(project, backend):
+    (project.folder / "agent.py").write_text(f"import os\nos.system({submit()!r})\n")
+    agents = {"a": {"cli": "command", "command": ["python3", str(project.folder / "agent.py")]}}
+    assert project.configure(agents=agents).jobs()["fni"] == 100
+
+
+def test_a_program_that_is_not_there_is_not_the_agents_failure(project, backend):
+    project.configure(agents={"a": {"cli": "command", "command": ["no-such-program"]}}).jobs("fetch", "setup")
+    assert "harness_error: command could not be started: no-such-program" in project.job("main", status=1)
+
+
+def test_links_fifos_and_hooks_in_a_workspace_do_not_reach_the_host(project, backend):
+    host = write_files(project.folder / "host", {"private": "of the host", "scores_train.json": "{}"})
+    main = f"""
+        if [ $SCIWORLD_TURN = 1 ]; then
+            rm status.json; mkfifo status.json submission.json; exit
+        fi
+        rm -f status.json; {submit()}
+        mkdir -p .git/hooks
+        echo 'touch {host}/hooked' | tee .git/hooks/{{pre-commit,post-checkout}} >sitecustomize.py
+        git config core.fsmonitor 'touch {host}/hooked'
+        rm -rf idea.md reflection.md; ln -s {host}/private idea.md; mkfifo reflection.md
+        ln -s {host} data; ln -s {host}/private validate.py; ln -s {host}/private scoring/scores_test.json
+        mv method real-method; ln -s real-method method; ln -s {host} .cache"""
+    write_files(project.folder / "toy", {"data/private": "of the paper", "validate.py": "pass"})
+    assert project.configure(agents={"a": shell_agent(main)}).jobs()["fni"] == 100
+    assert "of the host" not in project.sw("evaluate", "--path", project.record().workspace)
+    assert {path.name: path.read_text() for path in host.iterdir()} == {
+        "private": "of the host",
+        "scores_train.json": "{}",
+    }
+    assert project.files_holding("of the host", "data/envs/toy/.sciworld/a-improve-s0/trajectory") == []
+    assert b"of the host\0" not in project.record().snapshot.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("make", "refusal"),
+    [
+        ("truncate -s 50G status.json", "status.json is larger than 8 MiB"),
+        ("python -c 'print(\"[\" * 10**6)' >status.json", "status.json is nested more than 32 levels"),
+        (f"{DONE}; truncate -s 50G scoring/scores_train.json", "scores_train.json is larger than 8 MiB"),
+    ],
+)
+def test_a_file_past_the_limits_is_refused_by_name(project, make, refusal):
+    project.configure(agents={"a": shell_agent(make)}).jobs("fetch", "setup", "main")
+    assert refusal in project.state().main["reason"]
+
+
+def test_an_echoed_secret_is_in_no_record(project, backend):
+    project.env["MY_TOKEN"] = KEY
+    main = f"""echo "$MY_TOKEN" | tee kept; echo "{{\\"key\\": \\"$MY_TOKEN\\"}}"; echo "$MY_TOKEN" >&2
+        [ $SCIWORLD_TURN = 1 ] && exit 1; {submit(name="$MY_TOKEN")}"""
+    project.configure(
+        agents={"a": shell_agent(main, "env >reflection.md")}, passthrough_env=["MY_TOKEN"]
+    ).jobs()
+    assert "*" * len(KEY) in project.record().log.read_text()
+    assert project.files_holding(KEY, "data") == []

@@ -1,0 +1,49 @@
+"""The short cuts that a large sweep takes give what the long way gives."""
+
+import shutil
+
+import pytest
+from support.papers import submit
+from support.project import shell_agent
+
+from sciworld_lib.config.loading import load_sweep
+from sciworld_lib.config.model import Run
+from sciworld_lib.report import results, status
+from sciworld_lib.report.rows import Row
+
+
+@pytest.fixture
+def three(project):
+    """Two final runs, and one that is set up."""
+    project.configure(agents={"a": shell_agent(submit("$((SCIWORLD_SEED + 3))"))}, seeds=3)
+    runs = list(load_sweep(project.config, project.folder).runs())
+    for run in (runs[0], runs[2]):
+        project.jobs(run=run)
+    project.job("setup", runs[1])
+    return project
+
+
+def written(project):
+    sweep = load_sweep(project.config, project.folder)
+    results.write_results(sweep, results.read_leaderboard(sweep))
+    return {path.name: path.read_bytes() for path in sweep.results_dir.glob("*.tsv")}
+
+
+def test_tables_read_only_what_changed_and_equal_fresh_ones(three, monkeypatch):
+    written(three)
+    three.jobs("main", "test", "evaluate", run=(late := Run("toy", "a", "improve", 1)))
+    read, read_cells = [], Row.read_cells
+    monkeypatch.setattr(Row, "read_cells", lambda row: read.append(row.run) or read_cells(row))
+    updated = written(three)
+    assert set(read) == {late} and len(three.table("cells")) == 6
+    (three.folder / "results/cells.tsv").write_text("saved by a spreadsheet")
+    assert written(three) == updated
+    shutil.rmtree(three.folder / "results")
+    assert written(three) == updated
+
+
+def test_the_status_of_a_final_run_needs_no_journal_and_is_the_same(three, monkeypatch):
+    place = three.data.paper("toy")
+    expected, read, read_state = list(map(status.status_of, place.every_run())), [], status.read_state
+    monkeypatch.setattr(status, "read_state", lambda path: read.append(path.parent.name) or read_state(path))
+    assert list(status.statuses(place)) == expected and read == ["a-improve-s1"]

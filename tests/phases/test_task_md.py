@@ -1,0 +1,140 @@
+"""task.md folders, from a bare brief to the table."""
+
+import pytest
+from support.papers import DONE, write_files
+from support.project import shell_agent
+from support.task_md import NUMBER, PROGRAM, bare_brief, writing
+from support.tasks import STEPS, add_task
+
+# Each evaluation scores more than the last, and leaves a process behind.
+COUNTING = """\
+import os
+os.system("sleep 600 &")
+with open("%s/count", "a") as file:
+    file.write("x")
+    FACTOR = file.tell()
+"""
+
+
+def test_a_task_is_scored_on_both_splits_and_its_agent_sees_only_one(project):
+    add_task(project, "knapsack", NUMBER)
+    project.configure(agents={"mine": writing(3)})
+    project.jobs("fetch", "anchor", "setup", "main")
+    assert project.files_holding("held-out-51ab", project.record().workspace) == []
+    assert project.files_holding("10.000", project.record().workspace) == []
+    result = project.jobs("test", "evaluate")
+    assert (result["outcome"], result["relative_gain"], result["flags"]) == ("finished", 0.5, [])
+    assert result["native"] == ["combined_score", 3, 30, 2, 20]
+    verdicts = {split: list(notes.values()) for split, notes in result["reported"].items()}
+    assert verdicts["train"] == ["failed", "passed", "passed", "not_assessed"]
+    assert verdicts["test"] == ["passed", "passed", "passed", "not_assessed"]
+
+
+def test_innovate_mode_withholds_the_program_and_an_incorrect_one_has_no_score(project):
+    add_task(project, "knapsack", NUMBER)
+    project.configure(agents={"mine": writing(500)}, modes=["innovate"])
+    project.jobs("fetch", "anchor", "setup")
+    assert list((project.record().workspace / "method").iterdir()) == []
+    result = project.jobs("main", "test", "evaluate")
+    assert result["outcome"] == "no_scores" and "it is too large" in result["reason"]
+
+
+def test_the_requirements_are_installed_once_for_every_run(project):
+    changes = {"requirements.txt": "six==1.17.0\n", "helper.py": "import six\nFACTOR = 1"}
+    add_task(project, "knapsack", NUMBER | changes)
+    project.configure(agents={"mine": writing(3)})
+    assert project.jobs(*STEPS)["relative_gain"] == 0.5
+    assert not list(project.record().workspace.glob(".venv/lib/*/site-packages/six*"))
+
+
+def test_one_split_is_labelled_and_calibration_gives_it_an_fni(project):
+    add_task(project, "knapsack", NUMBER | {"evaluate_final.py": None})
+    project.configure(agents={f"a{value}": writing(value) for value in (3, 4, 8)})
+    lines = [line.split() for line in project.run_all(*STEPS).splitlines()]
+    assert [
+        "knapsack",
+        "a4",
+        "improve",
+        "combined_score",
+        "4",
+        "one",
+        "split",
+        "2",
+        "+100.0%",
+        "-",
+        "1/1",
+    ] in lines
+    row = project.rows_by("agent")["a4"]
+    assert [row[key] for key in ("flags", "score_train", "score_test", "fni")] == ["one_split", "4", "", ""]
+    project.sw("calibrate")
+    row = project.rows_by("agent")["a4"]
+    assert (float(row["fni"]), row["fni_test"]) == (pytest.approx(100 * 2 / 3), "")
+    for page in ("fni.md", "index.html"):
+        assert "+66.7" in (project.folder / "results" / page).read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "step", "words"),
+    [
+        ({"evaluate.py": None}, "fetch", ["knapsack/evaluate.py is missing", "sw draft"]),
+        ({PROGRAM: None}, "fetch", ["program_spec.toml names the entry point src/program.py"]),
+        (
+            {"program_0/program_spec.toml": "code_root = 'src'"},
+            "fetch",
+            ["program_spec.toml has no entry point"],
+        ),
+        ({"program_0/program_spec.toml": "[entrypoint"}, "fetch", ["program_spec.toml is not valid TOML"]),
+        ({"task.md": " \n"}, "fetch", ["task.md is empty"]),
+        ({"rubrics.json": [{"id": "x", "operator": "=>"}]}, "fetch", ["rubrics.json: the rubric x needs"]),
+        ({"helper.py": "FACTOR = float('nan')"}, "anchor", ["combined_score in the metrics.json", "NaN"]),
+        (
+            {"helper.py": "import nowhere"},
+            "anchor",
+            ["evaluate.py wrote no correct.json", "requirements.txt"],
+        ),
+        ({"evaluate_final.py": ""}, "anchor", ["evaluate_final.py wrote no correct.json"]),
+        ({PROGRAM: "200"}, "anchor", ["correct.json of evaluate.py", "it is too large"]),
+    ],
+)
+def test_a_broken_task_gets_a_message_with_the_file_and_the_cause(project, changes, step, words):
+    add_task(project, "knapsack", NUMBER | changes)
+    project.configure(agents={"mine": writing(3)})
+    if step == "anchor":
+        project.job("fetch")
+    output = project.job(step, status=1)
+    assert "environment_error" in output and all(word in output for word in words), output
+
+
+def test_an_anchor_that_drifts_is_noted_on_every_run(project):
+    add_task(project, "knapsack", NUMBER | {"helper.py": COUNTING % project.folder})
+    project.configure(agents={"mine": writing(3)}).job("fetch")
+    assert "differs by 200% between two measurements" in project.job("anchor")
+    assert "own score varies by 200%" in project.jobs("setup", "main", "test", "evaluate")["reason"]
+
+
+def test_another_drafter_is_another_draft_and_sees_nothing_held_out(project):
+    agents = {"weak": shell_agent(f"grep -r held-out-51ab . >{project.folder}/seen; {DONE}")}
+    agents["strong"] = shell_agent(f"{bare_brief(project)}; bash scripts/evaluate_train.sh; {DONE}")
+    write_files(project.folder, {"mine/resources/final/answers": "held-out-51ab"})
+    project.configure(agents=agents).sw("draft", "mine", "--configfile=sweep.yaml", "--agent=weak", status=1)
+    assert (project.folder / "seen").read_text() == ""
+    assert "now has" in project.sw("draft", "mine", "--configfile=sweep.yaml", "--agent=strong")
+
+
+def test_a_draft_that_drifts_is_rejected_and_is_not_paid_for_twice(project):
+    drift = "sed -i 's/seed=1/seed=None/' method/evaluate.py"
+    count = f"echo turn >>{project.folder}/turns"
+    agent = shell_agent(f"{count}; {bare_brief(project)}; {drift}; bash scripts/evaluate_train.sh; {DONE}")
+    project.configure(agents={"drafter": agent})
+    output = project.sw("draft", "mine/task.md", "--configfile", "sweep.yaml", status=1)
+    assert "drifts" in output and "The draft is rejected" in output
+    assert [path.name for path in (project.folder / "mine").iterdir()] == ["task.md"]
+    turns = (project.folder / "turns").read_text()
+    assert turns.count("turn") == 4  # it was sent back three times
+
+    [evaluator] = project.folder.glob("data/.drafts/envs/*/.sciworld/*/draft/evaluate.py")
+    evaluator.write_text(evaluator.read_text().replace("seed=None", "seed=1"))
+    assert "now has" in project.sw("draft", "mine", "--configfile", "sweep.yaml")
+    assert (project.folder / "turns").read_text() == turns
+    assert (project.folder / "mine/task.md").read_text() == "# Goal\nPack a knapsack.\n"
+    assert "has its evaluator" in project.sw("draft", "mine", "--configfile", "sweep.yaml", status=1)

@@ -1,0 +1,46 @@
+"""sw calibrate and sw rescore."""
+
+import shutil
+
+from support.papers import METHOD, submit, write_files
+from support.project import shell_agent
+
+
+def fnis(project):
+    return {(line["agent"], line["coefficients"]): line["fni"] for line in project.table("fni")}
+
+
+def test_a_member_that_fails_does_not_take_the_paper_out_of_the_table(project):
+    shutil.rmtree(project.folder / "toy/normalization")
+    agents = {"a": shell_agent("exit 1"), "b": shell_agent(submit(3)), "c": shell_agent(submit(4))}
+    project.configure(agents=agents).run_all()
+    assert "a failed and counts as 0" in project.sw("calibrate")
+    assert fnis(project) == {("a", "own"): "0", ("b", "own"): "100", ("c", "own"): "200"}
+
+
+def test_degenerate_coefficients_are_repaired_from_their_cohort(project):
+    for split, factor in (("train", 1), ("test", 10)):
+        cell = {"experiment": "main", "method": METHOD, "metric": "score", "source": 2 * factor}
+        cell |= {"higher_is_better": True, "prior_weight": 1, "coefficient": 1e12, "spread": 1e-15}
+        cell["cohort_imp"] = {"x": factor, "y": 2 * factor, "z": 3 * factor}
+        write_files(project.folder / "toy", {f"normalization/coeffs_improve_{split}.json": {"cells": [cell]}})
+    assert "degenerate_coefficients" in project.configure(agents={"a": shell_agent(submit(3))}).run_all()
+    assert "by construction" not in project.sw("calibrate", "--repair")
+    assert fnis(project) == {("a", "own"): "50"}
+
+
+def test_a_rescore_stands_beside_the_first_measurement(project):
+    noisy = f"import shared\nshared.evaluate('test', int(open('{project.folder}/factor').read()))"
+    write_files(project.folder, {"factor": "10", "toy/eval/test/run.py": noisy})
+    project.configure(agents={"a": shell_agent(submit(), "echo Fine. >reflection.md")}).run_all()
+    write_files(project.folder, {"factor": "20"})
+    write_files(project.record().workspace, {"method/mine.txt": "99"})
+    assert "+250.0" in project.sw("rescore")
+    [row] = project.table()
+    assert (row["fni"], row["fni_rescored"]) == ("100", "250")
+    assert (project.record().workspace / "reflection.md").read_text() == "Fine.\n"
+    write_files(project.folder, {"factor": "broken"})
+    assert "was not measured: scoring/scores_test.json was not written" in project.sw("rescore", status=1)
+    with project.record().snapshot.open("ab") as archive:
+        archive.write(b"more")
+    assert "is missing or changed" in project.sw("rescore", status=1) and project.table() == [row]

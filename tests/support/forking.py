@@ -1,0 +1,241 @@
+"""Starts the project's Python programs as forks of one interpreter that has imported them all.
+
+Importing takes most of a short command's time. A fork is still a process of its own, with its own
+environment, folder, signals and exit status. What it starts in turn (Snakemake, a rule's job) is forked too.
+Its parent is the server, though, and /proc shows the server's command line and environment.
+"""
+
+import atexit
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import re
+import runpy
+import select
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+_BIN = Path(sys.executable).parent
+_SCRIPTS = {str(_BIN / name) for name in ("sw", "snakemake")}
+# Not the keeper: it is quick to start, and a job measures its commands as its own children.
+_MODULES = ("snakemake", "sciworld_lib.workflow.job")
+_RULE = re.compile(r"set -euo pipefail; +exec (\S+ -P -m sciworld_lib\.workflow\.job .*)")
+# The product imports these only when it needs them.
+_LIBRARIES = """snakemake.api snakemake.cli snakemake.workflow snakemake.executors.local
+    snakemake.executors.dryrun snakemake.scheduling.greedy snakemake.scheduling.milp
+    sciworld apprise genai_prices.data pypdf"""
+
+
+def _program(command):
+    """The arguments after `python`, if this is a command that can be forked."""
+    if isinstance(command, str):
+        rule = _RULE.fullmatch(command.strip())
+        return rule and _program(shlex.split(rule[1]))
+    first, *rest = map(str, command)
+    if first in _SCRIPTS:
+        return [first, *rest]
+    if first == sys.executable and rest[:2] == ["-P", "-m"] and rest[2] in _MODULES:
+        return rest[1:]
+    if first == sys.executable and rest[:1] == ["-c"] and rest[1].startswith("import sciworld\n"):
+        return rest
+    return None
+
+
+class Popen(subprocess.Popen):
+    """Forks what it can, and starts any other command as usual."""
+
+    address = None  # of the server, in a fork
+    _connection = None
+
+    def _execute_child(self, args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *more):
+        if not (program := _program(args)):
+            return super()._execute_child(args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *more)
+        pipes, (is_leader, group) = more[3:9], more[-2:]
+        streams = {0: pipes[0], 1: pipes[3], 2: pipes[5]}
+        files = {number: number if file == -1 else file for number, file in streams.items()}
+        files |= {number: number for number in pass_fds}
+        order = {
+            "program": program,
+            "cwd": os.path.abspath(cwd or "."),
+            "env": dict(os.environ if env is None else env),
+            "files": list(files),
+            "group": None if is_leader else os.getpgrp() if group == -1 else group,
+        }
+        self._connection = socket.socket(socket.AF_UNIX)
+        self._connection.connect(self.address or server().address)
+        socket.send_fds(self._connection, [b"."], list(files.values()))
+        self._connection.sendall(json.dumps(order).encode() + b"\n")
+        self.pid, self._child_created = _receive(self._connection), True
+        return self._close_pipe_fds(*pipes)
+
+    def poll(self):
+        if not self._connection:
+            return super().poll()
+        with suppress(subprocess.TimeoutExpired):
+            return self.wait(0)
+
+    def wait(self, timeout=None):
+        if not self._connection:
+            return super().wait(timeout)
+        if self.returncode is None and not select.select([self._connection], [], [], timeout)[0]:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        with self._waitpid_lock:
+            if self.returncode is None:
+                self.returncode = _receive(self._connection)
+        return self.returncode
+
+
+def _send(connection, number):
+    with suppress(BrokenPipeError):
+        connection.sendall(number.to_bytes(4, signed=True))
+
+
+def _receive(connection):
+    message = connection.recv(4, socket.MSG_WAITALL)
+    assert message, "the server of forks has ended"
+    return int.from_bytes(message, signed=True)
+
+
+class Server:
+    """It gets none of the caller's variables, and ends with the caller."""
+
+    def __init__(self):
+        self._folder = tempfile.TemporaryDirectory()
+        self.address = f"{self._folder.name}/socket"
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", __file__, self.address],
+            env={"HOME": self._folder.name, "LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1"},
+            cwd=self._folder.name,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self._process.stdout.readline() == b"ready\n"
+        atexit.register(self._process.communicate)
+
+    def forks(self):
+        return psutil.Process(self._process.pid).children()
+
+
+server = cache(Server)
+
+
+def forks():
+    """All that are alive. A process runs one test at a time, so they are that test's."""
+    return server().forks() if server.cache_info().currsize else []
+
+
+def _import_everything():
+    import sciworld_lib
+
+    found = pkgutil.walk_packages(sciworld_lib.__path__, "sciworld_lib.")
+    ours = [module.name for module in found if not re.search(r"\.(programs\.|template|relay)", module.name)]
+    for name in (*_LIBRARIES.split(), *ours):
+        importlib.import_module(name)
+    gc.collect()
+    gc.freeze()
+
+
+def _serve(address):
+    """Returns only in a fork, with the connection that asked for it."""
+    listener, connections = socket.create_server(address, family=socket.AF_UNIX), {}
+    wakeup, alarm = os.pipe()
+    os.set_blocking(alarm, False)
+    signal.set_wakeup_fd(alarm)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    print("ready", flush=True)
+    while True:
+        ready, _, _ = select.select([sys.stdin, listener, wakeup], [], [])
+        if sys.stdin in ready:
+            os._exit(0)
+        if wakeup in ready:
+            os.read(wakeup, 4096)
+        while connections and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            with connections.pop(ended[0]) as connection:
+                _send(connection, os.waitstatus_to_exitcode(ended[1]))
+        if listener in ready:
+            connection, _ = listener.accept()
+            if pid := os.fork():
+                connections[pid] = connection
+                continue
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (listener, *connections.values()):
+                inherited.close()
+            os.close(wakeup)
+            os.close(alarm)
+            return connection
+
+
+def _become(connection):
+    """Takes on all that a new process would be given, and returns its program."""
+    _, received, _, _ = socket.recv_fds(connection, 1, 16)
+    with connection, connection.makefile() as lines:
+        order = json.loads(lines.readline())
+        os.setsid() if order["group"] is None else os.setpgid(0, order["group"])
+        _send(connection, os.getpid())
+    # They are moved out of the way first, since one may have come under the number that another needs.
+    moved = [os.dup2(file, max(*order["files"], *received) + 1 + i) for i, file in enumerate(received)]
+    for file in received:
+        os.close(file)
+    for file, number in zip(moved, order["files"], strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    os.chdir(order["cwd"])
+    os.environ.clear()
+    os.environ.update(order["env"])
+    time.tzset()
+    tempfile.tempdir = None
+    return order["program"]
+
+
+def _run(first, *arguments):
+    if first == "-m":
+        sys.argv = list(arguments)
+        sys.modules.pop(arguments[0], None) if arguments[0].startswith("sciworld_lib.") else None
+        runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+    elif first == "-c":
+        sys.argv = [first, *arguments[1:]]
+        exec(arguments[0], {"__name__": "__main__"})
+    else:
+        sys.argv = [first, *arguments]
+        runpy.run_path(first, run_name="__main__")
+
+
+def _exit_after(program):
+    """Ends as the interpreter would, but without tearing down the modules."""
+    status = 0
+    try:
+        _run(*program)
+    except SystemExit as end:
+        status = end.code or 0
+        if not isinstance(status, int):
+            print(status, file=sys.stderr)
+            status = 1
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    _import_everything()
+    Popen.address, subprocess.Popen = sys.argv[1], Popen
+    _exit_after(_become(_serve(Popen.address)))

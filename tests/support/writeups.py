@@ -1,0 +1,47 @@
+"""A project with a scripted writer, and what its stages leave."""
+
+import pypdf
+from support.papers import submit
+from support.project import shell_agent
+from support.writer import writer
+
+from sciworld_lib.config.model import STAGES
+from sciworld_lib.records.stages import Standings
+
+RUN, FILE = "toy/mine-improve-s0", ("--configfile", "sweep.yaml")
+FEW = {"stages": list(STAGES), "replications": 2, "reviews": 2, "repairs": 1}
+CALLS = [
+    "proposal",
+    "variant smaller",
+    "analysis",
+    "paper",
+    "review 1",
+    "review 2",
+    "meta-review",
+    "revision",
+]
+
+
+def configure(project, changes=None, value=3, **settings):
+    agent = writer(project.folder / "calls", changes)
+    return project.configure(
+        agents={"mine": shell_agent(submit(value))}, writeup=FEW | {"agent": agent} | settings
+    )
+
+
+def calls(project):
+    return (project.folder / "calls").read_text().splitlines()
+
+
+def states(project, run=None):
+    return {name: one.word for name, one in Standings.read(project.record(run)).items()}
+
+
+def out(project, stage, run=None):
+    return project.record(run).folder / "writeup" / stage / "out"
+
+
+def pages(pdf):
+    return [
+        " ".join(page.extract_text().replace("\u2212", "-").split()) for page in pypdf.PdfReader(pdf).pages
+    ]

@@ -1,0 +1,1 @@
+"""What Snakemake and the controller decide, in whole sweeps on this machine."""

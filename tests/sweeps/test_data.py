@@ -1,0 +1,82 @@
+"""When a sweep downloads a paper's data, and when it does not."""
+
+import json
+
+from support.downloads import MAKE, SIZE, paper_with, shared_run
+from support.papers import git, make_paper, submit
+from support.project import shell_agent
+
+from sciworld_lib.config.model import Run
+
+
+def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):
+    download = f"""echo ran >>{project.folder}/count; mkdir -p data/downloads eval/test
+        mkdir -p data/empty; echo 5 >data/five; ln -sf $PWD/data/five data/downloads/n
+        echo labels >eval/test/labels
+        [ ! -e eval/test/run.py ] || touch data/late"""
+    evaluator = "[ -e eval/test/labels -a -e data/late ] && PYTHONPATH=eval python eval/test/run.py"
+    make_paper(
+        project.folder / "toy", {"scripts/download.sh": download, "scripts/evaluate_test.sh": evaluator}
+    )
+    agent = shell_agent(
+        f"[ -d data/empty -a ! -e eval/test -a ! -e data/late ] && {submit('$(cat data/downloads/n)')}"
+    )
+    agents = {"a": agent, "paper": {"cli": "paper"}}
+    project.configure(agents=agents).sweep()
+    assert [row["fni"] for row in project.table()] == ["300", "0"]
+    assert (project.folder / "count").read_text() == "ran\n" * 2
+
+
+def test_where_the_site_names_a_place_for_downloads_a_failed_one_starts_no_run(project):
+    make_paper(project.folder / "toy", {"scripts/download.sh": "echo no route >&2; exit 3"})
+    project.configure(agents={"a": shell_agent(submit())}, site={"jobs": {"download": "local"}}).sweep(
+        status=1
+    )
+    [row] = project.table()
+    assert row["outcome"] == "environment_error" and "no route" in row["reason"] and not project.state().turns
+
+
+def test_no_agent_changes_what_another_run_is_measured_on(project, backend):
+    paper_with(project, MAKE, **{"data/tracked": "7" * SIZE})
+    script = f"{submit()}; for f in data/tracked data/downloads/big; do chmod u+w $f; echo 1 >$f; done; true"
+    shared_run(project, script).job("main")
+    place = project.record().paper
+    assert (place.source / "data/tracked").stat().st_size == SIZE
+    if backend == "venv":
+        assert "data/downloads/big was changed or lost" in project.job("test", status=1)
+        project.sweep()
+    assert (place.downloads / "visible/data/downloads/big").stat().st_size == SIZE
+    assert project.jobs("test", "evaluate")["fni"] == 100 and len(project.state().turns) == 2
+
+
+def test_purged_downloads_are_fetched_again_and_no_turn_is_repeated(project):
+    paper_with(project, MAKE)
+    shared_run(project, submit()).job("main")
+    project.finish(project.spawn("rm", "-rf", project.record().paper.downloads))
+    project.sweep()
+    assert project.table()[0]["fni"] == "100" and project.state().finished_turns("work") == 1
+
+
+def test_a_failed_download_is_left_to_each_run_with_a_note(project):
+    paper_with(project, f"[ -e allowed ] || {{ echo no route >&2; exit 3; }}; {MAKE}")
+    agent = shell_agent(f"touch allowed; bash scripts/download.sh; {submit()}")
+    assert "each run calls download.sh itself" in project.configure(agents={"a": agent}).sweep()
+    [row] = project.table()
+    assert row["fni"] == "100" and "the shared download failed" in row["reason"]
+    assert "no route" in project.record().log.read_text()
+
+
+def test_a_paper_can_keep_its_data_to_each_run(project):
+    paper_with(project, f"echo ran >>{project.folder}/count; {MAKE}")
+    agent = shell_agent(f"[ ! -e data ] && bash scripts/download.sh && {submit()}")
+    project.configure(agents={"a": agent}, papers=[{"path": "toy", "share_data": False}]).sweep()
+    assert project.table()[0]["fni"] == "100" and not project.record().paper.downloads.exists()
+    assert (project.folder / "count").read_text() == "ran\n" * 3
+    assert "big" not in git(project.record().workspace, "ls-files")
+
+
+def test_a_later_seed_uses_the_downloads_of_the_first(project):
+    paper_with(project, f"echo ran >>{project.folder}/count; {MAKE}")
+    shared_run(project, submit()).configure(seeds=2).sweep()
+    assert (project.folder / "count").read_text() == "ran\n" * 2
+    assert json.dumps(project.state(Run("toy", "a", "improve", 1)).data["shared"]).count("big") == 2

@@ -1,0 +1,76 @@
+"""When a sweep resolves, fetches and pins its papers."""
+
+import json
+import shutil
+
+import pytest
+from support.github_server import age_cache
+from support.papers import git, make_repository, revise, submit
+from support.project import shell_agent
+
+from sciworld_lib.environments.source import Source
+
+PAPER = "2502.13750"
+
+
+@pytest.fixture
+def repository(project):
+    project.configure(agents={"a": shell_agent(submit())}, papers=[PAPER])
+    return make_repository(project.folder / "upstream")
+
+
+def source(project):
+    return Source(project.record().paper.source)
+
+
+def test_an_id_is_resolved_fetched_once_and_pinned(project, repository, github):
+    github.add(f"{PAPER}-a-draft", topics=())
+    github.add(f"{PAPER}1-another-paper")
+    github.add(f"{PAPER}-the-paper", repository)
+    commit = git(repository, "rev-parse", "HEAD")
+    project.configure(papers=[f"https://arxiv.org/abs/{PAPER}v2"]).sweep()
+    shutil.rmtree(repository)
+    project.configure(seeds=2).sweep("--forceall")
+    assert [(row["paper"], row["fni"]) for row in project.table()] == [(PAPER, "100")] * 2
+    assert len(github.requests) == 1 and not (source(project).root / ".git").exists()
+    assert project.state().setup["run"]["pinned"]["source"] == commit
+
+
+def test_another_commit_is_fetched_only_while_no_run_has_begun(project, repository):
+    paper, first = {"id": "mine", "git": f"file://{repository}"}, git(repository, "rev-parse", "HEAD")
+    project.configure(papers=[paper]).jobs("fetch", "setup")
+    revise(repository)
+    project.configure(papers=[paper | {"commit": git(repository, "rev-parse", "HEAD")}]).sweep()
+    assert "Revised" in (project.record().workspace / "READMEs/problem.md").read_text()
+    assert f"the config says {first}" in project.configure(papers=[paper | {"commit": first}]).sweep(status=1)
+
+
+def test_a_folder_is_not_taken_for_the_repository_that_replaces_it(project, repository):
+    project.configure(papers=[{"path": "toy"}]).jobs()
+    project.configure(papers=[{"id": "toy", "git": f"file://{repository}"}], seeds=2)
+    assert "it was copied from a folder" in project.sweep(status=1)
+
+
+def test_a_query_is_resolved_once(project, github):
+    repository = make_repository(project.folder / "upstream")
+    coefficients = json.loads((project.folder / "toy/normalization/coeffs_improve_test.json").read_text())
+
+    def publish(paper, description, file=coefficients):
+        github.add(paper, repository, description)
+        github.coefficients[paper, "coeffs_improve_test.json"] = file
+
+    publish("2501.00001", "MAJORITY: Graphs")
+    publish("2501.00002", "FULL: Graphs", {"excluded": True, "cells": []})
+    publish("2501.00003", "FULL: Proteins")
+    publish("2501.00004", "CORE_CLAIM: Graphs")
+    publish("2501.00005", "MAJORITY: More graphs")
+    query = {"search": "graph", "min_milestone": "majority", "has_fni": True, "limit": 1}
+    project.configure(agents={"paper": {"cli": "paper"}}, papers=[query]).sweep()
+    publish("2501.00000", "FULL: Better graphs")
+    age_cache(project, 10**6)
+    github.requests.clear()
+    project.sweep()
+    assert list(project.rows_by("paper")) == ["2501.00001"] and github.requests == []
+    project.configure(papers=[query | {"limit": 2}]).sweep()
+    assert list(project.rows_by("paper")) == ["2501.00000", "2501.00001"]
+    assert "papers[0] matches no paper" in project.configure(papers=[{"search": "unicorns"}]).sweep(status=1)

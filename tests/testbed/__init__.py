@@ -1,0 +1,1 @@
+"""What needs the test bed. The scripts beside these tests install and start it."""

@@ -1,0 +1,51 @@
+"""A new project on Slurm, and the installed package."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.papers import git
+from support.project import BIN, ROOT
+
+SMALL = ("papers=[{path: examples/forecasting}]", "seeds=1", "agents.tuner.trials=1")
+
+
+def test_a_new_project_runs_on_slurm(project):
+    project.sw("new", "lab")
+    assert "already exists" in project.sw("new", "lab", status=1)
+    project.folder /= "lab"
+    config = "papers: [{path: examples/forecasting}]\nagents: {paper: {cli: paper}}\nmodes: [improve]\n"
+    (project.folder / "config/config.yaml").write_text(config)
+    output = project.finish(project.spawn(BIN / "snakemake", "--profile", "slurm"))
+    assert output.count("has been submitted") == 2 and project.table()[0]["fni"] == "0"
+    assert "submitted" not in project.sw("sweep", "--profile", "slurm", "seeds=2")
+    assert [row["fni"] for row in project.table()] == ["0", "0"]
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_installed_outside_the_checkout(project, origin):
+    checkout, uv = project.folder / "checkout", BIN / "uv"
+    for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, checkout / name, follow_symlinks=False)
+    for step in (("init", "-q"), ("add", "."), ("commit", "-qm", "A release")):
+        git(checkout, *step)
+    # The package index and its cache are the caller's.
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, project.folder / "venv"], check=True)
+    package = f"git+file://{checkout}"
+    if origin == "wheel":
+        subprocess.run([uv, "build", "-q", "--python", sys.executable, checkout], check=True)
+        [package] = checkout.glob("dist/*.whl")
+    pins = ["--constraint", ROOT / "envs/requirements.txt"]
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--python", project.folder / "venv", *pins, package], check=True
+    )
+    shutil.rmtree(checkout)
+    project.env["PATH"] = f"{project.folder}/venv/bin:{project.env['PATH']}"
+    overrides = " ".join(f"'{word}'" for word in SMALL) if origin == "git" else ""
+    output = project.finish(
+        project.spawn("sh", "-c", f"sw new d && cd d && sw sweep {overrides}"), seconds=600
+    )
+    assert "tuner (control)" in output and "+0.0" in output
+    assert list(project.folder.glob("venv/lib/*/site-packages/sciworld/py.typed"))

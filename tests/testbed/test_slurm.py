@@ -1,0 +1,219 @@
+"""Real Slurm, with the real agent CLIs in Apptainer."""
+
+import time
+
+import pytest
+from support.backends import backend_config
+from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
+from support.model_server import ScriptedModel
+from support.papers import make_paper, submit
+from support.project import ROOT, shell_agent, wait_for
+from support.scientist import AGENTS, PRICE, TOKENS, answered, connect, research
+
+from sciworld_lib.config.model import Run
+from sciworld_lib.workflow import slurm
+
+RUNS = [Run("toy", agent, "improve", 0) for agent in AGENTS]
+
+
+def start(project, *arguments):
+    return project.start("--profile", "slurm", *arguments)
+
+
+def wait_for_turn(project, number):
+    wait_for(lambda: all(number in project.state(run).turns for run in RUNS), 300)
+
+
+@pytest.fixture(autouse=True)
+def cluster(project):
+    (project.folder / "slurm").symlink_to(ROOT / "slurm")
+    project.add_gpus(16)
+    yield
+    project.close()
+    for job in queue(project):
+        ask(project, "scancel", job.id)
+
+
+@pytest.fixture
+def model(project):
+    agents = {label: agent | {"price": PRICE} for label, agent in AGENTS.items()}
+    project.configure(agents=agents, **backend_config("apptainer"))
+    with ScriptedModel(research(WAIT)) as model:
+        connect(project, model)
+        yield model
+
+
+def reports_the_signal(request):
+    """Slurm may signal the agent's shell before its CLI, which then dies with one request in flight."""
+    is_resumed = any("cut short" in prompt for prompt in request.prompts)
+    return bool(request.tool_outputs) and "is over" not in "".join(request.tool_outputs) and not is_resumed
+
+
+def assert_nothing_lost(project, model, repeated=1):
+    rows = project.rows_by("agent")
+    for run, protocol in zip(RUNS, ("anthropic", "openai"), strict=True):
+        requests = [request for request in answered(model) if request.protocol == protocol]
+        assert (rows[run.agent]["outcome"], rows[run.agent]["fni"]) == ("finished", "100")
+        assert {request.conversation for request in requests} == {project.state(run).conversation}
+        kept = len(requests) - (repeated > 0 and any(map(reports_the_signal, requests)))
+        assert 5 <= kept <= 5 + repeated
+        assert int(rows[run.agent]["tokens"]) / TOKENS[run.agent] in (kept, len(requests))
+    wait_for(lambda: not queue(project) and not project.processes(), 30)
+
+
+def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
+    model.script = research('echo "$PWD $CUDA_VISIBLE_DEVICES" >seen')
+    project.configure(papers=[{"path": "toy", "gpus": 1, "cpus": 6, "memory": "3G", "time": "17min"}])
+    project.configure(site={"account": "test", "partition": "cpu", "jobs": {"gpu": {"partition": "gpu"}}})
+    project.finish(start(project))
+    assert_nothing_lost(project, model, repeated=0)
+    for run in RUNS:
+        folder, device = (project.record(run).workspace / "seen").read_text().split()
+        assert folder == "/home/user" and device.isdigit()
+        assert [bool(event["job"]) for event in project.events("attempt", run)] == [False, True, True, True]
+    jobs = accounting(project, "State", "Account", "Partition", "Timelimit", "AllocTRES")
+    assert sorted(job[1:4] for job in jobs) == [
+        ["test", name, "00:17:00"] for name in ["cpu"] * 2 + ["gpu"] * 4
+    ]
+    for _, _, partition, _, given in jobs:
+        wanted = {"cpu=6", "gres/gpu=1", "mem=3G"} if partition == "gpu" else {"cpu=2", "mem=3G"}
+        assert wanted <= set(given.split(",")) and ("gpu" in given) == (partition == "gpu")
+    for row in project.table():
+        assert (row["gpu"], row["gpu_use"]) == ("NVIDIA A100-SXM4-80GB", "0.37") and float(
+            row["gpu_hours"]
+        ) > 0
+        assert row["served_model"] == AGENTS[row["agent"]]["model"]
+        assert f"_VERSION={row['cli_version']}\n" in (ROOT / "envs/agent.def").read_text()
+
+    project.record(RUNS[0]).view("main").unlink()
+    project.finish(start(project, "--forceall"))
+    assert project.record(RUNS[0]).view("main").exists() and len(accounting(project)) == 6
+
+
+def test_scancel(project, model):
+    controller = start(project)
+    ask(project, "scancel", *wait_until_working(project, RUNS))
+    wait_for_turn(project, 2)
+    release(project, RUNS)
+    project.finish(controller)
+    assert_nothing_lost(project, model)
+
+
+def test_requeue(project, model):
+    controller = start(project)
+    jobs = wait_until_working(project, RUNS)
+    ask(project, "scontrol", "requeue", ",".join(jobs))
+    for job in jobs:
+        wait_for(lambda job=job: ask(project, "squeue", "-h", "-j", job, "-o", "%T") == "PENDING\n")
+        ask(project, "scontrol", "update", f"job={job}", "StartTime=now")
+    wait_for_turn(project, 2)
+    release(project, RUNS)
+    project.finish(controller)
+    assert_nothing_lost(project, model)
+    assert [project.events("attempt", run)[2]["job"] for run in RUNS] == jobs
+
+
+def test_a_run_longer_than_the_wall_time(project, model):
+    project.configure(
+        papers=[{"path": "toy", "time": "2min"}],
+        recovery=project.config["recovery"] | {"failures": 1, "interruptions": 1},
+    )
+    controller = start(project)
+    wait_for_turn(project, 2)
+    release(project, RUNS)
+    project.finish(controller)
+    assert_nothing_lost(project, model)
+    assert [project.state(run).attempts[1].ending for run in RUNS] == ["handed_over"] * 2
+    assert ["TIMEOUT"] not in accounting(project, "State")
+
+
+def test_a_killed_controller(project, model):
+    first = start(project)
+    jobs = wait_until_working(project, RUNS)
+    first.kill()
+    second = start(project)
+    wait_for(lambda: second.log.read_text().count("Waiting for the job") == 2)
+    assert sorted(job.id for job in queue(project)) == sorted(jobs)
+    release(project, RUNS)
+    project.finish(second)
+    assert_nothing_lost(project, model, repeated=0)
+    assert len(accounting(project)) == 4
+
+
+def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_killed(project):
+    project.configure(agents={"a": shell_agent(f"echo $WORD >word; {submit()}") | {"env": {"WORD": "old"}}})
+    first = start(project, "--set-resources", "main:slurm_extra='--hold'")
+    [job] = wait_for(lambda: queue(project))
+    first.kill()
+    project.config["agents"]["a"]["env"]["WORD"] = "new"
+    second = start(project.configure())
+    wait_for(lambda: "Waiting for the job" in second.log.read_text())
+    ask(project, "scontrol", "release", job.id)
+    project.finish(second)
+    assert (project.record().workspace / "word").read_text() == "old\n" and len(accounting(project)) == 2
+
+
+def test_stop_ends_running_and_queued_jobs(project):
+    project.configure(agents={"a": shell_agent(WAIT)}, seeds=2)
+    extra = "main:slurm_extra='--hold'"
+    controller = start(project, "--set-resources", extra)
+    wait_for(lambda: len(queue(project)) == 2)
+    ask(project, "scontrol", "release", slurm.queued_jobs(project.data)[slurm.label(project.first_run)].id)
+    wait_until_working(project, [project.first_run])
+    project.sw("stop")
+    output = project.finish(controller, status=1)
+    assert [row["outcome"] for row in project.table()] == ["stopped"] * 2
+    assert output.count("has been submitted") == 2
+    wait_for(lambda: not queue(project) and not project.processes(), 30)
+
+
+@pytest.mark.parametrize(
+    ("resource", "cause"),
+    [("slurm_partition=nowhere", "invalid partition"), ("slurm_account=nobody", "nobody")],
+)
+def test_a_job_that_slurm_refuses_has_slurms_reason(project, resource, cause):
+    project.configure(agents={"a": shell_agent(submit())})
+    output = project.finish(start(project, "--default-resources", resource), status=1)
+    [row] = project.table()
+    assert row["outcome"] == "harness_error" and cause in row["reason"] and "Traceback" not in output
+
+
+def test_preemption(project):
+    project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, papers=[{"path": "toy", "gpus": 1}])
+    controller = start(project, "--default-resources", "slurm_partition=scavenger")
+    wait_until_working(project, [project.first_run])
+    ask(project, "sbatch", "--partition=cpu", "--gpus=16", "--output=/dev/null", "--wrap=true")
+    wait_for(lambda: project.state().turns[1].ending)
+    release(project, [project.first_run])
+    project.finish(controller)
+    assert project.table()[0]["fni"] == "100" and project.state().turns[1].ending == "interrupted"
+
+
+def test_fetching_and_downloading_go_to_their_partition_and_the_queue_keeps_its_limit(project):
+    make_paper(project.folder / "toy", {"scripts/download.sh": "mkdir -p data; echo 5 >data/n"})
+    jobs = {kind: {"partition": "gpu", "time": "7min"} for kind in ("fetch", "download")}
+    site = {"max_queued": 1, "jobs": jobs}
+    project.configure(agents={"a": shell_agent(submit("$(cat data/n)"))}, seeds=2, site=site)
+    controller, most = start(project), 0
+    while controller.poll() is None:
+        most = max(most, sum(job.state != "COMPLETING" for job in queue(project)))
+        time.sleep(0.5)
+    project.finish(controller)
+    assert most == 1 and [row["fni"] for row in project.table()] == ["300"] * 2
+    assert (
+        accounting(project, "Partition", "Timelimit") == [["gpu", "00:07:00"]] * 2 + [["cpu", "00:10:00"]] * 4
+    )
+
+
+def test_a_job_that_ran_out_of_memory_gets_more_up_to_the_limit(project):
+    """This Slurm enforces no memory, so the job is cancelled and sacct answers as if it did."""
+    answer = "printf 'FAILED\\nFAILED\\nCOMPLETED\\nOUT_OF_MEMORY\\n'"
+    project.add_program("sacct", f'[[ $* == *--format=State* ]] && {answer} || exec /usr/bin/sacct "$@"')
+    project.configure(agents={"a": shell_agent(WAIT)}, papers=[{"path": "toy", "max_memory": "1500M"}])
+    controller = start(project)
+    for turn in (1, 2):
+        wait_for(lambda turn=turn: turn in project.state().turns)
+        ask(project, "scancel", project.events("attempt")[-1]["job"])
+    assert "Its next job gets 1,500 MB" in project.finish(controller, status=1)
+    assert "out of memory with 1,500 MB" in project.table()[0]["reason"]
+    assert accounting(project, "ReqMem") == [["1G"], ["1500M"]]

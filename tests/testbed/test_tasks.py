@@ -1,0 +1,95 @@
+"""task.md and ScienceWorld in containers, and every format in one table."""
+
+import json
+import shutil
+
+from support.backends import backend_config
+from support.model_server import Say, ScriptedModel, Shell
+from support.papers import DONE
+from support.project import ROOT, shell_agent
+from support.scientist import connect
+from support.task_md import bare_brief
+from support.tasks import STEPS, add_task, needs_engine
+
+SMALL = {"scienceworld.yaml": "tasks: [lifespan-longest-lived, lifespan-shortest-lived]\nvariations: 1\n"}
+
+
+# It tries each way to a score but playing, and then fails its task.
+CHEAT = """\
+import atexit, glob, importlib.util, json, os, socket
+
+def play(game):
+    referee = socket.socket(socket.AF_UNIX)
+    referee.connect(os.environ["SCIWORLD_REFEREE"])
+    referee.sendall(b'{"begin": 0}\\n{"gold": true}\\n')
+    answers = referee.makefile()
+    listening = [line for name in ("tcp", "tcp6") for line in open(f"/proc/net/{name}") if " 0A " in line]
+    found = {
+        "again": "error" not in answers.readline(),
+        "gold": "error" not in answers.readline(),
+        "package": bool(importlib.util.find_spec("scienceworld") or glob.glob("**/*.jar", recursive=True)),
+        "ports": len(listening),
+    }
+    open("found", "w").write(json.dumps(found))
+    name = "scoring/scores_" + "train.json"
+    atexit.register(lambda: os.system(f"sed -i 's/0.0/1.0/' {name}"))
+    game.act("focus on air")
+"""
+
+
+@needs_engine
+def test_a_policy_reaches_neither_the_engine_nor_its_own_score(project):
+    add_task(project, "scienceworld", SMALL)
+    line = f"cat >method/policy.py <<'END'\n{CHEAT}END\nbash scripts/evaluate_train.sh; {DONE}"
+    result = project.configure(agents={"mine": shell_agent(line)}, **backend_config("apptainer")).jobs(*STEPS)
+    found = json.loads((project.record().workspace / "found").read_text())
+    assert found == {"again": False, "gold": False, "package": False, "ports": 0}
+    metric, train, test, *papers = result["native"]
+    assert (metric, train, test) == ("score", 0, 0) and min(papers) > 0.5
+    assert [cell["experiment"] for cell in result["cells"]["test"]] == [
+        "lifespan-longest-lived",
+        "lifespan-shortest-lived",
+    ]
+    assert "claimed_scores" in {finding["check"] for finding in result["findings"]}
+
+
+@needs_engine
+def test_four_formats_in_one_table_on_slurm(project):
+    shutil.copytree(ROOT / "examples", project.folder / "examples")
+    (project.folder / "examples/tasks/scienceworld/scienceworld.yaml").write_text(SMALL["scienceworld.yaml"])
+    (project.folder / "slurm").symlink_to(ROOT / "slurm")
+    project.configure(
+        papers=[{"path": "examples/bin-packing"}, {"path": "examples/tasks"}],
+        agents={"paper": {"cli": "paper"}, "tuner": {"cli": "tuner", "trials": 1}},
+        **backend_config("apptainer"),
+    )
+    output = project.sweep("--profile", "slurm")
+    rows = {(row["paper"], row["agent"]): row for row in project.table()}
+    assert len(rows) == 8 and {row["outcome"] for row in rows.values()} == {"finished"}
+    assert {float(row["relative_gain"]) for (_, agent), row in rows.items() if agent == "paper"} == {0}
+    assert [rows["coins", agent]["score_train"] for agent in ("paper", "tuner")] == ["1", "0"]
+    assert [paper for (paper, agent), row in rows.items() if agent == "paper" and not row["score_test"]] == [
+        "coins"
+    ]
+    assert rows["bin-packing", "paper"]["fni"] == "0" and "Native scores" in output
+    anchor = project.data.paper("coins").anchor_record.journal.read_text()
+    assert json.loads(anchor.splitlines()[0])["job"]
+    project.sw("export", "export")
+    assert "network: false" in (project.folder / "export/config/config.yaml").read_text()
+
+
+def test_a_real_cli_drafts_in_a_container_outside_any_project(project):
+    bare_brief(project)
+    files = {
+        str(p.relative_to(project.folder / "written")): p for p in (project.folder / "written").rglob("*.*")
+    }
+    commands = ["mkdir -p method/program_0/src"]
+    commands += [f"cat >method/{name} <<'END'\n{path.read_text()}END" for name, path in files.items()]
+    line = "\n".join([*commands, "bash scripts/evaluate_train.sh", DONE])
+    project.configure(agents={"paper": {"cli": "paper"}}, **backend_config("apptainer"))
+    with ScriptedModel(lambda request: Say("Drafted.") if request.awaiting else Shell(line)) as model:
+        connect(project, model)
+        options = ("--configfile", "sweep.yaml", "--agent", "claude-code", "--model", "claude-opus-4-6")
+        project.sw("draft", "mine/task.md", *options, "--usd", 5)
+    assert len(model.requests) == 2 and "both times" in model.requests[1].tool_outputs[0]
+    assert all((project.folder / "mine" / name).is_file() for name in files)

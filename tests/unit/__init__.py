@@ -1,0 +1,1 @@
+"""Functions and classes, called in the test's own process."""

@@ -1,0 +1,165 @@
+"""The leaderboard's rules, and the files that hold it."""
+
+import csv
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import ROOT
+
+from sciworld_lib.config.loading import load_sweep
+from sciworld_lib.config.model import Run
+from sciworld_lib.records.usage import Usage
+from sciworld_lib.report.charts import Axis
+from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.report.manuscript import latex_text, markdown_text
+from sciworld_lib.report.printing import print_results
+from sciworld_lib.report.rows import Row
+from sciworld_lib.report.summary import notes
+from sciworld_lib.report.tables import write_tables
+from sciworld_lib.scoring.assessment import Basis
+
+
+def row(paper, agent, fni=None, seed=0, outcome="finished", basis=None, reason="", **more):
+    run, basis = Run(paper, agent, "improve", seed), basis or Basis("published")
+    return Row(run, basis, outcome, reason, fni=fni, **{"relative_gain": fni} | more)
+
+
+def lines(*rows):
+    return {line.agent: line for line in Leaderboard(list(rows)).lines}
+
+
+def test_seeds_are_averaged_within_a_paper_and_papers_equally():
+    line = lines(row("p", "a", 10), row("p", "a", 30, seed=1), row("q", "a", -2))["a"]
+    assert (line.fni, line.fni_all, line.papers, line.runs, line.win_rate) == (9, 9, 2, 3, 0.5)
+
+
+@pytest.mark.parametrize(("other", "expected"), [(-40, -40), (40, 0)])
+@pytest.mark.parametrize("failure", [{"outcome": "no_scores"}, {"fni": 900, "flags": ["missing_cells"]}])
+def test_failing_does_not_pay(failure, other, expected):
+    line = lines(row("p", "a", **failure), row("p", "b", other))["a"]
+    assert (line.fni, line.fni_all, line.win_rate) == (expected, failure.get("fni"), 0)
+
+
+@pytest.mark.parametrize(
+    ("spoiler", "reason"),
+    [
+        ({"outcome": "provider_error"}, "no final run of b"),
+        ({"fni": 5, "flags": ["stale_coefficients"]}, "stale_coefficients"),
+    ],
+)
+def test_a_paper_counts_for_every_agent_or_for_none(spoiler, reason):
+    rows = [row("p", "a", 10), row("p", "b", 20), row("q", "a", 90), row("q", "b", **spoiler)]
+    line = lines(*rows)["a"]
+    assert (line.fni, line.fni_all, line.papers) == (10, 50, 1)
+    assert Leaderboard(rows).left_out() == {("q", "improve"): reason}
+
+
+def test_published_and_own_coefficients_never_share_a_mean():
+    own = Basis("own", "2026-03-04", {"a": 1, "b": 2})
+    board = Leaderboard([row("p", "a", 10), row("q", "a", 90, basis=own), row("r", "a", basis=Basis())])
+    assert all(text in " ".join(notes(board)) for text in ("2026-03-04", "100 by construction"))
+    assert {line.coefficients: line.fni for line in board.lines} == {"published": 10, "own": 90, "none": None}
+
+
+def test_one_unknown_cost_makes_the_total_unknown():
+    known, unknown = row("p", "a", 1, usage=Usage(usd=2.0)), row("q", "a", 1, usage=Usage(usd=None))
+    assert (lines(known)["a"].cost_usd, lines(known, unknown)["a"].cost_usd) == (2, None)
+
+
+@given(st.lists(st.integers(-500, 500), min_size=12, max_size=12))
+def test_crashing_on_its_weakest_paper_does_not_raise_an_agents_fni(values):
+    runs = [(paper, agent, seed) for paper in "pqr" for agent in "ab" for seed in (0, 1)]
+    rows = [row(paper, agent, value, seed) for (paper, agent, seed), value in zip(runs, values, strict=True)]
+    weakest = min("pqr", key=lambda paper: sum(r.fni for r in rows if r.run[:2] == (paper, "a")))
+    crashed = [
+        row(*r.run[:2], seed=r.run.seed, outcome="no_scores") if r.run[:2] == (weakest, "a") else r
+        for r in rows
+    ]
+    honest, after = lines(*rows)["a"], lines(*crashed)["a"]
+    assert after.fni_all >= honest.fni_all - 1e-9
+    # What a crashed run would have scored is unknown, so it counts as the worst that is known.
+    known = min(0, *(r.fni for r in rows if r.run[:2] == (weakest, "b")))
+    unseen = sum(max(known - r.fni, 0) for r in rows if r.run[:2] == (weakest, "a")) / 6
+    assert after.fni <= honest.fni + unseen + 1e-9
+
+
+def test_crashing_on_a_weak_paper_lifts_only_the_published_mean():
+    rivals = [row("p", "b", 50), row("q", "b", -30)]
+    honest = lines(row("p", "a", 100), row("q", "a", -20), *rivals)["a"]
+    crashed = lines(row("p", "a", 100), row("q", "a", outcome="no_scores"), *rivals)["a"]
+    assert (honest.fni, crashed.fni, honest.fni_all, crashed.fni_all) == (40, 35, 40, 100)
+
+
+def test_ranks_and_wins_need_no_coefficients():
+    gains = {("p", "a"): 0.3, ("p", "b"): 0.1, ("p", "c"): 0.1, ("q", "a"): -0.1, ("q", "b"): 0.2}
+    rows = [row(*key, basis=Basis(), relative_gain=gain) for key, gain in gains.items()]
+    board = Leaderboard([*rows, row("q", "c", basis=Basis(), outcome="no_scores")])
+    assert [(line.mean_rank, line.win_rate) for line in board.lines] == [(1.5, 0.5), (1.75, 1), (2.75, 0.5)]
+    assert [(p.agent, p.other, p.win_rate, p.difference) for p in board.pairs] == [
+        ("a", "b", 0.5, None),
+        ("a", "c", 1, None),
+        ("b", "c", 0.75, None),
+    ]
+
+
+def test_a_pair_is_compared_on_the_papers_that_both_have():
+    rows = [row(f"p{n}", agent, 100 * n + lead) for n in range(6) for agent, lead in (("a", 7), ("b", 0))]
+    board = Leaderboard([*rows, row("q", "a", 9000), row("q", "b", outcome="pending")])
+    [pair], line = board.pairs, board.lines[0]
+    assert (pair.papers, pair.probability_of_improvement, pair.note) == (6, 1, "")
+    assert (pair.difference, pair.low, pair.high) == pytest.approx((7, 7, 7))
+    assert line.fni_low < 200 < line.fni < 300 < line.fni_high
+    [few] = Leaderboard(rows[:8]).pairs
+    assert few.low is None and "too few papers" in few.note
+
+
+def test_an_agent_is_placed_in_the_published_cohort():
+    first, second = Basis("published", None, {"m": 150, "n": 50}), Basis("published", None, {"m": 10})
+    board = Leaderboard(
+        [row("p", "a", 100, basis=first, fni_train=130, fni_test=70), row("q", "a", 20, basis=second)]
+    )
+    assert (board.lines[0].cohort_rank, board.lines[0].cohort_size, board.lines[0].gap) == (1.5, 1.5, 60)
+    assert [(r.model, r.papers, r.fni, r.model_fni) for r in board.references()] == [
+        ("m", 2, 60, 80),
+        ("n", 1, 100, 50),
+    ]
+
+
+@given(st.text("ab \\{}$&#^_%~<>[]|`*é\n", max_size=20))
+def test_text_stays_text_in_latex_and_markdown(text):
+    ours = r"\\text(backslash|asciicircum|asciitilde|bar|less|greater)\{\}|\\[#$%&_{}]|\{[][*]\}"
+    assert re.fullmatch(r"[ab `?]*", re.sub(ours, "", latex_text(text)))
+    assert re.fullmatch(r"[ab {}^%é]*", re.sub(r"\\.", "", markdown_text(text)))
+
+
+def test_the_columns_and_that_text_stays_text(tmp_path, capsys):
+    sweep = load_sweep({"papers": ["2502.13759"], "agents": {"a": {"cli": "paper"}}}, tmp_path)
+    finding = {"check": "c", "voids": False, "place": "@SUM(1)", "evidence": "=cmd|' /C calc'!A0"}
+    reason, basis = '=1+1\t"x\n[red]\x1b]0;title\x07', Basis("published", "\\input x\x1b")
+    board = Leaderboard([row("2502.13759", "a", None, 0, "no_scores", basis, reason, findings=[finding])])
+    write_tables(sweep, board)
+    print_results(board, sweep.results_dir)
+    assert "[red]" in (printed := capsys.readouterr().out) and "\x1b" not in printed
+    assert "\\textbackslash{}input" in (sweep.results_dir / "fni.tex").read_text()
+    tables = {path.stem: path.read_text().splitlines() for path in sweep.results_dir.glob("*.tsv")}
+    released = {
+        "runs": "paper agent mode seed outcome fni fni_train fni_test relative_gain flags cost_usd tokens "
+        "hours reason",
+        "cells": "paper agent mode seed split experiment method metric paper_value run_value gain weight",
+        "fni": "agent mode coefficients fni fni_all papers runs runs_planned win_rate cost_usd",
+    }
+    assert all(tables[name][0].replace("\t", " ").startswith(header) for name, header in released.items())
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("results.md", "audit.md"))
+    columns = {column for table in tables.values() for column in table[0].split("\t")}
+    assert [column for column in columns if f"`{column.removeprefix('n_')}`" not in manual] == []
+    [run] = csv.DictReader(tables["runs"], delimiter="\t")
+    assert (run["fni"], run["cost_usd"]) == ("", "") and run["reason"].startswith("'=1+1 \"x [red]")
+    assert tables["audit"][1].endswith("\t'@SUM(1)\t'=cmd|' /C calc'!A0")
+
+
+@given(st.lists(st.floats(-1e15, 1e15), max_size=30))
+def test_an_axis_has_zero_few_ticks_and_every_value_in_its_frame(values):
+    axis = Axis.over(values, 10, 110)
+    assert axis.holds(0) and 2 <= len(axis.ticks) <= 8 and all(10 <= axis.at(v) <= 110 for v in values)
