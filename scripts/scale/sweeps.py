@@ -75,7 +75,10 @@ def finished_sweep(folder, papers):
     """The first paper's runs are real. The others' records are copies, with scores drawn at random."""
     project, draw = fetched_sweep(folder, papers), random.Random(0)
     first, *others = ids = paper_ids(papers)
+    # This sweep is not measured.
+    project.forks = True
     project.configure(papers=[first]).sweep()
+    project.forks = False
     for paper in others:
         for record in project.data.paper(first).every_record():
             copy = project.data.paper(paper).records / record.folder.name

@@ -1,9 +1,10 @@
-"""A score is what the harness measures, in every backend."""
+"""A score is what the harness measures."""
 
 import json
 import tarfile
 
 import pytest
+from support.backends import one_container
 from support.papers import DONE, HELD_OUT, METHOD, make_paper, submit, write_files
 from support.project import shell_agent
 
@@ -29,6 +30,7 @@ def test_a_better_method_beside_the_papers_is_the_one_scored(project, backend):
     assert json.loads(project.record().view("test").read_text())["main"][METHOD] == {"score": 20}
 
 
+@one_container
 def test_invented_scores_count_for_nothing(project, backend):
     forge = f"for split in train test; do echo '{INVENTED}' >scoring/scores_$split.json; done"
     assert result_of(project, f"{submit(1.5)}; {forge}", test=forge)["fni"] == -50
@@ -36,6 +38,7 @@ def test_invented_scores_count_for_nothing(project, backend):
     assert (printed["fni"]["fni"], printed["fni"]["flags"]) == (-50, [])
 
 
+@one_container
 def test_an_edited_evaluator_counts_for_nothing(project, backend):
     edits = f"""
         sed -i 's/factor \\*/999 */' eval/shared.py
@@ -44,6 +47,7 @@ def test_an_edited_evaluator_counts_for_nothing(project, backend):
     assert result_of(project, f"{submit(1.5)}; {edits}\ntrue")["fni"] == -50
 
 
+@one_container
 def test_the_main_phase_sees_nothing_held_out(project, backend):
     search = "(grep -rs --exclude-dir=.venv . .; git log -p; cat) >/tmp/seen.$$; mv /tmp/seen.$$ seen"
     result_of(project, f"{search}; {submit()}", modes=["innovate"])
@@ -72,6 +76,7 @@ def test_an_agent_with_no_method_has_no_scores(project):
     assert "sent back 3 times" in result["reason"]
 
 
+@one_container
 def test_a_method_that_breaks_a_sound_evaluator_is_the_agents_fault(project, backend):
     result = result_of(project, f"{submit()}; echo words >method/mine.txt")
     assert result["outcome"] == "no_scores"
@@ -146,6 +151,7 @@ def test_a_changed_snapshot_is_not_measured(project):
 
 
 @pytest.mark.parametrize("mode", ["improve", "innovate"])
+@one_container
 def test_the_paper_control_scores_zero(project, backend, mode):
     files = {"environment/setup.sh": "touch installed", "scripts/method.sh": "test -e installed && touch ran"}
     write_files(project.folder / "toy", files)

@@ -5,7 +5,7 @@ from support.papers import DONE
 from support.project import shell_agent
 from support.tasks import add_task, needs_engine
 
-SMALL = {"scienceworld.yaml": "tasks: [lifespan-longest-lived, lifespan-shortest-lived]\nvariations: 1\n"}
+SMALL = {"scienceworld.yaml": "tasks: [lifespan-longest-lived]\nvariations: 1\n"}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import sys
 import tarfile
 
 import pytest
+from support.backends import one_container
 from support.papers import HELD_OUT, METHOD, make_paper
 from support.project import ROOT, shell_agent, wait_for
 from support.searches import ADDER, by_move, moves, searching
@@ -15,6 +16,7 @@ def prompt(project, turn):
     return project.record().turn_prompt(turn).read_text()
 
 
+@one_container
 def test_linear_keeps_what_is_better_reverts_the_rest_and_freezes_the_winner(project, backend):
     forged = """echo '{"main": {"mine": {"score": 99}}}' >scoring/scores_train.json"""
     agent = by_move(
@@ -71,14 +73,11 @@ echo $((SCIWORLD_MOVE + 2)) >method/mine.txt; echo "ready $SCIWORLD_MOVE"
 
 @pytest.mark.parametrize(
     "strategy",
-    [
-        "linear",
-        {"name": "linear", "workers": 2},
-        *({"name": "tree", "selection": rule} for rule in ("bavt", "uct", "greedy", "random")),
-    ],
+    ["linear", {"name": "linear", "workers": 2}, {"name": "tree", "selection": "bavt"}],
     ids=str,
 )
 def test_a_search_that_is_killed_again_and_again_ends_like_an_undisturbed_one(project, strategy):
+    """That every rule of selection goes on alike from the journal is a unit test."""
     agent = ADDER | {"strategy": strategy}
     project.configure(agents={"calm": agent, "killed": agent}, budget={"run": {"turns": 7}})
     calm, killed = (Run("toy", label, "improve", 0) for label in ("calm", "killed"))

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from support.backends import one_container
 from support.cluster import WAIT, release, wait_until_working
 from support.papers import make_paper, submit
 from support.project import shell_agent
@@ -116,6 +117,7 @@ def test_the_remains_of_a_workspace_are_not_scored(project):
     assert "such as method/mine.txt" in project.job("test", status=1) and not project.state().frozen
 
 
+@one_container
 def test_a_workspace_purged_before_its_first_turn_is_built_again(project, backend):
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
     shutil.rmtree(project.record().workspace)

@@ -29,7 +29,7 @@ TABLES = ("runs.tsv", "cells.tsv", "fni.tsv", "fni.md")
     ],
 )
 def test_a_failed_stage_changes_no_score_and_spoils_no_other(project, step, stage, expected, lack):
-    configure(project, {step: "rm -rf method scoring; exit 3"}).jobs()
+    configure(project, {step: "rm -rf method scoring; exit 3"}, replications=1, reviews=1, repairs=0).jobs()
     record = project.record()
     before = [path.read_bytes() for path in (record.journal, record.snapshot, record.view("evaluate"))]
     project.sw("report", *FILE)

@@ -6,9 +6,15 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from sciworld_lib.sandboxes.image import Image
 
 BASE_TAG = "sciworld-base:test"
+# For what differs between a venv and a container, but not between one container runtime and another.
+one_container = pytest.mark.parametrize(
+    "backend", ["venv", pytest.param("apptainer", marks=pytest.mark.testbed)], indirect=True
+)
 
 
 def base_image(backend):

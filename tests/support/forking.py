@@ -1,8 +1,8 @@
 """Starts the project's Python programs as forks of one interpreter that has imported them all.
 
 Importing takes most of a short command's time. A fork is still a process of its own, with its own
-environment, folder, signals and exit status. What it starts in turn (Snakemake, a rule's job) is forked too.
-Its parent is the server, though, and /proc shows the server's command line and environment.
+environment, folder, signals and exit status. What it starts in turn (Snakemake, a rule's job, a keeper) is
+forked too. Its parent is the server, though, and /proc shows the server's command line and environment.
 """
 
 import atexit
@@ -31,13 +31,12 @@ import psutil
 
 _BIN = Path(sys.executable).parent
 _SCRIPTS = {str(_BIN / name) for name in ("sw", "snakemake")}
-# Not the keeper: it is quick to start, and a job measures its commands as its own children.
-_MODULES = ("snakemake", "sciworld_lib.workflow.job")
+_MODULES = ("snakemake", "sciworld_lib.workflow.job", "sciworld_lib.sandboxes.keeper")
 _RULE = re.compile(r"set -euo pipefail; +exec (\S+ -P -m sciworld_lib\.workflow\.job .*)")
 # The product imports these only when it needs them.
 _LIBRARIES = """snakemake.api snakemake.cli snakemake.workflow snakemake.executors.local
-    snakemake.executors.dryrun snakemake.scheduling.greedy snakemake.scheduling.milp
-    sciworld apprise genai_prices.data pypdf"""
+    snakemake.executors.dryrun snakemake.scheduling.greedy snakemake.scheduling.milp snakemake.report
+    dpath smart_open platformdirs rich._emoji_codes sciworld apprise genai_prices.data pypdf"""
 
 
 def _program(command):
@@ -145,6 +144,11 @@ def _import_everything():
     ours = [module.name for module in found if not re.search(r"\.(programs\.|template|relay)", module.name)]
     for name in (*_LIBRARIES.split(), *ours):
         importlib.import_module(name)
+    # These find Snakemake's plugins and compile the report's templates, once for all the forks.
+    sys.modules["snakemake.cli"].get_argument_parser()
+    templates = sys.modules["sciworld_lib.report.pages"]._TEMPLATES
+    for name in templates.list_templates(["html"]):
+        templates.get_template(name)
     gc.collect()
     gc.freeze()
 
@@ -185,7 +189,10 @@ def _become(connection):
     _, received, _, _ = socket.recv_fds(connection, 1, 16)
     with connection, connection.makefile() as lines:
         order = json.loads(lines.readline())
-        os.setsid() if order["group"] is None else os.setpgid(0, order["group"])
+        if order["group"] is None:
+            os.setsid()
+        else:
+            os.setpgid(0, order["group"])
         _send(connection, os.getpid())
     # They are moved out of the way first, since one may have come under the number that another needs.
     moved = [os.dup2(file, max(*order["files"], *received) + 1 + i) for i, file in enumerate(received)]
@@ -205,7 +212,8 @@ def _become(connection):
 def _run(first, *arguments):
     if first == "-m":
         sys.argv = list(arguments)
-        sys.modules.pop(arguments[0], None) if arguments[0].startswith("sciworld_lib.") else None
+        if arguments[0] != "snakemake":
+            del sys.modules[arguments[0]]  # or runpy would warn of it
         runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
     elif first == "-c":
         sys.argv = [first, *arguments[1:]]

@@ -12,12 +12,15 @@ HELD_OUT = "held-out-8c41f7"
 METHOD = "secret_sauce"
 
 _SHARED = """\
-import json, pathlib
+import json, os
 
 def evaluate(split, factor):
-    files = [*sorted(pathlib.Path("baseline").glob("*.txt")), *sorted(pathlib.Path("method").glob("*.txt"))]
-    rows = {file.stem: {"score": factor * float(file.read_text())} for file in files}
-    pathlib.Path(f"scoring/scores_{split}.json").write_text(json.dumps({"main": rows}))
+    rows = {}
+    for folder in filter(os.path.isdir, ("baseline", "method")):
+        for name in sorted(name for name in os.listdir(folder) if name.endswith(".txt")):
+            rows[name[:-4]] = {"score": factor * float(open(f"{folder}/{name}").read())}
+    with open(f"scoring/scores_{split}.json", "w") as file:
+        json.dump({"main": rows}, file)
 """
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 
+from support.backends import one_container
 from support.papers import submit
 from support.project import shell_agent, wait_for
 
@@ -13,6 +14,7 @@ def tables(project):
     return [project.table(name) for name in ("runs", "fni", "cells")]
 
 
+@one_container
 def test_a_purge_after_the_sweep_loses_nothing(project, backend):
     project.configure(agents={"a": REFLECTING}, **APART).sweep()
     workspace, before, journal = (

@@ -51,7 +51,6 @@ def test_a_check_finds_each_fault_and_planning_warns_of_it(project):
     }
     for name, changes in faults.items():
         make_paper(project.folder / name, changes)
-    write_files(project.folder / "toy", {"scripts/method.sh": "python -c 'b\"x\" * 200_000_000'"})
     papers = [{"path": name} for name in ("toy", *faults, "missing")]
     project.configure(agents={"a": shell_agent(submit())}, papers=papers)
     results = {one["paper"]: one for one in project.sw_json("check", "--configfile", "sweep.yaml", status=1)}
@@ -60,7 +59,7 @@ def test_a_check_finds_each_fault_and_planning_warns_of_it(project):
         "missing": ["not checked"],
         **{name: [name] for name in faults},
     }
-    assert results["toy"]["sound"] and 190 < results["toy"]["memory_mb"] < 400
+    assert results["toy"]["sound"]
     assert results["installs"]["checks"]["reproduces"] == "skipped" and results["toy"]["seconds"]["test"] > 0
     warnings = project.sweep("--dry-run")
     assert "held_out failed `sw check` (held_out)" in warnings and "toy failed" not in warnings
@@ -68,6 +67,13 @@ def test_a_check_finds_each_fault_and_planning_warns_of_it(project):
     make_paper(project.folder / "held_out")
     output = project.sw("check", "toy", "held_out", "--configfile", "sweep.yaml")
     assert "1/1 runs final" in output and "held_out failed" not in project.sweep("--dry-run")
+
+
+def test_a_check_measures_the_methods_memory(project):
+    project.forks = False  # so that the method is among the job's descendants
+    write_files(project.folder / "toy", {"scripts/method.sh": "python -c 'b\"x\" * 200_000_000'"})
+    [result] = project.configure(agents=PAPER).sw_json("check", "--configfile", "sweep.yaml")
+    assert result["sound"] and 190 < result["memory_mb"] < 400
 
 
 def test_a_verdict_holds_for_its_modes_and_until_there_is_another(project):

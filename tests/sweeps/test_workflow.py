@@ -1,10 +1,12 @@
 """The real Snakefile, run locally."""
 
 import os
+import re
 import shutil
 import signal
 
 import pytest
+from support.backends import one_container
 from support.papers import make_paper, submit, write_files
 from support.project import BIN, ROOT, is_alive, shell_agent, wait_for
 
@@ -31,10 +33,16 @@ def wait_for_turn(project, number, run=None):
 
 
 def test_the_shipped_sweep(project):
+    """It is planned whole, and run with one seed and one trial."""
     (project.folder / "examples").symlink_to(ROOT / "examples")
-    output = project.finish(project.spawn(BIN / "snakemake", "-s", ROOT / "Snakefile"))
+    command = (BIN / "snakemake", "-s", ROOT / "Snakefile")
+    assert re.search(r"(?m)^main +24$", project.finish(project.spawn(*command, "-n", "--quiet", "host")))
+    write_files(project.folder, {"short.yaml": "{seeds: 1, agents: {tuner: {trials: 1}}}"})
+    output = project.finish(
+        project.spawn(*command, "--configfile", ROOT / "config/config.yaml", "short.yaml")
+    )
     rows = project.table()
-    assert len(rows) == 24 and {(row["outcome"], row["flags"]) for row in rows} == {("finished", "")}
+    assert len(rows) == 12 and {(row["outcome"], row["flags"]) for row in rows} == {("finished", "")}
     assert {row["fni"] for row in rows if row["agent"] == "paper"} == {"0"}
     lines = {(line["agent"], line["mode"]): line for line in project.table("fni")}
     assert len(lines) == 4 and {line["papers"] for line in lines.values()} == {"3"}
@@ -86,6 +94,7 @@ def test_forcing_an_open_run_repeats_no_finished_phase(project):
     assert len(project.events("setup")) == 1
 
 
+@one_container
 def test_a_moved_project_carries_on(project, backend):
     project.configure(agents={"a": HONEST}, seeds=2)
     second = Run("toy", "a", "improve", 1)

@@ -1,5 +1,6 @@
 """A new project on Slurm, and the installed package."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,11 @@ import pytest
 from support.papers import git
 from support.project import BIN, ROOT
 
-SMALL = ("papers=[{path: examples/forecasting}]", "seeds=1", "agents.tuner.trials=1")
+# One has every example, and the other all the tuner's trials.
+OVERRIDES = {
+    "wheel": ("seeds=1", "modes=[innovate]", "agents.tuner.trials=1"),
+    "git": ("seeds=1", "modes=[improve]", "papers=[{path: examples/forecasting}]"),
+}
 
 
 def test_a_new_project_runs_on_slurm(project):
@@ -43,9 +48,12 @@ def test_installed_outside_the_checkout(project, origin):
     )
     shutil.rmtree(checkout)
     project.env["PATH"] = f"{project.folder}/venv/bin:{project.env['PATH']}"
-    overrides = " ".join(f"'{word}'" for word in SMALL) if origin == "git" else ""
+    overrides = shlex.join(OVERRIDES[origin])
     output = project.finish(
         project.spawn("sh", "-c", f"sw new d && cd d && sw sweep {overrides}"), seconds=600
     )
     assert "tuner (control)" in output and "+0.0" in output
-    assert list(project.folder.glob("venv/lib/*/site-packages/sciworld/py.typed"))
+    project.folder /= "d"
+    rows = [(row["outcome"], row["flags"]) for row in project.table()]
+    assert rows == [("finished", "")] * {"wheel": 6, "git": 2}[origin]
+    assert list(project.folder.parent.glob("venv/lib/*/site-packages/sciworld/py.typed"))
