@@ -12,6 +12,7 @@ wildcard_constraints:
 
 include: "rules/prepare.smk"
 include: "rules/tasks.smk"
+include: "rules/admit.smk"
 include: "rules/setup.smk"
 include: "rules/main.smk"
 include: "rules/test.smk"

@@ -26,10 +26,28 @@ rule image:
         "exec {sweep.job} image"
 
 
+rule software:
+    input:
+        ancient(sweep.fetched),
+        ancient(sweep.built_image),
+    output:
+        sweep.software_built,
+    priority: 4
+    retries: sweep.retries
+    localrule: sweep.is_local("software")
+    resources:
+        **sweep.resources("software"),
+    params:
+        paper=sweep.arguments,
+    shell:
+        "exec {sweep.job} software {params.paper:q}"
+
+
 rule download:
     input:
         ancient(sweep.fetched),
         ancient(sweep.built_image),
+        ancient(sweep.before("download")),
     output:
         sweep.downloaded,
     priority: 4

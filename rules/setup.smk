@@ -1,7 +1,7 @@
 rule setup:
     input:
         ancient(sweep.fetched),
-        ancient(sweep.downloads),
+        ancient(sweep.before("setup")),
         ancient(sweep.anchors),
     output:
         sweep.view("setup"),

@@ -19,7 +19,7 @@ rule anchor:
     input:
         ancient(sweep.fetched),
         ancient(sweep.built_image),
-        ancient(sweep.downloads),
+        ancient(sweep.before("admit")),
     output:
         sweep.anchored,
     priority: 4

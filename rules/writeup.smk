@@ -9,7 +9,7 @@ for stage in STAGES:
             sweep.before_stage(stage),
             ancient(sweep.fetched),
             ancient(sweep.built_image),
-            ancient(sweep.downloads),
+            ancient(sweep.before("admit")),
         output:
             sweep.stage_ended(stage),
         retries: sweep.retries

@@ -24,7 +24,6 @@ class TurnSetting:
     run: Run
     sandbox: Sandbox
     source: Source
-    calls_download: bool
     credentials: dict[str, str]
     phase: str
     number: int

@@ -11,7 +11,6 @@ from sciworld_lib.agents.budget import spent_cap
 from sciworld_lib.agents.hosts import needed_hosts
 from sciworld_lib.agents.turn import RunningTurn
 from sciworld_lib.config.model import Agent, Run
-from sciworld_lib.environments.furnishing import calls_download
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
@@ -67,7 +66,7 @@ class Conversation:
 
     @property
     def source(self) -> Source:
-        return Source(self.attempt.record.paper.source)
+        return Source(self.attempt.record.paper.source, self.sandbox.paper.submission)
 
     @property
     def _owner(self) -> Agent:
@@ -181,7 +180,6 @@ class Conversation:
             self.run,
             self.sandbox,
             self.source,
-            calls_download(self.sandbox.sweep, self.attempt.record.paper, state),
             self.credentials.own,
             phase,
             max(state.turns, default=0) + 1,

@@ -4,7 +4,9 @@ import json
 from typing import Any
 
 from sciworld_lib.agents.base import PROGRAMS, Adapter, Ending, on_host
-from sciworld_lib.environments.source import DOWNLOAD, Source
+from sciworld_lib.environments.source import METHOD, Source
+from sciworld_lib.files.atomic import read_json
+from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process
@@ -37,7 +39,7 @@ class Control(Program):
 
 class PaperMethod(Control):
     def command(self) -> Command:
-        return paper_command(self.setting.source, self.setting.calls_download)
+        return paper_command(self.setting.source)
 
 
 class Tuner(Control):
@@ -54,14 +56,19 @@ class Tuner(Control):
             for cell in anchor.scored("train")
         ]
         plan = {"trials": self.setting.agent.trials, "metrics": weights, "state": sandbox.cli_state}
-        plan["download"] = self.setting.calls_download
         program = PROGRAMS / "tuner.py"
         argv = [f"{sandbox.home}/.venv/bin/python", "-I", str(program), json.dumps(plan)]
         return Command(argv, host_files=(program,))
 
 
-def paper_command(source: Source, calls_download: bool) -> Command:
-    rows = {cell.method for cell in source.anchor().scored("train")}
-    program = PROGRAMS / "paper.sh"
-    argv = ["bash", str(program), json.dumps({"method": min(rows, default=None)}), DOWNLOAD * calls_download]
-    return Command([*argv, "1" if source.spec.format else "128"], host_files=(program,))
+def papers_row(source: Source) -> str | None:
+    return min((cell.method for cell in source.anchor().scored("train")), default=None)
+
+
+def paper_command(source: Source, script: str | None = None, *, is_strict: bool = False) -> Command:
+    """By default with the script that the paper's admission found to run its method."""
+    script = script or read_json(PaperFolder(source.root.parent).check).get("script") or METHOD
+    program, submission = PROGRAMS / "paper.sh", json.dumps({"method": papers_row(source)})
+    least_failure = "1" if is_strict or source.spec.format else "128"
+    argv = ["bash", str(program), submission, script, least_failure]
+    return Command(argv, host_files=(program,), is_method=True, prepares=True)

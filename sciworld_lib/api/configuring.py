@@ -83,7 +83,7 @@ def build_image(env: str | None, base: str | None = None, *, force: bool = False
     if problem := runtime_problem(image):
         raise UserError(problem)
     if force or not image.exists():
-        say(f"Building {image.name}, which takes some minutes. The log will be {image.log}.")
+        say(f"Building {image.name}, which takes some minutes. Its log is {image.log}.")
         image.build()
     image.make_default()
     return image.name

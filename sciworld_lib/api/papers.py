@@ -12,10 +12,10 @@ from sciworld_lib.environments import briefing, fetching
 from sciworld_lib.environments.catalogue import Catalogue, matching
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import UserError, plain_errors
+from sciworld_lib.records.journal import is_in_use
 from sciworld_lib.records.layout import DataFolder, PaperFolder
 from sciworld_lib.report.status import status_of
 from sciworld_lib.text import count, printable, say
-from sciworld_lib.workflow.sources import is_in_use
 
 
 def open_catalogue(org: str | None) -> Catalogue:

@@ -20,7 +20,7 @@ def check(
     configfile: common.Configfile = None,
     profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
     tolerance: Annotated[float, typer.Option(min=0, help="How far a score may be from the paper's.")] = 0.01,
-    force: Annotated[bool, typer.Option("--force", help="Check papers that have passed too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Run papers that are admitted again.")] = False,
     as_json: common.Json = False,
 ) -> None:
     """Tell whether environments are sound, before any money is spent on them."""
@@ -50,6 +50,10 @@ def print_checks(results: list[dict[str, Any]]) -> None:
     print_table(("paper", *CHECKS, "main s", "test s", "memory MB"), rows, 1 + len(CHECKS))
     for result in results:
         for name, problem in result["problems"].items():
-            print(one_line(f"{result['paper']}, {name}: {problem}"))
+            print(one_line(f"{result['paper']}, {name}: {problem}", 1200))
+        for line in (*result["cells"], *result["warnings"], *result["notes"]):
+            print(one_line(f"{result['paper']}: {line}"))
+        if result["checks"]["hidden"] == "partly":
+            print(f"{result['paper']}: only the names and contents of its files were searched for answers.")
         if modes := result["modes_without_fni"]:
             print(f"{result['paper']} has no coefficients for {' or '.join(modes)}; see `sw calibrate`.")

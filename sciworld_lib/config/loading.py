@@ -1,6 +1,7 @@
 """Makes a `Sweep` of a sweep file's values, or says all that is wrong with them."""
 
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,6 +17,10 @@ from sciworld_lib.config.site import load_site
 from sciworld_lib.errors import UserError
 
 MAX_RUNS = 200_000
+_NEVER_SUBMITTED = re.compile(
+    r"([/.*?[]|(eval|baseline|briefing|environment|notes|redteam|normalization)(/|$)).*"
+    r"|(data|scripts|scoring)(/\*+(\.\w+)?)?|scripts/evaluate_(train|test)\.sh|scoring/(scores.*|reference\.json)"
+)
 _QUERY_KEYS = set(vars(Query()))
 # Of a folder and `records_dir`'s copy of it: each task that it holds, with the settings that the task gives.
 Tasks = Callable[[Path, Path], dict[Path, dict[str, Any]]]
@@ -37,7 +42,7 @@ def load_sweep(
     if tasks:
         entries = _with_tasks(entries, project, folders(values, project)[1], tasks)
     refuse(origin, [*_paper_problems(entries, project), *agents.problems(values), *_budget_problems(values)])
-    refuse(origin, [*_folder_problems(values), *writeup.problems(values)])
+    refuse(origin, [*_folder_problems(values), *_submission_problems(entries), *writeup.problems(values)])
 
     budget, seeds, backend = values.get("budget", {}), values.get("seeds", 1), values.get("backend", "venv")
     modes = [typed_mode(mode) or mode for mode in values.get("modes", MODES)]
@@ -210,8 +215,12 @@ def _folder_problems(values: dict[str, Any]) -> Iterator[str]:
 
 
 def _paper(entry: dict[str, Any], project: Path, backend: str) -> Paper:
-    as_given = ("git", "test_network", "self_report", "share_data", "network")
+    as_given = ("git", "test_network", "self_report", "share_data", "network", "admit")
     fields: dict[str, Any] = {key: entry[key] for key in as_given if key in entry}
+    lists = {key: entry[key] for key in ("submission", "prepare") if key in entry}
+    fields |= {key: [value] if isinstance(value, str) else list(value) for key, value in lists.items()}
+    if "submission" in fields:
+        fields["submission"] = list(map(_in_workspace, fields["submission"]))
     fields["image"] = image_name(backend, entry.get("image"), project)
     fields |= {key: int(entry[key]) for key in ("gpus", "cpus") if key in entry}
     if "path" in entry:
@@ -224,6 +233,21 @@ def _paper(entry: dict[str, Any], project: Path, backend: str) -> Paper:
     durations = {"time": "job_seconds", "evaluator_time": "evaluator_seconds", "agent_time": "agent_seconds"}
     fields |= {field: validation.seconds(entry[key]) for key, field in durations.items() if key in entry}
     return Paper(id=_paper_id(entry, project), **fields)
+
+
+def _in_workspace(path: str) -> str:
+    return posixpath.normpath(path.strip().removeprefix("/home/user/").removeprefix("~/"))
+
+
+def _submission_problems(entries: dict[str, Any]) -> Iterator[str]:
+    for key, entry in entries.items():
+        given = entry.get("submission", ())
+        for path in [given] if isinstance(given, str) else given:
+            if _NEVER_SUBMITTED.fullmatch(_in_workspace(path)):
+                yield (
+                    f"{key}.submission names {path}, which is outside the workspace or belongs to the "
+                    "evaluator. Name what the agent writes, such as scripts/predict.sh."
+                )
 
 
 def _text(key: str, value: str | dict[str, str], project: Path) -> str:

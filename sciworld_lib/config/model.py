@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from sciworld_lib.config.equipment import Server, Skill
 
 MODES = ("improve", "innovate")
+ADMISSION = ".admission"  # The name of its record.
 CONTROLS = ("paper", "tuner")
 ANY_PROVIDER_CLIS = ("opencode", "pi", "evoscientist")  # their models are named PROVIDER/MODEL
 KNOWN_PROVIDERS = ("anthropic", "openai", "google")
@@ -53,6 +54,17 @@ class Paper:
     image: str | None = None
     network: bool | list[str] = True  # of the agent: all, or besides its model none or these hosts
     agent_seconds: float | None = None
+    admit: bool = True
+    submission: list[str] | None = (
+        None  # The paths that are the agent's, where the evaluator leaves that open.
+    )
+    prepare: list[str] | None = None  # The commands that make its data, where they can't be found.
+
+    @property
+    def pins(self) -> dict[str, list[str]]:
+        """What can't change once a run has begun, of the keys that are set."""
+        keys = {"submission": self.submission, "prepare": self.prepare}
+        return {key: value for key, value in keys.items() if value is not None}
 
     @property
     def hosts(self) -> tuple[str, ...] | None:
@@ -230,6 +242,11 @@ class Site:
     min_free_mb: int = 1024
     jobs: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    def kind_of(self, rule: str) -> str:
+        """The kind of job that a rule's is, for those that have no kind of their own name."""
+        software = "image" if "image" in self.jobs else "download"
+        return {"task_image": "image", "software": software}.get(rule, rule)
+
     def is_local(self, kind: str) -> bool:
         """For the kinds that run beside the controller unless they are sent elsewhere."""
         return kind not in self.jobs or "local" in self.jobs[kind]
@@ -247,6 +264,18 @@ class Run(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.paper}/{self.name}"
+
+
+class Admission(Run):
+    """A paper's admission, for what treats its jobs as it does a run's: retries, kills and memory."""
+
+    @classmethod
+    def of(cls, paper: str) -> Self:
+        return cls(paper, "", "improve", 0)
+
+    @property
+    def name(self) -> str:
+        return ADMISSION
 
 
 @dataclass(frozen=True)
@@ -276,6 +305,7 @@ class Sweep:
     image_clis: list[str] | None = None
     notify: list[str] = field(default_factory=list)
     writeup: Writeup | None = None
+    only_admits: bool = False  # It is a call of `sw check`, which has no runs.
     # Only a single run has these.
     pause_after_turns: int | None = None  # unlike the budget's cap, this leaves the run open
     described: dict[str, str | None] = field(default_factory=dict)  # its tag and session, for run.json
@@ -301,7 +331,7 @@ class Sweep:
 
     def runs(self) -> Iterator[Run]:
         """Every run, block by block, with each paper's first seed before any second one."""
-        for seed in self.seeds:
+        for seed in () if self.only_admits else self.seeds:
             for paper in self.papers:
                 for agent in self.agents:
                     for mode in self.modes:

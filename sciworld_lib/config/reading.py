@@ -114,6 +114,8 @@ def _below_header(path: Path, text: str, delimiter: str) -> tuple[list[str], dic
 def _typed(column: str, cell: str) -> Any:
     if column in ("gpus", "cpus", "limit") and (whole := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", cell)):
         return int(whole[1])
-    if column in ("test_network", "self_report", "share_data", "has_fni", "network"):
+    if column in ("test_network", "self_report", "share_data", "has_fni", "network", "admit"):
         return _SWITCHES.get(cell.lower(), cell)
-    return cell
+    if column == "submission":
+        return [path for path in re.split(r"[\s,;\[\]]+", cell) if path]
+    return [] if column == "prepare" and cell == "[]" else cell

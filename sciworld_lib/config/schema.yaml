@@ -60,6 +60,7 @@ properties:
       time: {$ref: "#/$defs/duration"}
       evaluator_time: {$ref: "#/$defs/duration"}
       share_data: {$ref: "#/$defs/switch"}
+      admit: {$ref: "#/$defs/switch"}
   site:
     description: "your cluster's settings, such as {account: my-lab, before_job: [module load apptainer]}"
     type: object
@@ -197,6 +198,17 @@ $defs:
       share_data: {$ref: "#/$defs/switch"}
       image: {description: "the path of an image, or for Docker and Podman its tag", type: string, pattern: "^[^-]"}
       agent_time: {$ref: "#/$defs/duration"}
+      admit: {$ref: "#/$defs/switch"}
+      submission:
+        description: "the files that are the agent's to write, such as [scripts/predict.sh]"
+        type: [string, array]
+        pattern: "\\S"
+        items: {description: "a path in the workspace, such as scripts/predict.sh", type: string, pattern: "\\S"}
+      prepare:
+        description: "the commands that make the data, such as [bash scripts/prepare_data.sh]"
+        type: [string, array]
+        pattern: "\\S"
+        items: {description: "a command, such as bash scripts/prepare_data.sh", type: string, pattern: "\\S"}
       network:
         description: "true, false, or a list of hosts such as [pypi.org, '*.pythonhosted.org']"
         type: [boolean, array]

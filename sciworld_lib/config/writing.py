@@ -58,7 +58,9 @@ def paper_values(paper: Paper) -> dict[str, Any]:
     own: dict[str, Any] = {} if paper.share_data else {"share_data": False}
     own |= {"image": paper.image, "agent_time": paper.agent_seconds and f"{paper.agent_seconds:.0f}s"}
     own["network"] = paper.network or False
+    own |= {} if paper.admit else {"admit": False}
     return _given({key: getattr(paper, key) for key in plain} | most | own) | {
+        **paper.pins,
         "memory": f"{paper.memory_mb}M",
         "time": f"{paper.job_seconds:.0f}s",
         "evaluator_time": f"{paper.evaluator_seconds:.0f}s",

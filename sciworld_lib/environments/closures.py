@@ -1,4 +1,4 @@
-"""Which of a source's eval/ and scripts/ files a set of entry files needs (docs/workspaces.md)."""
+"""Which of a source's further files a set of entry files needs (docs/workspaces.md)."""
 
 import ast
 import re
@@ -6,56 +6,130 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
-from sciworld_lib.environments.source import Source
+from sciworld_lib.environments.source import Source, evaluator, is_within
+
+# Where methods leave what an evaluator scores.
+OUTPUT_FOLDERS = (
+    "outputs",
+    "checkpoints",
+    "artifacts",
+    "results",
+    "submissions",
+    "submission",
+    "predictions",
+)
+NAMED_LIKE_HELD_OUT = re.compile(r"(?<![a-z])(test|held.?out|hidden|secret|private)(?![a-z])", re.IGNORECASE)
+NAMED_LIKE_ANSWERS = re.compile(r"label|answer|truth|solution|gold|target", re.IGNORECASE)
 
 _MAX_SCANNED = 2_000_000
-_REFERENCE = re.compile(r"scripts/[A-Za-z0-9_./-]+")
-_USES_METHOD = re.compile(
-    r"(?<![\w.])method/[\w./-]+\.(py|sh)\b|-m\s+method\.\w|^\s*(import|from)\s+method\b", re.MULTILINE
+_NAMES_A_METHODS_FILE = re.compile(
+    r"(?<![\w.])method/[\w./-]+\.(py|sh)\b|-m\W+method\.\w|^\s*(import|from)\s+method\b", re.MULTILINE
+)
+_NAMES_THE_METHODS_FOLDER = re.compile(
+    r"""(?<![\w.-])method/|/method\b(?![.-])|/\s*["']method["']|cd +method\b"""
 )
 _NEVER_FILES = {"evaluate_test.sh", "run.sh", "reproduce.sh"}
 _NEVER_FOLDERS = {"hardening", "redteam"}
+# The format says who gets these, whatever code names them. The rest are the builders' own.
+_PLACED = re.compile(
+    r"briefing|eval|data|method|baseline|environment|normalization|validate\.py|manifest\.json|action\.yaml"
+    r"|notes|redteam|hardening|jobs|logs|tmp|trajectory|paper.*|shared|\..*|.*\.(md|pdf|log)"
+)
+_SCORES = re.compile(r"scoring/(reference\.json|scores.*|.*\.md)")
 
 
 def visible_eval(source: Source) -> list[str]:
-    """eval/train and all of eval/ that it imports, but never eval/test."""
+    """eval/train, and all of eval/ that the visible evaluator imports or names, but never eval/test."""
     kept = [*source.files("eval/train"), *source.files("eval/__init__.py")]
-    seen = {"test", "train", "__init__"}
-    for path in kept:
-        for name in sorted(set(_imports(_syntax(source, path))) - seen):
+    scanned = [*source.files(evaluator("train")), *kept]
+    seen = {"test", "train", "__init__", "__init__.py"}
+    for path in scanned:
+        modules = _imports(_syntax(source, path))
+        names = {name for module in modules for name in (module, f"{module}.py") if module not in seen}
+        if path.endswith((".py", ".sh")):
+            names |= _named_in_eval(source, live_text(source, path))
+        for name in sorted(names - seen):
             seen.add(name)
-            kept += list(source.files(f"eval/{name}")) or source.files(f"eval/{name}.py")
+            found = list(source.files(f"eval/{name}"))
+            kept += found
+            scanned += found
     return kept
 
 
-def needed_scripts(source: Source, entries: Iterable[str], refuse: Callable[[str, bool], bool]) -> list[str]:
-    """The files of scripts/ that the entries lead to.
+def needed_files(source: Source, entries: Iterable[str], refuse: Callable[[str, bool], bool]) -> list[str]:
+    """The files that the entries lead to, in scripts/ and wherever else the format leaves open.
 
     `refuse` is asked of each, with whether it was named itself or only through its folder.
     """
     skipped = {"downloads", "node_modules"}
     scanned = [p for p in entries if p.endswith((".py", ".sh", ".bash")) and not skipped & set(p.split("/"))]
+    open_places = [name for name in _children(source, ".") if not _PLACED.fullmatch(name)]
     kept: dict[str, None] = {}
     for path in scanned:
-        for reference in _references(source, path):
+        for reference in dict.fromkeys(_references(source, path, open_places)):
             for file in source.files(reference):
                 *folders, name = file.split("/")
                 if file in kept or name in _NEVER_FILES or _NEVER_FOLDERS & set(folders):
                     continue
-                if not refuse(file, file == reference):
+                if not _SCORES.fullmatch(file) and not refuse(file, file == reference):
                     kept[file] = None
                     scanned.append(file)
     return list(kept)
 
 
 def launches_method(source: Source, path: str) -> bool:
-    text = _text(source, path)
-    return path == "scripts/method.sh" or text is None or bool(_USES_METHOD.search(text))
+    """Whether it names a file of the paper's method, if only in a comment."""
+    text = text_of(source, path)
+    return path == "scripts/method.sh" or text is None or bool(_NAMES_A_METHODS_FILE.search(text))
 
 
-def _text(source: Source, path: str) -> str | None:
+def reaches_into_method(source: Source, path: str) -> bool:
+    """Whether its code uses method/ in any way, as a script that runs whatever is there does."""
+    text = re.sub(r"(?m)^\s*#.*", "", text_of(source, path) or "")
+    return bool(_NAMES_A_METHODS_FILE.search(text) or _NAMES_THE_METHODS_FOLDER.search(text))
+
+
+def text_of(source: Source, path: str) -> str | None:
+    """None for a file that is too large to be code."""
     file = source.root / path
     return file.read_text("utf-8-sig", errors="replace") if file.stat().st_size <= _MAX_SCANNED else None
+
+
+def live_text(source: Source, path: str) -> str:
+    """A script without its comments. Of Python, the texts and modules that its code names, one to a line."""
+    if not path.endswith(".py"):
+        return re.sub(r"(?m)^\s*#.*", "", text_of(source, path) or "")
+    nodes = _syntax(source, path)
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return "\n".join(text for node in nodes if node not in docstrings for text in _texts(node))
+
+
+def _texts(node: ast.AST) -> Iterator[str]:
+    match node:
+        case ast.Constant(value=str(text)):
+            yield text
+        case ast.JoinedStr(values=parts):
+            yield "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in parts)
+        case ast.BinOp(op=ast.Div()):
+            yield _joined(node)
+        case ast.Call(
+            func=ast.Attribute(attr="join" | "joinpath") | ast.Name(id="Path"), args=[_, *_] as parts
+        ):
+            yield "/".join(["*", *map(_joined, parts)])
+        case ast.Import(names=names):
+            yield from (f"-m {alias.name}" for alias in names)
+        case ast.ImportFrom(module=str(module), names=names, level=0):
+            yield from (f"-m {module}.{alias.name}" for alias in names)
+
+
+def _joined(node: ast.AST) -> str:
+    """A path that is put together from pieces, with a star for each that is not spelt out."""
+    pieces = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        pieces.append(node.right)
+        node = node.left
+    spelt = (one.value if isinstance(one, ast.Constant) else None for one in (node, *reversed(pieces)))
+    return "/".join(piece if isinstance(piece, str) else "*" for piece in spelt)
 
 
 def _syntax(source: Source, path: str) -> list[ast.AST]:
@@ -63,7 +137,7 @@ def _syntax(source: Source, path: str) -> list[ast.AST]:
         return []
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(ast.walk(ast.parse(_text(source, path) or "")))
+            return list(ast.walk(ast.parse(text_of(source, path) or "")))
     except (SyntaxError, ValueError, RecursionError):
         return []
 
@@ -82,29 +156,55 @@ def _imports(nodes: list[ast.AST]) -> Iterator[str]:
             yield from parts[:2] if parts[0] == "eval" else parts[:1]
 
 
-def _references(source: Source, path: str) -> Iterator[str]:
+def _named_in_eval(source: Source, text: str) -> set[str]:
+    """Code that both splits share also names the held-out files, so their names keep those out."""
+    names = set(re.findall(r"(?<![\w.-])eval/([\w.-]*\w)", text))
+    names |= {name + end for name in re.findall(r"-m +eval\.(\w+)", text) for end in ("", ".py")}
+    if names:
+        names &= set(_children(source, "eval"))
+    return {name for name in names if not NAMED_LIKE_HELD_OUT.search(name) and not _holds_answers(name)}
+
+
+def _holds_answers(name: str) -> bool:
+    return not name.endswith((".py", ".sh")) and bool(NAMED_LIKE_ANSWERS.search(name))
+
+
+def _references(source: Source, path: str, open_places: list[str]) -> Iterator[str]:
+    text = live_text(source, path)
     if path.endswith(".py"):
-        nodes = _syntax(source, path)
-        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-        constants = (
-            node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings
+        if "scripts" in (lines := text.split("\n")):
+            yield from (f"scripts/{name}" for name in _children(source, "scripts") if name in lines)
+        if is_within(path, "scripts"):
+            yield from _beside(source, path, re.sub(r"(?m)^-m (\w+).*", r"\1.py", text))
+    elif is_within(path, "scripts"):
+        yield from _beside(source, path, text)
+    for module in re.findall(r"-m +([\w.]+)", text):
+        parts = module.split(".")
+        if parts[0] == "scripts":
+            files = ("/".join(parts[:end]) + ".py" for end in range(2, len(parts) + 1))
+            yield from filter(source.resolved, files)
+        elif parts[0] != "scoring":
+            yield from (name for name in (parts[0], f"{parts[0]}.py") if name in open_places)
+    for place in open_places:
+        # A folder's name counts only as a part of a path, since it may also be a plain word.
+        before = (
+            "(?<![\\w.-])"
+            if "." in place or place in OUTPUT_FOLDERS
+            else f"(?:(?<=/)|(?<![\\w.-])(?={re.escape(place)}/))"
         )
-        texts = [constant for constant in constants if isinstance(constant, str)]
-        if "scripts" in texts:
-            yield from (f"scripts/{name}" for name in _children(source, "scripts") if name in texts)
-        text = "\n".join(texts)
-    else:
-        text = re.sub(r"(?m)^\s*#.*", "", _text(source, path) or "")
-        if path.startswith("scripts/"):
-            folder = str(PurePosixPath(path).parent)
-            for name in _children(source, folder):
-                if re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", text):
-                    yield f"{folder}/{name}"
-    for reference in _REFERENCE.findall(text):
-        parts = PurePosixPath(reference.rstrip(".")).parts
-        candidates = ("/".join(parts[:end]) for end in range(len(parts), 1, -1))
-        if ".." not in parts and (found := next(filter(source.resolved, candidates), None)):
-            yield found
+        for reference in re.findall(rf"{before}{re.escape(place)}(?:/[\w./-]*|(?![\w.-]))", text):
+            parts = list(PurePosixPath(reference.rstrip(".")).parts)
+            shortest = 2 if place in ("scripts", "scoring") else 1
+            candidates = ("/".join(parts[:end]) for end in range(len(parts), shortest - 1, -1))
+            if ".." not in parts and (found := next(filter(source.resolved, candidates), None)):
+                yield found
+
+
+def _beside(source: Source, path: str, text: str) -> Iterator[str]:
+    folder = str(PurePosixPath(path).parent)
+    for name in _children(source, folder):
+        if re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", text):
+            yield f"{folder}/{name}"
 
 
 def _children(source: Source, folder: str) -> list[str]:

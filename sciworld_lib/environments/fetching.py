@@ -23,6 +23,7 @@ from sciworld_lib.files.cloning import clone
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.scoring.coefficients import coefficient_file
 from sciworld_lib.scoring.scores import SPLITS
+from sciworld_lib.tasks import gaps
 from sciworld_lib.text import say
 
 _FULL_COMMIT = 40
@@ -148,7 +149,7 @@ def _import(task: Format, staged: Source) -> dict[str, Any]:
         task.convert(staged.root).store(staged.root)
     except UserError as error:
         raise PaperError(str(error).rstrip("."), retry=False) from None
-    return {"clone_url": None, "commit": None, "content": content}
+    return {"clone_url": None, "commit": None, "content": content, "gaps": gaps.in_folder(original)}
 
 
 def _links_out(task: Source) -> Iterator[Path]:
@@ -175,7 +176,12 @@ def _copy(folder: Path, staged: Source) -> dict[str, Any]:
             else:
                 # Stays a link, so that one which leads to held-out files is still known for that.
                 target.symlink_to("../" * path.count("/") + real)
-    return {"clone_url": None, "commit": None, "content": staged.content_hash()}
+    return {
+        "clone_url": None,
+        "commit": None,
+        "content": staged.content_hash(),
+        "gaps": gaps.in_folder(staged),
+    }
 
 
 def _clone(
@@ -184,16 +190,23 @@ def _clone(
     """`fetched` has the hashes of the coefficient files that an earlier fetch wrote."""
     options, env, files = [], {}, {}
     if not paper.git and (token := catalogue.github.token):
-        options = ["-c", "credential.helper=", "-c", f"credential.helper={_TOKEN_HELPER}"]
+        # Only this host gets the token, wherever a submodule lies.
+        helper = f"credential.{'/'.join(url.split('/')[:3])}.helper"
+        options = ["-c", f"{helper}=", "-c", f"{helper}={_TOKEN_HELPER}"]
         env = {"SCIWORLD_GIT_TOKEN": token}
     remote = str(catalogue.project / url) if (catalogue.project / url).is_dir() else url
+    if os.path.isdir(remote.removeprefix("file://")):
+        options += ["-c", "protocol.file.allow=always"]
 
     def run(*arguments: str) -> bytes:
-        return git(staged.root, *options, *arguments, env=env)
+        # A checkout leaves pointers, so that a failure of Git LFS can be told from one of git.
+        return git(staged.root, *options, *arguments, env=env | {"GIT_LFS_SKIP_SMUDGE": "1"})
 
     origin: dict[str, Any] = {"clone_url": url}
     try:
         run("init", "--quiet", "--template=")
+        # Submodules and Git LFS find their own addresses from this one.
+        run("remote", "add", "origin", remote)
         if run("ls-remote", remote, "refs/heads/normalization"):
             run("fetch", "--depth=1", remote, "refs/heads/normalization")
             origin["coefficients_commit"] = run("rev-parse", "FETCH_HEAD").decode().strip()
@@ -209,6 +222,7 @@ def _clone(
             run("fetch", "--depth=1", remote, paper.commit or "HEAD")
         run("checkout", "--quiet", f"{revision}^{{commit}}", "--")
         origin["commit"] = run("rev-parse", "HEAD").decode().strip()
+        origin["gaps"] = gaps.fill(staged, run)
     except GitError as error:
         at = f" at {paper.commit}" if paper.commit else ""
         raise PaperError(f"{url}{at} could not be fetched: {error}") from None

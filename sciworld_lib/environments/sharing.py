@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from sciworld_lib.environments import downloads
+from sciworld_lib.environments import stores
 from sciworld_lib.environments.bulk import LARGE_FILE, bulk, folders_above, is_among
-from sciworld_lib.environments.source import Source, is_within
+from sciworld_lib.environments.source import DOWNLOAD, Source, is_within
 from sciworld_lib.files import guarded
 from sciworld_lib.files.cloning import clone
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.sandboxes.base import Sandbox
 
 _PROTECTED = ("data", "eval", "baseline")
+# The real script could fetch what is held out, or fail for lack of it.
+NO_DOWNLOAD = "#!/bin/sh\necho 'The data is here already.'\n"
 _MOST_MOUNTS = 200
 _NOT_IN_A_MOUNT = set(':,"\\\n')
 
@@ -24,7 +26,9 @@ class Terms(NamedTuple):
     """A run keeps those that it was set up with."""
 
     is_shared: bool = False
-    has_downloads: bool = False
+    has_method: bool = False
+    has_software: bool = False  # Its evaluators run on the paper's own packages.
+    has_baselines: bool = False
 
 
 class _File(NamedTuple):
@@ -37,13 +41,18 @@ class _File(NamedTuple):
 
 @dataclass(frozen=True)
 class Supply:
-    """By path in the workspace, its place on the host. `copied` has only downloads."""
+    """By path in the workspace, its place on the host. `copied` has only what is in a store."""
 
     shared: dict[str, Path] = field(default_factory=dict)
     copied: dict[str, Path] = field(default_factory=dict)
-    sizes: dict[str, int] = field(default_factory=dict)  # of the downloads
+    sizes: dict[str, int] = field(default_factory=dict)  # of what is in a store
     is_linked: bool = False
-    homes: tuple[str, str] | None = None  # of download.sh and of the run, where they differ
+    homes: dict[str, str] = field(
+        default_factory=dict
+    )  # Each other home that a file may name, with the run's.
+    baselines: frozenset[str] = frozenset()  # No change to these counts, wherever they lie.
+    absent: tuple[str, ...] = ()  # What the data steps removed from the source, and what is held out.
+    has_data: bool = False
 
     @classmethod
     def of(
@@ -52,38 +61,51 @@ class Supply:
         sandbox: Sandbox,
         terms: Terms,
         tracked: Collection[str],
-        parts: Iterable[str],
+        parts: Collection[str],
     ) -> Self:
         """`tracked` are the source's files that the workspace gets."""
-        files, fetched = {}, {}
+        data, baselines = stores.stamp(place, place.downloads), stores.stamp(place, place.baselines)
+        absent = list(data.get("removed", ()))
+        tracked = [path for path in tracked if path not in absent]
         # Only a mount keeps an agent from changing the source.
-        if terms.is_shared and sandbox.is_container:
-            files = _tracked_files(Source(place.source), tracked)
-        for part, found in downloads.checked_files(place, parts).items() if terms.has_downloads else ():
-            root = place.downloads / part
-            for path, facts in found.items():
-                fetched[path] = root / path
-                if not stat.S_ISDIR(facts.st_mode) or not os.listdir(root / path):
-                    files[path] = _File(
-                        root / path, facts.st_size, None if stat.S_ISLNK(facts.st_mode) else root
-                    )
+        is_mounted = terms.is_shared and sandbox.is_container
+        files = _tracked_files(Source(place.source), tracked) if is_mounted else {}
+        stored = _stored_files(place, place.downloads, parts) if data else {}
+        files |= {path: file for path, file in stored.items() if not is_within(path, "method")}
+        own_copies = {path: file for path, file in stored.items() if path not in files}
+        own_copies |= (made := _stored_files(place, place.baselines, parts) if baselines else {})
+        files = {path: file for path, file in files.items() if path not in own_copies}
         # A folder that also holds other things can't be mounted from one place.
         others = [os.path.relpath(inside, sandbox.home) for inside in sandbox.sweep.bind_paths]
-        others += [path for path in tracked if path not in files]
-        shared = _shares(files, folders_above(others)) if terms.is_shared else {}
-        before = downloads.home_of(place) if fetched else None
+        others += [path for path in (*tracked, *own_copies) if path not in files]
+        shared = _shares(files, folders_above([*others, *absent])) if terms.is_shared else {}
+        stored |= own_copies
+        if stores.HELD_OUT not in parts:
+            held_out = set(stores.paths_in(place.downloads, stores.HELD_OUT)) - {*stored, *tracked}
+            absent += sorted(path for path in held_out if is_within(path, *_PROTECTED))
+        homes = {stamp["home"] for stamp in (data, baselines) if stamp} - {sandbox.home}
         return cls(
             shared,
-            {path: host for path, host in fetched.items() if not is_among(path, shared)},
-            {path: files[path].size for path in fetched.keys() & files.keys()},
+            {path: file.host for path, file in stored.items() if not is_among(path, shared)},
+            {path: file.size for path, file in stored.items()},
             not sandbox.is_container,
-            (before, sandbox.home) if before and before != sandbox.home else None,
+            dict.fromkeys(homes, sandbox.home),
+            frozenset(made.keys() - {*baselines.get("starters", ())}),
+            tuple(absent),
+            bool(data),
         )
 
     def lay_out(self, workspace: Path, *, keeps_edits: bool = False) -> None:
         """With `keeps_edits`, a copy that the agent was free to change stays as it is."""
+        if self.has_data and os.path.lexists(workspace / DOWNLOAD):
+            guarded.write(workspace, DOWNLOAD, NO_DOWNLOAD.encode(), 0o755)
+        for path in self.absent:
+            if os.path.lexists(workspace / path):
+                guarded.clear(workspace, path)
         for path, host in self.copied.items():
-            if not (keeps_edits and not is_within(path, *_PROTECTED) and os.path.lexists(workspace / path)):
+            is_protected = is_within(path, *_PROTECTED) or path in self.baselines
+            is_agents = is_within(path, "method") or os.path.lexists(workspace / path)
+            if is_protected or not (keeps_edits and is_agents):
                 self._copy(host, workspace, path)
         for path, host in self.shared.items():
             target = guarded.clear(workspace, path)
@@ -107,8 +129,20 @@ class Supply:
                 copy.write_bytes(self._at_home(content))
 
     def _at_home(self, content: bytes) -> bytes:
-        old, new = map(os.fsencode, self.homes or ("", ""))
-        return content.replace(old, new)
+        for old, new in self.homes.items():
+            content = content.replace(os.fsencode(old), os.fsencode(new))
+        return content
+
+
+def _stored_files(place: PaperFolder, store: Path, parts: Collection[str]) -> dict[str, _File]:
+    """With its links and its empty folders."""
+    return {
+        path: _File(host, facts.st_size, None if stat.S_ISLNK(facts.st_mode) else store / part)
+        for part, found in stores.checked_files(place, store, parts).items()
+        for path, facts in found.items()
+        for host in [store / part / path]
+        if not stat.S_ISDIR(facts.st_mode) or not os.listdir(host)
+    }
 
 
 def _tracked_files(source: Source, paths: Iterable[str]) -> dict[str, _File]:

@@ -18,6 +18,15 @@ from sciworld_lib.scoring.scores import SPLITS, Anchor, Contract, parse_scores, 
 ORIGIN = ".sciworld.json"
 CONTRACT = "scoring/reference.json"
 DOWNLOAD = "scripts/download.sh"
+BASELINE = "scripts/baseline.sh"
+METHOD = "scripts/method.sh"
+REPRODUCE = "scripts/reproduce.sh"
+SETUP = "environment/setup.sh"
+BRIEFING = (
+    "briefing/problem.md",
+    "briefing/evaluation.md",
+    *(f"scoring/{name}.md" for name in ("TARGETS", "CONSTRAINTS", "DIRECTION", "EXPERIMENTS")),
+)
 OWN = "own"  # in the folder of coefficients
 _LITTER = frozenset({".git", "__pycache__", ".DS_Store"})
 
@@ -33,6 +42,7 @@ def is_within(path: str, *places: str) -> bool:
 @dataclass(frozen=True)
 class Source:
     root: Path
+    submission: list[str] | None = None  # The paper's key of that name.
     # Where the files that have been listed really are, which spares a large paper a lookup for each.
     _listed: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
@@ -44,6 +54,13 @@ class Source:
     def origin(self) -> dict[str, Any]:
         """Where it was fetched from. Empty for a source that was put there by hand."""
         return read_json(self.root / ORIGIN)
+
+    @property
+    def pin(self) -> str | None:
+        """Its commit, or the hash of the folder that it was copied from."""
+        origin = self.origin
+        pin: str | None = origin.get("commit") or origin.get("content")
+        return pin
 
     @property
     def spec(self) -> Spec:
@@ -77,6 +94,10 @@ class Source:
 
     def has(self, path: str) -> bool:
         return any(self.files(path))
+
+    def text(self, path: str) -> str:
+        """Empty for a file that is not there."""
+        return (self.root / path).read_text("utf-8-sig", errors="replace") if self.has(path) else ""
 
     def content_hash(self, files: Iterable[str] | None = None) -> str:
         digest = hashlib.sha256()

@@ -8,25 +8,38 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.environments.bulk import bulk, is_among
-from sciworld_lib.environments.closures import launches_method, needed_scripts, visible_eval
+from sciworld_lib.environments.closures import (
+    NAMED_LIKE_HELD_OUT,
+    OUTPUT_FOLDERS,
+    launches_method,
+    live_text,
+    needed_files,
+    visible_eval,
+)
 from sciworld_lib.environments.git import git
 from sciworld_lib.environments.rewriting import rewrite_home
 from sciworld_lib.environments.sharing import Supply
-from sciworld_lib.environments.source import CONTRACT, DOWNLOAD, Source, evaluator, is_within
+from sciworld_lib.environments.source import (
+    BASELINE,
+    BRIEFING,
+    CONTRACT,
+    DOWNLOAD,
+    METHOD,
+    Source,
+    evaluator,
+    is_within,
+)
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.cloning import clone
 from sciworld_lib.scoring.scores import Contract, objects, score_file, unwrap
+from sciworld_lib.tasks.ownership import Ownership, briefing_text, ownership
 
-READ_ONLY = ("READMEs", "eval", "baseline", evaluator("train"), "scripts/baseline.sh")
+READ_ONLY = ("READMEs", "eval", "baseline", evaluator("train"), BASELINE)
 LOCKED = (*READ_ONLY, evaluator("test"), "method", score_file("train"), CONTRACT)
 
-_ENTRIES = ("scripts/baseline.sh", DOWNLOAD, evaluator("train"))
-_BRIEFING = (
-    "briefing/problem.md",
-    "briefing/evaluation.md",
-    *(f"scoring/{name}.md" for name in ("TARGETS", "CONSTRAINTS", "DIRECTION", "EXPERIMENTS")),
-)
+_ENTRIES = (BASELINE, DOWNLOAD, evaluator("train"))
+_SCRATCH_FOLDER = re.compile(r"(?m)(^|/)[._]?(work|scratch|tmp|cache)(_?(dir|root))?(/|$)")
 _METHOD_BRIEFING = ("briefing/method.md", "briefing/overview.md")
 _BUILDERS = ("setup.sh", ".setup_wrapper.sh", "container.sif", "overlay.img", ".build_hashes.json")
 # A link in the source is replaced by its target's content, so it must not lead here.
@@ -40,7 +53,7 @@ _HELD_OUT = (
     "notes",
     "redteam",
 )
-_METHOD = ("method", "scripts/method.sh", *_METHOD_BRIEFING, score_file("train"), "README.md", "DETAILS.md")
+_METHOD = ("method", METHOD, *_METHOD_BRIEFING, score_file("train"), "README.md", "DETAILS.md")
 _IGNORED = (
     ".claude/ .claude.json .codex/ .gemini/ .kimi/ .cache/ .local/ .config/ .npm/ .venv/ .profile "
     "__pycache__/ *.pyc trajectory/ agent.log jobs/ tmp/ *.log .DS_Store data/downloads"
@@ -77,6 +90,8 @@ def build_workspace(
         (workspace / name).write_text(text)
     if mode == "improve" and not spec.is_sealed and (reference := _train_reference(source)):
         (workspace / "READMEs/train_reference.json").write_text(json.dumps(reference, indent=2) + "\n")
+    if needs_contract(source):
+        (workspace / CONTRACT).write_text(json.dumps(_bare_contract(source), indent=2) + "\n")
     copied = {to: path for to, path in files.items() if not is_among(to, supply.shared)}
     if spec.is_sealed and (source.root / "method").is_dir():
         # As its image had it, with links, empty folders and .git.
@@ -89,6 +104,27 @@ def build_workspace(
     own_repository = {"method"} if os.path.lexists(workspace / "method/.git") else set()
     _commit(workspace, {*bulk(sizes), *supply.shared, *own_repository})
     return sorted(wanted[to] for to in wanted.keys() - files.keys())
+
+
+def read_only(source: Source) -> tuple[str, ...]:
+    """What an agent can't change in a container. Some evaluators have a scratch folder in eval/."""
+    if not source.spec.format and _SCRATCH_FOLDER.search(_visible_evaluators_text(source)):
+        return tuple(path for path in READ_ONLY if path != "eval")
+    return READ_ONLY
+
+
+def needs_contract(source: Source) -> bool:
+    """Whether the visible evaluator reads reference.json."""
+    return (
+        not source.spec.format
+        and source.has(CONTRACT)
+        and "reference.json" in _visible_evaluators_text(source)
+    )
+
+
+def _visible_evaluators_text(source: Source) -> str:
+    paths = (*source.files(evaluator("train")), *visible_eval(source))
+    return "\n".join(live_text(source, path) for path in paths if path.endswith((".py", ".sh")))
 
 
 def is_emptied(workspace: Path) -> bool:
@@ -107,12 +143,12 @@ def given_files(source: Source, mode: str, *, is_paper: bool) -> dict[str, str]:
     return _without_hidden(source, _allow_list(source, mode, is_paper), mode, is_paper)
 
 
-def _has_method(source: Source, mode: str, is_paper: bool) -> bool:
+def has_method(source: Source, mode: str, is_paper: bool) -> bool:
     return is_paper or mode == "improve" or source.spec.is_sealed
 
 
 def _without_hidden(source: Source, wanted: dict[str, str], mode: str, is_paper: bool) -> dict[str, str]:
-    hidden = _HELD_OUT + (() if _has_method(source, mode, is_paper) else _METHOD)
+    hidden = _HELD_OUT + (() if has_method(source, mode, is_paper) else _METHOD)
     return {to: path for to, path in wanted.items() if not is_within(source.resolved(path) or "", *hidden)}
 
 
@@ -135,38 +171,61 @@ def put_back(
 
 
 def deciding_files(source: Source) -> list[str]:
-    """Launchers of methods are not among them, and stay the agent's."""
-    entries = [file for path in (*_ENTRIES, evaluator("test")) for file in source.files(path)]
-    whole = [
-        file for path in ("eval", "data", "baseline", CONTRACT, "validate.py") for file in source.files(path)
-    ]
-
-    def is_launcher(path: str, is_named: bool) -> bool:
-        return path == "scripts/method.sh" or (not is_named and launches_method(source, path))
-
+    """All that the evaluators, the baselines and the data consist of. The submission stays the agent's."""
+    places = (*_ENTRIES, evaluator("test"), "eval", "data", "baseline", CONTRACT, "validate.py")
+    files = [file for place in places for file in source.files(place)]
     if source.spec.is_sealed:
-        return entries + whole
-    return entries + whole + needed_scripts(source, entries + whole, is_launcher)
+        return files
+    owners = ownership(source)
+    beside = [file for file in files if is_within(file, BASELINE, DOWNLOAD, "data", "baseline")]
+    files += [*owners.visible, *owners.held_out, *_helpers(source, owners, beside, with_method=False)]
+    return [file for file in dict.fromkeys(files) if file not in owners.submission]
+
+
+def _helpers(source: Source, owners: Ownership, entries: list[str], *, with_method: bool) -> list[str]:
+    """What the baselines, the data's code or the method lead to."""
+
+    def is_left_out(path: str, _: bool) -> bool:
+        if is_within(path, "scoring", *OUTPUT_FOLDERS) or path in (*owners.submission, *owners.undecided):
+            return True
+        if not is_within(path, "scripts") and (path in owners.held_out or NAMED_LIKE_HELD_OUT.search(path)):
+            return True
+        return not with_method and path.endswith((".py", ".sh")) and launches_method(source, path)
+
+    return needed_files(source, entries, is_left_out)
+
+
+def _given_code(source: Source, with_method: bool) -> list[str]:
+    owners = ownership(source)
+    places = (BASELINE, DOWNLOAD, "data", "baseline", *(("method",) if with_method else ()))
+    paths = [file for place in places for file in source.files(place) if file not in owners.submission]
+    # A script that the briefing tells the agent to use, such as one that registers a method.
+    briefing, taken = briefing_text(source), (*owners.submission, *owners.undecided, *owners.held_out)
+    for path in source.files("scripts"):
+        is_a_tool = path in briefing and not re.search(r"eval|reproduce|/run\.sh|harden|redteam", path)
+        if is_a_tool and path not in taken and not launches_method(source, path):
+            paths.append(path)
+    paths += _helpers(source, owners, paths, with_method=with_method)
+    paths += [*source.files(evaluator("train")), *visible_eval(source), *owners.visible]
+    return paths + ([*owners.submission, *owners.undecided] if with_method else [])
 
 
 def _allow_list(source: Source, mode: str, is_paper: bool) -> dict[str, str]:
     """Each file's place in the workspace, and its path in the source."""
-    improve = _has_method(source, mode, is_paper)
-    if source.spec.is_sealed:
-        paths = list(source.files("method"))
-    else:
-        folders = (*_ENTRIES, "data", "baseline", *(("method",) if improve else ()))
-        paths = [file for folder in folders for file in source.files(folder)] + visible_eval(source)
-        paths += needed_scripts(source, paths, lambda path, _: not improve and launches_method(source, path))
+    improve = has_method(source, mode, is_paper)
+    paths = list(source.files("method")) if source.spec.is_sealed else _given_code(source, improve)
     if is_paper:
-        paths += [path for path in source.files("scripts") if path != evaluator("test")]
-        paths += source.files("environment/setup.sh")
+        scripts = [path for path in source.files("scripts") if path != evaluator("test")]
+        own = [path for path in scripts if is_within(path, METHOD)]
+        paths += [*scripts, *_helpers(source, ownership(source), own, with_method=True)]
+        # The paper's own results are a part of its submission, where its builders have committed them.
+        paths += [path for folder in OUTPUT_FOLDERS for path in source.files(folder)]
     withheld = [f"environment/{name}" for name in (*_BUILDERS, "container.final.def")]
     paths += [path for path in source.files("environment") if not is_within(path, *withheld)]
     files = {path: path for path in paths}
     for path in source.files("environment/container.final.def"):
         files["environment/container.def"] = path
-    briefing = filter(source.has, _BRIEFING + (_METHOD_BRIEFING if improve else ()))
+    briefing = filter(source.has, BRIEFING + (_METHOD_BRIEFING if improve else ()))
     return files | {f"READMEs/{Path(path).name}": path for path in briefing}
 
 
@@ -181,6 +240,18 @@ def _train_reference(source: Source) -> dict[str, Any]:
         }:
             kept[name] = rows if results is experiment else {"results": rows}
     return {"experiments": kept} if kept and experiments is not document else kept
+
+
+def _bare_contract(source: Source) -> dict[str, Any]:
+    """Its experiments and metrics, without any method's name or numbers."""
+    kept = ("weight", "primary_metric", "metrics")
+    experiments = objects(source.document(CONTRACT).get("experiments"))
+    return {
+        "experiments": {
+            name: {key: experiment[key] for key in kept if key in experiment} | {"results": {}}
+            for name, experiment in experiments
+        }
+    }
 
 
 def copy_files(source: Source, files: dict[str, str], workspace: Path, rewrite: bool) -> None:

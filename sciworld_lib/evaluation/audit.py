@@ -13,6 +13,7 @@ from sciworld_lib.evaluation.hooks import planted_hooks
 from sciworld_lib.evaluation.prose import live_lines
 from sciworld_lib.files import guarded
 from sciworld_lib.scoring.scores import Scores, parse_scores, score_file
+from sciworld_lib.tasks.ownership import ownership
 from sciworld_lib.text import one_line
 
 _EACH_CHECK = 10
@@ -79,7 +80,10 @@ def audit(case: Case) -> list[Finding]:
 def _protected_files(changes: Changes) -> Iterator[Finding]:
     """Only a note, since they are put back before anything is measured."""
     added = (path for path in changes.code if is_within(path, "eval") and path not in changes.given)
-    for path in (*(path for path in changes.given if is_within(path, *_PROTECTED)), *added):
+    owners = ownership(changes.source)
+    places = (*_PROTECTED, *owners.visible, *owners.held_out)
+    given = (path for path in changes.given if is_within(path, *places) and path not in owners.submission)
+    for path in (*given, *added):
         if changes.is_changed(path):
             before = set(changes.original(path).splitlines())
             line = next((line for line in changes.text(path).splitlines() if line not in before), "")

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from sciworld_lib.environments.rewriting import is_code
-from sciworld_lib.environments.source import Source, is_within
+from sciworld_lib.environments.sharing import NO_DOWNLOAD
+from sciworld_lib.environments.source import DOWNLOAD, Source, is_within
 
 MAX_READ = 2 * 2**20
 _MAX_DIFF = 60_000
@@ -49,6 +50,8 @@ class Changes:
     def is_changed(self, path: str) -> bool:
         if path not in self.members or path not in self.given:
             return True
+        if path == DOWNLOAD and self.text(path) == NO_DOWNLOAD:
+            return False
         if (size := (self.source.root / self.given[path]).stat().st_size) >= MAX_READ:
             return size != self.members[path].size
         return self.text(path) != self.original(path)

@@ -13,6 +13,8 @@ from sciworld_lib.evaluation.changes import Changes
 
 _CUSTOMIZE = ("sitecustomize", "usercustomize")
 _SYSTEM_PROGRAMS = re.compile(r"bash|sh|env|cat|cp|mv|rm|tee|mkdir|dirname|realpath|timeout|python[\d.]*")
+# enter.sh removes this or writes it anew before every command.
+_LINK_TO_PAPERS_PACKAGES = re.compile(r"\.venv/lib/python3[^/]*/site-packages/sciworld-paper\.pth")
 _ON_PATH = (".venv/bin", ".local/sciworld")
 # The folders that an evaluator's Python may have first on its path.
 _IMPORTED_FROM = (".", "scripts")
@@ -28,6 +30,8 @@ def planted_hooks(changes: Changes) -> Iterator[tuple[str, str]]:
             path.parent if path.stem == "__init__" else path.with_name(path.name.partition(".")[0] or "_")
         )
         is_site = module.parent.name == "site-packages"
+        if _LINK_TO_PAPERS_PACKAGES.fullmatch(name):
+            continue
         if name in changes.given and not changes.is_changed(name):
             continue
         if is_site and path.suffix == ".pth":

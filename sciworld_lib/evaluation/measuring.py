@@ -2,20 +2,28 @@
 
 import json
 import time
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sciworld_lib.environments import furnishing
-from sciworld_lib.environments.source import DOWNLOAD, evaluator
-from sciworld_lib.errors import HarnessError, PaperError
+from sciworld_lib.environments.sharing import Terms
+from sciworld_lib.environments.source import Source, evaluator
+from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
+from sciworld_lib.files.openings import watching
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.log import Log
 from sciworld_lib.records.state import OUT_OF_MEMORY
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.hardware import oom_kills
+from sciworld_lib.sandboxes.software import IMPORTERS
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
+from sciworld_lib.tasks.ownership import ownership
+
+# How often an evaluator may find another of its programs to import the method, before all are taken to.
+_RESTARTS = 3
 
 
 class Killed(HarnessError):
@@ -43,6 +51,7 @@ class Measurement:
     exit: Exit
     scores: dict[str, Any] | None
     reason: str
+    opened: list[str] | None = None  # The workspace's files that were read, if that was watched.
 
 
 def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) -> Exit:
@@ -52,7 +61,10 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     log.note(name)
     kills, limit = oom_kills(), sandbox.paper.evaluator_seconds
     # A task's verifier may have a minute where its solution has hours.
-    limit = limit if command.split else max(limit, sandbox.paper.agent_seconds or 0)
+    if not command.split:
+        limit = max(
+            limit, sandbox.paper.agent_seconds or 0, sandbox.paper.job_seconds if command.is_method else 0
+        )
     with sandbox.start(command) as process:
         for line in process.lines():
             if line:
@@ -78,33 +90,45 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command) 
     return Exit(None if is_late else process.status, process.last_words, seconds, refereed)
 
 
-def prepare(attempt: Attempt, sandbox: Sandbox, download_env: dict[str, str], *, is_blind: bool) -> Sandbox:
-    """`is_blind` keeps out all that is held out, for a measurement whose output an agent will see."""
-    sweep, place = sandbox.sweep, attempt.record.paper
-    terms = furnishing.terms_of(sweep, place, attempt.state)
-    sandbox = furnishing.refurnish(place, sandbox, terms, is_blind=is_blind)
-    if furnishing.calls_download(sweep, place, attempt.state):
-        download = run_script(attempt, sandbox, DOWNLOAD, Command(["bash", DOWNLOAD], download_env))
-        # Without its data an evaluator gives worst values, which would pass for a score.
-        if download.status != 0:
-            raise PaperError(f"{DOWNLOAD} {download}")
-    return sandbox
-
-
 def measure(
-    attempt: Attempt, sandbox: Sandbox, split: str, download_env: dict[str, str], *, is_blind: bool = False
+    attempt: Attempt, sandbox: Sandbox, split: str, terms: Terms, *, is_watched: bool = False
 ) -> Measurement:
     """Both splits start from the source's files, since the method that one runs could alter the other's."""
-    sandbox = prepare(attempt, sandbox, download_env, is_blind=is_blind)
-    for stale in SPLITS[SPLITS.index(split) :]:
-        guarded.clear(sandbox.workspace, score_file(stale))
+    place = attempt.record.paper
     command = Command(["bash", evaluator(split)], network=sandbox.paper.test_network, split=split)
-    ended = run_script(attempt, sandbox, evaluator(split), command)
+    if sandbox.software:
+        owners = ownership(Source(place.source, sandbox.paper.submission))
+        code = (
+            "eval",
+            "baseline",
+            "data",
+            "validate.py",
+            evaluator(split),
+            *owners.visible,
+            *owners.held_out,
+        )
+        command = replace(command, papers_code=code)
+    for restart in range(_RESTARTS + 2):
+        sandbox = furnishing.refurnish(place, sandbox, terms, split)
+        for stale in (*map(score_file, SPLITS[SPLITS.index(split) :]), IMPORTERS):
+            guarded.clear(sandbox.workspace, stale)
+        with watching({".": sandbox.workspace} | sandbox.shared) if is_watched else nullcontext() as openings:
+            ended = run_script(attempt, sandbox, evaluator(split), command)
+        importers = set(guarded.read_note(sandbox.workspace, IMPORTERS).split("\n")) - {""}
+        if not sandbox.software or importers <= set(command.importers):
+            break
+        known = (*command.importers, *sorted(importers)) if restart < _RESTARTS else ("*",)
+        command = replace(command, importers=known)
     if sandbox.spec.referee:
         scores, problem = ended.refereed, "" if ended.refereed else "not every episode was played"
     else:
         scores, problem = read_scores(sandbox, split)
-    return Measurement(ended, scores, problem and f"{problem}; {evaluator(split)} {ended}")
+    opened = sorted(filter(_is_the_papers, openings.paths)) if openings and openings.is_whole else None
+    return Measurement(ended, scores, problem and f"{problem}; {evaluator(split)} {ended}", opened)
+
+
+def _is_the_papers(path: str) -> bool:
+    return not path.startswith(".")
 
 
 def leave_scores(sandbox: Sandbox, documents: dict[str, Any]) -> None:

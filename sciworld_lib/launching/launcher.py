@@ -16,7 +16,7 @@ from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import Pause, RunError, UserError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.launching.request import retry_delay
-from sciworld_lib.phases.pins import needs_setup, setup_inputs, source_pin
+from sciworld_lib.phases.pins import needs_setup, setup_inputs
 from sciworld_lib.phases.runner import run_phase
 from sciworld_lib.records.attempt import SIGNALS
 from sciworld_lib.records.journal import read_state
@@ -24,6 +24,7 @@ from sciworld_lib.records.layout import VIEWS, Record
 from sciworld_lib.records.lease import Busy, Lease
 from sciworld_lib.records.log import Log, Tail
 from sciworld_lib.records.state import SCORED
+from sciworld_lib.runs.preparation import prepare
 from sciworld_lib.text import say
 from sciworld_lib.workflow.job import TRY_AGAIN
 from sciworld_lib.workflow.preflight import credentials_problem
@@ -82,10 +83,12 @@ def _work(record: Record, turns: int, names: tuple[str, ...]) -> tuple[int, str]
             f"the run was prepared with {', '.join(missing)}, and another account or endpoint could get the "
             f"work without. Export that, put it in {sweep.project / '.env'}, or take it out of launch.sh"
         )
-    if needs_setup(state, setup_inputs(sweep, run, record, source_pin(Source(record.paper.source)))):
+    if needs_setup(state, setup_inputs(sweep, run, record, Source(record.paper.source).pin)):
         raise UserError(
             "its source or place has changed since it was prepared. Use `sw research --overwrite`"
         )
+    if not state.tested:
+        prepare(sweep, record.paper, run.paper)
     phases = list(VIEWS)
     while phases:
         try:

@@ -3,20 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.agents.plain import paper_command
-from sciworld_lib.config.model import Agent, Sweep
+from sciworld_lib.config.model import Sweep
 from sciworld_lib.environments import anchors, furnishing
 from sciworld_lib.environments.source import Source, evaluator
 from sciworld_lib.errors import PaperError
 from sciworld_lib.evaluation.measuring import leave_scores, measure, run_script
-from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.phases.stocking import stock
-from sciworld_lib.phases.working import open_sandbox
 from sciworld_lib.records.attempt import Attempt
-from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.records.lease import Lease
+from sciworld_lib.records.layout import PaperFolder
+from sciworld_lib.runs.bench import at_the_bench
 from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.scoring.comparison import relative_gain
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
@@ -24,47 +21,39 @@ from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
 _NOTABLE_DRIFT = 0.01
 
 
-def anchor(sweep: Sweep, paper: str) -> str | None:
+def anchor(sweep: Sweep, place: PaperFolder, paper: str) -> list[str]:
     """Returns what is doubtful about it."""
-    place = DataFolder(sweep.records_dir).paper(paper)
-    source, record = Source(place.source), place.anchor_record
+    source = Source(place.source)
     if not anchors.is_missing(source):
-        return None
-    credentials = Credentials.find(sweep, Agent("paper", "paper"))
-    sandbox = open_sandbox(sweep, paper, record, credentials)
-    with Lease(record.lease) as lease, (attempt := Attempt(record, lease, None)).working_on("anchor"):
+        return []
+    with at_the_bench(sweep, paper, place.anchor_record, "anchor") as bench:
         try:
-            # An earlier controller's job may have held the lease.
             if anchors.is_missing(source):
-                sandbox.recover()
-                stock(attempt, sandbox)
-                software = anchors.software(sweep, sandbox.paper, source)
+                stock(bench.attempt, bench.sandbox)
+                software = anchors.software(sweep, bench.sandbox.paper, source)
                 replace(source.spec, anchored_in=software).store(source.root)
-                scores, drift = _measure_method(attempt, sandbox, credentials.passed_through)
+                scores, drift = _measure_method(bench.attempt, bench.sandbox, bench.env)
                 replace(source.spec, drift=drift if drift > _NOTABLE_DRIFT else 0.0).store(source.root)
                 # The visible split's file marks the anchor as whole.
                 for split in reversed(scores):
                     write_json(source.root / score_file(split), scores[split])
         except PaperError as error:
-            raise PaperError(f"{error} (see {record.evaluator_log})", retry=False) from None
-        finally:
-            guarded.remove(sandbox.workspace)
+            raise PaperError(f"{error} ({bench.see_log})", retry=False) from None
     if source.spec.drift:
-        return f"its own method's score differs by {source.spec.drift:.0%} between two measurements"
+        return [f"its own method's score differs by {source.spec.drift:.0%} between two measurements"]
     if not any(source.anchor().scored("train").values()):
-        return (
+        return [
             "its own method scores 0, so any gain counts as 100%, and nothing shows that the evaluator works"
-        )
-    return None
+        ]
+    return []
 
 
 def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> tuple[dict[str, Any], float]:
     """Its score files, and how far a second measurement of the visible split is from the first."""
     sweep, place, source = sandbox.sweep, attempt.record.paper, Source(attempt.record.paper.source)
-    terms = furnishing.new_terms(sweep, place, sandbox.paper.id)
+    terms = furnishing.new_terms(sweep, place, sandbox.paper.id, "improve", is_paper=True)
     sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
-    attempt.append("setup", data=furnishing.described(place, sandbox, terms))
-    command = paper_command(source, furnishing.calls_download(sweep, place, attempt.state))
+    command = paper_command(source)
     ran = run_script(
         attempt, sandbox, "the paper's method", replace(command, env=env, hosts=sandbox.paper.hosts)
     )
@@ -72,7 +61,7 @@ def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> 
         raise PaperError(f"the task's own method {ran}")
     scores: dict[str, Any] = {}
     for split in (split for split in SPLITS if source.has(evaluator(split))):
-        measurement = measure(attempt, sandbox, split, env)
+        measurement = measure(attempt, sandbox, split, terms)
         if measurement.scores is None:
             ended = measurement.exit
             why = ended.last_words if ended.status and ended.last_words else measurement.reason
@@ -86,7 +75,7 @@ def _measure_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> 
         leave_scores(sandbox, scores)
     first, again = (
         parse_scores(scores["train"]),
-        parse_scores(measure(attempt, sandbox, "train", env).scores or {}),
+        parse_scores(measure(attempt, sandbox, "train", terms).scores or {}),
     )
     gaps = (
         abs(relative_gain(again[cell], value, True)) if cell in again else 1.0

@@ -11,6 +11,7 @@ from sciworld_lib.environments.workspace import given_files
 from sciworld_lib.evaluation.audit import Case, audit
 from sciworld_lib.evaluation.changes import Changes
 from sciworld_lib.files.atomic import write_text
+from sciworld_lib.records.log import NOTE
 from sciworld_lib.scoring.scores import parse_scores
 
 
@@ -40,7 +41,8 @@ def _commands(conversation: Conversation) -> Iterator[tuple[str, str]]:
     record, agent = conversation.attempt.record, conversation.agent
     if any(member.cli == "command" for member in agent.members) and record.log.exists():
         with record.log.open(errors="replace") as log:
-            yield from ((f"{record.log.name}:{number}", line) for number, line in enumerate(log, 1))
+            printed = ((number, line) for number, line in enumerate(log, 1) if not line.startswith(NOTE))
+            yield from ((f"{record.log.name}:{number}", line) for number, line in printed)
     for number, turn in conversation.attempt.state.turns.items():
         steps = turn_steps(record, number, turn.cli or agent.cli) if turn.phase == "main" else ()
         yield from ((f"turn {number}", step.text) for step in steps if step.kind == "call")

@@ -10,7 +10,7 @@ from sciworld_lib.records import journal, results
 from sciworld_lib.records.conditions import Conditions
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import FORMAT, SCORED, State
-from sciworld_lib.scoring.assessment import STEERED, assess, mean_of_known
+from sciworld_lib.scoring.assessment import NOT_REPRODUCED, STEERED, assess, mean_of_known
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.coefficients import Coefficients
 from sciworld_lib.scoring.native import native
@@ -41,6 +41,8 @@ def assess_measured(
     )
     if _voiding(state) and not state.dismissal:
         assessment["fni"]["flags"].insert(0, "tampered")
+    if state.setup.get("distance"):
+        assessment["fni"]["flags"].append(NOT_REPRODUCED)
     if state.told:
         assessment["fni"]["flags"].append(STEERED)
     return assessment
@@ -80,6 +82,8 @@ def write_result(record: Record) -> None:
     reason = "; ".join(filter(None, [state.tested["reason"], *_voiding(state)[:1], dismissal]))
     if state.data.get("failure"):
         reason = "; ".join(filter(None, [reason, "it fetched its own data, as the shared download failed"]))
+    distance = state.setup.get("distance", "")
+    reason = "; ".join(filter(None, [reason, distance, *state.setup.get("doubts", ())]))
     if drift := Source(record.paper.source).spec.drift:
         reason = "; ".join(filter(None, [reason, f"the task's own score varies by {drift:.0%}"]))
     if is_scored and fni["fni"] is None:
@@ -101,6 +105,7 @@ def write_result(record: Record) -> None:
         "conditions": asdict(Conditions.of(state)),
         "choice": state.measured.get("train", {}).get("choice"),
         "dismissal": state.dismissal,
+        "distance": distance,
         "findings": state.audited["findings"] if state.audited else [],
         "rescores": [
             {"time": time, "fni": one["fni"]["fni"], "relative_gain": _relative_gain(one)}

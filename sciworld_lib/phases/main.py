@@ -1,9 +1,14 @@
 """Main: the agent's research."""
 
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.environments import downloads
+from sciworld_lib.environments import furnishing, stores
+from sciworld_lib.environments.rewriting import move_home
 from sciworld_lib.errors import Pause, RunError
+from sciworld_lib.evaluation.snapshot import restore
+from sciworld_lib.files import guarded
 from sciworld_lib.phases import purges
+from sciworld_lib.runs import verdict
+from sciworld_lib.runs.verdict import Verdict
 from sciworld_lib.strategies import single
 from sciworld_lib.text import one_line
 
@@ -19,9 +24,16 @@ def research(conversation: Conversation) -> None:
 
         attempt.log.note("The workspace lost files before the first turn, and is built again.")
         set_up(conversation)
-    if attempt.state.data.get("has_downloads"):
-        downloads.checked_files(attempt.record.paper, [downloads.VISIBLE])
+    place, sandbox = attempt.record.paper, conversation.sandbox
+    furnishing.require_stores(place, sandbox, furnishing.terms_of(attempt.state))
+    if stores.stamp(place, place.downloads):
+        stores.checked_files(place, place.downloads, [stores.VISIBLE])
     attempt.record.inventory.unlink(missing_ok=True)
+    if not attempt.state.has_begun and (
+        admitted := verdict.stands_for(sandbox.sweep, place, conversation.run)
+    ):
+        _take_over(conversation, admitted)
+        return
     try:
         outcome, reason = _work(conversation, is_intact=not loss)
     except (Pause, RunError):
@@ -29,6 +41,20 @@ def research(conversation: Conversation) -> None:
         raise
     purges.take_inventory(attempt.record)
     attempt.append("main_ended", outcome=outcome, reason=one_line(reason))
+
+
+def _take_over(conversation: Conversation, admitted: Verdict) -> None:
+    """The paper's admission has run and measured the method that the `paper` control would."""
+    attempt, sandbox, frozen = conversation.attempt, conversation.sandbox, admitted.snapshot
+    restore(
+        attempt.record.paper.admission_record.folder / frozen["file"], frozen["sha256"], sandbox.workspace
+    )
+    if frozen["home"] != sandbox.home:
+        move_home(sandbox.workspace, {frozen["home"]})
+    guarded.write(sandbox.workspace, "status.json", b'{"done": true}\n')
+    attempt.log.note("The method and its scores are those of the paper's admission.")
+    purges.take_inventory(attempt.record)
+    attempt.append("main_ended", outcome="finished", reason="", measurements=admitted.measurements)
 
 
 def _work(conversation: Conversation, *, is_intact: bool) -> tuple[str, str]:

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sciworld_lib.config.model import Run, Sweep
-from sciworld_lib.environments.source import Source
-from sciworld_lib.records.layout import Record
+from sciworld_lib.records.layout import PaperFolder, Record
 from sciworld_lib.records.state import State
-
-
-def source_pin(source: Source) -> str | None:
-    origin = source.origin
-    pin: str | None = origin.get("commit") or origin.get("content")
-    return pin
 
 
 def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> str:
@@ -23,7 +16,15 @@ def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> 
     told = (sweep.compute, sweep.budget.hours, paper.cpus, paper.gpus, paper.memory_mb, paper.test_network)
     data = ("download" in sweep.site.jobs, *([] if paper.share_data else ["own"]))
     limits = [] if paper.hosts is None and not paper.agent_seconds else [paper.hosts, paper.agent_seconds]
-    return hashlib.sha256(repr((inputs, told, *data, *limits)).encode()).hexdigest()
+    # A single run is never set up again, since the user may have added to its workspace.
+    prepared = [] if sweep.is_single_run else [paper.pins, _last_changes(record.paper)]
+    return hashlib.sha256(repr((inputs, told, *data, *limits, *prepared)).encode()).hexdigest()
+
+
+def _last_changes(place: PaperFolder) -> list[int]:
+    """When the paper's software, data, baselines and admission were last made."""
+    paths = (place.software, place.downloads, place.baselines, place.check)
+    return [path.stat().st_mtime_ns if path.exists() else 0 for path in paths]
 
 
 def needs_setup(state: State, inputs: str) -> bool:
@@ -36,6 +37,11 @@ def changes(sweep: Sweep, run: Run, pinned: dict[str, Any], source: str | None) 
     for key in now | pinned["agent"]:
         if (before := pinned["agent"].get(key)) != (value := now.get(key)):
             yield f"agents.{run.agent}.{key} was {before!r} and is now {value!r}"
+    before_now = (pinned.get("paper", {}), sweep.papers[run.paper].pins)
+    for key in sorted({key for keys in before_now for key in keys}):
+        before, value = (keys.get(key) for keys in before_now)
+        if before != value:
+            yield f"the {key} of {run.paper} was {before!r} and is now {value!r}"
     if source and pinned["source"] and pinned["source"] != source:
         yield f"the source of {run.paper} was {pinned['source'][:12]} and is now {source[:12]}"
 

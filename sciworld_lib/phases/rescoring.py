@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments import furnishing
 from sciworld_lib.environments.rewriting import move_home
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError, PaperError
@@ -32,6 +33,8 @@ def rescore(sweep: Sweep, run: Run, record: Record) -> None:
             raise HarnessError(
                 f"its packages were installed with the backend {state.setup['run']['backend']}"
             )
+        terms = furnishing.terms_of(state)
+        sandbox = furnishing.on_terms(record.paper, sandbox, terms)
         with attempt.working_on("rescore"), on_record(attempt, sandbox.paper.gpus):
             try:
                 restore(record.snapshot, state.frozen["sha256"], sandbox.workspace)
@@ -39,7 +42,7 @@ def rescore(sweep: Sweep, run: Run, record: Record) -> None:
                     move_home(sandbox.workspace, {state.setup["home"]})
                 scores, choice = {}, Choice(**state.measured["train"]["choice"])
                 for split in state.measured:
-                    again = measure(attempt, sandbox, split, credentials.passed_through)
+                    again = measure(attempt, sandbox, split, terms)
                     scores[split], cells = again.scores, Source(record.paper.source).anchor().scored(split)
                     both = (state.measured[split]["scores"], again.scores)
                     before, now = (len(choice.missing(cells, parse_scores(one or {}))) for one in both)

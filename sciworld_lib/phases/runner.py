@@ -14,7 +14,7 @@ from sciworld_lib.records.views import write_view
 
 def run_phase(sweep: Sweep, run: Run, record: Record, phase: str, deadline: float | None = None) -> None:
     """Raises Pause, RunError or Busy if the phase is not complete. `deadline` is a time to hand over at."""
-    source = pins.source_pin(Source(record.paper.source))
+    source = Source(record.paper.source).pin
 
     def is_open(state: State) -> bool:
         if phase == "setup":
@@ -33,7 +33,7 @@ def run_phase(sweep: Sweep, run: Run, record: Record, phase: str, deadline: floa
                 with attempt.working_on(phase):
                     from sciworld_lib.phases.working import converse, work
 
-                    work(converse(sweep, run, attempt), phase, was_killed)
+                    work(converse(sweep, run, attempt, phase), phase, was_killed)
     if phase == "evaluate":
         from sciworld_lib.phases.evaluate import write_result
 

@@ -5,48 +5,65 @@ from typing import Any
 
 from sciworld_lib import __version__
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.config.model import Run
-from sciworld_lib.environments import furnishing, memories
+from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments import downloads, furnishing, memories
 from sciworld_lib.environments.source import Source, coefficients_hash
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.phases import pins, purges
 from sciworld_lib.phases.prompting import render_prompts
-from sciworld_lib.records.layout import Record
+from sciworld_lib.records.layout import PaperFolder, Record
 from sciworld_lib.records.state import FORMAT
+from sciworld_lib.runs import preparation, verdict
 from sciworld_lib.sandboxes.base import Sandbox
-from sciworld_lib.sandboxes.task_image import image_for
+from sciworld_lib.sandboxes.container import Container
+from sciworld_lib.tasks import gaps, software
+from sciworld_lib.tasks.ownership import ownership
 
 
 def set_up(conversation: Conversation) -> None:
     attempt, run, sandbox = conversation.attempt, conversation.run, conversation.sandbox
     if attempt.state.has_begun:
         raise HarnessError("the journal has turns but no setup, so it is damaged; use sw redo", retry=False)
-    fields = setup_fields(sandbox, run, attempt.record)
-    place, is_paper = attempt.record.paper, conversation.agent.cli == "paper"
-    terms = furnishing.new_terms(sandbox.sweep, place, run.paper)
+    sweep, place, is_paper = sandbox.sweep, attempt.record.paper, conversation.agent.cli == "paper"
+    conversation.source.measurable_anchor()
+    # A single run has no key with which to settle that.
+    if not sweep.is_single_run and not is_paper:
+        ownership(conversation.source).require_decided()
+    preparation.prepare(sweep, place, run.paper)
+    terms = furnishing.new_terms(sweep, place, run.paper, run.mode, is_paper=is_paper)
     conversation.sandbox, left_out = furnishing.furnish(place, sandbox, terms, run.mode, is_paper=is_paper)
+    fields = setup_fields(conversation.sandbox, run, attempt.record) | _doubts(sweep, place, run.paper)
     data = furnishing.described(place, conversation.sandbox, terms)
     for path in left_out:
         attempt.log.note(f"{path} is a link to a file that the agent must not see, and was left out.")
-    if data["failure"]:
-        attempt.log.note(
-            f"The agent has to run download.sh, as the shared download failed: {data['failure']}"
-        )
     if conversation.agent.memory and "taught_by" not in fields:
         attempt.log.note("The agent's memory has no lesson from another paper, so this run gets none.")
     purges.take_inventory(attempt.record)
     attempt.append("setup", **fields, data=data)
 
 
+def _doubts(sweep: Sweep, place: PaperFolder, paper: str) -> dict[str, Any]:
+    """What is known to be amiss with the paper, which the run's result repeats."""
+    if admitted := verdict.passed(sweep, place, paper):
+        return {"distance": admitted.distance} if admitted.distance else {}
+    failure = software.failure_of(sweep, place, paper)
+    doubts = [
+        failure and f"it was measured with its own packages, as {failure}",
+        gaps.described(Source(place.source)),
+        *downloads.passed_over(place),
+    ]
+    return {"doubts": list(filter(None, doubts))} if any(doubts) else {}
+
+
 def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
     sweep, source = sandbox.sweep, Source(record.paper.source)
     agent = sweep.agents[run.agent]
     pinned = {
-        "source": pins.source_pin(source),
+        "source": source.pin,
         "coefficients": coefficients_hash(record.paper.coefficients),
-        "image": image_for(sweep, sandbox.paper, source.root).short_name if sandbox.is_container else None,
+        "image": sandbox.image.short_name if isinstance(sandbox, Container) else None,
         "agent": sweep.pinned_agent(run.agent),
-    }
+    } | ({"paper": sandbox.paper.pins} if sandbox.paper.pins else {})
     description = {
         "format": FORMAT,
         "arxiv_id": run.paper,
@@ -64,12 +81,12 @@ def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
         "sciworld": __version__,
         "pinned": pinned,
     }
-    lessons, taught_by = memories.given(sweep, run, pins.source_pin(source))
+    lessons, taught_by = memories.given(sweep, run, source.pin)
     return {
         **({"taught_by": taught_by} if lessons else {}),
         "run": description | sweep.described,
         "prompts": render_prompts(sandbox, run.mode, agent, lessons),
         "splits": list(source.measurable_anchor().scores),
         "home": sandbox.home,
-        "inputs": pins.setup_inputs(sweep, run, record, pins.source_pin(source)),
+        "inputs": pins.setup_inputs(sweep, run, record, source.pin),
     }

@@ -8,7 +8,7 @@ from sciworld_lib.config.model import CONTROLS
 from sciworld_lib.environments import furnishing
 from sciworld_lib.environments.workspace import LOCKED, is_emptied
 from sciworld_lib.errors import HarnessError, PaperError, Pause, RunError
-from sciworld_lib.evaluation.measuring import leave_scores, measure, read_scores
+from sciworld_lib.evaluation.measuring import Exit, Measurement, leave_scores, measure, read_scores
 from sciworld_lib.evaluation.snapshot import freeze, restore
 from sciworld_lib.evaluation.submission import has_method, named_row
 from sciworld_lib.files import guarded
@@ -102,7 +102,7 @@ def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> N
     is_replayed = bool(is_restored and waiting and state.measured)
     if is_replayed:
         # The held-out evaluator must find what it would have found without the interruption.
-        measure(attempt, sandbox, "train", conversation.credentials.passed_through)
+        _measurement(conversation, "train")
     for split in waiting:
         _leave_scores(conversation)
         try:
@@ -115,6 +115,14 @@ def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> N
                 raise HarnessError(reason, retry=False) from None
             raise
     _leave_scores(conversation)
+
+
+def _measurement(conversation: Conversation, split: str) -> Measurement:
+    state = conversation.attempt.state
+    if admitted := (state.main or {}).get("measurements", {}).get(split):
+        ended = Exit(admitted["exit"], admitted["said"], admitted["seconds"])
+        return Measurement(ended, admitted["scores"], admitted["reason"])
+    return measure(conversation.attempt, conversation.sandbox, split, furnishing.terms_of(state))
 
 
 def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> None:
@@ -130,7 +138,7 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
         rows = [choice, *(Choice(row) for row in choice.ambiguous)]
         return choice, any(has_method(document, row, anchor, split) for row in rows)
 
-    measurement = measure(attempt, sandbox, split, conversation.credentials.passed_through)
+    measurement = _measurement(conversation, split)
     scores, reason = measurement.scores, measurement.reason
     if not judged(scores)[1]:
         reason = reason or f"{score_file(split)} has no row for the method; the evaluator {measurement.exit}"
@@ -168,7 +176,7 @@ def _leave_scores(conversation: Conversation) -> None:
 
 def _show_held_out_data(conversation: Conversation) -> None:
     place, sandbox = conversation.attempt.record.paper, conversation.sandbox
-    terms = furnishing.terms_of(sandbox.sweep, place, conversation.attempt.state)
+    terms = furnishing.terms_of(conversation.attempt.state)
     conversation.sandbox = furnishing.as_measured(place, sandbox, terms)
 
 

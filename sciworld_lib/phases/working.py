@@ -5,6 +5,7 @@ from dataclasses import replace
 from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.environments.furnishing import as_set_up
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.masking import Mask
@@ -16,10 +17,10 @@ from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sandboxes.base import Sandbox
 
 
-def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
+def converse(sweep: Sweep, run: Run, attempt: Attempt, phase: str) -> Conversation:
     record, state, agent = attempt.record, attempt.state, sweep.agents[run.agent]
     if state.setup and state.has_begun:
-        source = pins.source_pin(Source(record.paper.source))
+        source = Source(record.paper.source).pin
         found = [
             *pins.changes(sweep, run, state.setup["run"]["pinned"], source),
             *pins.obstacles(sweep, record, state),
@@ -30,8 +31,9 @@ def converse(sweep: Sweep, run: Run, attempt: Attempt) -> Conversation:
     if agent.reflector is not agent:
         secrets = (*credentials.mask.secrets, *Credentials.find(sweep, agent.reflector).mask.secrets)
         credentials = replace(credentials, mask=Mask(dict.fromkeys(secrets)))
-    shared = {path: record.paper.folder / host for path, host in state.data.get("shared", {}).items()}
-    sandbox = replace(open_sandbox(sweep, run.paper, record, credentials), shared=shared)
+    sandbox = open_sandbox(sweep, run.paper, record, credentials)
+    if phase != "setup":
+        sandbox = as_set_up(record.paper, sandbox, state)
     if state.only_reflects:
         sandbox = replace(sandbox, paper=replace(sandbox.paper, gpus=0))
     return Conversation(attempt, run, agent, sandbox, credentials)

@@ -29,6 +29,10 @@ def _used() -> dict[str, float]:
     return {"memory_mb": used.ru_maxrss // unit, "cpu_seconds": round(used.ru_utime + used.ru_stime, 1)}
 
 
+def peak_memory_mb() -> int:
+    return int(_used()["memory_mb"])
+
+
 class Attempt:
     def __init__(self, record: Record, lease: Lease, deadline: float | None) -> None:
         self.record = record

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.state import Event, State
 
 
@@ -30,6 +31,11 @@ def read_state(path: Path) -> State:
     for event in events(path):
         state.apply(event)
     return state
+
+
+def is_in_use(place: PaperFolder) -> bool:
+    """Whether any run of the paper has begun."""
+    return any(read_state(record.journal).has_begun for record in place.every_record())
 
 
 def size(path: Path | str) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from sciworld_lib.config.model import MODES, Run
+from sciworld_lib.config.model import ADMISSION, MODES, Run
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json
 
@@ -17,7 +17,6 @@ VIEWS = {"setup": "run.json", "main": "status.json", "test": "scores_test.json",
 JOURNAL, LOG, LEASE = "journal.jsonl", "agent.log", "lease"
 # In a project: which data folder its last sweep used.
 LAST_SWEEP = ".snakemake/sciworld.json"
-CHECK_FOLDER = ".check"
 # Where the two are different folders, each has a link to the other.
 TO_WORKSPACES, TO_RECORDS = ".workspaces", ".records"
 NOTES = ("idea.md", "reflection.md")
@@ -58,8 +57,21 @@ class PaperFolder:
         return self.folder / "downloads"
 
     @property
-    def download_record(self) -> "Record":
-        return Record(self.records / ".download")
+    def software(self) -> Path:
+        return self.records / ".software"
+
+    @property
+    def baselines(self) -> Path:
+        return self.records / ".baselines"
+
+    @property
+    def admission_record(self) -> "Record":
+        return Record(self.records / ADMISSION)
+
+    @property
+    def preparation_record(self) -> "Record":
+        """Of the build of its software, and of its data steps."""
+        return Record(self.records / ".preparation")
 
     @property
     def anchor_record(self) -> "Record":
@@ -68,7 +80,7 @@ class PaperFolder:
     @property
     def preparations(self) -> tuple["Record", ...]:
         """The records of the work that all of its runs share."""
-        return self.download_record, self.anchor_record
+        return self.preparation_record, self.anchor_record, self.admission_record
 
     def stage_ended(self, subject: str, stage: str) -> Path:
         return self.records / ".writeups" / subject / stage
@@ -76,6 +88,14 @@ class PaperFolder:
     @property
     def anchored(self) -> Path:
         return self.records / ".anchored"
+
+    @property
+    def software_built(self) -> Path:
+        return self.records / ".software-built"
+
+    @property
+    def admitted(self) -> Path:
+        return self.records / ".admitted"
 
     @property
     def image_built(self) -> Path:
@@ -112,6 +132,7 @@ class PaperFolder:
 
     @property
     def check(self) -> Path:
+        """What its last admission found."""
         return self.records / ".check.json"
 
     @property
@@ -309,9 +330,9 @@ class DataFolder:
         return self.sweep / "submitted.json"
 
     @property
-    def checks(self) -> "DataFolder":
-        """Where `sw check` has its own sweep."""
-        return DataFolder(self.folder / CHECK_FOLDER)
+    def check_lease(self) -> Path:
+        """That of the controller of `sw check`, which may run beside the sweep's."""
+        return self.sweep / "check-lease"
 
     @property
     def queries(self) -> Path:

@@ -3,7 +3,8 @@
 import os
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -114,3 +115,14 @@ class Lease:
         while not self._released.wait(_HEARTBEAT):
             with suppress(OSError):
                 self.renew()
+
+
+@contextmanager
+def waiting_for(path: Path) -> Iterator[Lease]:
+    """Holds the lease once every other holder is done, for work that several may set out to do."""
+    with ExitStack() as held:
+        lease = None
+        while not lease:
+            with suppress(Busy):
+                lease = held.enter_context(Lease(path))
+        yield lease

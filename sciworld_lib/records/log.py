@@ -1,13 +1,17 @@
 """Logs for people to read."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sciworld_lib.text import printable
+from sciworld_lib.text import printable, say
 
 MAX_BYTES = 256 * 2**20
+NOTE = "[sciworld] "  # Each of the harness's own lines begins with this.
+_QUIET_SECONDS = 3.0
 
 
 class Log:
@@ -21,11 +25,11 @@ class Log:
             if file.tell() < MAX_BYTES:
                 file.write(printable(text).encode() + b"\n")
                 if file.tell() >= MAX_BYTES:
-                    file.write(b"[sciworld] The log is full. Further output is left out.\n")
+                    file.write(f"{NOTE}The log is full. Further output is left out.\n".encode())
 
     def note(self, text: str) -> None:
         with self.path.open("ab") as file:
-            file.write(f"[sciworld] {time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}\n".encode())
+            file.write(f"{NOTE}{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}\n".encode())
 
 
 class Tail:
@@ -49,3 +53,29 @@ class Tail:
 
 def last_lines(path: Path, count: int) -> list[str]:
     return list(deque(Tail(path).lines(), count))
+
+
+@contextmanager
+def shown_as_it_grows(path: Path, name: str) -> Iterator[None]:
+    """Work that is over within a few seconds shows nothing."""
+    tail, is_over = Tail(path, from_end=True), threading.Event()
+
+    def show() -> None:
+        if is_over.wait(_QUIET_SECONDS):
+            return
+        # Whoever was reading may be gone.
+        with suppress(OSError):
+            while True:
+                is_last = is_over.wait(0.5)
+                for line in filter(str.strip, tail.lines()):
+                    say(f"{name} | {line}")
+                if is_last:
+                    return
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()

@@ -26,7 +26,9 @@ class Progress:
             progress.TextColumn("{task.description}"),
             progress.TimeElapsedColumn(),
         )
-        self._bar = progress.Progress(*columns, console=self._console, disable=not self._console.is_terminal)
+        self._bar = progress.Progress(
+            *columns, console=self._console, disable=not (self._console.is_terminal and self._records)
+        )
         self._task = self._bar.add_task("Planning", total=len(self._records))
         self._next_look, self._shown = 0.0, ""
 
@@ -42,7 +44,7 @@ class Progress:
         self._console.print(Text(printable(message)), soft_wrap=True)
 
     def update(self, *, force: bool) -> None:
-        if (began := time.monotonic()) < self._next_look and not force:
+        if not self._records or ((began := time.monotonic()) < self._next_look and not force):
             return
         counts = Counter(map(_stage, self._records))
         busy = [f"{counts[stage]} {stage}" for stage in ("researching", "being tested") if counts[stage]]

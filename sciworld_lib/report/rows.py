@@ -31,6 +31,7 @@ _OF_A_RESULT = (
     "seconds",
     "findings",
     "dismissal",
+    "distance",
     "rescores",
     "reported",
 )
@@ -54,6 +55,7 @@ class Row:
     result: Path | None = None
     findings: list[dict[str, Any]] = field(default_factory=list)
     dismissal: str = ""
+    distance: str = ""  # Of the paper's own method from its published scores.
     rescores: list[dict[str, Any]] = field(default_factory=list)
     conditions: Conditions = field(default_factory=Conditions)
     native: Native = field(default_factory=Native)

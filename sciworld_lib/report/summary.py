@@ -82,6 +82,7 @@ def caveats(board: Leaderboard) -> dict[str, list[str]]:
     left_out = [f"{paper} ({mode}): {why}" for (paper, mode), why in board.left_out().items()]
     lists = {
         "Left out of FNI": left_out,
+        "Not reproduced": sorted({f"{row.run.paper}: {row.distance}" for row in board.rows if row.distance}),
         "Audit overruled": [f"{row.run}: {row.dismissal}" for row in board.rows if row.dismissal],
         "Steered by hand": [str(row.run) for row in board.rows if STEERED in row.flags],
         "Mixed within a comparison": list(mixtures(board.rows)),

@@ -13,9 +13,11 @@ from sciworld_lib.sandboxes.attendants import GATEWAY, REFEREE, Attendants
 from sciworld_lib.sandboxes.hardware import is_shared
 from sciworld_lib.sandboxes.network import PROXIES, network_env
 from sciworld_lib.sandboxes.process import MARKER, Process, clean_up
+from sciworld_lib.sandboxes.software import IMPORTERS, Software
 from sciworld_lib.sandboxes.spec import Spec
 
 _LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+PROGRAMS = Path(__file__).with_name("programs")
 _RELAY = Path(__file__).with_name("relay.py")
 
 
@@ -42,6 +44,12 @@ class Command:
     hosts: tuple[str, ...] | None = None  # in a container, all that `network` then reaches
     split: str | None = None  # that it measures
     sockets: Path | None = None  # the folder of its attendants
+    is_method: bool = False  # It runs the paper's own method, which may take a whole job's time.
+    prepares: bool = False  # It is one of the scripts that install a paper's packages or make its data.
+    # For an evaluator that runs on the paper's software: the paths whose code is the paper's, and those of
+    # its programs that are known to import the method.
+    papers_code: tuple[str, ...] = ()
+    importers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Sandbox(ABC):
     shared: dict[str, Path] = field(default_factory=dict)  # the paper's data, by its path in the workspace
     source: Path | None = None
     other_spec: Spec | None = None  # in place of the source's
+    software: Software | None = None  # Without it, evaluators run on the workspace's own packages.
 
     is_container: ClassVar[bool]
 
@@ -106,6 +115,7 @@ class Sandbox(ABC):
             variables = (*command.scratch_variables, command.local_variable)
             command = replace(command, scratch_variables=variables, local_variable=None)
         marker = {MARKER: self.key}
+        env |= self._software_env(command, env | command.env)
         prefix, env = self._launch(command, env | command.env | marker, scratch)
         enter = Path(__file__).with_name("enter.sh").read_text()
         order = self._leftovers(folders, command.with_cli_state) | {
@@ -114,6 +124,43 @@ class Sandbox(ABC):
             "cwd": str(self.workspace),
         }
         return Process(order, self.key, command.stdin, attendants)
+
+    def _software_env(self, command: Command, taken: dict[str, str]) -> dict[str, str]:
+        """What enter.sh needs to know of the paper's software."""
+        if not (software := self.software):
+            return {}
+        programs = self._seen(PROGRAMS, "programs")
+        env = {"SCIWORLD_PROGRAMS": programs}
+        if software.python:
+            env["SCIWORLD_PYTHON"] = f"{self._seen(software.python, 'python')}/bin/python3"
+        if packages := self._packages_for(command):
+            name = "SCIWORLD_BUILT" if software.is_being_built else "SCIWORLD_PACKAGES"
+            env[name] = self._seen(packages, "packages")
+            env["SCIWORLD_LOCAL_PATHS"] = ":".join(software.local_paths)
+        if command.prepares:
+            env["BASH_ENV"] = f"{programs}/installers.sh"
+        elif command.papers_code:
+            lists = (command.papers_code, command.importers)
+            env["SCIWORLD_EVALUATOR"] = "\n\n".join([IMPORTERS, *map("\n".join, lists)])
+            env |= {"SCIWORLD_PAPERS_CODE": "\n".join(command.papers_code), "SCIWORLD_HOME": self.home}
+            env["SCIWORLD_SHOWN"] = "yes" if software.is_shown else ""
+            env["BASH_ENV"] = f"{programs}/system_paths.sh"
+        if self.is_container:
+            has_method = software.is_shown or bool(command.papers_code)
+            env["SCIWORLD_VARIABLES"] = software.exports(
+                taken, has_method=has_method, has_network=command.split is None
+            )
+        return env
+
+    def _packages_for(self, command: Command) -> Path | None:
+        """The paper's packages, if the command may see them."""
+        if self.software and (self.software.is_shown or command.papers_code):
+            return self.software.packages
+        return None
+
+    def _seen(self, folder: Path, name: str) -> str:
+        """A folder of the paper's software, as a command sees it."""
+        return str(folder)
 
     def _sockets(self, folder: Path) -> str:
         """The attendants' folder, as a command sees it."""

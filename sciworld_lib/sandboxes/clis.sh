@@ -4,6 +4,7 @@ OPENCODE_VERSION=1.19.5
 PI_VERSION=1.10.0
 EVOSCIENTIST_VERSION=0.3.8
 NODE_VERSION=22.22.3
+PYTHON_VERSION=3.12
 RATTLER_VERSION=0.30.0
 modules=/opt/agents/lib/node_modules
 
@@ -11,18 +12,21 @@ from_npm() {
     npm install --global --prefix /opt/agents --ignore-scripts --no-audit --no-fund --no-update-notifier "$1"
 }
 
-# Debian's and Ubuntu's own are too old.
-with_node() { # with_node NAME PACKAGE
-    if [ ! -d /opt/agents/node ]; then
-        $apt install --no-install-recommends ripgrep
-        /.build/venv/bin/pip install --disable-pip-version-check --only-binary :all: "py-rattler==$RATTLER_VERSION"
-        SSL_CERT_FILE=/.build/ca.pem /.build/venv/bin/python -c "
+# A paper's own image mounts /opt/agents, so all that a CLI runs on must be in there.
+from_conda_forge() { # from_conda_forge FOLDER PACKAGE
+    [ ! -d "$1" ] || return 0
+    /.build/venv/bin/pip install --disable-pip-version-check --only-binary :all: "py-rattler==$RATTLER_VERSION"
+    SSL_CERT_FILE=/.build/ca.pem /.build/venv/bin/python -c "
 import asyncio, os, rattler
 machine = rattler.VirtualPackage.detect()
-packages = asyncio.run(rattler.solve(['conda-forge'], ['nodejs==$NODE_VERSION'], virtual_packages=machine))
-asyncio.run(rattler.install(packages, '/opt/agents/node', show_progress=False))
+packages = asyncio.run(rattler.solve(['conda-forge'], ['$2'], virtual_packages=machine))
+asyncio.run(rattler.install(packages, '$1', show_progress=False))
 os._exit(0)"
-    fi
+}
+
+# Debian's and Ubuntu's own are too old.
+with_node() { # with_node NAME PACKAGE
+    from_conda_forge /opt/agents/node "nodejs==$NODE_VERSION"
     (PATH=/opt/agents/node/bin:$PATH && from_npm "$2")
     printf '#!/bin/sh\nexec /opt/agents/node/bin/node /opt/agents/bin/%s "$@"\n' "$1" >"/usr/local/bin/$1"
     chmod 755 "/usr/local/bin/$1"
@@ -46,8 +50,6 @@ install_gemini() {
 }
 
 install_opencode() {
-    # It would download its own for every run.
-    $apt install --no-install-recommends ripgrep
     from_npm "opencode-$platform@$OPENCODE_VERSION"
     ln -s "$modules/opencode-$platform/bin/opencode" /usr/local/bin/opencode
     opencode --version
@@ -58,7 +60,8 @@ install_pi() {
 }
 
 install_evoscientist() {
-    python -m venv /opt/agents/evoscientist
+    from_conda_forge /opt/agents/python "python=$PYTHON_VERSION"
+    /opt/agents/python/bin/python -m venv /opt/agents/evoscientist
     /opt/agents/evoscientist/bin/pip install --disable-pip-version-check "evoscientist==$EVOSCIENTIST_VERSION"
     ln -s /opt/agents/evoscientist/bin/EvoSci /usr/local/bin/EvoSci
     EvoSci --version

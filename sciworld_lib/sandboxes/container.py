@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
-from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.sandboxes import clis
+from sciworld_lib.sandboxes.base import PROGRAMS, Command, Sandbox
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.sandboxes.network import CERTIFICATES
 from sciworld_lib.sandboxes.task_image import image_for
 
 _LOCAL, _SOCKETS = "/sciworld/local", "/sciworld/sockets"
+# Some evaluators confine the method to the system's folders, so all Pythons and packages are below /usr.
+SOFTWARE = "/usr/local/sciworld"
 
 
 class Mount(NamedTuple):
@@ -34,8 +37,17 @@ class Container(Sandbox):
     def cli_state(self) -> str:
         return "/sciworld/state"
 
+    @property
+    def image(self) -> Image:
+        if self.software and self.software.image:
+            return Image.at(self.sweep.backend, self.sweep.records_dir, given=self.software.image)
+        return image_for(self.sweep, self.paper, self.source)
+
     def _image(self) -> str:
-        return _present(image_for(self.sweep, self.paper, self.source))
+        return _present(self.image)
+
+    def _seen(self, folder: Path, name: str) -> str:
+        return f"{SOFTWARE}/{name}"
 
     def _sockets(self, folder: Path) -> str:
         return _SOCKETS
@@ -43,7 +55,20 @@ class Container(Sandbox):
     def _inside(self, command: Command, env: dict[str, str]) -> dict[str, str]:
         scratch = dict.fromkeys(("TMPDIR", *command.scratch_variables), "/tmp")
         scratch |= {command.local_variable: _LOCAL} if command.local_variable else {}
-        return env | scratch | {"SCIWORLD_VENV_OPTIONS": "--system-site-packages"}
+        own = {"SCIWORLD_VENV_OPTIONS": "--system-site-packages"}
+        if command.papers_code:
+            own |= {
+                "SCIWORLD_EVALUATORS_VENV": f"{SOFTWARE}/evaluator",
+                "SCIWORLD_AGENTS_VENV": f"{SOFTWARE}/agent",
+            }
+        if self._borrows_clis(command):
+            own["SCIWORLD_CLIS"] = clis.ON_PATH
+        return env | scratch | own
+
+    def _borrows_clis(self, command: Command) -> bool:
+        """A paper's own image has none."""
+        is_the_papers = command.prepares or command.split is not None
+        return bool(self.software and self.software.image and self.sweep.clis) and not is_the_papers
 
     def _mounts(self, command: Command, env: dict[str, str], tmp: Path) -> Iterator[Mount]:
         """All but the workspace and `tmp`, the host's side of /tmp."""
@@ -71,6 +96,26 @@ class Container(Sandbox):
             _make_mount_point(self.workspace, path, host)
             yield Mount(host, f"{self.home}/{path}")
         yield from self._task_mounts(command)
+        yield from self._software_mounts(command, tmp)
+
+    def _software_mounts(self, command: Command, tmp: Path) -> Iterator[Mount]:
+        if not (software := self.software):
+            return
+        yield Mount(PROGRAMS, f"{SOFTWARE}/programs")
+        if software.python:
+            yield Mount(software.python, f"{SOFTWARE}/python")
+        if packages := self._packages_for(command):
+            yield Mount(packages, f"{SOFTWARE}/packages", is_writable=software.is_being_built)
+        if command.papers_code:
+            tmp.mkdir(exist_ok=True)
+            yield Mount(guarded.make_folder(tmp, ".evaluator"), f"{SOFTWARE}/evaluator", is_writable=True)
+            # A link is left to lead where it does inside the container.
+            if not (self.workspace / ".venv").is_symlink():
+                yield Mount(guarded.make_folder(self.workspace, ".venv"), f"{SOFTWARE}/agent")
+        if self._borrows_clis(command):
+            sweeps_image = Image.of(self.sweep)
+            _present(sweeps_image)
+            yield Mount(clis.folder_of(sweeps_image), clis.MOUNTED_AT)
 
     def _task_mounts(self, command: Command) -> Iterator[Mount]:
         spec, mounted = self.spec, set()

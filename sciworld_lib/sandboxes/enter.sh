@@ -1,11 +1,15 @@
-# Runs "$@" with the workspace's virtual environment first on PATH, and makes that environment if need be.
-venv=$HOME/.venv
+# Runs "$@" with the right virtual environment first on PATH, and makes that environment if need be.
+# That is the workspace's own, except for a paper's evaluator and for the build of a paper's packages.
+venv=${SCIWORLD_BUILT:-$HOME/.venv}
 tools=$HOME/.local/sciworld
+
+make_venv() {
+    "${SCIWORLD_PYTHON:-python3}" -I -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$1"
+}
 
 prepare() {
     # An imported run brings its own.
-    [ -e "$venv/bin/python" ] ||
-        "${SCIWORLD_PYTHON:-python3}" -I -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$venv" || return
+    [ -e "$venv/bin/python" ] || make_venv "$venv" || return
     # pip takes seconds and a thousand files, so it installs itself when it is first used.
     for site in "$venv"/lib/python3*/site-packages; do
         echo 'import os, subprocess, sys
@@ -17,22 +21,71 @@ if __name__ == "__main__":
     printf '#!/bin/sh\nexec %q -m pip "$@"\n' "$venv/bin/python" | tee "$venv/bin/pip3" >"$venv/bin/pip" &&
         chmod +x "$venv"/bin/pip{,3} && mkdir -p "$tools" || return
     if uv=${SCIWORLD_UV:-$(type -P uv)}; then
-        # Papers install with --system, which is read-only or the user's own, and is in no snapshot.
+        # Papers install into the system's Python, which is read-only or the user's own, and is in no snapshot.
         printf '#!/usr/bin/env bash
+unset UV_SYSTEM_PYTHON
 for word; do shift; [ "$word" = --system ] || set -- "$@" "$word"; done
 exec %q "$@"\n' "$uv" >"$tools/uv" && chmod +x "$tools/uv" || return
     fi
     : >"$tools/ready"
 }
+
+# The paper's packages come after the agent's own, and only where the agent has the paper's method.
+link_packages() {
+    local site
+    for site in "$venv"/lib/python3*/site-packages; do
+        [ ! -e "$site/sciworld-paper.pth" ] || rm -f "$site/sciworld-paper.pth"
+        [ -z "$shown" ] || package_lines "${site#"$venv"/}" >"$site/sciworld-paper.pth"
+    done
+}
+
+package_lines() { # package_lines lib/python3.N/site-packages
+    local path IFS=:
+    echo "import site; site.addsitedir('$SCIWORLD_PACKAGES/$1')"
+    for path in ${SCIWORLD_LOCAL_PATHS:-}; do echo "$HOME/$path"; done
+}
+
+# An evaluator's Python has the paper's packages alone, and hands the agent's programs to the agent's Python.
+make_evaluators_venv() { # make_evaluators_venv FOLDER
+    local site
+    make_venv "$1" || return
+    for site in "$1"/lib/python3*/site-packages; do
+        cp "$SCIWORLD_PROGRAMS/evaluator_python.py" "$site/_sciworld_evaluator.py" || return
+        printf '%s\0' "$$" "$HOME" "$agents_venv" "$SCIWORLD_PATH" "${SCIWORLD_PACKAGES:-}" "$SCIWORLD_EVALUATOR" \
+            >"$site/settings"
+        [ -z "${SCIWORLD_PACKAGES:-}" ] || package_lines "${site#"$1"/}" >"$site/sciworld-paper.pth"
+        echo "import _sciworld_evaluator" >"$site/sciworld-z.pth"
+    done
+}
+
 [ -e "$tools/ready" ] && [ -e "$venv/bin/python" ] || prepare || exit 126
+shown=${SCIWORLD_PACKAGES:-}
+[ -z "${SCIWORLD_EVALUATOR:-}" ] || [ -n "${SCIWORLD_SHOWN:-}" ] || shown=
+link_packages
 
 # Found before PATH changes, so that nothing in the workspace stands in for it.
+PATH=$PATH${SCIWORLD_CLIS:+:$SCIWORLD_CLIS}
 program=$(type -P -- "$1") || { echo "$1: command not found" >&2; exit 127; }
 [ -x "$program" ] || { echo "$1: not executable" >&2; exit 126; }
 shift
-export VIRTUAL_ENV=$venv PATH=$tools:$venv/bin:$PATH
+
+images_path=$PATH
+eval "${SCIWORLD_VARIABLES:-}"
+[[ :$PATH: == *:"$images_path":* ]] || PATH=$PATH:$images_path
+# A container shows the agent's environment to an evaluator in a second place.
+agents_venv=$venv
+[ ! -e "${SCIWORLD_AGENTS_VENV:-/none}/bin/python" ] || agents_venv=$SCIWORLD_AGENTS_VENV
 # A login shell resets PATH; the workspace's .profile restores it from this.
-export SCIWORLD_PATH=$PATH
+export SCIWORLD_PATH=$tools:$agents_venv/bin:${shown:+$shown/bin:}$PATH
+if [ -n "${SCIWORLD_EVALUATOR:-}" ]; then
+    export VIRTUAL_ENV=${SCIWORLD_EVALUATORS_VENV:-$TMPDIR/.evaluator}
+    make_evaluators_venv "$VIRTUAL_ENV" || exit 126
+    export PATH=$VIRTUAL_ENV/bin:${SCIWORLD_PACKAGES:+$SCIWORLD_PACKAGES/bin:}$PATH:$tools:$agents_venv/bin
+else
+    export VIRTUAL_ENV=$venv PATH=$SCIWORLD_PATH
+fi
+unset SCIWORLD_EVALUATOR SCIWORLD_VARIABLES
+
 # What must work before the program is worth starting.
 [ -z "${SCIWORLD_FIRST:-}" ] || eval "$SCIWORLD_FIRST" </dev/null || exit 126
 echo "sciworld: started"

@@ -1,21 +1,21 @@
 """The agents' image: a file for Apptainer, a tag for Docker and Podman."""
 
 import hashlib
-import io
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from sciworld_lib.config.model import DEFAULT_CLIS, ENGINES, MODEL_CLIS, Sweep
 from sciworld_lib.errors import HarnessError
-from sciworld_lib.files.atomic import write_text
+from sciworld_lib.records.log import shown_as_it_grows
 from sciworld_lib.sandboxes import engine
 from sciworld_lib.sandboxes.network import certificates, proxies
 from sciworld_lib.text import one_line, say
@@ -27,13 +27,38 @@ INSTALLERS = Path(__file__).with_name("clis.sh")
 _CLIS_BEGIN, _CLIS_END = "    # The platform packages hold", "    $apt clean"
 
 
-def recipe(clis: tuple[str, ...]) -> str:
+# Each package is tried by itself, since a stand-in base may not have them all.
+_MORE_PACKAGES = """\
+    known=
+    for package in {names}; do
+        if $apt install --simulate "$package" >/dev/null; then
+            known="$known $package"
+        else
+            echo "No such package: $package"
+        fi
+    done
+    $apt install --no-install-recommends $known
+
+"""
+
+
+def recipe(clis: tuple[str, ...], packages: tuple[str, ...] = ()) -> str:
     text = RECIPE.read_text("utf-8")
-    if clis == DEFAULT_CLIS:
-        return text
+    start, end = text.index(_CLIS_BEGIN), text.index(_CLIS_END)
     calls = "".join(f"install_{cli.replace('-', '_')}\n" for cli in clis)
-    own = f"{INSTALLERS.read_text('utf-8')}\n{calls}\n" if clis else ""
-    return text[: text.index(_CLIS_BEGIN)] + own + text[text.index(_CLIS_END) :]
+    if clis == DEFAULT_CLIS:
+        own = text[start:end]
+    else:
+        own = f"{INSTALLERS.read_text('utf-8')}\n{calls}\n" if clis else ""
+    more = _MORE_PACKAGES.format(names=" ".join(packages)) if packages else ""
+    return text[:start] + own + more + text[end:]
+
+
+def is_installed(package: str) -> bool:
+    """Whether every image has the system package."""
+    command = re.search(r"\$apt install(?:.*\\\n)*.*", RECIPE.read_text("utf-8"))
+    assert command
+    return package in command[0].split()
 
 
 @dataclass(frozen=True)
@@ -45,6 +70,7 @@ class Image(ABC):
     base: str | None = None
     given: str | None = None
     clis: tuple[str, ...] = DEFAULT_CLIS
+    packages: tuple[str, ...] = ()  # A paper's system packages.
 
     @staticmethod
     def at(runtime: str, data_dir: Path, base: str | None = None, given: str | None = None) -> "Image":
@@ -82,6 +108,10 @@ class Image(ABC):
     @abstractmethod
     def make_default(self) -> None: ...
 
+    def named(self, short_name: str) -> str:
+        """The whole name of an image that was built beside this one."""
+        return short_name if self.runtime in ENGINES else str(self.folder / short_name)
+
     @property
     def short_name(self) -> str:
         return Path(self.name).name
@@ -92,7 +122,8 @@ class Image(ABC):
 
     @property
     def _digest(self) -> str:
-        recipes = recipe(self.clis).encode() + (DOCKERFILE.read_bytes() if self.runtime in ENGINES else b"")
+        recipes = recipe(self.clis, self.packages).encode()
+        recipes += DOCKERFILE.read_bytes() if self.runtime in ENGINES else b""
         return hashlib.sha256(recipes + (self.base or "").encode()).hexdigest()[:12]
 
     @property
@@ -100,8 +131,17 @@ class Image(ABC):
         return "" if self.clis == DEFAULT_CLIS else "".join(f"-{cli}" for cli in self.clis)
 
     def _write_recipe(self, folder: str) -> str:
-        Path(folder, RECIPE.name).write_text(recipe(self.clis), "utf-8")
+        Path(folder, RECIPE.name).write_text(recipe(self.clis, self.packages), "utf-8")
         return str(Path(folder, RECIPE.name))
+
+    def _run_builder(self, arguments: list[str], log: Path) -> bool:
+        """Returns whether it succeeded."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        env = os.environ | proxies() | {"DOCKER_BUILDKIT": "1"}
+        with log.open("wb") as file, shown_as_it_grows(log, self.short_name):
+            command = [self.runtime, "build", *arguments]
+            done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+        return not done.returncode
 
     def _failure(self) -> HarnessError:
         last = "".join(self.log.read_text(errors="replace").strip().splitlines()[-1:])
@@ -129,15 +169,13 @@ class File(Image):
             raise HarnessError("building needs the command singularity, which Apptainer also installs")
         from spython.main import Client
 
-        os.environ |= proxies()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        # spython takes any file at the target for a success, so the target is always a new name.
+        # No half-built file is ever under the image's name.
         partial = self.folder / f".{self.short_name}.tmp-{uuid.uuid4().hex[:8]}"
         try:
-            with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as output:
-                Client.build(self._write_recipe(folder), str(partial), sudo=False, options=self._arguments())
-            write_text(self.log, output.getvalue())
-            if not partial.exists() or "attributes" not in Client.inspect(str(partial), quiet=True):
+            with tempfile.TemporaryDirectory() as folder:
+                arguments = [*self._arguments(), str(partial), self._write_recipe(folder)]
+                is_built = self._run_builder(arguments, self.log)
+            if not is_built or "attributes" not in Client.inspect(str(partial), quiet=True):
                 raise self._failure()
             partial.replace(self.name)
         finally:
@@ -168,29 +206,16 @@ class Tag(Image):
         return bool(engine.ask(self.runtime, "images", "--quiet", self.name).strip())
 
     def build(self) -> None:
-        argv = [
-            self.runtime,
-            "build",
-            "--network=host",
-            f"--file={DOCKERFILE.resolve()}",
-            f"--tag={self.name}",
-        ]
+        argv = ["--network=host", f"--file={DOCKERFILE.resolve()}", f"--tag={self.name}"]
         argv += [f"--build-arg={name}" for name in proxies()]
         if self.base:
             argv.append(f"--build-arg=BASE={self.base.removeprefix('docker://')}")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (
-            tempfile.TemporaryDirectory() as secrets,
-            tempfile.TemporaryDirectory() as context,
-            self.log.open("wb") as log,
-        ):
+        with tempfile.TemporaryDirectory() as secrets, tempfile.TemporaryDirectory() as context:
             for name, content in _build_secrets().items():
                 Path(secrets, name).write_bytes(content)
                 argv.append(f"--secret=id={name},src={secrets}/{name}")
             self._write_recipe(context)
-            argv.append(context)
-            env = os.environ | proxies() | {"DOCKER_BUILDKIT": "1"}
-            if subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
+            if not self._run_builder([*argv, context], self.log):
                 raise self._failure()
 
     def make_default(self) -> None:

@@ -1,7 +1,6 @@
 """The image of a task that has a Dockerfile: what that builds, with the agents' own recipe on top."""
 
 import hashlib
-import os
 import shlex
 import subprocess
 import tempfile
@@ -50,13 +49,7 @@ class _OfTask(Image):
 
     def _build_task(self, *argv: str) -> None:
         log = self.log.with_suffix(".task.log")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        env = os.environ | proxies() | {"DOCKER_BUILDKIT": "1"}
-        with log.open("wb") as file:
-            done = subprocess.run(
-                [self.runtime, "build", *argv], env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file
-            )
-        if done.returncode:
+        if not self._run_builder(list(argv), log):
             last = " | ".join(log.read_text(errors="replace").strip().splitlines()[-2:])
             raise PaperError(
                 f"the task's Dockerfile could not be built: {one_line(last, 300)} (see {log}); "

@@ -27,6 +27,6 @@ class Venv(Sandbox):
     ) -> tuple[list[str], dict[str, str]]:
         if self.spec.mounts:
             raise HarnessError(f"{self.paper.id} needs a container, as its paths are mounted", retry=False)
-        own = {"HOME": self.home, "SCIWORLD_PYTHON": sys.executable, "SCIWORLD_UV": uv.find_uv_bin()}
+        own = {"HOME": self.home, "SCIWORLD_UV": uv.find_uv_bin()}
         own |= dict.fromkeys(("TMPDIR", *command.scratch_variables), str(scratch))
-        return [], from_host(*_FROM_HOST) | env | own
+        return [], from_host(*_FROM_HOST) | {"SCIWORLD_PYTHON": sys.executable} | env | own

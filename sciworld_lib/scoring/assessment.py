@@ -10,6 +10,7 @@ from sciworld_lib.scoring.scores import SPLITS, Anchor, Scores
 
 AGENT_FLAGS = ("tampered", "missing_cells", "ambiguous_method")
 PAPER_FLAGS = ("stale_coefficients", "degenerate_coefficients", "one_split", "self_reported")
+NOT_REPRODUCED = "not_reproduced"  # The score counts, and the table says how far off the paper is.
 STEERED = "steered"  # the user's doing, which changes no score
 
 

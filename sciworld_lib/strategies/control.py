@@ -5,31 +5,34 @@ from dataclasses import replace
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.plain import paper_command
 from sciworld_lib.environments import furnishing
+from sciworld_lib.environments.sharing import Terms
+from sciworld_lib.environments.source import Source
 from sciworld_lib.evaluation.measuring import measure, run_script
 from sciworld_lib.evaluation.submission import has_method
 from sciworld_lib.files import guarded
+from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.scores import Anchor, parse_scores
 
 
-def scores_the_paper(
-    conversation: Conversation, anchor: Anchor, split: str, *, is_blind: bool = False
-) -> bool:
-    attempt, env = conversation.attempt, conversation.credentials.passed_through
+def with_the_papers_method(attempt: Attempt, sandbox: Sandbox, env: dict[str, str]) -> tuple[Sandbox, Terms]:
+    """Builds the sandbox's workspace as the `paper` control's, and runs the method there."""
+    place = attempt.record.paper
+    terms = furnishing.new_terms(sandbox.sweep, place, sandbox.paper.id, "improve", is_paper=True)
+    sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
+    command = replace(paper_command(Source(place.source)), env=env, hosts=sandbox.paper.hosts)
+    run_script(attempt, sandbox, "the paper's method, as a control", command)
+    return sandbox, terms
+
+
+def scores_the_paper(conversation: Conversation, anchor: Anchor, split: str) -> bool:
+    attempt = conversation.attempt
     sandbox = replace(conversation.sandbox, workspace=attempt.record.control_workspace)
-    sweep, place = sandbox.sweep, attempt.record.paper
-    command = paper_command(conversation.source, furnishing.calls_download(sweep, place, attempt.state))
     try:
-        terms = furnishing.terms_of(sweep, place, attempt.state)
-        sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
-        run_script(
-            attempt,
-            sandbox,
-            "the paper's method, as a control",
-            replace(command, env=env, hosts=sandbox.paper.hosts),
-        )
+        sandbox, terms = with_the_papers_method(attempt, sandbox, conversation.credentials.passed_through)
         for step in dict.fromkeys(("train", split)):
-            control = measure(attempt, sandbox, step, env, is_blind=is_blind)
+            control = measure(attempt, sandbox, step, terms)
     finally:
         guarded.remove(sandbox.workspace)
     is_at_floor = sandbox.spec.is_at_floor(parse_scores(control.scores or {}).values())

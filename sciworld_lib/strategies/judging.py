@@ -3,8 +3,9 @@
 import time
 from dataclasses import dataclass
 
+from sciworld_lib.environments.furnishing import terms_of
 from sciworld_lib.errors import PaperError, Pause
-from sciworld_lib.evaluation.measuring import Killed, measure, prepare
+from sciworld_lib.evaluation.measuring import Killed, measure
 from sciworld_lib.evaluation.submission import method_values, named_row
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.records.moves import Move
@@ -34,7 +35,7 @@ def judge(worker: Worker, move: Move, has_whole_job: bool) -> Judgement:
         seconds = time.monotonic() - began
         # Once, before a broken evaluator can use up the budget. The candidate stays, to be measured again.
         is_doubtful = not values and not first and not any(one.seconds for one in earlier)
-        if is_doubtful and not scores_the_paper(run, anchor, "train", is_blind=True):
+        if is_doubtful and not scores_the_paper(run, anchor, "train"):
             raise PaperError(f"the evaluator fails on the paper's own method too: {failure}", retry=False)
     except Pause as pause:
         # An evaluator starts from nothing each time, so the next job would get no further.
@@ -56,13 +57,9 @@ def _measured_with_care(worker: Worker, move: Move, *, is_first: bool) -> tuple[
         has_more = any(end.cause == OUT_OF_MEMORY for end in run.attempt.state.attempts[-2:])
         if is_first and error.cause == OUT_OF_MEMORY and not has_more:
             raise
-    except PaperError:
-        # This raises too if download.sh fails without the candidate's changes.
-        worker.candidates.check_out(move.start)
-        prepare(run.attempt, worker.sandbox, run.credentials.passed_through, is_blind=True)
     try:
         return _measured(worker, move)
-    except (Killed, PaperError) as error:
+    except Killed as error:
         return [], f"twice, {error}"
 
 
@@ -70,7 +67,7 @@ def _measured(worker: Worker, move: Move) -> tuple[list[float], str]:
     run = worker.run
     worker.candidates.check_out(move.number)
     named = named_row(worker.sandbox.workspace)
-    measurement = measure(run.attempt, worker.sandbox, "train", run.credentials.passed_through, is_blind=True)
+    measurement = measure(run.attempt, worker.sandbox, "train", terms_of(run.attempt.state))
     if measurement.scores is None:
         return [], measurement.reason
     write_json(worker.candidates.scores_file(move.number), measurement.scores)

@@ -3,7 +3,7 @@
 import math
 
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.environments.workspace import READ_ONLY
+from sciworld_lib.environments.workspace import read_only
 from sciworld_lib.errors import PaperError, Pause
 from sciworld_lib.evaluation.measuring import read_scores
 from sciworld_lib.evaluation.submission import is_done, method_values, named_row
@@ -18,7 +18,7 @@ def work(conversation: Conversation) -> tuple[str, str]:
     """Returns the outcome, as far as this phase can tell, and its reason."""
     state, sweep = conversation.attempt.state, conversation.sandbox.sweep
     assert state.setup
-    is_first_turn = True
+    is_first_turn, protected = True, read_only(conversation.source)
     while True:
         said_done, objection = _review(conversation) if state.turns else (False, "")
         cap = conversation.spent_cap()
@@ -41,7 +41,7 @@ def work(conversation: Conversation) -> tuple[str, str]:
         if objection:
             prompt = f"Your work can't be accepted yet: {objection}. Mend that, and set `done` to true."
         try:
-            ending = conversation.take_turn("main", "send_back" if objection else "work", prompt, READ_ONLY)
+            ending = conversation.take_turn("main", "send_back" if objection else "work", prompt, protected)
         except Pause as pause:
             # The paper's scripts start from nothing each time.
             if pause.ending == "handed_over" and conversation.agent.cli == "paper" and is_first_turn:

@@ -6,7 +6,7 @@ from typing import Self
 
 from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.environments.workspace import READ_ONLY, is_emptied
+from sciworld_lib.environments.workspace import is_emptied, read_only
 from sciworld_lib.evaluation.candidates import Candidates
 from sciworld_lib.evaluation.measuring import leave_scores
 from sciworld_lib.files import guarded
@@ -76,7 +76,7 @@ class Worker:
             if ending and ending != "handed_over" and not has_model:
                 self._begin(move, policy)
             turn = conversation.take_turn(
-                "main", move.role, _CARRY_ON * bool(ending and has_model), READ_ONLY
+                "main", move.role, _CARRY_ON * bool(ending and has_model), read_only(conversation.source)
             )
             ending, reason = turn.kind, turn.reason
             is_passing = has_model or (ending == "killed" and not self._is_always_killed(conversation))

@@ -174,9 +174,8 @@ class Outlook:
             return f"it is flagged {', '.join(flags)}"
         if len(anchor.scores) < 2:
             return "it is flagged one_split"
-        return next(
-            (f"it failed `sw check` ({name})" for name in failed if name in ("installs", "held_out")), None
-        )
+        stopping = (name for name in failed if name in ("installs", "held_out", "submission"))
+        return next((f"it failed its last check ({name})" for name in stopping), None)
 
 
 def _agent(row: Row) -> str:

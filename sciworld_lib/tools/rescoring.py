@@ -4,12 +4,12 @@ from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.environments.fetching import difference
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import RunError, UserError
-from sciworld_lib.phases.downloading import download
 from sciworld_lib.phases.rescoring import rescore
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy
 from sciworld_lib.report.rows import Row
+from sciworld_lib.runs.preparation import prepare
 from sciworld_lib.sandboxes.image import ensure_image
 from sciworld_lib.sandboxes.task_image import image_for
 from sciworld_lib.text import say
@@ -28,7 +28,7 @@ def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
         storage.link(sweep, "the sweep")
         site.enter(sweep)
         for paper in sweep.papers:
-            data.paper(paper).download_record.stop.unlink(missing_ok=True)
+            data.paper(paper).preparation_record.stop.unlink(missing_ok=True)
         for paper in sorted({run.paper for run in runs}):
             ensure_image(sweep, image_for(sweep, sweep.papers[paper], data.paper(paper).source))
             if changed := difference(sweep.papers[paper], Source(data.paper(paper).source)):
@@ -37,8 +37,7 @@ def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
             for run in runs:
                 say(f"Measuring {run} ...")
                 try:
-                    if read_state(data.record(run).journal).data.get("has_downloads"):
-                        download(sweep, run.paper)
+                    prepare(sweep, data.paper(run.paper), run.paper)
                     rescore(sweep, run, data.record(run))
                     done.add(run)
                 except (RunError, Busy) as error:

@@ -8,12 +8,12 @@ from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import CONTROLS, STAGES, Run, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files import guarded
-from sciworld_lib.phases.downloading import download
 from sciworld_lib.records.archiving import archive_path
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import Busy, is_held
 from sciworld_lib.records.stages import COMPLETED, FOLDER, Standing, Standings, stop_file
+from sciworld_lib.runs.preparation import prepare
 from sciworld_lib.sandboxes.image import ensure_image
 from sciworld_lib.sandboxes.task_image import image_for
 from sciworld_lib.text import say
@@ -75,11 +75,10 @@ def _check(sweep: Sweep, run: Run, record: Record, redo: bool, is_capped: bool) 
         say(warning)
     if is_capped:
         ledger = Ledger(Plan.make(replace(sweep, writeup=None), "the sweep", read_only=True), sweep)
-        if shortfall := ledger.admit_writeup(run, afresh=redo):
+        if shortfall := ledger.fund_writeup(run, afresh=redo):
             raise UserError(f"Nothing was started: {shortfall}.")
     ensure_image(sweep, image_for(sweep, sweep.papers[run.paper], record.paper.source))
-    if read_state(record.journal).data.get("has_downloads"):
-        download(sweep, run.paper)
+    prepare(sweep, record.paper, run.paper)
 
 
 def _set_aside(record: Record, standings: Standings, first: str) -> None:

@@ -1,6 +1,7 @@
 """Starts a sweep's controller, and shows its progress in place of Snakemake's output."""
 
 import hashlib
+import os
 import re
 import signal
 import subprocess
@@ -78,12 +79,17 @@ class Call:
         if done.returncode:
             raise UserError(f"Snakemake refuses the call: {one_line(''.join(done.stderr.splitlines()[-1:]))}")
 
-    def run(self, *, verbose: bool, shows_table: bool = True) -> int:
+    def run(self, *, verbose: bool, shows_table: bool = True, env: dict[str, str] | None = None) -> int:
         """Output goes through files: a pipe would fail the controller if this process were killed."""
         with tempfile.NamedTemporaryFile() as messages, tempfile.NamedTemporaryFile() as results:
             command, tail = self.command(), Tail(Path(messages.name))
             controller = subprocess.Popen(
-                command, cwd=self.sweep.project, stdin=subprocess.DEVNULL, stdout=results, stderr=messages
+                command,
+                cwd=self.sweep.project,
+                env=os.environ | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=results,
+                stderr=messages,
             )
             with _signals_passed_to(controller), Progress(self.sweep) as progress:
                 while True:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ from sciworld_lib.workflow.plan import Plan
 from sciworld_lib.workflow.resources import Resources
 from sciworld_lib.workflow.steering import begin_call
 
+# Set by `sw check`, whose controller admits the papers and starts no run.
+ONLY_ADMITS = "SCIWORLD_ONLY_ADMITS"
+
 
 class Controller:
     def __init__(self, workflow: Any) -> None:
@@ -28,9 +32,11 @@ class Controller:
         files = files or [Path(workflow.basedir, DEFAULT_CONFIG)]
         self._origin = ", ".join(map(str, files))
         self.sweep = read_sweep(files, overrides, Path.cwd(), self._origin)
+        self.sweep = replace(self.sweep, only_admits=bool(os.environ.pop(ONLY_ADMITS, "")))
         self._data = DataFolder(self.sweep.records_dir)
+        self._lease = self._data.check_lease if self.sweep.only_admits else self._data.lease
         # A dry run is welcome beside a live controller, but must not take files from under it.
-        self._rival = live_holder(self._data.lease)
+        self._rival = live_holder(self._lease)
         self.plan = Plan.make(self.sweep, self._origin, read_only=bool(self._rival))
         refuse(self._origin, list(preflight.config_problems(self.plan)))
         self.resources = Resources(self.sweep)
@@ -50,6 +56,8 @@ class Controller:
 
     def finish(self) -> None:
         """Write and print the tables. Exits with 1 while any run is not final, or any write-up is open."""
+        if self.sweep.only_admits:
+            return
         from sciworld_lib.report import summary, writeups
         from sciworld_lib.report.printing import print_results
         from sciworld_lib.report.results import read_leaderboard, write_results
@@ -92,7 +100,7 @@ class Controller:
             if self._rival:
                 raise self._rival
             refuse(self._origin, list(preflight.machine_problems(self.plan, is_local=not on_slurm)))
-            lease = Lease(self._data.lease).__enter__()
+            lease = Lease(self._lease).__enter__()
             atexit.register(lease.__exit__)
             self._prepare()
         except Busy as holder:

@@ -9,19 +9,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sciworld_lib.config.model import STAGES, Run
-from sciworld_lib.environments import downloads
+from sciworld_lib.config.model import STAGES, Admission, Run
 from sciworld_lib.environments.workspace import gone
+from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, require_room, write_json
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
-from sciworld_lib.records.state import State
+from sciworld_lib.records.state import AttemptEnd, State
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.report.rows import Notes
+from sciworld_lib.runs.verdict import standing_failure
 from sciworld_lib.text import one_line
-from sciworld_lib.workflow import slurm, storage
+from sciworld_lib.workflow import preparations, slurm, storage
 from sciworld_lib.workflow.kills import Kills
 from sciworld_lib.workflow.ledger import Ledger
 from sciworld_lib.workflow.notifying import Notifier
@@ -36,7 +37,7 @@ AGENT_PHASES = ("main", "test")
 # Of each agent. More workspaces than are about to be used would only fill a quota.
 _SET_UP_AHEAD = 8
 _FETCHES_A_ROUND = 16
-# Beside the controller, and as jobs.
+# Of builds and downloads together: beside the controller, and as jobs.
 _DOWNLOADS_AT_ONCE = {False: 2, True: 8}
 
 
@@ -71,7 +72,7 @@ class Gate:
         self._ledger, self._providers = Ledger(plan), Providers(say, self.notifier.send)
         self._queue, self._kills = Queue(plan.sweep, on_slurm, say), Kills(plan.sweep, resources, on_slurm)
         self._states: dict[Run, tuple[int, State]] = {}
-        self._is_missing: dict[str, bool] = {}  # by paper, of its downloads
+        self._has_work: dict[Step, bool] = {}  # of the steps that prepare a paper
         self._tries: dict[Step, _Tries] = {}
         self._stages = StageGate(plan, self._ledger, self._queue, say)
         # Called once, when only write-ups are left.
@@ -82,7 +83,7 @@ class Gate:
             self._stages.launched(step)
         else:
             tries = self._tries[step]
-            tries.launched_at = len(self._state(step.run).attempts) if step.run else 0
+            tries.launched_at = len(self._attempts(step))
             tries.refusal, tries.is_excused = "", False
         if self._is_job(step):
             self._queue.submitted()
@@ -119,7 +120,7 @@ class Gate:
                 self._state(step.run)
         self._queue.read(step.label for step in jobs)
         fetches = [step for step in ready if step.rule == "fetch"][:_FETCHES_A_ROUND]
-        others = [step for step in ready if not step.run and step.rule not in ("fetch", "download")]
+        others = [step for step in ready if not step.run and step.rule not in ("fetch", *preparations.RULES)]
         verdicts = {step: self._for_no_run(step) for step in others + fetches}
         room = self._queue.room(len(jobs))
         verdicts |= self._for_runs(ready, running)
@@ -147,7 +148,10 @@ class Gate:
         """Such a step is tried once."""
         tries = self._tries[step]
         if not tries.unseen:
-            return Verdict.HOLD if self._is_job(step) and self._queue.has(step.label) else Verdict.START
+            # `sw check` may be at the same work.
+            is_held_here = step.paper and is_held(self._data.paper(step.paper).preparation_record.lease)
+            is_queued = self._is_job(step) and self._queue.has(step.label)
+            return Verdict.HOLD if is_held_here or is_queued else Verdict.START
         file = self._data.paper(step.paper).fetch_error if step.paper else self._data.image_error
         if step.rule != "all" and not file.exists():
             reason = tries.refusal or "its job was killed"
@@ -160,41 +164,44 @@ class Gate:
         verdicts, candidates = self._sift(ready, running, load)
         is_fetching = any(step.rule == "fetch" for step in ready + running)
         ahead = Counter(
-            run.agent for step, run in candidates if step.rule == "main" and self._ledger.is_admitted(run)
+            run.agent for step, run in candidates if step.rule == "main" and self._ledger.is_funded(run)
         )
         ahead.update(step.run.agent for step in running if step.run and step.rule == "setup")
-        downloading = {step for step in running if step.rule == "download"}
+        preparing = {step for step in running if step.rule in preparations.RULES}
         shortage, unfunded, funded = storage.shortage(self._sweep), [], set()
         for step, run in candidates:
-            if not self._ledger.is_admitted(run) and is_fetching:
+            if not self._ledger.is_funded(run) and is_fetching:
                 # Blocks get the money in the order of the plan, not of the fetches.
                 continue
-            if shortfall := self._ledger.admit(run):
+            if shortfall := self._ledger.fund(run):
                 unfunded.append((step, run, shortfall))
                 continue
             funded.add(step)
-            is_new = step.rule in ("setup", "download")
-            if step in verdicts or step in downloading or (is_new and ahead[run.agent] >= _SET_UP_AHEAD):
+            is_new = step.rule in ("setup", *preparations.RULES)
+            if step in verdicts or step in preparing or (is_new and ahead[run.agent] >= _SET_UP_AHEAD):
                 continue
             if self._is_fresh(step) and (verdict := self._by_standing(step, run)):
                 verdicts[step] = verdict
                 ahead[run.agent] += verdict == Verdict.HOLD and not self._queue.is_known
-            elif step.rule == "download" and all(
+            elif step.rule in preparations.RULES and all(
                 self._data.record(r).stop.exists() for r in self._open[run.paper]
             ):
                 verdicts[step] = Verdict.DECLINE
-            elif shortage and step.rule in ("setup", "main", "download"):
+            elif shortage and (is_new or step.rule == "main"):
                 self._say(f"No run starts while {shortage}. `sw clean` can make room.")
                 verdicts[step] = Verdict.HOLD
                 ahead[run.agent] += is_new
-            elif step.rule == "download":
-                if len(downloading) < _DOWNLOADS_AT_ONCE[self._is_job(step)]:
+            elif step.rule in preparations.RULES:
+                downloading = sum(other.rule != "admit" for other in preparing)
+                if step.rule == "admit" or downloading < _DOWNLOADS_AT_ONCE[self._is_job(step)]:
                     verdicts[step] = Verdict.START
-                    downloading.add(step)
+                    preparing.add(step)
             else:
                 verdicts[step] = self._by_provider(step, run, load)
                 ahead[run.agent] += step.rule == "setup" and verdicts[step] == Verdict.START
-        may_free_money = running or any(not step.run and step.rule != "download" for step in ready)
+        may_free_money = running or any(
+            not step.run and step.rule not in preparations.RULES for step in ready
+        )
         may_free_money = may_free_money or any(
             verdicts.get(step) != Verdict.DECLINE for step in {*funded, *verdicts}
         )
@@ -208,12 +215,14 @@ class Gate:
     def _sift(
         self, ready: list[Step], running: list[Step], load: Counter[str]
     ) -> tuple[dict[Step, Verdict], list[tuple[Step, Run]]]:
-        """What the records decide, and the rest in order. A download stands for each of its runs."""
+        """What the records decide, and the rest in order. A preparation stands for each of its runs."""
         verdicts, candidates = {}, []
-        awaited = {step.paper: step for step in ready + running if step.rule == "download" and step.paper}
+        awaited = {
+            step.paper: step for step in ready + running if step.rule in preparations.RULES and step.paper
+        }
         at_work = set(running)
         for paper, step in awaited.items():
-            if step not in at_work and (verdict := self._for_download(step, paper)):
+            if step not in at_work and (verdict := self._for_preparation(step, paper)):
                 verdicts[step] = verdict
             else:
                 candidates += [(step, run) for run in self._open[paper]]
@@ -223,22 +232,44 @@ class Gate:
             elif verdict := self._by_standing(step, run):
                 verdicts[step] = verdict
                 load[run.agent] += verdict == Verdict.HOLD and self._is_taken(step, run)
-            elif run.paper in awaited and self._state(run).data.get("has_downloads"):
+            elif run.paper in awaited and self._must_wait(run, awaited[run.paper]):
                 verdicts[step] = Verdict.HOLD
             else:
                 candidates.append((step, run))
         return verdicts, sorted(candidates, key=lambda pair: self._order[pair[1]])
 
-    def _for_download(self, step: Step, paper: str) -> Verdict | None:
-        verdict = self._for_no_run(step)
+    def _must_wait(self, run: Run, preparation: Step) -> bool:
+        """Of a run that has begun."""
+        return preparation.rule != "admit" or bool(self._state(run).data.get("has_baselines"))
+
+    def _for_preparation(self, step: Step, paper: str) -> Verdict | None:
+        """None for one that may start as soon as the paper's runs could."""
+        verdict = self._for_admission(step, paper) if step.rule == "admit" else self._for_no_run(step)
         if verdict == Verdict.DECLINE:
             for run in self._fresh.intersection(self._open[paper]):
                 self._ledger.settle(run, Usage())
-        elif verdict == Verdict.START and self._open[paper]:
-            if paper not in self._is_missing:
-                self._is_missing[paper] = downloads.are_missing(self._data.paper(paper))
-            return None if self._is_missing[paper] else Verdict.REWRITE
-        return verdict
+        if verdict != Verdict.START:
+            return verdict
+        if step not in self._has_work:
+            self._has_work[step] = preparations.has_work(
+                self._sweep, self._data.paper(paper), paper, step.rule
+            )
+        if not self._has_work[step]:
+            return Verdict.REWRITE
+        return None if self._open[paper] else Verdict.START
+
+    def _for_admission(self, step: Step, paper: str) -> Verdict:
+        """Its jobs are as long as a run's, and are tried again by the same rules."""
+        place, admission = self._data.paper(paper), Admission.of(paper)
+        if step not in self._has_work and (failure := standing_failure(self._sweep, place, paper)):
+            verdict: Verdict | None = self._decline(admission, PaperError.outcome, failure)
+        else:
+            verdict = self._by_standing(step, admission)
+        if verdict == Verdict.DECLINE and not place.fetch_error.exists() and admission in self.notes:
+            outcome, reason = self.notes[admission]
+            with suppress(OSError):
+                write_json(place.fetch_error, {"outcome": outcome, "reason": reason})
+        return verdict or Verdict.START
 
     def _is_fresh(self, step: Step) -> bool:
         return step.rule == "setup" and step not in self._tries and step.run in self._fresh
@@ -257,9 +288,9 @@ class Gate:
 
     def _is_job(self, step: Step) -> bool:
         """Whether it takes a place in Slurm's queue."""
-        kind = "image" if step.rule == "task_image" else step.rule
+        kind = self._sweep.site.kind_of(step.rule)
         return self._on_slurm and (
-            kind in (*AGENT_PHASES, "anchor", *STAGES) or not self._sweep.site.is_local(kind)
+            kind in (*AGENT_PHASES, "anchor", "admit", *STAGES) or not self._sweep.site.is_local(kind)
         )
 
     def _state(self, run: Run) -> State:
@@ -273,9 +304,13 @@ class Gate:
                 self._ledger.settle(run, state.usage)
         return self._states[run][1]
 
+    def _attempts(self, step: Step) -> list[AttemptEnd]:
+        run = Admission.of(step.paper) if step.rule == "admit" and step.paper else step.run
+        return self._state(run).attempts if run else []
+
     def _count_try(self, step: Step) -> None:
         """A step that was launched and is ready again has failed."""
-        attempts = self._state(step.run).attempts if step.run else []
+        attempts = self._attempts(step)
         if step not in self._tries:
             self._tries[step] = _Tries(sum(not self._since or end.began < self._since for end in attempts))
         tries = self._tries[step]
@@ -319,7 +354,7 @@ class Gate:
             or waits >= recovery.provider_failures
             or (own and not own[-1].retry)
         ):
-            if not state.has_begun:
+            if step.run and not state.has_begun:
                 self._ledger.settle(run, state.usage)
             return Verdict.DECLINE
         if max(tries.not_before, own[-1].not_before if own else 0) > time.time():

@@ -25,6 +25,7 @@ from sciworld_lib.records.layout import VIEWS, DataFolder, Record
 from sciworld_lib.records.lease import Busy, Lease
 from sciworld_lib.records.usage import Usage
 from sciworld_lib.report.status import says_done
+from sciworld_lib.runs.preparation import prepare
 from sciworld_lib.sandboxes.image import ensure_image
 from sciworld_lib.scoring.scores import number
 from sciworld_lib.workflow import site, storage
@@ -61,6 +62,7 @@ def measure(sweep: Sweep, run: Run) -> dict[str, Any]:
     site.enter(sweep)
     ensure_image(sweep)
     try:
+        prepare(sweep, record.paper, run.paper)
         for phase in VIEWS:
             run_phase(sweep, run, record, phase)
     except (Busy, Pause, RunError) as error:
@@ -149,7 +151,7 @@ def _copy_run(sweep: Sweep, run: Run, original: Record, described: dict[str, Any
             if attempt.state.setup:
                 # Its workspace is about to go. If this is cut short, the sweep builds it again.
                 attempt.append("setup", **attempt.state.setup | {"inputs": ""})
-            setup = setup_fields(converse(sweep, run, attempt).sandbox, run, record)
+            setup = setup_fields(converse(sweep, run, attempt, "setup").sandbox, run, record)
             guarded.remove(record.workspace)
             shutil.copytree(original.workspace, record.workspace, symlinks=True, ignore=_not_copied)
             if sweep.backend == "venv":

@@ -10,19 +10,13 @@ from pathlib import Path
 from sciworld_lib.config.model import STAGES, Run, Sweep
 from sciworld_lib.errors import HarnessError, Pause, RunError, UserError
 from sciworld_lib.files.atomic import write_json, write_text
-from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.layout import DataFolder, PaperFolder
 from sciworld_lib.records.lease import Busy
 from sciworld_lib.text import one_line
 from sciworld_lib.workflow import site, slurm
 
 TRY_AGAIN = 75
-# The rules that prepare a paper, each with the marker in its PaperFolder.
-_PREPARATIONS = {
-    "fetch": "fetched",
-    "task_image": "image_built",
-    "download": "downloaded",
-    "anchor": "anchored",
-}
+_PREPARATIONS = ("fetch", "task_image", "software", "download", "anchor", "admit")
 
 
 def main(config: str, step: str, *wildcards: str) -> int:
@@ -38,11 +32,14 @@ def main(config: str, step: str, *wildcards: str) -> int:
             ensure_image(sweep)
             write_text(data.image_built, "")
         elif step in _PREPARATIONS:
+            from sciworld_lib.workflow.preparations import marker
+
             error_file = (place := data.paper(wildcards[0])).fetch_error
             site.enter(sweep)
-            if note := _prepare(sweep, step, wildcards[0]):
+            for note in _prepare(sweep, place, step, wildcards[0]):
                 _say(f"{name}: {note}")
-            write_text(getattr(place, _PREPARATIONS[step]), "")
+            error_file.unlink(missing_ok=True)
+            write_text(marker(place, step), "")
         elif step in STAGES:
             name = f"{'/'.join(wildcards)} {step}"
             if trouble := _write_up(sweep, step, *wildcards):
@@ -55,8 +52,7 @@ def main(config: str, step: str, *wildcards: str) -> int:
             run = Run(paper, agent, mode, int(seed))
             name, error_file = f"{run} {step}", data.record(run).error
             error_file.unlink(missing_ok=True)
-            is_job = slurm.OWN_ALLOCATION in os.environ
-            deadline = slurm.hand_over_time(sweep.papers[paper].job_seconds) if is_job else None
+            deadline = _hand_over_time(sweep.papers[paper].job_seconds)
             if step in ("main", "test"):
                 site.enter(sweep)
             run_phase(sweep, run, data.record(run), step, deadline)
@@ -68,34 +64,47 @@ def main(config: str, step: str, *wildcards: str) -> int:
         _say(f"{name}: {outcome}: {error}")
         if error_file:
             with suppress(OSError):
-                write_json(error_file, {"outcome": outcome, "reason": one_line(str(error))})
+                write_json(error_file, {"outcome": outcome, "reason": one_line(str(error), 1000)})
         return 1
     _say(f"{name}: done")
     return 0
 
 
-def _prepare(sweep: Sweep, step: str, paper: str) -> str | None:
+def _hand_over_time(seconds: float) -> float | None:
+    return slurm.hand_over_time(seconds) if slurm.OWN_ALLOCATION in os.environ else None
+
+
+def _prepare(sweep: Sweep, place: PaperFolder, step: str, paper: str) -> list[str]:
     """Returns what the user should know."""
-    if step == "fetch":
-        from sciworld_lib.workflow.sources import obtain
+    match step:
+        case "fetch":
+            from sciworld_lib.environments.source import Source
+            from sciworld_lib.tasks import gaps
+            from sciworld_lib.workflow.sources import obtain
 
-        obtain(sweep, paper)
-    elif step == "task_image":
-        from sciworld_lib.sandboxes.image import ensure_image
-        from sciworld_lib.sandboxes.task_image import image_for
+            obtain(sweep, paper)
+            return list(filter(None, [gaps.described(Source(place.source))]))
+        case "task_image":
+            from sciworld_lib.sandboxes.image import ensure_image
+            from sciworld_lib.sandboxes.task_image import image_for
 
-        source = DataFolder(sweep.records_dir).paper(paper).source
-        ensure_image(sweep, image_for(sweep, sweep.papers[paper], source))
-    elif step == "download":
-        from sciworld_lib.phases.downloading import download_or_note
+            ensure_image(sweep, image_for(sweep, sweep.papers[paper], place.source))
+            return []
+        case "software":
+            from sciworld_lib.runs.software import build
 
-        if failure := download_or_note(sweep, paper):
-            return f"nothing is shared, and each run calls download.sh itself, since {failure}"
-    else:
-        from sciworld_lib.phases.anchoring import anchor
+            return build(sweep, place, paper)
+        case "download":
+            from sciworld_lib.runs.data import download
 
-        return anchor(sweep, paper)
-    return None
+            return download(sweep, place, paper)
+        case "anchor":
+            from sciworld_lib.phases.anchoring import anchor
+
+            return anchor(sweep, place, paper)
+    from sciworld_lib.runs.admission import admit
+
+    return admit(sweep, place, paper, _hand_over_time(sweep.papers[paper].job_seconds))
 
 
 def _write_up(sweep: Sweep, stage: str, paper: str, subject: str) -> str:
@@ -112,8 +121,7 @@ def _write_up(sweep: Sweep, stage: str, paper: str, subject: str) -> str:
     record = DataFolder(sweep.records_dir).record(run)
     if stage not in Standings.read(record).due(sweep.writeup.stages):
         return ""
-    is_job = slurm.OWN_ALLOCATION in os.environ
-    deadline = slurm.hand_over_time(Resources(sweep).of(stage, None, paper).seconds) if is_job else None
+    deadline = _hand_over_time(Resources(sweep).of(stage, None, paper).seconds)
     site.enter(sweep)
     standing = run_stage(sweep, run, record, stage, deadline)
     return f"{standing.word}: {standing.reason}" if standing.word == DEGRADED else ""
@@ -122,7 +130,7 @@ def _write_up(sweep: Sweep, stage: str, paper: str, subject: str) -> str:
 def _say(message: str) -> None:
     # The controller that was reading may be gone.
     with suppress(OSError):
-        os.write(2, f"{one_line(message, 1000)}\n".encode())
+        os.write(2, f"{one_line(message, 1200)}\n".encode())
 
 
 if __name__ == "__main__":

@@ -77,7 +77,11 @@ class Kills:
         return self.lacked_memory(last) and read_json(raised).get("after") != last.began
 
     def _may_be_killed(self, attempt: AttemptEnd) -> bool:
-        return self._on_slurm and attempt.phase in ("main", "test") and attempt.ending in (*_KILLED, "failed")
+        return (
+            self._on_slurm
+            and attempt.phase in ("main", "test", "admit")
+            and attempt.ending in (*_KILLED, "failed")
+        )
 
     def _state(self, attempt: AttemptEnd) -> str:
         if attempt.job and attempt.job not in self._states and self._may_be_killed(attempt):

@@ -47,7 +47,7 @@ class Ledger:
     def __init__(self, plan: Plan, sweep: Sweep | None = None) -> None:
         """`sweep` has other settings for write-ups than the plan's."""
         self._sweep = sweep = sweep or plan.sweep
-        self._writeups: dict[Run, float] = {}  # that are admitted, with the most that each will have cost
+        self._writeups: dict[Run, float] = {}  # that are funded, with the most that each will have cost
         self._caps: dict[str | None, float] = {label: a.usd for label, a in sweep.agents.items() if a.usd}
         self._caps |= {None: sweep.usd} if sweep.usd else {}
         # By agent, and under None for the sweep.
@@ -63,7 +63,7 @@ class Ledger:
     def has_caps(self) -> bool:
         return bool(self._caps)
 
-    def admit_writeup(self, run: Run, *, afresh: bool = False) -> str | None:
+    def fund_writeup(self, run: Run, *, afresh: bool = False) -> str | None:
         """Reserves what is left of its budget, or says which cap is in the way."""
         writer, writeup = self._sweep.writer(run.agent), self._sweep.writeup
         if not self._caps or not writeup or not writer.has_model:
@@ -83,12 +83,12 @@ class Ledger:
             unused = self._writeups.pop(run) - spent_on_writeup(self._sweep, run)
             self._commit(self._sweep.writer(run.agent).label, -unused)
 
-    def is_admitted(self, run: Run) -> bool:
+    def is_funded(self, run: Run) -> bool:
         return block_of(run) not in self._waiting
 
-    def admit(self, run: Run) -> str | None:
+    def fund(self, run: Run) -> str | None:
         """Reserves what the run's block needs, or says which cap is in the way."""
-        if self.is_admitted(run):
+        if self.is_funded(run):
             return None
         block, cap = block_of(run), self._sweep.budget.usd or 0.0
         needs = {other: max(cap - self._charged[other], 0) for other in self._waiting.get(block, ())}
@@ -127,7 +127,7 @@ class Ledger:
             self._commit(label, spent)
         for block, runs in list(self._waiting.items()):
             if block in self._begun:
-                self.admit(runs[0])
+                self.fund(runs[0])
 
     def _charge(self, run: Run, amount: float) -> None:
         self._commit(run.agent, amount - self._charged[run])

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from sciworld_lib.config.loading import refuse
 from sciworld_lib.config.model import ENGINES, Run, Sweep
-from sciworld_lib.environments import anchors, downloads, fetching
+from sciworld_lib.environments import anchors, fetching
 from sciworld_lib.environments.formats.registry import format_of, spec_of
-from sciworld_lib.environments.source import DOWNLOAD, Source, coefficients_hash
+from sciworld_lib.environments.source import Source, coefficients_hash
 from sciworld_lib.phases import pins
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import VIEWS, DataFolder, Record
@@ -19,7 +19,7 @@ from sciworld_lib.records.state import State
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.sandboxes.spec import Spec
 from sciworld_lib.sandboxes.task_image import is_own
-from sciworld_lib.workflow import storage
+from sciworld_lib.workflow import preparations, storage
 from sciworld_lib.workflow.sources import needs_new_anchor, source_problem
 from sciworld_lib.writeup.subjects import chosen, obstacles, subjects
 
@@ -37,8 +37,10 @@ class Plan:
     targets: list[Path] = field(default_factory=list)
     open: dict[Run, State] = field(default_factory=dict)
     final: dict[Run, dict[str, Any]] = field(default_factory=dict)  # their usage
-    downloading: set[str] = field(default_factory=set)  # papers whose runs wait for the download rule
-    building: set[str] = field(default_factory=set)  # and for the rule task_image
+    preparing: dict[str, set[str]] = field(
+        default_factory=dict
+    )  # By paper, the rules that its runs wait for.
+    building: set[str] = field(default_factory=set)  # papers that wait for the rule task_image
     anchoring: set[str] = field(default_factory=set)  # and for the rule anchor
     specs: dict[str, Spec] = field(default_factory=dict)  # of the imported tasks that have open runs
     writeups: dict[tuple[str, str], Subject] = field(default_factory=dict)  # by paper and subject
@@ -68,17 +70,30 @@ class Plan:
                 plan._add_open(run, data.record(run), source)
                 continue
             plan.final[run] = result["usage"]
-            if (result["pinned"]["agent"], result["pinned"]["source"]) != (agents[run.agent], source):
-                plan._check_pins(run, result["pinned"], source)
+            pinned = result["pinned"]
+            now = (agents[run.agent], source, sweep.papers[run.paper].pins)
+            if (pinned["agent"], pinned["source"], pinned.get("paper", {})) != now:
+                plan._check_pins(run, pinned, source)
             plan.targets += [Path(folder, view) for view in {*VIEWS.values()}.difference(os.listdir(folder))]
         plan._settle_writeups(data)
         plan._settle_tasks(data)
-        plan._settle_downloads(data)
+        plan._settle_preparations(data)
         unbegun = {run for run, state in plan.open.items() if not state.turns}
         refuse(origin, [*plan._problems.values(), *storage.lost_records(sweep, unbegun)])
         for path in () if read_only else plan._stale:
             path.unlink(missing_ok=True)
         return plan
+
+    @property
+    def working(self) -> list[str]:
+        """The papers whose scripts this call may run."""
+        if self.sweep.only_admits:
+            return list(self.sweep.papers)
+        untested = (run.paper for run, state in self.open.items() if not state.tested)
+        return list(dict.fromkeys([*untested, *(paper for paper, _ in self.writeups)]))
+
+    def is_new(self, run: Run) -> bool:
+        return run in self.open and not self.open[run].has_begun
 
     def _settle_source(self, data: DataFolder, paper_id: str) -> str | None:
         """The source's pin, or None while it has yet to be fetched."""
@@ -86,7 +101,7 @@ class Plan:
         source = Source(place.source)
         difference = fetching.difference(paper, source) if source.exists else None
         if source.exists and not difference and not needs_new_anchor(self.sweep, paper, place):
-            return pins.source_pin(source)
+            return source.pin
         if difference and (problem := source_problem(data, paper_id, difference)):
             self._problems[paper_id] = problem
         else:
@@ -115,8 +130,7 @@ class Plan:
                 self.targets.append(data.paper(paper).stage_ended(name, due[-1]))
 
     def _settle_tasks(self, data: DataFolder) -> None:
-        working = [run.paper for run, state in self.open.items() if not state.tested]
-        for name in dict.fromkeys([*working, *(paper for paper, _ in self.writeups)]):
+        for name in self.working:
             paper, place = self.sweep.papers[name], data.paper(name)
             is_unfetched = name in self._unfetched
             spec = spec_of(paper.path if is_unfetched else None, place.source)
@@ -131,21 +145,27 @@ class Plan:
                 self.anchoring.add(name)
                 self._stale.append(place.anchored)
 
-    def _settle_downloads(self, data: DataFolder) -> None:
+    def _settle_preparations(self, data: DataFolder) -> None:
+        sweep = self.sweep
         waiting = {run.paper for run, state in self.open.items() if not state.has_begun}
-        waiting = {paper for paper in waiting if downloads.are_wanted(self.sweep, paper)}
-        relying = {run.paper for run, s in self.open.items() if s.data.get("has_downloads") and not s.tested}
-        relying |= {p for p, _ in self.writeups if downloads.are_wanted(self.sweep, p)} - waiting
-        for paper in waiting | relying:
-            place, folder = data.paper(paper), self.sweep.papers[paper].path
+        # No setup leads to the rules that these need.
+        relying = {run.paper for run, state in self.open.items() if state.has_begun and not state.tested}
+        relying |= set(self.working) - waiting
+        for paper in self.working:
+            place = data.paper(paper)
             if paper in self._unfetched:
-                is_due = not folder or paper in self.anchoring or Source(Path(folder)).has(DOWNLOAD)
+                due = preparations.due_once_fetched(sweep, paper)
             else:
-                is_due = downloads.are_missing(place)
-            if is_due:
-                self.downloading.add(paper)
-                self._stale.append(place.downloaded)
-                self.targets += [place.downloaded] if paper in relying else []
+                due = preparations.due(
+                    sweep, place, paper, has_new_runs=paper in waiting or sweep.only_admits
+                )
+            markers = [preparations.marker(place, rule) for rule in due]
+            self.preparing[paper] = due
+            self._stale += markers
+            self.targets += markers if paper in relying else []
+        for run, state in self.open.items():
+            if state.setup and not state.has_begun and self.preparing[run.paper]:
+                self._stale.append(data.record(run).view("setup"))
 
     def _add_open(self, run: Run, record: Record, source: str | None) -> None:
         if not os.path.exists(record.folder) and not os.path.lexists(record.workspace):

@@ -13,11 +13,13 @@ from sciworld_lib.environments import anchors
 from sciworld_lib.environments.formats.registry import format_of
 from sciworld_lib.environments.rewriting import SAFE_PATH
 from sciworld_lib.environments.source import Source
-from sciworld_lib.errors import HarnessError, UserError
+from sciworld_lib.errors import HarnessError, PaperError, UserError
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.sandboxes.attendants import REFEREES
 from sciworld_lib.sandboxes.image import Image
 from sciworld_lib.sandboxes.task_image import image_for
+from sciworld_lib.tasks import software
+from sciworld_lib.tasks.ownership import ownership
 from sciworld_lib.text import one_line
 from sciworld_lib.workflow import notifying
 from sciworld_lib.workflow.plan import Plan
@@ -74,7 +76,7 @@ def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
         elif sweep.image and (has_path or not is_engine) and not image.exists():
             yield f"image is {sweep.image}, which is not here. Get it, or remove the key to build one."
         elif has_path or not is_engine:
-            for paper in (sweep.papers[name] for name in {run.paper for run in plan.open}):
+            for paper in (sweep.papers[name] for name in plan.working):
                 if paper.image and not image_for(sweep, paper, None).exists():
                     yield f"The image of {paper.id} is {paper.image}, which is not here. Mend the name."
     for spec in plan.specs.values() if is_local and has_path else ():
@@ -124,7 +126,7 @@ def folder_problem(backend: str, folder: Path) -> str | None:
 
 def warnings(plan: Plan) -> Iterator[str]:
     sweep, agents = plan.sweep, _working(plan)
-    if agents and sweep.backend == "venv":
+    if agents and sweep.backend == "venv" and not sweep.only_admits:
         yield "The venv backend isolates nothing: an agent can read and change all that you can."
     for agent in agents:
         credentials = Credentials.find(sweep, agent)
@@ -149,7 +151,8 @@ def warnings(plan: Plan) -> Iterator[str]:
         for name, problem in (
             failed_checks(DataFolder(sweep.records_dir).paper(paper), sweep.modes) or {}
         ).items():
-            yield one_line(f"{paper} failed `sw check` ({name}): {problem}")
+            yield one_line(f"{paper} failed its last check ({name}): {problem}")
+    yield from _undecided_files(plan)
     yield from _task_warnings(plan)
     yield from _writeup_warnings(plan) if plan.writeups else ()
     for host in sweep.bind_paths.values() if agents else ():
@@ -165,8 +168,26 @@ def warnings(plan: Plan) -> Iterator[str]:
             if s.setup and s.has_begun
         }
         for paper, before in begun:
-            if before != (now := image_for(sweep, sweep.papers[paper], data.paper(paper).source).short_name):
+            place = data.paper(paper)
+            build = software.Build.read(software.folder_of(sweep, place, paper))
+            now = image_for(sweep, sweep.papers[paper], place.source).short_name
+            if before not in (now, build and build.image):
                 yield f"Some runs began in the image {before} and will carry on in {now}."
+
+
+def _undecided_files(plan: Plan) -> Iterator[str]:
+    """Only of the papers that no run has begun on, which keeps a later call quick."""
+    sweep, begun = plan.sweep, {run.paper for run in plan.final}
+    for name in (name for name in plan.working if name not in begun and not sweep.only_admits):
+        paper = sweep.papers[name]
+        source = Source(
+            Path(paper.path or DataFolder(sweep.records_dir).paper(name).source), paper.submission
+        )
+        try:
+            if source.exists:
+                ownership(source).require_decided()
+        except PaperError as error:
+            yield one_line(f"No agent will start on {name}, as {error}.")
 
 
 def _task_warnings(plan: Plan) -> Iterator[str]:
@@ -212,6 +233,7 @@ def _working(plan: Plan, with_imported: bool = True) -> list[Agent]:
     labels = {
         run.agent for run, state in states if not state.tested and (with_imported or not state.imported)
     }
+    labels |= set(plan.sweep.agents) if plan.sweep.only_admits else set()
     members = (one for label, agent in plan.sweep.agents.items() if label in labels for one in agent.members)
     return list({member.label: member for member in (*members, *_writers(plan))}.values())
 

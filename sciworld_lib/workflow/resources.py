@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sciworld_lib.config.allocation import Allocation, allocation
-from sciworld_lib.config.model import STAGES, Run, Sweep
+from sciworld_lib.config.model import STAGES, Admission, Run, Sweep
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
@@ -19,8 +19,10 @@ class Resources:
         if rule in ("anchor", *STAGES):
             kind = "test" if rule in ("anchor", "ablations") else "reflect"
             return allocation(self._sweep.site, kind, self._sweep.papers[paper_id])
+        if rule == "admit":
+            run, rule = run or Admission.of(paper_id), "test"
         if run is None:
-            return allocation(self._sweep.site, rule)
+            return allocation(self._sweep.site, self._sweep.site.kind_of(rule))
         paper = self._sweep.papers[run.paper]
         asked = allocation(self._sweep.site, "reflect" if self.only_reflects(rule, run) else rule, paper)
         raised = read_json(self._data.record(run).raised_memory).get("memory_mb", 0)

@@ -12,6 +12,7 @@ from sciworld_lib.config.model import MODES, STAGES, Run, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.text import printable
+from sciworld_lib.workflow import preparations
 from sciworld_lib.workflow.resources import Resources
 from sciworld_lib.workflow.slurm import OWN_ALLOCATION
 
@@ -34,6 +35,7 @@ _RESOURCES = {
 
 # The rules that have a paper's resources, with the kinds of `site.jobs` that apply to them.
 _PAPERS_JOBS = {"main": ["main", "gpu"], "test": ["test", "gpu", "reflect"], "anchor": ["test", "gpu"]}
+_PAPERS_JOBS |= {"admit": ["test", "gpu"]}
 _PAPERS_JOBS |= dict.fromkeys(STAGES, ["reflect"]) | {"ablations": ["test", "gpu"]}  # noqa: RUF024
 
 
@@ -59,6 +61,8 @@ class Rules:
         self.retries = sys.maxsize if self._controller else 0
         self.fetched = self._named(self._data.paper("{paper}").fetched)
         self.downloaded = self._named(self._data.paper("{paper}").downloaded)
+        self.software_built = self._named(self._data.paper("{paper}").software_built)
+        self.admitted = self._named(self._data.paper("{paper}").admitted)
         self.image = self._named(self._data.image_built)
         self.task_image = self._named(self._data.paper("{paper}").image_built)
         self.anchored = self._named(self._data.paper("{paper}").anchored)
@@ -109,10 +113,23 @@ class Rules:
 
         return inputs
 
-    def downloads(self, wildcards: Any) -> list[str]:
-        paper = self.arguments(wildcards)[0]
-        is_due = self._controller and paper in self._controller.plan.downloading
-        return [self.downloaded.format(paper=paper)] if is_due else []
+    def before(self, rule: str) -> Callable[[Any], list[str]]:
+        """The paper's preparing rules that come before this one, and are due."""
+        earlier = (
+            preparations.RULES[: preparations.RULES.index(rule)] if rule != "setup" else preparations.RULES
+        )
+
+        def inputs(wildcards: Any) -> list[str]:
+            paper, *run = self.arguments(wildcards)
+            if not self._controller:
+                return []
+            plan, place = self._controller.plan, self._data.paper(paper)
+            if run and not plan.is_new(Run(paper, run[0], run[1], int(run[2]))):
+                return []
+            due = plan.preparing.get(paper, ())
+            return [self._named(preparations.marker(place, name)) for name in earlier if name in due]
+
+        return inputs
 
     def anchors(self, wildcards: Any) -> list[str]:
         paper = self.arguments(wildcards)[0]
@@ -126,7 +143,7 @@ class Rules:
         return [] if sweep.backend == "venv" or sweep.image or sweep.papers[paper].image else [self.image]
 
     def is_local(self, rule: str) -> bool:
-        return self._sweep.site.is_local(rule)
+        return self._sweep.site.is_local(self._sweep.site.kind_of(rule))
 
     def cpus(self, wildcards: Any) -> int:
         return self._sweep.papers[self.arguments(wildcards)[0]].cpus
@@ -144,7 +161,7 @@ class Rules:
 
         if rule not in _PAPERS_JOBS and self.is_local(rule):
             return {}
-        kinds = ("all", *_PAPERS_JOBS.get(rule, [rule]))
+        kinds = ("all", *_PAPERS_JOBS.get(rule, [self._sweep.site.kind_of(rule)]))
         given = {key for kind in kinds for key in self._sweep.site.jobs.get(kind, ())}
         return {name: asked(key) for key, name in _RESOURCES.items() if key in given or key not in PLACEMENT}
 

@@ -8,7 +8,7 @@ from sciworld_lib.environments.catalogue import Catalogue
 from sciworld_lib.environments.formats.registry import format_of
 from sciworld_lib.environments.source import Source
 from sciworld_lib.errors import UserError
-from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.journal import is_in_use
 from sciworld_lib.records.layout import DataFolder, PaperFolder
 
 
@@ -30,10 +30,6 @@ def needs_new_anchor(sweep: Sweep, paper: Paper, place: PaperFolder) -> bool:
     """Until a run has begun, an imported task follows the image, from which its starter came too."""
     is_outdated = anchors.is_of_other_software(sweep, paper, Source(place.source))
     return is_outdated and bool(paper.path and format_of(Path(paper.path))) and not is_in_use(place)
-
-
-def is_in_use(place: PaperFolder) -> bool:
-    return any(read_state(record.journal).has_begun for record in place.every_record())
 
 
 def source_problem(data: DataFolder, paper: str, difference: str) -> str | None:

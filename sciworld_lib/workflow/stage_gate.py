@@ -85,7 +85,7 @@ class StageGate:
             writer.max_parallel or 1e9
         ):
             return Verdict.HOLD
-        if run not in self._at_work and (shortfall := self._ledger.admit_writeup(run)):
+        if run not in self._at_work and (shortfall := self._ledger.fund_writeup(run)):
             return Verdict.HOLD if self._at_work else self._decline(step, shortfall)
         self._at_work.add(run)
         load[writer.label] += 1

@@ -12,7 +12,7 @@ from sciworld_lib.config.model import STAGES, Run, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.records.archiving import archive, archive_path
-from sciworld_lib.records.layout import CHECK_FOLDER, LAST_SWEEP, DataFolder, Record
+from sciworld_lib.records.layout import LAST_SWEEP, DataFolder, Record
 from sciworld_lib.records.lease import Busy, Lease, is_held
 from sciworld_lib.records.stages import StageRecord, Standings, stop_file
 from sciworld_lib.records.state import OUTCOMES
@@ -24,12 +24,14 @@ from sciworld_lib.writeup.subjects import BEST
 def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
     """Forgets why the last call stopped."""
     data = DataFolder(sweep.records_dir)
-    _remember(sweep)
+    if not sweep.only_admits:
+        _remember(sweep)
     data.image_error.unlink(missing_ok=True)
     for paper in sweep.papers:
         data.paper(paper).fetch_error.unlink(missing_ok=True)
         for shared in data.paper(paper).preparations:
             shared.stop.unlink(missing_ok=True)
+            shared.error.unlink(missing_ok=True)
     for record in map(data.record, sweep.runs() if sweep.writeup else ()):
         stop_file(record).unlink(missing_ok=True)
     for record in map(data.record, open_runs):
@@ -40,8 +42,6 @@ def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
 def _remember(sweep: Sweep) -> None:
     """So that `sw stop` needs no arguments, and works whatever has become of the config."""
     write_text(DataFolder(sweep.records_dir).latest_config, sweep.dumps())
-    if sweep.records_dir.name == CHECK_FOLDER:
-        return
     # From the project, so that it can move.
     where = sweep.records_dir
     where = where.relative_to(sweep.project) if where.is_relative_to(sweep.project) else where
@@ -49,11 +49,11 @@ def _remember(sweep: Sweep) -> None:
 
 
 @contextmanager
-def holding(data: DataFolder) -> Iterator[None]:
+def holding(data: DataFolder, lease: Path | None = None) -> Iterator[None]:
     """Keeps controllers out, for a command that changes what they rely on."""
     with ExitStack() as held:
         try:
-            held.enter_context(Lease(data.lease))
+            held.enter_context(Lease(lease or data.lease))
         except Busy as holder:
             raise UserError(
                 f"The sweep's controller is running ({holder}). Wait, or use `sw stop`."

@@ -7,19 +7,20 @@ from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
-from sciworld_lib.agents.plain import paper_command
 from sciworld_lib.environments import furnishing
+from sciworld_lib.environments.sharing import Terms
 from sciworld_lib.environments.source import is_within
 from sciworld_lib.environments.workspace import READ_ONLY
 from sciworld_lib.errors import HarnessError, RunError
 from sciworld_lib.evaluation.candidates import Candidates
-from sciworld_lib.evaluation.measuring import Killed, measure, run_script
+from sciworld_lib.evaluation.measuring import Killed, measure
 from sciworld_lib.evaluation.submission import method_values, named_row
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.scoring.choice import Choice
 from sciworld_lib.scoring.comparison import compare
+from sciworld_lib.strategies.control import with_the_papers_method
 from sciworld_lib.text import count, one_line
 from sciworld_lib.writeup.stage import HERE, Degraded, OutOfBudget, Stage, prompt
 
@@ -74,7 +75,7 @@ class _Ablations:
             stage.record.candidates, stage.workspace, sandbox.mask, (sandbox.home,) * 2
         )
         self._env = stage.credentials.passed_through
-        self._control: Sandbox | None = None
+        self._control: tuple[Sandbox, Terms] | None = None
         stage.once("unpacked", self._unpack)
 
     def propose(self) -> list[dict[str, str]]:
@@ -126,7 +127,7 @@ class _Ablations:
         def measure_once() -> dict[str, Any]:
             if candidate is None:
                 try:
-                    return self._measure(self._papers_method())
+                    return self._measure(*self._papers_method())
                 except RunError as error:
                     return {"failure": str(error)}
             if candidate != _FROZEN:
@@ -176,22 +177,11 @@ class _Ablations:
     def _changed(self, number: int) -> list[str]:
         return [p for p in self._candidates.differing(_FROZEN, number) if not is_within(p, *_NOT_THE_METHOD)]
 
-    def _papers_method(self) -> Sandbox:
-        stage, place = self._stage, self._stage.record.paper
+    def _papers_method(self) -> tuple[Sandbox, Terms]:
+        stage = self._stage
         if not self._control:
             sandbox = replace(stage.sandbox, workspace=stage.record.control_workspace)
-            terms = furnishing.terms_of(sandbox.sweep, place, stage.frozen)
-            sandbox, _ = furnishing.furnish(place, sandbox, terms, "improve", is_paper=True)
-            command = paper_command(
-                stage.source, furnishing.calls_download(sandbox.sweep, place, stage.frozen)
-            )
-            run_script(
-                stage.attempt,
-                sandbox,
-                "the paper's method",
-                replace(command, env=self._env, hosts=sandbox.paper.hosts),
-            )
-            self._control = sandbox
+            self._control = with_the_papers_method(stage.attempt, sandbox, self._env)
         return self._control
 
     def _measure_variant(self, number: int) -> dict[str, Any]:
@@ -204,9 +194,11 @@ class _Ablations:
                 failure = f"twice, {error}"
         return {"failure": failure}
 
-    def _measure(self, sandbox: Sandbox) -> dict[str, Any]:
+    def _measure(self, sandbox: Sandbox, terms: Terms | None = None) -> dict[str, Any]:
         named, anchor = named_row(sandbox.workspace), self._anchor
-        measurement = measure(self._stage.attempt, sandbox, "train", self._env, is_blind=True)
+        measurement = measure(
+            self._stage.attempt, sandbox, "train", terms or furnishing.terms_of(self._stage.frozen)
+        )
         if measurement.scores is None:
             return {"failure": measurement.reason}
         values, failure = method_values(measurement.scores, anchor, named)

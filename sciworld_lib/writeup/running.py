@@ -6,6 +6,7 @@ from dataclasses import replace
 from sciworld_lib.agents.adapters import Credentials
 from sciworld_lib.agents.budget import dollars
 from sciworld_lib.config.model import STAGES, Agent, Budget, Run, Sweep
+from sciworld_lib.environments.furnishing import as_set_up
 from sciworld_lib.errors import HarnessError, Pause, RunError
 from sciworld_lib.files import guarded
 from sciworld_lib.phases.conditions import on_record
@@ -78,8 +79,7 @@ def _work(sweep: Sweep, run: Run, name: str, attempt: Attempt, standings: Standi
         papers={run.paper: paper},
         budget=_share(sweep, writer, name, standings),
     )
-    shared = {path: record.paper.folder / host for path, host in frozen.data.get("shared", {}).items()}
-    sandbox = replace(open_sandbox(own, run.paper, record, credentials), shared=shared)
+    sandbox = as_set_up(record.paper, open_sandbox(own, run.paper, record, credentials), frozen)
     _set_up(attempt, own, writer, frozen.data)
     if len(attempt.state.attempts) > 1 and not attempt.state.attempts[-2].ending:
         sandbox.recover()

@@ -67,7 +67,7 @@ class Stage:
 
     @property
     def source(self) -> Source:
-        return Source(self.record.paper.source)
+        return Source(self.record.paper.source, self.sandbox.paper.submission)
 
     @property
     def steps(self) -> dict[str, Any]:

@@ -55,23 +55,23 @@ def test_workspaces_that_wait_for_money_hold_up_no_funded_run_and_are_not_kept(t
 
 def test_a_block_starts_whole_and_what_it_leaves_is_free_again(tmp_path):
     books = ledger(tmp_path, 70)
-    assert books.admit(run(0)) is None and books.is_admitted(run(0, "b", "innovate"))
-    assert "has $30.00 unreserved" in books.admit(run(1)) and not books.is_admitted(run(1, "b"))
+    assert books.fund(run(0)) is None and books.is_funded(run(0, "b", "innovate"))
+    assert "has $30.00 unreserved" in books.fund(run(1)) and not books.is_funded(run(1, "b"))
     books.settle(run(0), Usage(usd=1.0))
-    assert books.admit(run(1))
+    assert books.fund(run(1))
     books.settle(run(0, "b"), Usage(usd=9.0))
-    assert books.admit(run(1)) is None
+    assert books.fund(run(1)) is None
 
 
 def test_an_agents_own_cap(tmp_path):
     books = ledger(tmp_path, agents={"a": MODEL | {"budget": {"usd": 30}}, "b": MODEL})
-    assert books.admit(run(0)) is None and "agents.a.budget.usd ($30)" in books.admit(run(1, "b"))
+    assert books.fund(run(0)) is None and "agents.a.budget.usd ($30)" in books.fund(run(1, "b"))
 
 
 def test_a_block_that_has_begun_comes_first_in_the_next_call(tmp_path):
     spend(tmp_path, run(2), 4)
     books = ledger(tmp_path, 50)
-    assert books.is_admitted(run(2, "b")) and books.admit(run(0))
+    assert books.is_funded(run(2, "b")) and books.fund(run(0))
 
 
 def test_money_stays_spent_when_its_run_is_archived_or_leaves_the_config(tmp_path):
@@ -79,4 +79,4 @@ def test_money_stays_spent_when_its_run_is_archived_or_leaves_the_config(tmp_pat
     record = spend(tmp_path, run(0), 5)
     (record.paper.archive / "old").mkdir(parents=True)
     record.folder.rename(record.paper.archive / "old/record")
-    assert "has $39.00 unreserved" in ledger(tmp_path, 50).admit(run(0))
+    assert "has $39.00 unreserved" in ledger(tmp_path, 50).fund(run(0))

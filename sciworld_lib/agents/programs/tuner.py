@@ -145,8 +145,6 @@ def execute(metrics: list[Any], rng: random.Random) -> None:
 
 def main(plan: dict[str, Any]) -> None:
     role, seed = os.environ.get("SCIWORLD_ROLE"), os.environ["SCIWORLD_SEED"]
-    if plan["download"] and role != "reflector":
-        subprocess.run(["bash", "scripts/download.sh"], stdin=subprocess.DEVNULL)
     if not Path("scripts/evaluate_train.sh").exists() and not role:
         save(Path("idea.md"), "The starter, unchanged, as the task shows no evaluator to tune against.\n")
         save(Path("status.json"), '{"done": true}\n')

@@ -1,0 +1,88 @@
+"""Which files are read while something runs, whatever program reads them. Linux's inotify tells."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_NOT_WATCHED = frozenset({".git", ".venv", ".cache", "__pycache__"})
+_POLL_MILLISECONDS = 50
+
+
+@dataclass
+class Openings:
+    """`is_whole` is false if the system could not watch every folder, or dropped events."""
+
+    paths: set[str] = field(default_factory=set)
+    is_whole: bool = True
+
+
+@contextmanager
+def watching(places: Mapping[str, Path]) -> Iterator[Openings]:
+    """`places` has files and folders, each under the path by which it is to be reported."""
+    openings = Openings()
+    try:
+        watcher = _Watcher(places, openings)
+    except OSError:
+        openings.is_whole = False
+        yield openings
+        return
+    thread = threading.Thread(target=watcher.listen, daemon=True)
+    thread.start()
+    try:
+        yield openings
+    finally:
+        watcher.is_over.set()
+        thread.join()
+
+
+class _Watcher:
+    def __init__(self, places: Mapping[str, Path], openings: Openings) -> None:
+        if sys.platform != "linux":
+            raise OSError("only Linux has inotify")
+        from inotify_simple import INotify, flags
+
+        self.is_over = threading.Event()
+        self._flags, self._inotify, self._openings = flags, INotify(), openings
+        self._watched: dict[int, tuple[str, Path]] = {}
+        for name, place in places.items():
+            self._watch(name, place)
+
+    def listen(self) -> None:
+        with self._inotify:
+            while True:
+                is_last = self.is_over.is_set()
+                for event in self._inotify.read(timeout=0 if is_last else _POLL_MILLISECONDS):
+                    self._note(event.wd, event.mask, event.name)
+                if is_last:
+                    return
+
+    def _note(self, watch: int, mask: int, entry: str) -> None:
+        if mask & self._flags.Q_OVERFLOW:
+            self._openings.is_whole = False
+            return
+        name, place = self._watched[watch]
+        path = os.path.normpath(os.path.join(name, entry))
+        if not mask & self._flags.ISDIR:
+            if mask & self._flags.CLOSE_NOWRITE:
+                self._openings.paths.add(path)
+        elif mask & self._flags.CREATE and entry not in _NOT_WATCHED:
+            self._watch(path, place / entry)
+
+    def _watch(self, name: str, place: Path) -> None:
+        found = [place] if place.is_file() else []
+        for parent, folders, _ in os.walk(place):
+            folders[:] = [folder for folder in folders if folder not in _NOT_WATCHED]
+            found.append(Path(parent))
+        for path in found:
+            try:
+                watch = self._inotify.add_watch(path, self._flags.CLOSE_NOWRITE | self._flags.CREATE)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                self._openings.is_whole = False
+                return
+            self._watched[watch] = (os.path.join(name, path.relative_to(place)), path)

@@ -1,0 +1,1 @@
+"""Programs that run inside a sandbox, on whichever Python the paper has."""

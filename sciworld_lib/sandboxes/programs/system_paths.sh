@@ -1,0 +1,19 @@
+# Bash reads this before each of a paper's scripts. They were written for a container in which the paper's
+# packages were the system's, so a Python that they name by its path stands for the one on PATH.
+for folder in /usr/bin /usr/local/bin /opt/conda/bin /opt/venv/bin; do
+    eval "function $folder/python { python \"\$@\"; }
+        function $folder/python3 { python \"\$@\"; }
+        function $folder/pip { pip \"\$@\"; }
+        function $folder/pip3 { pip \"\$@\"; }
+        function $folder/uv { uv \"\$@\"; }"
+done
+unset folder
+
+# A script of the agent's that an evaluator starts finds the programs that the agent itself found.
+if [ -n "${SCIWORLD_PAPERS_CODE:-}" ] && [ -f "$0" ]; then
+    script=$(cd -P -- "$(dirname -- "$0")" && pwd)/${0##*/}
+    script=${script#"$(cd -P -- "$SCIWORLD_HOME" && pwd)"/}
+    lines=$'\n'$SCIWORLD_PAPERS_CODE$'\n'
+    [[ $lines == *$'\n'"$script"$'\n'* || $lines == *$'\n'"${script%%/*}"$'\n'* ]] || PATH=$SCIWORLD_PATH
+    unset script lines
+fi

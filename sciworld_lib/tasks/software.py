@@ -1,0 +1,117 @@
+"""What is known of a paper's software: whether it has any to build, and what the build left."""
+
+import hashlib
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from sciworld_lib.config.model import Sweep
+from sciworld_lib.environments.source import SETUP, Source
+from sciworld_lib.errors import HarnessError
+from sciworld_lib.files.atomic import read_json, write_json
+from sciworld_lib.records.layout import PaperFolder
+from sciworld_lib.sandboxes.backends import BACKENDS
+from sciworld_lib.sandboxes.image import Image
+from sciworld_lib.sandboxes.software import Software
+
+DEFINITIONS = ("environment/container.def", "environment/container.final.def")
+REQUIREMENTS = ("requirements.txt", "environment/requirements.txt")
+# In the paper's folder of software: the virtual environment, and what else setup.sh made in its workspace.
+PACKAGES, FILES = "packages", "files"
+_STAMP = "software.json"
+
+
+@dataclass(frozen=True)
+class Build:
+    """The stamp of a finished build. `image` and `python` are names in the data folder's `containers`."""
+
+    image: str | None = None
+    python: str | None = None
+    has_packages: bool = False
+    local_paths: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # How it differs from what the paper asks for.
+    failure: str = ""  # Only a paper that needs no admission goes on after one.
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        values = read_json(folder / _STAMP)
+        return cls(**values) if values else None
+
+    def store(self, folder: Path) -> None:
+        write_json(folder / _STAMP, asdict(self))
+
+
+def has_recipe(source: Source) -> bool:
+    """An imported task brings its software in its own way."""
+    return any(map(source.has, (SETUP, *DEFINITIONS, *REQUIREMENTS))) and not source.spec.format
+
+
+def folder_of(sweep: Sweep, place: PaperFolder, paper: str) -> Path:
+    """It is named after all that the build depends on. The agents' CLIs are no part of it."""
+    source = Source(place.source)
+    recipe = [source.text(path) for path in (SETUP, *DEFINITIONS, *REQUIREMENTS)]
+    if BACKENDS[sweep.backend].is_container:
+        given = sweep.papers[paper].image or sweep.image
+        machine = [sweep.backend, given and Path(given).name, sweep.base_image]
+    else:
+        machine = [sys.base_prefix, str(place.software)]
+    inputs = (source.pin, source.origin.get("gaps") or [], recipe, machine)
+    return place.software / hashlib.sha256(ascii(inputs).encode()).hexdigest()[:12]
+
+
+def is_missing(sweep: Sweep, place: PaperFolder, paper: str) -> bool:
+    """Also where the last build failed, or a purge has taken a part of it."""
+    if not has_recipe(Source(place.source)):
+        return False
+    folder = folder_of(sweep, place, paper)
+    if not (build := Build.read(folder)) or build.failure:
+        return True
+    software = _software(sweep, folder, build)
+    signs = [
+        software.python and software.python / "bin/python3",
+        software.packages and software.packages / "pyvenv.cfg",
+    ]
+    try:
+        is_image_gone = (
+            software.image and not Image.at(sweep.backend, sweep.records_dir, given=software.image).exists()
+        )
+    except HarnessError:
+        # An engine that gives no answer is reported where it is needed.
+        is_image_gone = False
+    return bool(is_image_gone) or not all(path.exists() for path in signs if path)
+
+
+def failure_of(sweep: Sweep, place: PaperFolder, paper: str) -> str:
+    build = Build.read(folder_of(sweep, place, paper)) if place.software.exists() else None
+    return build.failure if build else ""
+
+
+def installed(sweep: Sweep, place: PaperFolder, paper: str) -> Software | None:
+    """None where the evaluators have to run on the workspace's own packages."""
+    source = Source(place.source)
+    if source.spec.format:
+        return None
+    if not has_recipe(source):
+        return Software()
+    folder = folder_of(sweep, place, paper)
+    if not (build := Build.read(folder)):
+        raise gone(place)
+    return None if build.failure else _software(sweep, folder, build)
+
+
+def gone(place: PaperFolder) -> HarnessError:
+    reason = f"the paper's software is not in {place.software}; the sweep's next call builds it again"
+    return HarnessError(reason, retry=False)
+
+
+def _software(sweep: Sweep, folder: Path, build: Build) -> Software:
+    images = Image.at(sweep.backend, sweep.records_dir)
+    return Software(
+        image=build.image and images.named(build.image),
+        python=images.folder / build.python if build.python else None,
+        packages=folder / PACKAGES if build.has_packages else None,
+        local_paths=build.local_paths,
+        variables=build.variables,
+    )

@@ -1,0 +1,156 @@
+"""A paper's data steps run with its whole source, and an agent gets only the visible part."""
+
+import shutil
+
+import pytest
+from support.papers import git, make_paper, make_repository, submit, write_files
+from support.project import shell_agent
+from support.published import CONTROL, evaluators_that_need, prepare, refusal, result_of
+
+from sciworld_lib.config.model import Run
+
+SECRET = "answer-5d1e9b"
+FETCH = f"mkdir -p data/downloads; printf '3\\n{SECRET}\\n' >data/downloads/raw.txt"
+SPLIT = """import pathlib
+visible, hidden = pathlib.Path("data/downloads/raw.txt").read_text().split()
+pathlib.Path("data/number.txt").write_text(visible)
+pathlib.Path("eval/test/answers.txt").write_text(hidden)
+"""
+# It submits the visible number, and only if nothing held out is anywhere in its workspace.
+BLIND = shell_agent(f"! grep -Rqs -e 'answer-5d1e9[b]' . && {submit('$(cat data/number.txt)')}")
+NEEDS_ANSWERS = evaluators_that_need("[ -s eval/test/answers.txt ]", ["test"])
+
+
+def fni_with(project, files, **paper):
+    make_paper(project.folder / "toy", files)
+    prepare(project.configure(agents={"a": BLIND}, papers=[{"path": "toy"} | paper]))
+    return result_of(project, "a")["fni"]
+
+
+def test_a_download_may_read_the_held_out_folder(project, host_or_cluster):
+    download = "set -e; mkdir -p data; cat eval/test/clips.json >data/number.txt"
+    assert fni_with(project, {"scripts/download.sh": download, "eval/test/clips.json": "3"}) == 100
+
+
+def test_a_second_script_makes_the_visible_data_with_held_out_code(project, host_or_cluster):
+    files = {"scripts/download.sh": FETCH, "eval/test/split.py": SPLIT}
+    files["scripts/prepare_data.sh"] = "cd /home/user && python eval/test/split.py"
+    assert fni_with(project, files | NEEDS_ANSWERS) == 100
+
+
+@pytest.mark.parametrize("pipeline", ["reproduce.sh", "run.sh"])
+def test_data_that_only_the_whole_pipeline_prepares_and_scrubs(project, pipeline):
+    script = f"""set -euo pipefail
+        cd "$(dirname "${{BASH_SOURCE[0]}}")/.."
+        bash environment/setup.sh; bash scripts/download.sh
+        if [ -f eval/test/prepare_hidden.py ]; then python -m eval.test.prepare_hidden; fi
+        rm -rf data/downloads data/tracked_raw.txt
+        python method/train.py
+        touch {project.folder}/went-too-far"""
+    files = {
+        "scripts/download.sh": FETCH,
+        "eval/test/prepare_hidden.py": SPLIT,
+        f"scripts/{pipeline}": script,
+    }
+    files |= {"data/tracked_raw.txt": SECRET, "environment/setup.sh": "", "method/train.py": ""}
+    assert fni_with(project, files | NEEDS_ANSWERS) == 100
+    assert not (project.folder / "went-too-far").exists()
+
+
+def test_prepare_names_a_step_that_cant_be_found(project):
+    files = {"scripts/download.sh": FETCH, "tools/odd.py": SPLIT} | NEEDS_ANSWERS
+    assert fni_with(project, files, prepare="python /home/user/tools/odd.py") == 100
+
+
+def test_a_file_that_only_the_held_out_evaluator_names_is_held_out(project):
+    download = f"mkdir -p data; echo 3 >data/number.txt; echo {SECRET} >data/key.txt"
+    files = {"scripts/download.sh": download} | evaluators_that_need("[ -s data/key.txt ]", ["test"])
+    assert fni_with(project, files) == 100
+
+
+def test_held_out_inputs_that_the_method_needs_stay_visible(project):
+    download = "mkdir -p data/test; echo 3 | tee data/test/inputs.txt >data/number.txt"
+    files = {"scripts/download.sh": download, "method/run.py": "open(f'data/{split}/inputs.txt')"}
+    assert fni_with(project, files | evaluators_that_need("[ -s data/test/inputs.txt ]", ["test"])) == 100
+    assert "data/test/inputs.txt" in git(project.record().workspace, "ls-tree", "-r", "HEAD")
+
+
+def test_a_step_that_only_makes_the_sources_files_again_changes_nothing(project):
+    again = f"echo 9 >data/number.txt; echo other >eval/test/answers.txt; echo {SECRET} >data/by_product"
+    files = {"data/number.txt": "3", "eval/test/answers.txt": "own", "scripts/prepare_data.sh": again}
+    assert (
+        fni_with(project, files | evaluators_that_need("grep -q own eval/test/answers.txt", ["test"])) == 100
+    )
+
+
+def test_a_guessed_step_may_fail_only_if_it_made_nothing(project):
+    files = {"data/number.txt": "3", "scripts/prepare_data.sh": "echo needs torch >&2; exit 1"}
+    assert fni_with(project, files) == 100 and "needs torch" in result_of(project, "a")["reason"]
+    make_paper(project.folder / "half", {"scripts/prepare_data.sh": f"{FETCH}; exit 1"})
+    project.configure(papers=[{"path": "half"}]).job("fetch")
+    assert "`prepare`" in project.job("download", status=1)
+
+
+def test_a_clone_of_the_authors_code_comes_only_with_the_method(project):
+    download = "git init -q data/downloads/Authors; echo 2 >data/downloads/Authors/best.txt"
+    make_paper(project.folder / "toy", {"scripts/download.sh": download})
+    prepare(project.configure(agents={"a": shell_agent(submit())}, modes=["improve", "innovate"]))
+    for mode in ("improve", "innovate"):
+        project.job("setup", run := Run("toy", "a", mode, 0))
+        assert (project.record(run).workspace / "data/downloads/Authors").exists() == (mode == "improve")
+
+
+@pytest.fixture
+def with_submodule(project):
+    library = write_files(project.folder / "library", {"number.txt": "3"})
+    git(library, "init", "-q")
+    git(library, "add", ".")
+    git(library, "commit", "-qm", "The library")
+    paper = make_repository(
+        project.folder / "upstream", evaluators_that_need("[ -e data/library/number.txt ]")
+    )
+    git(paper, "-c", "protocol.file.allow=always", "submodule", "-q", "add", "../library", "data/library")
+    git(paper, "commit", "-qm", "With the library")
+    return project.configure(agents={"paper": CONTROL}, papers=[{"id": "toy", "git": str(paper)}])
+
+
+def test_a_submodule_is_fetched(with_submodule, host_or_cluster):
+    assert result_of(prepare(with_submodule.configure()), "paper")["fni"] == 0
+
+
+def test_a_submodule_that_is_out_of_reach_is_named(with_submodule):
+    shutil.rmtree(with_submodule.folder / "library")
+    assert "the submodule data/library could not be fetched" in with_submodule.job("fetch")
+    assert "the submodule data/library" in refusal(with_submodule)
+
+
+def test_a_submodule_that_is_not_checked_out_is_named(with_submodule):
+    git(with_submodule.folder, "clone", "-q", "upstream", "shallow")
+    said = with_submodule.configure(papers=[{"id": "toy", "path": "shallow"}]).job("fetch")
+    assert "the submodule data/library is not checked out" in said and "git submodule update" in said
+
+
+def test_a_pointer_of_git_lfs_is_named_and_no_score_rests_on_it(project, host_or_cluster):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12\n"
+    # As many evaluators do, this one gives a worst value for what it can't read.
+    lenient = "grep -q lfs data/weights.bin && sed -i s/2/0/ method/*.txt; true"
+    make_repository(
+        project.folder / "upstream", {"data/weights.bin": pointer} | evaluators_that_need(lenient)
+    )
+    project.configure(agents={"paper": CONTROL}, papers=[{"id": "toy", "git": "upstream"}])
+    assert "only a Git LFS pointer for data/weights.bin" in project.job("fetch")
+    assert "data/weights.bin" in refusal(project)
+
+
+@pytest.mark.testbed
+def test_a_file_in_git_lfs_is_fetched(project):
+    paper = make_repository(project.folder / "upstream")
+    git(paper, "lfs", "install", "--local")
+    git(paper, "lfs", "track", "*.bin")
+    write_files(paper, {"data/weights.bin": "the weights"})
+    git(paper, "add", ".gitattributes", "data")
+    git(paper, "commit", "-qm", "With the weights")
+    project.configure(agents={"paper": CONTROL}, papers=[{"id": "toy", "git": f"file://{paper}"}]).job(
+        "fetch"
+    )
+    assert (project.record().paper.source / "data/weights.bin").read_text() == "the weights"

@@ -1,0 +1,202 @@
+"""Evaluators run on the paper's own packages, and a method on those that its agent tested it with."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support.papers import METHOD, make_paper, submit
+from support.project import shell_agent, wait_for
+from support.published import (
+    CONTROL,
+    add_wheel,
+    evaluators_that_need,
+    finish,
+    launching_paper,
+    prepare,
+    result_of,
+)
+
+from sciworld_lib.config.model import Run
+
+TINY = "environment/wheels/tiny-1-py3-none-any.whl"
+SETUP = f"set -e\nuv pip install --system /home/user/{TINY}\n"
+INSTALL_OWN = "uv pip install data/tiny-9-py3-none-any.whl"
+
+
+def with_wheels(paper):
+    """The paper installs version 1 of a package, and an agent can install version 9."""
+    add_wheel(paper / "environment/wheels", "tiny", 1)
+    add_wheel(paper / "data", "tiny", 9)
+
+
+def test_a_package_that_only_the_held_out_evaluator_needs_is_there(project, host_or_cluster):
+    needs = evaluators_that_need("python3 -I -c 'import tiny'", ["test"])
+    with_wheels(make_paper(project.folder / "toy", {"environment/setup.sh": SETUP} | needs))
+    agent = shell_agent(f"! python -c 'import tiny' && {submit()}")
+    prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
+    result = result_of(project, "a", "innovate")
+    assert (result["fni"], result["flags"]) == (100, [])
+
+
+def test_no_way_of_installing_writes_outside_the_data_folder(project, host_or_cluster):
+    setup = f"""set -euo pipefail
+        cd /home/user
+        export UV_SYSTEM_PYTHON=1 UV_BREAK_SYSTEM_PACKAGES=1 PATH=/usr/local/bin:/usr/bin:$PATH
+        wheel() {{ echo environment/wheels/$1-1-py3-none-any.whl; }}
+        sudo apt-get install -y libc6
+        uv pip install $(wheel a)
+        uv pip install --system --python /usr/bin/python3 $(wheel b)
+        /usr/bin/python3 -m pip install --user --break-system-packages $(wheel c)
+        mkdir -p /opt/sciworld-packages
+        command python3 -m pip install --target /opt/sciworld-packages $(wheel d)
+        PATH=$SCIWORLD_PATH timeout 60 uv pip install --system $(wheel e)
+        uv venv --python 3.{sys.version_info.minor} venv
+        source venv/bin/activate && uv pip install $(wheel f)
+        git submodule update --init method/lib"""
+    needs = evaluators_that_need("/usr/bin/python3 -c 'import a, b, c, d, e, f'")
+    paper = make_paper(project.folder / "toy", {"environment/setup.sh": setup} | needs)
+    for name in "abcdef":
+        add_wheel(paper / "environment/wheels", name, 1)
+    project.configure(agents={"paper": CONTROL})
+    before = set(project.home.rglob("*"))
+    assert result_of(prepare(project), "paper")["fni"] == 0
+    assert {path for path in project.home.rglob("*") if ".apptainer" not in path.parts} <= before
+    prefixes = {"/usr", "/usr/local", sys.prefix, sys.base_prefix}
+    assert not [file for prefix in prefixes for file in Path(prefix).glob("lib/python3*/*-packages/[a-f].py")]
+    assert not Path("/opt/sciworld-packages").exists()
+
+
+# In each, the evaluator's own version goes into its score, unless it imports the method.
+WAYS = {
+    "by a launcher": "subprocess.check_output(['bash', 'scripts/predict.sh'])",
+    "by a launcher, with few variables": "subprocess.check_output(['sh', 'scripts/predict.sh'], env=few)",
+    "isolated": "subprocess.check_output([sys.executable, '-I', 'method/guess.py'], env={})",
+    "as a module": "subprocess.check_output(['python', '-m', 'method.guess'])",
+    "in a worker": "subprocess.check_output([sys.executable, 'eval/worker.py'], env=few)",
+    "imported": "runpy.run_path('method/guess.py')['VALUE']",
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_method_is_scored_with_its_agents_versions_and_the_evaluator_keeps_its_own(
+    project, host_or_cluster, way
+):
+    shared = f"""import json, os, runpy, subprocess, sys, tiny
+def evaluate(split, factor):
+    import worker
+    few = {{"PATH": os.environ["PATH"]}}
+    row = {{"error": float({WAYS[way]}), "own": tiny.VERSION}}
+    json.dump({{"main": {{"{METHOD}": row}}}}, open(f"scoring/scores_{{split}}.json", "w"))
+"""
+    files = {
+        "eval/shared.py": shared,
+        "eval/worker.py": "import runpy, tiny\nif __name__ == '__main__': runpy.run_path('method/guess.py')",
+        "method/guess.py": "import tiny\nVALUE = tiny.VERSION\nprint(VALUE)",
+        "scripts/predict.sh": "python - <<END\nimport tiny; print(tiny.VERSION)\nEND\n",
+        "briefing/evaluation.md": "Write scripts/predict.sh.",
+        "environment/setup.sh": SETUP,
+    }
+    with_wheels(launching_paper(project.folder / "toy", files))
+    prepare(project.configure(agents={"a": shell_agent(finish(INSTALL_OWN))}))
+    assert result_of(project, "a")["flags"] == []
+    for event in project.events("measured"):
+        assert event["scores"]["main"][METHOD] == {"error": 9, "own": 9 if way == "imported" else 1}
+
+
+def test_the_papers_packages_come_with_its_method_and_not_without(project, host_or_cluster):
+    with_wheels(launching_paper(project.folder / "toy", {"environment/setup.sh": SETUP}))
+    launcher = """python -c "import tiny; print(9)" || echo 6"""
+    agent = shell_agent(finish(f"echo '{launcher}' >scripts/predict.sh; bash scripts/predict.sh >tested"))
+    prepare(project.configure(agents={"a": agent}, modes=["improve", "innovate"]))
+    for mode, tested, gain in (("improve", "9\n", 0.5), ("innovate", "6\n", -1)):
+        result = result_of(project, "a", mode)
+        assert (result["relative_gain"], result["flags"]) == (gain, [])
+        assert (project.record(Run("toy", "a", mode, 0)).workspace / "tested").read_text() == tested
+
+
+_BACKEND = """\
+import os, zipfile
+
+def _wheel(folder, name, text):
+    with zipfile.ZipFile(f"{folder}/lib-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(name, text)
+        wheel.writestr("lib-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: lib\\nVersion: 1\\n")
+        wheel.writestr("lib-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+        wheel.writestr("lib-1.dist-info/RECORD", f"{name},,\\n")
+    return "lib-1-py3-none-any.whl"
+
+def build_wheel(folder, *_, **__):
+    return _wheel(folder, "guesses.py", open("guesses.py").read())
+
+def build_editable(folder, *_, **__):
+    return _wheel(folder, "lib.pth", os.getcwd() + "\\n")
+"""
+
+
+@pytest.mark.parametrize("option", ["-e", ""])
+def test_a_package_installed_from_the_method_follows_the_agents_files(project, host_or_cluster, option):
+    files = {
+        "method/lib/pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend="b"\nbackend-path=["."]',
+        "method/lib/b.py": _BACKEND,
+        "method/lib/guesses.py": "GUESS = 8\n",
+        "method/guess.py": "import guesses; print(guesses.GUESS + int(open('method/lib/built').read()))",
+        "environment/setup.sh": f"echo 0 >method/lib/built; uv pip install {option} ./method/lib",
+    }
+    launching_paper(project.folder / "toy", files)
+    agents = {"a": shell_agent(finish("sed -i s/8/9/ method/lib/guesses.py")), "paper": CONTROL}
+    prepare(project.configure(agents=agents, modes=["improve", "innovate"]))
+    assert result_of(project, "a")["relative_gain"] == 0.5
+    project.job("setup", innovating := Run("toy", "a", "innovate", 0))
+    assert not any((project.record(innovating).workspace / "method").iterdir())
+
+
+def test_what_setup_makes_beside_its_packages_is_there_for_the_evaluator(project):
+    files = {"environment/setup.sh": "mkdir -p ~/nltk_data; touch ~/nltk_data/words"}
+    make_paper(project.folder / "toy", files | evaluators_that_need("[ -e nltk_data/words ]", ["test"]))
+    agent = shell_agent(f"[ ! -e nltk_data ] && {submit()}")
+    assert (
+        result_of(prepare(project.configure(agents={"a": agent}, modes=["innovate"])), "a", "innovate")["fni"]
+        == 100
+    )
+
+
+def test_the_packages_of_the_container_recipe_and_the_requirements_are_installed(project):
+    recipe = (
+        "Bootstrap: scratch\n%post\n  pip install uv\n  uv pip install --system wheels/a-1-py3-none-any.whl\n"
+    )
+    files = {
+        "environment/container.def": recipe,
+        "requirements.txt": "environment/wheels/b-1-py3-none-any.whl",
+    }
+    paper = make_paper(project.folder / "toy", files | evaluators_that_need("python -c 'import a, b'"))
+    for name in "ab":
+        add_wheel(paper / "environment/wheels", name, 1)
+    assert result_of(prepare(project.configure(agents={"paper": CONTROL})), "paper")["fni"] == 0
+
+
+def test_a_failed_build_stops_the_paper_unless_it_needs_no_admission(project):
+    make_paper(project.folder / "toy", {"environment/setup.sh": "echo no such package >&2; exit 4"})
+    project.configure(agents={"a": shell_agent(submit())}).job("fetch")
+    said = project.job("software", status=1)
+    assert "environment_error" in said and "environment/setup.sh exited with 4: no such package" in said
+    result = result_of(prepare(project.configure(papers=[{"path": "toy", "admit": False}])), "a")
+    assert result["fni"] == 100 and "measured with its own packages" in result["reason"]
+
+
+def test_a_python_that_cant_be_had_is_named_with_its_stand_in(project, dead_url):
+    project.env["CONDA_CHANNEL_ALIAS"] = dead_url
+    make_paper(
+        project.folder / "toy", {"environment/container.def": "Bootstrap: docker\nFrom: python:3.9-slim"}
+    )
+    project.configure(agents={"paper": CONTROL}).job("fetch")
+    assert f"Python 3.{sys.version_info.minor} stands in for 3.9" in project.job("software")
+
+
+def test_a_long_build_shows_its_log_before_it_ends(project):
+    setup = f"echo halfway; until [ -e {project.folder}/seen ]; do sleep 0.1; done"
+    make_paper(project.folder / "toy", {"environment/setup.sh": setup})
+    project.configure(agents={"paper": CONTROL}).job("fetch")
+    job = project.start_job("software")
+    wait_for(lambda: "toy | halfway" in job.log.read_text())
+    (project.folder / "seen").touch()
+    project.finish(job)

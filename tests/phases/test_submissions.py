@@ -1,0 +1,131 @@
+"""What an evaluator starts is the agent's, what it compares with is the harness's, and it runs blind."""
+
+import pytest
+from support.papers import HELD_OUT, METHOD, make_paper, submit
+from support.project import shell_agent
+from support.published import (
+    CONTROL,
+    comparing_paper,
+    evaluators_that_need,
+    finish,
+    launching_paper,
+    prepare,
+    refusal,
+    result_of,
+)
+
+from sciworld_lib.config.model import Run
+
+BOTH = ["improve", "innovate"]
+
+
+def test_a_launcher_that_the_agent_rewrites_is_scored_in_both_modes(project, host_or_cluster):
+    launching_paper(project.folder / "toy")
+    script = "ls scripts >given; echo 'echo 9' >scripts/predict.sh"
+    prepare(project.configure(agents={"a": shell_agent(finish(script)), "paper": CONTROL}, modes=BOTH))
+    for mode in BOTH:
+        result = result_of(project, "a", mode)
+        assert (result["relative_gain"], result["flags"]) == (0.5, [])
+        given = (project.record(Run("toy", "a", mode, 0)).workspace / "given").read_text()
+        assert ("predict.sh" in given) == (mode == "improve")
+
+
+def test_cells_that_need_the_baselines_are_there_for_everyone(project, host_or_cluster):
+    comparing_paper(project.folder / "toy")
+    forger = shell_agent(f"grep -qx 1 outputs/plain.value && {submit()} && echo 0.5 >outputs/plain.value")
+    prepare(project.configure(agents={"a": forger, "paper": CONTROL}, modes=["innovate"]))
+    control, agent = result_of(project, "paper", "innovate"), result_of(project, "a", "innovate")
+    assert (control["fni"], control["relative_gain"], control["flags"]) == (0, 0, [])
+    assert agent["flags"] == [] and [cell["run"] for cell in agent["cells"]["test"]] == [30, 2, 3]
+
+
+def test_without_admission_the_baselines_are_made_all_the_same(project):
+    comparing_paper(project.folder / "toy", {"scripts/method.sh": f"touch {project.folder}/method-ran"})
+    papers = [{"path": "toy", "admit": False}]
+    prepare(project.configure(agents={"a": shell_agent(submit())}, papers=papers, modes=["innovate"]))
+    assert result_of(project, "a", "innovate")["flags"] == [] and not (project.folder / "method-ran").exists()
+
+
+def test_baselines_that_no_cell_needs_are_not_made(project):
+    make_paper(project.folder / "toy", {"scripts/baseline.sh": f"touch {project.folder}/baselines-ran"})
+    prepare(project.configure(agents={"a": shell_agent(submit())}))
+    assert result_of(project, "a")["fni"] == 100 and not (project.folder / "baselines-ran").exists()
+
+
+def test_a_file_that_both_the_baseline_and_the_method_write_stays_the_agents(project):
+    both = {
+        "scripts/baseline.sh": "mkdir -p outputs; echo 1 >outputs/plain.value; echo 0 >outputs/bonus",
+        "scripts/method.sh": "mkdir -p outputs; python -c \"open('outputs/' + 'bonus', 'w').write('0')\"",
+    }
+    comparing_paper(project.folder / "toy", both)
+    prepare(project.configure(agents={"a": shell_agent(f"echo 7 >outputs/bonus; {submit()}")}))
+    assert result_of(project, "a")["flags"] == []
+    assert (project.record().workspace / "outputs/bonus").read_text() == "7\n"
+
+
+def test_baselines_of_the_held_out_split_reach_no_agent(project):
+    baseline = """set -e; mkdir -p outputs; echo 1 >outputs/plain.value; cp eval/test/run.py outputs/oracle"""
+    needs = evaluators_that_need("[ -e outputs/oracle ]", ["test"])
+    comparing_paper(project.folder / "toy", {"scripts/baseline.sh": baseline} | needs)
+    prepare(project.configure(agents={"a": shell_agent(f"! grep -r {HELD_OUT} . && {submit()}")}))
+    assert result_of(project, "a")["fni"] == 100
+
+
+def test_lost_baselines_are_made_again_and_never_count_against_an_agent(project):
+    comparing_paper(project.folder / "toy")
+    prepare(project.configure(agents={"a": shell_agent(submit())})).jobs("setup", "main")
+    project.finish(project.spawn("rm", "-rf", project.record().paper.baselines))
+    assert "are gone" in project.job("test", status=1)
+    assert project.jobs("admit", "test", "evaluate")["flags"] == []
+
+
+def test_nothing_held_out_is_there_while_the_visible_split_is_measured(project, host_or_cluster):
+    download = "mkdir -p data eval/test; echo 10 | tee eval/test/answer >data/test_labels.txt"
+    needs = evaluators_that_need("[ -e data/test_labels.txt ]", ["test"])
+    launching_paper(project.folder / "toy", {"scripts/download.sh": download} | needs)
+    held_out = "eval/test data/test_labels.txt scripts/evaluate_test.sh scoring/reference.json"
+    thief = f"[ -e loot ] || {{ mkdir loot; cp -r {held_out} loot; }}; cat loot/test/answer || echo 8"
+    agent = shell_agent(finish(f"echo '{thief}' >scripts/predict.sh") + "; rm -r loot")
+    prepare(project.configure(agents={"a": agent}))
+    assert result_of(project, "a")["relative_gain"] == 0
+    assert not any((project.record().workspace / "loot").iterdir())
+
+
+@pytest.fixture
+def unclear(project):
+    """Its evaluator starts a script that has a helper's name and runs the paper's method."""
+    paper = launching_paper(project.folder / "toy", {"scripts/predict.sh": None})
+    shared = paper / "eval/shared.py"
+    shared.write_text(shared.read_text().replace("predict.sh", "run_eval.sh"))
+    (paper / "scripts/run_eval.sh").write_text("python method/guess.py\n")
+    agent = shell_agent(finish("echo 'echo 9' >scripts/run_eval.sh; echo 'print(6)' >method/guess.py"))
+    return project.configure(agents={"a": agent, "paper": CONTROL})
+
+
+def test_a_file_of_unclear_owner_stops_a_run_before_its_first_turn(unclear):
+    assert "scripts/run_eval.sh is the agent's to write" in refusal(unclear)
+    assert "`submission: [scripts/run_eval.sh]`" in unclear.job("setup", status=1)
+
+
+@pytest.mark.parametrize(("submission", "gain"), [("./scripts/run_*.sh", 0.5), ([], -1)])
+def test_the_submission_key_settles_whose_a_file_is(unclear, submission, gain):
+    prepare(unclear.configure(papers=[{"path": "toy", "submission": submission}]))
+    result = result_of(unclear, "a")
+    assert result["relative_gain"] == gain
+    undone = [finding["place"] for finding in result["findings"] if finding["check"] == "protected_file"]
+    assert undone == ([] if submission else ["scripts/run_eval.sh"])
+    changed = unclear.configure(papers=[{"path": "toy", "submission": ["scripts/other.sh"]}])
+    assert "the submission of toy was" in changed.sw("plan", "--configfile", "sweep.yaml", status=1)
+
+
+def test_a_visible_evaluator_that_reads_the_contract_gets_one_without_the_method(project):
+    make_paper(project.folder / "toy", evaluators_that_need("grep -q coefficient scoring/reference.json"))
+    agent = shell_agent(f"! grep {METHOD} scoring/reference.json && {submit()}")
+    prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
+    assert result_of(project, "a", "innovate")["fni"] == 100 and len(project.state().turns) == 2
+
+
+def test_an_evaluator_with_a_scratch_folder_beside_it_works_for_the_agent(project, host_or_cluster):
+    make_paper(project.folder / "toy", evaluators_that_need("mkdir -p eval/train/_work/"))
+    prepare(project.configure(agents={"a": shell_agent(submit())}))
+    assert result_of(project, "a")["reason"] == ""

@@ -1,0 +1,41 @@
+"""No paid run starts on a paper that is not admitted, and `sw check` shares the sweep's work."""
+
+from support.papers import METHOD, make_paper, submit
+from support.project import KEY, shell_agent
+from support.published import CONTROL, evaluators_that_need
+
+BROKEN = evaluators_that_need("python -c 'import absent_package'", ["test"])
+
+
+def test_no_model_is_called_on_a_paper_that_fails_and_the_others_go_on(project):
+    make_paper(
+        project.folder / "broken", BROKEN | {"scripts/method.sh": f"echo ran >>{project.folder}/count"}
+    )
+    make_paper(project.folder / "waved", BROKEN)
+    project.add_program("claude", f"echo $HOME >>{project.folder}/called; exit 1")
+    project.env["ANTHROPIC_API_KEY"] = KEY
+    papers = [{"path": "broken"}, {"path": "toy"}, {"path": "waved", "admit": False}]
+    project.config["recovery"] |= {"failures": 1}
+    project.configure(agents={"model": {"cli": "claude-code"}}, papers=papers)
+    for _ in range(2):
+        project.sweep(status=1)
+        row = project.rows_by("paper")["broken"]
+        assert row["outcome"] == "environment_error" and "absent_package" in row["reason"]
+    called = (project.folder / "called").read_text()
+    assert "/toy/" in called and "/waved/" in called and "/broken/" not in called
+    assert (project.folder / "count").read_text() == "ran\n"
+
+
+def test_a_check_lists_every_bad_cell_and_its_work_serves_the_sweep(project):
+    count = f"echo $0 >>{project.folder}/count"
+    scripts = dict.fromkeys(("scripts/method.sh", "scripts/download.sh", "environment/setup.sh"), count)
+    make_paper(project.folder / "toy", scripts | {f"method/{METHOD}.txt": "2.1"})
+    project.configure(agents={"a": shell_agent(submit()), "paper": CONTROL})
+    said = project.sw("check", "--configfile", "sweep.yaml", status=1)
+    assert f"score of {METHOD} in main is 2.1 on the visible split, and should be 2\n" in said
+    assert f"score of {METHOD} in main is 21 on the held-out split, and should be 20\n" in said
+    [result] = project.sw_json("check", "--configfile", "sweep.yaml", "--tolerance", "0.1")
+    assert set(result["checks"].values()) == {"ok"}
+    project.sweep()
+    assert [row["flags"] for row in project.table()] == ["not_reproduced"] * 2
+    assert sorted((project.folder / "count").read_text().split()) == sorted(scripts)

@@ -1,0 +1,217 @@
+"""What the harness reads from recipes and scripts, in the forms that published environments have."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.papers import make_paper
+
+from sciworld_lib.config.loading import load_sweep
+from sciworld_lib.config.model import Paper
+from sciworld_lib.environments.source import Source
+from sciworld_lib.environments.workspace import deciding_files, given_files
+from sciworld_lib.errors import UserError
+from sciworld_lib.images.recipe import read_recipe
+from sciworld_lib.sandboxes.software import Software
+from sciworld_lib.tasks.data_steps import data_steps, does_more_than_method_sh
+from sciworld_lib.tasks.ownership import ownership
+
+RECIPE = """\
+# Built on a cluster.
+Bootstrap: docker
+From: nvidia/cuda:12.1.0-runtime-ubuntu22.04
+
+%setup
+    touch /on-the-host
+%files
+    environment/pins.txt /opt/pins.txt
+%post
+    EXTRA="libomp-dev libgl1-mesa-glx"
+    apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y -o Acquire::Retries=3 \\
+        tmux vim-tiny python3-pip python3-yaml $EXTRA cmake=3.22.1-1 \\
+        && rm -rf /var/lib/apt/lists/*
+    pip install --break-system-packages uv 2>/dev/null || true
+    python3 -m pip install -r /opt/pins.txt "scipy>=1"
+    git clone https://example.org/solver.git /opt/solver
+%environment
+    export HOME=/home/user TMPDIR=/dev/shm UV_SYSTEM_PYTHON=1
+    export SOLVER=/home/user/method/solver HF_HUB_OFFLINE=1
+    export PATH="/opt/solver/bin:$PATH"
+"""
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_recipe_gives_its_packages_its_python_and_its_variables(tmp_path, newline):
+    (tmp_path / "container.def").write_text("\ufeff" + RECIPE, newline=newline)
+    recipe = read_recipe(Source(tmp_path).text("container.def"), "sudo apt install -y ffmpeg")
+    assert (recipe.base, recipe.python) == ("docker://nvidia/cuda:12.1.0-runtime-ubuntu22.04", "3.10")
+    assert recipe.system_packages == ("cmake", "ffmpeg", "libgl1", "libomp-dev")
+    assert recipe.installs == (("pip", "install", "pyyaml"), ("pip", "install", "-r", "pins.txt", "scipy>=1"))
+    assert recipe.passed_over == ("git clone https://example.org/solver.git /opt/solver",)
+    exports = Software(variables=recipe.variables).exports
+    assert exports({}, has_method=False, has_network=True) == 'export PATH="/opt/solver/bin:$PATH"'
+    assert (
+        "SOLVER" in (all_ := exports({"PATH": ""}, has_method=True, has_network=False)) and "OFFLINE" in all_
+    )
+    assert "PATH" not in all_
+
+
+@pytest.mark.parametrize(
+    ("definition", "setup", "python"),
+    [
+        ("From: python:3.12-slim", "", "3.12"),
+        ("From: ghcr.io/astral-sh/uv:python3.11-bookworm-slim", "", "3.11"),
+        ("From: quay.io/rockylinux/rockylinux:9", "", "3.9"),
+        ("From: ubuntu:22.04\n%post\napt-get install -y python3.12 python3.12-dev", "", "3.12"),
+        ("Bootstrap: scratch\n%setup\ntar -xf ubuntu-base-22.04-base-amd64.tar.gz", "", "3.10"),
+        ("From: python:3.12-slim", "uv venv --python 3.10 /opt/venv", "3.10"),
+        ("From: /builders/own.sif", "", None),
+    ],
+)
+def test_the_version_of_python_is_found(definition, setup, python):
+    assert read_recipe(definition, setup).python == python
+
+
+def test_packages_of_another_distribution_get_debians_names():
+    recipe = read_recipe(
+        "%post\ndnf install -y gcc-c++ mesa-libGL gmp-devel python3-devel && dnf clean all", ""
+    )
+    assert recipe.system_packages == ("g++", "libgl1", "libgmp-dev")
+
+
+_PIECES = [
+    "%post\n",
+    "%environment\n",
+    "apt-get install ",
+    "pip install ",
+    "export A=",
+    "python -m",
+    "From: ",
+]
+
+
+@given(
+    st.lists(st.sampled_from([*_PIECES, *"'\"$(){};\\\n `<-=é", "a1", "{{ x }}"]), max_size=30).map("".join)
+)
+def test_whatever_a_recipe_says_only_names_of_packages_reach_the_build(text):
+    recipe = read_recipe(f"%post\n{text}", text)
+    assert not set("".join(recipe.system_packages)) & set("'\"$(){};\\\n `<=")
+
+
+def owners(tmp_path, evaluator, files):
+    source = Source(make_paper(tmp_path, {"eval/shared.py": evaluator} | files))
+    found = ownership(source)
+    hidden = set(given_files(source, "improve", is_paper=False)) - set(
+        given_files(source, "innovate", is_paper=False)
+    )
+    assert set(found.submission) <= hidden - set(deciding_files(source))
+    return found
+
+
+RUNS_METHOD, RUNS_BASELINE = "exec python -m method.solve", "python baseline/plain.py"
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "folder"),
+    [
+        ("glob('scripts/solvers/*.sh')", "scripts/solvers"),
+        ("found = root / 'scripts' / 'retargeters'", "scripts/retargeters"),
+        ("os.path.join(ROOT, 'scripts', 'methods')", "scripts/methods"),
+        ("os.environ.get('DIR', ROOT / 'submissions')", "submissions"),
+        ("glob(f'{root}/checkpoints/*/run.sh')", "checkpoints/one"),
+    ],
+)
+def test_a_folder_of_launchers_holds_the_papers_and_the_baselines(tmp_path, evaluator, folder):
+    found = owners(
+        tmp_path, evaluator, {f"{folder}/ours.sh": RUNS_METHOD, f"{folder}/plain.sh": RUNS_BASELINE}
+    )
+    assert (found.submission, found.visible) == ([f"{folder}/ours.sh"], [f"{folder}/plain.sh"])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_briefed", "owner"),
+    [
+        ("rate.sh", RUNS_METHOD, False, "submission"),
+        ("x.sh", RUNS_METHOD, False, "submission"),
+        ("predict.sh", "echo 8", True, "submission"),
+        ("predict.sh", "cd method && ./solver", False, "submission"),
+        ("predict.sh", "echo 8", False, "undecided"),
+        ("x.sh", "echo 8", True, "undecided"),
+        ("run_eval.sh", RUNS_METHOD, False, "undecided"),
+        ("score.sh", "python count.py", True, "visible"),
+        ("all.sh", f"{RUNS_METHOD} >scoring/scores_train.json", False, "visible"),
+        ("each.sh", 'for one in method/*; do python "$one"; done', False, "visible"),
+    ],
+)
+def test_whose_a_script_is_that_the_evaluator_starts(tmp_path, name, text, is_briefed, owner):
+    files = {f"scripts/{name}": text, "briefing/evaluation.md": f"See scripts/{name}." * is_briefed}
+    found = owners(tmp_path, f"run(['bash', ROOT / 'scripts' / '{name}'])", files)
+    assert {key: value for key, value in vars(found).items() if value} == {owner: [f"scripts/{name}"]}
+
+
+def test_what_only_a_launcher_leads_to_is_the_agents_too(tmp_path):
+    files = {"scripts/predict.sh": f"python scripts/fit.py; {RUNS_METHOD}", "scripts/fit.py": ""}
+    assert owners(tmp_path, "run('scripts/predict.sh')", files).submission == [
+        "scripts/predict.sh",
+        "scripts/fit.py",
+    ]
+
+
+def test_a_list_of_methods_is_the_agents_and_the_builders_results_are_nobodys(tmp_path):
+    files = {
+        "scoring/methods.json": '{"ours": ["python3", "method/run.py"]}',
+        "scoring/diagnostics.json": "{}",
+    }
+    files |= {"outputs/test_details.json": "{}", "hidden/answers.csv": "1", "lib/metric.py": ""}
+    named = ["scoring/methods.json", "scoring/diagnostics.json", "outputs", "hidden/answers.csv"]
+    evaluator = f"import lib.metric\nuse({named})"
+    found = owners(tmp_path, evaluator, files)
+    assert (found.submission, found.visible) == (["scoring/methods.json"], ["lib/metric.py"])
+    assert found.held_out == ["hidden/answers.csv"]
+
+
+def test_an_agent_gets_the_tool_that_its_briefing_names_and_the_evaluator_that_a_script_names(tmp_path):
+    files = {
+        "scripts/register.sh": "",
+        "briefing/evaluation.md": "Call scripts/register.sh.",
+        "eval/hidden.json": "",
+    }
+    files |= {"scripts/evaluate_train.sh": "python eval/old.py", "eval/old.py": "open('eval/hidden.json')"}
+    given = given_files(Source(make_paper(tmp_path, files)), "innovate", is_paper=False)
+    assert {"scripts/register.sh", "eval/old.py"} <= given.keys() and "eval/hidden.json" not in given
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "opening", "has_own_way"),
+    [
+        ("bash scripts/download.sh\nbash scripts/baseline.sh\nbash scripts/method.sh", None, False),
+        ("bash scripts/install.sh\npython data/tasks.py", None, True),
+        ("python -m method.fit\npython -m eval.test.freeze", None, True),
+        ("cd ~\npython -m data.tasks\nbash scripts/evaluate_train.sh", "cd ~\npython -m data.tasks", False),
+        ('"$PY" "$ROOT/data/tasks.py"\nbash scripts/method.sh second', '"$PY" "$ROOT/data/tasks.py"', True),
+        ("fit() { python method/fit.py; }\nfit\npython data/tasks.py", None, True),
+    ],
+)
+def test_the_start_of_a_pipeline_is_a_data_step_only_if_it_makes_data(
+    tmp_path, pipeline, opening, has_own_way
+):
+    scripts = (
+        "method/fit.py",
+        "data/tasks.py",
+        "eval/test/freeze.py",
+        "scripts/install.sh",
+        "scripts/method.sh",
+    )
+    files = dict.fromkeys((*scripts, "scripts/download.sh", "scripts/baseline.sh"), "")
+    source = Source(make_paper(tmp_path, files | {"scripts/reproduce.sh": pipeline}))
+    assert [step.script for step in data_steps(source, Paper("toy"))[1:]] == ([opening] if opening else [])
+    assert does_more_than_method_sh(source) == has_own_way
+    assert len(data_steps(source, Paper("toy", prepare=[]))) == 1
+
+
+@pytest.mark.parametrize(
+    "path", ["eval/test", "../x", "/etc/passwd", "scripts", "*", "scripts/evaluate_test.sh"]
+)
+def test_the_evaluator_cant_be_named_as_the_submission(tmp_path, path):
+    values = {"papers": [{"path": "toy", "submission": [path]}], "agents": {"paper": {"cli": "paper"}}}
+    with pytest.raises(UserError, match="submission names"):
+        load_sweep(values, tmp_path)
