@@ -118,8 +118,8 @@ def _texts(node: ast.AST) -> Iterator[str]:
             yield "/".join(["*", *map(_joined, parts)])
         case ast.Import(names=names):
             yield from (f"-m {alias.name}" for alias in names)
-        case ast.ImportFrom(module=str(module), names=names, level=0):
-            yield from (f"-m {module}.{alias.name}" for alias in names)
+        case ast.ImportFrom(module=module, names=names, level=level):
+            yield from (f"-m {'.' * level}{module or ''}.{alias.name}" for alias in names)
 
 
 def _joined(node: ast.AST) -> str:
@@ -178,7 +178,7 @@ def _references(source: Source, path: str, open_places: list[str]) -> Iterator[s
             yield from _beside(source, path, re.sub(r"(?m)^-m (\w+).*", r"\1.py", text))
     elif is_within(path, "scripts"):
         yield from _beside(source, path, text)
-    for module in re.findall(r"-m +([\w.]+)", text):
+    for module in re.findall(r"-m +(\w[\w.]*)", text):
         parts = module.split(".")
         if parts[0] == "scripts":
             files = ("/".join(parts[:end]) + ".py" for end in range(2, len(parts) + 1))

@@ -6,21 +6,19 @@ from sciworld_lib.environments.source import DOWNLOAD, Source
 from sciworld_lib.records.journal import is_in_use
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.tasks import software
-from sciworld_lib.tasks.data_steps import DataStep, data_steps
+from sciworld_lib.tasks.data_steps import data_steps
 
 
 def are_wanted(place: PaperFolder, paper: Paper) -> bool:
     source = Source(place.source)
-    return (
-        source.has(DOWNLOAD)
-        or any(place.software.glob(f"*/{software.FILES}"))
-        or bool(data_steps(source, paper))
-    )
+    return source.has(DOWNLOAD) or _has_files_of_setup(place) or bool(data_steps(source, paper))
 
 
-def inputs(steps: list[DataStep], paper: Paper) -> list[object]:
-    """What the data was made by, besides the source."""
-    return [[step.script for step in steps], paper.submission]
+def inputs(place: PaperFolder, paper: Paper) -> dict[str, object]:
+    """What goes into the data besides the source and its download.sh."""
+    steps = [step.script for step in data_steps(Source(place.source), paper) if step.name != DOWNLOAD]
+    found = {"steps": steps, "files_of_setup": _has_files_of_setup(place)}
+    return {key: value for key, value in found.items() if value}
 
 
 def are_missing(place: PaperFolder, paper: Paper) -> bool:
@@ -29,8 +27,11 @@ def are_missing(place: PaperFolder, paper: Paper) -> bool:
         return False
     if not (stamp := stores.stamp(place, place.downloads)):
         return True
-    is_current = stamp.get("inputs") == inputs(data_steps(Source(place.source), paper), paper)
-    return not is_current and not is_in_use(place)
+    return stamp.get("inputs", {}) != inputs(place, paper) and not is_in_use(place)
+
+
+def _has_files_of_setup(place: PaperFolder) -> bool:
+    return any(place.software.glob(f"*/{software.FILES}"))
 
 
 def passed_over(place: PaperFolder) -> list[str]:

@@ -6,13 +6,12 @@ from typing import Any
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.environments import downloads, stores
 from sciworld_lib.environments.sharing import Supply, Terms
-from sciworld_lib.environments.source import CONTRACT, Source
+from sciworld_lib.environments.source import Source
 from sciworld_lib.environments.workspace import (
     build_workspace,
     deciding_files,
     given_files,
     has_method,
-    needs_contract,
     put_back,
 )
 from sciworld_lib.errors import HarnessError
@@ -107,7 +106,6 @@ def _measured_with(
     else:
         given = given_files(source, "innovate", is_paper=False)
         files = [path for path in files if given.get(path) == path]
-        files += [CONTRACT] if needs_contract(source) else []
     return files, _supply(place, sandbox, terms, files, parts)
 
 

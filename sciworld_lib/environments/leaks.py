@@ -15,7 +15,9 @@ from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.scoring.scores import score_file
 
 _SMALLEST = 32
-_SHARED_BY_DESIGN = re.compile(r"\.md$|config|schema|requirements|license", re.IGNORECASE)
+_SHARED_BY_DESIGN = re.compile(
+    r"\.md$|config|schema|requirements|license|^eval/train/task\.json$", re.IGNORECASE
+)
 _TRUTH = re.compile(r"label|answer|truth|solution", re.IGNORECASE)
 _INPUTS = re.compile(r"input|feature|quer(y|ies)|unlabel|prompt|image|instance", re.IGNORECASE)
 _CHOICE_OF_ROWS = re.compile(

@@ -83,7 +83,7 @@ class Supply:
         if stores.HELD_OUT not in parts:
             held_out = set(stores.paths_in(place.downloads, stores.HELD_OUT)) - {*stored, *tracked}
             absent += sorted(path for path in held_out if is_within(path, *_PROTECTED))
-        homes = {stamp["home"] for stamp in (data, baselines) if stamp} - {sandbox.home}
+        homes = {stamp["home"] for stamp in (data, baselines) if "home" in stamp} - {sandbox.home}
         return cls(
             shared,
             {path: file.host for path, file in stored.items() if not is_among(path, shared)},

@@ -39,6 +39,7 @@ READ_ONLY = ("READMEs", "eval", "baseline", evaluator("train"), BASELINE)
 LOCKED = (*READ_ONLY, evaluator("test"), "method", score_file("train"), CONTRACT)
 
 _ENTRIES = (BASELINE, DOWNLOAD, evaluator("train"))
+_ONLY_LOOKS = re.compile(r"exists|is_?file|\s-[efs]\s|\bls\s|^\s*#")
 _SCRATCH_FOLDER = re.compile(r"(?m)(^|/)[._]?(work|scratch|tmp|cache)(_?(dir|root))?(/|$)")
 _METHOD_BRIEFING = ("briefing/method.md", "briefing/overview.md")
 _BUILDERS = ("setup.sh", ".setup_wrapper.sh", "container.sif", "overlay.img", ".build_hashes.json")
@@ -90,8 +91,7 @@ def build_workspace(
         (workspace / name).write_text(text)
     if mode == "improve" and not spec.is_sealed and (reference := _train_reference(source)):
         (workspace / "READMEs/train_reference.json").write_text(json.dumps(reference, indent=2) + "\n")
-    if needs_contract(source):
-        (workspace / CONTRACT).write_text(json.dumps(_bare_contract(source), indent=2) + "\n")
+    _give_bare_contract(source, workspace)
     copied = {to: path for to, path in files.items() if not is_among(to, supply.shared)}
     if spec.is_sealed and (source.root / "method").is_dir():
         # As its image had it, with links, empty folders and .git.
@@ -108,23 +108,24 @@ def build_workspace(
 
 def read_only(source: Source) -> tuple[str, ...]:
     """What an agent can't change in a container. Some evaluators have a scratch folder in eval/."""
-    if not source.spec.format and _SCRATCH_FOLDER.search(_visible_evaluators_text(source)):
+    texts = (live_text(source, path) for path in _visible_evaluator(source))
+    if not source.spec.format and any(map(_SCRATCH_FOLDER.search, texts)):
         return tuple(path for path in READ_ONLY if path != "eval")
     return READ_ONLY
 
 
-def needs_contract(source: Source) -> bool:
-    """Whether the visible evaluator reads reference.json."""
-    return (
-        not source.spec.format
-        and source.has(CONTRACT)
-        and "reference.json" in _visible_evaluators_text(source)
-    )
+def _reads_contract(source: Source) -> bool:
+    """Whether the visible evaluator does more with reference.json than to look if it is there."""
+    if source.spec.format or not source.has(CONTRACT):
+        return False
+    naming = (path for path in _visible_evaluator(source) if "reference.json" in live_text(source, path))
+    lines = (line for path in naming for line in source.text(path).splitlines() if "reference.json" in line)
+    return any(not _ONLY_LOOKS.search(line) for line in lines)
 
 
-def _visible_evaluators_text(source: Source) -> str:
+def _visible_evaluator(source: Source) -> list[str]:
     paths = (*source.files(evaluator("train")), *visible_eval(source))
-    return "\n".join(live_text(source, path) for path in paths if path.endswith((".py", ".sh")))
+    return [path for path in paths if path.endswith((".py", ".sh"))]
 
 
 def is_emptied(workspace: Path) -> bool:
@@ -167,6 +168,8 @@ def put_back(
     copy_files(
         source, {path: path for path in files if not is_among(path, supply.shared)}, workspace, rewrite
     )
+    if CONTRACT not in files:
+        _give_bare_contract(source, workspace)
     supply.lay_out(workspace, keeps_edits=True)
 
 
@@ -242,16 +245,17 @@ def _train_reference(source: Source) -> dict[str, Any]:
     return {"experiments": kept} if kept and experiments is not document else kept
 
 
-def _bare_contract(source: Source) -> dict[str, Any]:
-    """Its experiments and metrics, without any method's name or numbers."""
-    kept = ("weight", "primary_metric", "metrics")
-    experiments = objects(source.document(CONTRACT).get("experiments"))
-    return {
-        "experiments": {
-            name: {key: experiment[key] for key in kept if key in experiment} | {"results": {}}
-            for name, experiment in experiments
-        }
-    }
+def _give_bare_contract(source: Source, workspace: Path) -> None:
+    """For a visible evaluator that reads it. It has no numbers of any method, and no name of the paper's."""
+    if not _reads_contract(source):
+        return
+    document, bare = source.document(CONTRACT), {}
+    for name, experiment in objects(document.get("experiments")):
+        rows = (row for row, _ in objects(experiment.get("results")))
+        baselines = {row: {"type": "baseline"} for row in rows if Contract(document).is_baseline(name, row)}
+        kept = {key: experiment[key] for key in ("weight", "primary_metric", "metrics") if key in experiment}
+        bare[name] = kept | {"results": baselines}
+    guarded.write(workspace, CONTRACT, f"{json.dumps({'experiments': bare}, indent=2)}\n".encode())
 
 
 def copy_files(source: Source, files: dict[str, str], workspace: Path, rewrite: bool) -> None:

@@ -88,7 +88,7 @@ def _work(record: Record, turns: int, names: tuple[str, ...]) -> tuple[int, str]
             "its source or place has changed since it was prepared. Use `sw research --overwrite`"
         )
     if not state.tested:
-        prepare(sweep, record.paper, run.paper)
+        prepare(sweep, record.paper, run.paper, state)
     phases = list(VIEWS)
     while phases:
         try:

@@ -71,7 +71,7 @@ class _Making:
         gone = self._tracked.keys() - stores.listing(workspace).keys()
         store.seal(
             bench.sandbox.home,
-            inputs=downloads.inputs(self._steps, bench.sandbox.paper),
+            inputs=downloads.inputs(bench.place, bench.sandbox.paper),
             removed=sorted(
                 path for path in gone if is_within(path, "data") and self._tracked[path] != stores.FOLDER
             ),

@@ -2,15 +2,21 @@
 
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.environments import downloads
+from sciworld_lib.environments.furnishing import terms_of
 from sciworld_lib.records.layout import PaperFolder
+from sciworld_lib.records.state import State
 from sciworld_lib.tasks import software
 from sciworld_lib.text import say
 
 
-def prepare(sweep: Sweep, place: PaperFolder, paper: str) -> None:
-    """A build that failed, and was passed over, is tried again only by a sweep or by `sw check`."""
-    notes = []
-    if not software.failure_of(sweep, place, paper) and software.is_missing(sweep, place, paper):
+def prepare(sweep: Sweep, place: PaperFolder, paper: str, state: State | None = None) -> None:
+    """For a new run, or for the one that has the `state`, which may bring its own packages."""
+    notes, lacks_data = [], downloads.are_missing(place, sweep.papers[paper])
+    # A build that failed, and was passed over, is tried again only by a sweep or by `sw check`.
+    is_wanted = (not state or terms_of(state).has_software or lacks_data) and not software.failure_of(
+        sweep, place, paper
+    )
+    if is_wanted and software.is_missing(sweep, place, paper):
         from sciworld_lib.runs.software import build
 
         say(f"Building the software of {paper} ...")

@@ -69,9 +69,11 @@ program=$(type -P -- "$1") || { echo "$1: command not found" >&2; exit 127; }
 [ -x "$program" ] || { echo "$1: not executable" >&2; exit 126; }
 shift
 
-images_path=$PATH
+# The image's own folders stay on these paths, and so do the libraries of a GPU's driver.
+images_path=$PATH images_libraries=${LD_LIBRARY_PATH:-}
 eval "${SCIWORLD_VARIABLES:-}"
 [[ :$PATH: == *:"$images_path":* ]] || PATH=$PATH:$images_path
+[[ ${LD_LIBRARY_PATH:-} == *"$images_libraries"* ]] || LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$images_libraries
 # A container shows the agent's environment to an evaluator in a second place.
 agents_venv=$venv
 [ ! -e "${SCIWORLD_AGENTS_VENV:-/none}/bin/python" ] || agents_venv=$SCIWORLD_AGENTS_VENV

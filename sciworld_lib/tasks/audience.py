@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
+from pathlib import PurePosixPath
 
 from sciworld_lib.environments.closures import (
     NAMED_LIKE_ANSWERS,
@@ -42,6 +43,16 @@ class _Names:
         return self.has(name) or any(fnmatchcase(name, pattern) for pattern in self._patterns)
 
 
+def _held_out_evaluator(source: Source) -> list[str]:
+    """Without the code beside it that only makes data, which names the visible files as well."""
+    reached = list(source.files(evaluator("test")))
+    others = [path for path in source.files("eval/test") if is_code(path, b"")]
+    for path in reached:
+        words = set(re.findall(r"\w+", live_text(source, path)))
+        reached += (other for other in others if other not in reached and PurePosixPath(other).stem in words)
+    return reached
+
+
 class Audience:
     """`steps` is the code that made the files. What it names proves nothing, as it handles both splits."""
 
@@ -58,7 +69,7 @@ class Audience:
         self._everyones = _Names(everyones)
         methods = [*source.files("method"), *source.files(METHOD), *owners.submission]
         self._visible = _Names([*everyones, *texts(methods)])
-        held_out = [*source.files("eval/test"), *source.files(evaluator("test")), *owners.held_out]
+        held_out = [*_held_out_evaluator(source), *owners.held_out]
         self._held_out = _Names(texts(held_out))
         self._has_held_out = bool(held_out) and not source.spec.format
 

@@ -110,7 +110,8 @@ def _result(
     words = {
         name: "failed" if name in failed else "ok" if name in looked_at else "skipped" for name in CHECKS
     }
-    if words["hidden"] == "ok" and (found.warnings or found.opened is None):
+    has_one_split = list(found.measurements) == ["train"]
+    if words["hidden"] == "ok" and (found.warnings or (found.opened is None and not has_one_split)):
         words["hidden"] = "doubtful" if found.warnings else "partly"
     return {
         "paper": place.folder.name,

@@ -175,7 +175,7 @@ class Outlook:
         if len(anchor.scores) < 2:
             return "it is flagged one_split"
         stopping = (name for name in failed if name in ("installs", "held_out", "submission"))
-        return next((f"it failed its last check ({name})" for name in stopping), None)
+        return next((f"it failed `sw check` ({name})" for name in stopping), None)
 
 
 def _agent(row: Row) -> str:

@@ -37,7 +37,7 @@ def rescore_runs(sweep: Sweep, runs: list[Run]) -> tuple[list[Row], int]:
             for run in runs:
                 say(f"Measuring {run} ...")
                 try:
-                    prepare(sweep, data.paper(run.paper), run.paper)
+                    prepare(sweep, data.paper(run.paper), run.paper, read_state(data.record(run).journal))
                     rescore(sweep, run, data.record(run))
                     done.add(run)
                 except (RunError, Busy) as error:

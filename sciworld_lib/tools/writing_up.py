@@ -78,7 +78,7 @@ def _check(sweep: Sweep, run: Run, record: Record, redo: bool, is_capped: bool) 
         if shortfall := ledger.fund_writeup(run, afresh=redo):
             raise UserError(f"Nothing was started: {shortfall}.")
     ensure_image(sweep, image_for(sweep, sweep.papers[run.paper], record.paper.source))
-    prepare(sweep, record.paper, run.paper)
+    prepare(sweep, record.paper, run.paper, read_state(record.journal))
 
 
 def _set_aside(record: Record, standings: Standings, first: str) -> None:

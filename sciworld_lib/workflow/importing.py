@@ -62,7 +62,7 @@ def measure(sweep: Sweep, run: Run) -> dict[str, Any]:
     site.enter(sweep)
     ensure_image(sweep)
     try:
-        prepare(sweep, record.paper, run.paper)
+        prepare(sweep, record.paper, run.paper, read_state(record.journal))
         for phase in VIEWS:
             run_phase(sweep, run, record, phase)
     except (Busy, Pause, RunError) as error:

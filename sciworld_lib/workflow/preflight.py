@@ -151,7 +151,7 @@ def warnings(plan: Plan) -> Iterator[str]:
         for name, problem in (
             failed_checks(DataFolder(sweep.records_dir).paper(paper), sweep.modes) or {}
         ).items():
-            yield one_line(f"{paper} failed its last check ({name}): {problem}")
+            yield one_line(f"{paper} failed `sw check` ({name}): {problem}")
     yield from _undecided_files(plan)
     yield from _task_warnings(plan)
     yield from _writeup_warnings(plan) if plan.writeups else ()

@@ -2,7 +2,7 @@
 
 from sciworld_lib.environments.source import Source, read_coefficients
 from sciworld_lib.records.layout import PaperFolder
-from sciworld_lib.runs.verdict import TOLERANCE, Verdict, cells_beyond, in_words
+from sciworld_lib.runs.verdict import TOLERANCE, Verdict, cells_beyond
 from sciworld_lib.scoring.assessment import coefficient_flags
 from sciworld_lib.text import count
 
@@ -16,8 +16,10 @@ def failed_checks(
         return None
     failed, anchor = dict(found.failed), source.anchor()
     if far := [cell for cell in cells_beyond(found.cells, tolerance) if cell["run"] is not None]:
-        how = "from a first measurement" if source.spec.format else "from the published scores"
-        failed.setdefault("reproduces", f"{count(len(far), 'cell')} off {how}; {in_words(far[0])}")
+        how = (
+            "it drifts from its first measurement" if source.spec.format else "it misses its published scores"
+        )
+        failed.setdefault("reproduces", f"{how} in {count(len(far), 'cell')}")
     if found.measurements and "test" not in found.measurements and not source.spec.format:
         failed.setdefault("held_out", "it has no held-out evaluator, or no scores of one")
     if leaks := list(dict.fromkeys(leak for mode in modes for leak in found.leaks.get(mode, ()))):

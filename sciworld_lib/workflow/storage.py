@@ -18,7 +18,7 @@ def link(sweep: Sweep, origin: str, *, read_only: bool = False) -> None:
     """Refuses a config that would overlook the records of runs, and so pay for them again."""
     data_dir, records_dir = sweep.data_dir, sweep.records_dir
     before = linked(data_dir, TO_RECORDS)
-    if before.resolve() != records_dir.resolve() and any(before.glob("envs/*/.sciworld/*/journal.jsonl")):
+    if before.resolve() != records_dir.resolve() and any(before.glob("envs/*/.sciworld/[!.]*/journal.jsonl")):
         problem = f"The runs of {data_dir} have their records in {before}, and the config says {records_dir}."
         refuse(origin, [f"{problem} Undo that, or move them as docs/storage.md says."])
     if run := _left_behind(sweep):

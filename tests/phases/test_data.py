@@ -25,8 +25,8 @@ def test_data_is_shared_and_in_neither_git_nor_the_snapshot(project, backend):
 
 
 def test_a_script_that_needs_the_papers_packages_gets_them(project):
-    files = {"environment/setup.sh": "touch ~/.venv/installed"}
-    paper_with(project, f"[ -e .venv/installed ] && {{ {MAKE}; }}", **files)
+    files = {"environment/setup.sh": "touch $VIRTUAL_ENV/bin/tool; chmod +x $VIRTUAL_ENV/bin/tool"}
+    paper_with(project, f"tool && {{ {MAKE}; }}", **files)
     assert shared_run(project, submit()).jobs("main", "test", "evaluate")["fni"] == 100
 
 

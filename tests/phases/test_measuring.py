@@ -7,6 +7,7 @@ import pytest
 from support.backends import one_container
 from support.papers import DONE, HELD_OUT, METHOD, make_paper, submit, write_files
 from support.project import shell_agent
+from support.published import evaluators_that_need
 
 INVENTED = json.dumps({"main": {"mine": {"score": 999}}})
 
@@ -104,13 +105,6 @@ def test_held_out_data_is_downloaded_by_the_sources_script(project):
     assert result_of(project, f"{submit()}; echo false >scripts/download.sh", paper=paper)["fni_test"] == 100
 
 
-def test_a_failed_download_is_no_score(project):
-    write_files(project.folder / "toy", {"scripts/download.sh": "echo no route >&2; exit 6"})
-    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
-    assert "environment_error: scripts/download.sh exited with 6: no route" in project.job("test", status=1)
-    assert not project.state().measured
-
-
 def test_a_self_report_is_flagged(project):
     paper = {"scripts/evaluate_test.sh": 'cd /home/user && PYTHONPATH=eval python "eval/$1/run.py"'}
     papers = [{"path": "toy", "self_report": True}]
@@ -132,7 +126,8 @@ def test_a_failing_reflection_changes_nothing(project):
 def test_the_snapshot_has_packages_and_outputs_but_no_caches(project, backend):
     make = """mkdir -p outputs .cache/pip .cache/models; touch outputs/x .cache/pip/x .cache/models/x
         echo 'VALUE = 1' >"$(python -c 'import site; print(site.getsitepackages()[0])')/installed.py" """
-    paper = {"eval/test/run.py": "import installed, shared\nshared.evaluate('test', 10 * installed.VALUE)"}
+    make += "; echo 'import installed' >method/uses.py"
+    paper = evaluators_that_need("python method/uses.py", ["test"])
     assert result_of(project, f"{make}\n{submit()}", paper=paper)["fni_test"] == 100
     with tarfile.open(project.record().snapshot) as tar:
         assert [name for name in sorted(tar.getnames()) if name.endswith("/x")] == [

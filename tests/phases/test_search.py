@@ -128,16 +128,13 @@ def test_a_search_without_a_working_candidate_has_no_scores(project, script, str
 
 def test_no_candidate_can_block_the_search(project):
     evaluator = "[ ! -e greedy ] || kill -9 $$\nPYTHONPATH=eval python eval/train/run.py"
-    scripts = {"scripts/evaluate_train.sh": evaluator, "scripts/download.sh": "[ ! -e spoilt ]"}
+    scripts = {"scripts/evaluate_train.sh": evaluator}
     make_paper(project.folder / "toy", scripts)
-    agent = by_move(
-        "echo 3 >method/mine.txt", "touch greedy", "touch spoilt", "kill -9 $$", "echo 4 >method/mine.txt"
-    )
-    result = searching(project, agent, "linear", 5, papers=[{"path": "toy", "share_data": False}]).jobs()
+    agent = by_move("echo 3 >method/mine.txt", "touch greedy", "kill -9 $$", "echo 4 >method/mine.txt")
+    result = searching(project, agent, "linear", 4).jobs()
     assert result["fni"] == 200
-    assert [move.failure.partition(";")[0] for move in moves(project)[1:4]] == [
+    assert [move.failure.partition(";")[0] for move in moves(project)[1:3]] == [
         "twice, scripts/evaluate_train.sh was ended by SIGKILL",
-        "twice, scripts/download.sh exited with 1",
         "twice, the agent was ended by SIGKILL",
     ]
 

@@ -19,5 +19,5 @@ def paper_with(project, download, **files):
 
 
 def shared_run(project, script):
-    project.configure(agents={"a": shell_agent(script)}).jobs("fetch", "download", "setup")
+    project.configure(agents={"a": shell_agent(script)}).jobs("fetch", "software", "download", "setup")
     return project

@@ -16,7 +16,7 @@ def test_no_model_is_called_on_a_paper_that_fails_and_the_others_go_on(project):
     project.env["ANTHROPIC_API_KEY"] = KEY
     papers = [{"path": "broken"}, {"path": "toy"}, {"path": "waved", "admit": False}]
     project.config["recovery"] |= {"failures": 1}
-    project.configure(agents={"model": {"cli": "claude-code"}}, papers=papers)
+    project.configure(agents={"model": {"cli": "claude-code", "model": "claude-opus-4-6"}}, papers=papers)
     for _ in range(2):
         project.sweep(status=1)
         row = project.rows_by("paper")["broken"]

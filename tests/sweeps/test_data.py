@@ -24,14 +24,12 @@ def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):
     agents = {"a": agent, "paper": {"cli": "paper"}}
     project.configure(agents=agents).sweep()
     assert [row["fni"] for row in project.table()] == ["300", "0"]
-    assert (project.folder / "count").read_text() == "ran\n" * 2
+    assert (project.folder / "count").read_text() == "ran\n"
 
 
-def test_where_the_site_names_a_place_for_downloads_a_failed_one_starts_no_run(project):
+def test_a_failed_download_starts_no_run(project):
     make_paper(project.folder / "toy", {"scripts/download.sh": "echo no route >&2; exit 3"})
-    project.configure(agents={"a": shell_agent(submit())}, site={"jobs": {"download": "local"}}).sweep(
-        status=1
-    )
+    project.configure(agents={"a": shell_agent(submit())}).sweep(status=1)
     [row] = project.table()
     assert row["outcome"] == "environment_error" and "no route" in row["reason"] and not project.state().turns
 
@@ -57,26 +55,17 @@ def test_purged_downloads_are_fetched_again_and_no_turn_is_repeated(project):
     assert project.table()[0]["fni"] == "100" and project.state().finished_turns("work") == 1
 
 
-def test_a_failed_download_is_left_to_each_run_with_a_note(project):
-    paper_with(project, f"[ -e allowed ] || {{ echo no route >&2; exit 3; }}; {MAKE}")
-    agent = shell_agent(f"touch allowed; bash scripts/download.sh; {submit()}")
-    assert "each run calls download.sh itself" in project.configure(agents={"a": agent}).sweep()
-    [row] = project.table()
-    assert row["fni"] == "100" and "the shared download failed" in row["reason"]
-    assert "no route" in project.record().log.read_text()
-
-
-def test_a_paper_can_keep_its_data_to_each_run(project):
+def test_a_paper_can_give_each_run_its_own_copy_of_the_data(project):
     paper_with(project, f"echo ran >>{project.folder}/count; {MAKE}")
-    agent = shell_agent(f"[ ! -e data ] && bash scripts/download.sh && {submit()}")
+    agent = shell_agent(f"[ ! -L data/downloads/big ] && bash scripts/download.sh && {submit()}")
     project.configure(agents={"a": agent}, papers=[{"path": "toy", "share_data": False}]).sweep()
-    assert project.table()[0]["fni"] == "100" and not project.record().paper.downloads.exists()
-    assert (project.folder / "count").read_text() == "ran\n" * 3
+    assert project.table()[0]["fni"] == "100"
+    assert (project.folder / "count").read_text() == "ran\n"
     assert "big" not in git(project.record().workspace, "ls-files")
 
 
 def test_a_later_seed_uses_the_downloads_of_the_first(project):
     paper_with(project, f"echo ran >>{project.folder}/count; {MAKE}")
     shared_run(project, submit()).configure(seeds=2).sweep()
-    assert (project.folder / "count").read_text() == "ran\n" * 2
+    assert (project.folder / "count").read_text() == "ran\n"
     assert json.dumps(project.state(Run("toy", "a", "improve", 1)).data["shared"]).count("big") == 2

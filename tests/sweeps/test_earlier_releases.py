@@ -10,7 +10,7 @@ from support.project import ROOT, shell_agent
 
 from sciworld_lib.config.model import Run
 
-RELEASES = {1: "c18f586f4020cab6dcec1cd199a60db538bcde78"}
+RELEASES = {1: "c18f586f4020cab6dcec1cd199a60db538bcde78", 2: "b0daeccb3ab5f55d0cd55dd2c2f5d480e130bca6"}
 _JOB = """import sys, yaml
 from pathlib import Path
 sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder)]

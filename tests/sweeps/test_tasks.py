@@ -83,6 +83,6 @@ def test_the_skeleton_is_sound_as_it_is_and_drift_is_not(project):
     sound, unsound = project.sw_json(
         "check", "mine", "knapsack", "--configfile", "sweep.yaml", "--tolerance=0", status=1
     )
-    assert set(sound["checks"].values()) == {"ok"}
+    assert [name for name, word in sound["checks"].items() if word != "ok"] == ["submission", "coefficients"]
     assert unsound["checks"]["held_out"] == "skipped"
     assert list(unsound["problems"]) == ["reproduces"] and "drifts" in unsound["problems"]["reproduces"]

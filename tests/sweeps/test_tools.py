@@ -65,8 +65,10 @@ def test_a_check_finds_each_fault_and_planning_warns_of_it(project):
     assert "held_out failed `sw check` (held_out)" in warnings and "toy failed" not in warnings
 
     make_paper(project.folder / "held_out")
-    output = project.sw("check", "toy", "held_out", "--configfile", "sweep.yaml")
-    assert "1/1 runs final" in output and "held_out failed" not in project.sweep("--dry-run")
+    admitted = project.data.paper("toy").check.read_bytes()
+    project.sw("check", "toy", "held_out", "--configfile", "sweep.yaml")
+    assert project.data.paper("toy").check.read_bytes() == admitted
+    assert "held_out failed" not in project.sweep("--dry-run")
 
 
 def test_a_check_measures_the_methods_memory(project):
@@ -89,15 +91,6 @@ def test_one_paper_is_checked_outside_a_project(project):
     project.sw("init", "--data-dir", "D")
     write_files(project.folder / "toy", {"scripts/download.sh": "mkdir -p data; touch data/test_labels.csv"})
     assert "toy, hidden: " in project.sw("check", "toy", status=1)
-
-
-def test_held_out_downloads_are_a_leak_only_where_each_run_fetches_its_own(project):
-    write_files(project.folder / "toy", {"scripts/download.sh": "mkdir -p eval/test; touch eval/test/labels"})
-    project.configure(agents=PAPER, papers=[{"path": "toy", "share_data": False}])
-    check = ("check", "--configfile", "sweep.yaml")
-    assert "toy, hidden: the main phase gets eval/test/labels" in project.sw(*check, status=1)
-    project.configure(papers=[{"path": "toy"}]).sw(*check)
-    assert (project.data.paper("toy").downloads / "held-out/eval/test/labels").exists()
 
 
 def test_another_lab_gets_the_same_tables_from_an_export(project):

@@ -28,12 +28,18 @@ def test_papers_with_one_recipe_share_an_image_that_no_change_of_clis_rebuilds(p
     shared = Path(backend_config("apptainer")["image"])
     images = project.folder / "data/containers"
     # With the tools in it already, it makes a build quick.
-    project.config |= {"backend": "apptainer", "base_image": str(shared), "image_clis": ["claude-code", "codex"]}
+    project.config |= {
+        "backend": "apptainer",
+        "base_image": str(shared),
+        "image_clis": ["claude-code", "codex"],
+    }
     papers = [{"path": "toy"}, {"path": "twin"}]
     for paper in papers:
         make_paper(project.folder / paper["path"], {"environment/container.def": RECIPE} | NEEDS_ITS_IMAGE)
     tools = "wget --version && g++ --version && cmake --version && unzip -v && xz --version && bc --version"
-    agent = shell_agent(f'claude --version && {tools} && [ "$FLAVOUR$SOLVER" = plain ] && {submit("3")}; true')
+    agent = shell_agent(
+        f'claude --version && {tools} && [ "$FLAVOUR$SOLVER" = plain ] && {submit("3")}; true'
+    )
     project.configure(agents={"a": agent, "paper": CONTROL}, papers=papers, modes=["innovate"])
     images.mkdir(parents=True)
     (images / Image.at("apptainer", images.parent, str(shared)).short_name).symlink_to(shared)
@@ -52,9 +58,16 @@ def test_papers_with_one_recipe_share_an_image_that_no_change_of_clis_rebuilds(p
 def test_a_recipes_own_base_is_used_where_it_can_be_had(project):
     shared = backend_config("docker")["image"]
     recipe = f"Bootstrap: docker\nFrom: {shared}\n%post\n    apt-get install -y bc\n"
-    files = {"environment/container.def": recipe} | evaluators_that_need("bc --version && ls /usr/local/bin/codex")
+    files = {"environment/container.def": recipe} | evaluators_that_need(
+        "bc --version && ls /usr/local/bin/codex"
+    )
     make_paper(project.folder / "toy", files)
-    project.configure(agents={"paper": CONTROL}, backend="docker", base_image=base_image("docker"), image_clis=["claude-code", "codex"])
+    project.configure(
+        agents={"paper": CONTROL},
+        backend="docker",
+        base_image=base_image("docker"),
+        image_clis=["claude-code", "codex"],
+    )
     project.job("fetch")
     assert "stands in" not in project.job("software")
     agent = shell_agent(f"/opt/agents/on-path/claude --version && {submit()}")
@@ -82,7 +95,9 @@ for path in ("/usr", "/lib", "/bin", "/etc", "method"):
 libc.prctl(38, 1, 0, 0, 0), libc.syscall(446, rules, 0)
 os.execvp("python", ["python", "method/uses.py"])
 """
-    files = {"eval/train/confined.py": confined} | evaluators_that_need("python eval/train/confined.py", ["test"])
+    files = {"eval/train/confined.py": confined} | evaluators_that_need(
+        "python eval/train/confined.py", ["test"]
+    )
     make_paper(project.folder / "toy", files)
     own = "touch $(echo .venv/lib/*/site-packages)/own.py; echo 'import own' >method/uses.py"
     prepare(project.configure(agents={"a": shell_agent(f"{own}; {submit()}")}, **backend_config("apptainer")))
