@@ -14,6 +14,7 @@ from sciworld_lib.environments.closures import (
     launches_method,
     live_text,
     needed_files,
+    reaches_into_method,
     visible_eval,
 )
 from sciworld_lib.environments.git import git
@@ -228,6 +229,10 @@ def _allow_list(source: Source, mode: str, is_paper: bool) -> dict[str, str]:
     files = {path: path for path in paths}
     for path in source.files("environment/container.final.def"):
         files["environment/container.def"] = path
+    for to in [] if improve else [to for to in files if is_within(to, "environment")]:
+        # A recipe that installs the paper's method says what that is.
+        if reaches_into_method(source, files[to]):
+            del files[to]
     briefing = filter(source.has, BRIEFING + (_METHOD_BRIEFING if improve else ()))
     return files | {f"READMEs/{Path(path).name}": path for path in briefing}
 

@@ -91,27 +91,27 @@ class _Making:
             ended = bench.run(step.name, "bash", _STEP)
         guarded.clear(workspace, _STEP)
         made = {path for path in stores.made_since(before, workspace) if not (workspace / path).is_dir()}
-        if ended.status != 0:
-            failure = f"{step.name} {one_line(str(ended), 200)}"
-            # A guessed step may only serve to make again what the source has. Half-made data is never safe.
-            if not step.is_guessed or made - self._tracked.keys():
-                raise PaperError(self._explained(step, failure))
-            self._passed_over.append(f"{failure}, and made nothing")
+        failure = "" if ended.status == 0 else f"{step.name} {one_line(str(ended), 200)}"
+        if failure and not step.is_guessed:
+            raise PaperError(self._explained(failure))
 
         earlier = before.keys() - self._tracked.keys()
         read = openings.paths if openings.is_whole else {*before, *made}
         writes_held_out = any(is_within(path, "eval/test") for path in made)
-        if writes_held_out or any(is_within(path, "eval/test") for path in read):
+        if failure or writes_held_out or any(is_within(path, "eval/test") for path in read):
             self._raw |= read & (earlier | made if writes_held_out else earlier)
         # The published scores were measured on the source's own files, so those stay.
         if step.is_guessed and (rewritten := made & self._tracked.keys()):
             self._regenerated |= rewritten
             self._raw |= made
+        if failure:
+            # It may only serve to make again what the source has. Half-made data is never safe.
+            for path in made - before.keys():
+                guarded.clear(workspace, path)
+            self._passed_over.append(f"{failure}, and was undone; `prepare` names the right commands")
 
-    def _explained(self, step: DataStep, failure: str) -> str:
+    def _explained(self, failure: str) -> str:
         mend = "Mend it, or give it its token (`passthrough_env`) or a network (`site.jobs.download`)"
-        if step.is_guessed:
-            mend = "Mend it, or name the commands that make the data in the paper's `prepare`"
         lacking = gaps.described(self._bench.source)
         note = f"Note that {lacking}. " if lacking else ""
         return f"its data was not made, as {failure}. {note}{mend} ({self._bench.see_log})"

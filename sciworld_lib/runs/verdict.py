@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.writing import paper_values
-from sciworld_lib.environments import stores
+from sciworld_lib.environments import downloads, stores
 from sciworld_lib.environments.source import BASELINE, Source
 from sciworld_lib.files.atomic import read_json, write_json
 from sciworld_lib.records.layout import PaperFolder
@@ -99,15 +99,17 @@ def settings(sweep: Sweep, place: PaperFolder, paper_id: str) -> str:
     return _hash((inputs(sweep, place, paper_id), paper_values(sweep.papers[paper_id]), machine, files, data))
 
 
-def is_wanted(sweep: Sweep, source: Source, paper: str) -> bool:
-    """An imported task's anchor does the same work. Only a trial tells whether baselines are needed."""
+def is_wanted(sweep: Sweep, source: Source, paper: str, *, is_in_doubt: bool = False) -> bool:
+    """An imported task's anchor does the same work.
+
+    Only a trial tells whether baselines are needed, or whether data that `is_in_doubt` will do.
+    """
     if sweep.only_admits:
         return True
     if not sweep.papers[paper].admit or source.spec.format:
         return False
-    return any(agent.is_paid or agent.cli == "paper" for agent in sweep.agents.values()) or source.has(
-        BASELINE
-    )
+    is_awaited = any(agent.is_paid or agent.cli == "paper" for agent in sweep.agents.values())
+    return is_awaited or is_in_doubt or source.has(BASELINE)
 
 
 def passed(sweep: Sweep, place: PaperFolder, paper: str) -> Verdict | None:
@@ -121,11 +123,13 @@ def standing_failure(sweep: Sweep, place: PaperFolder, paper: str) -> str:
     """Why the paper is not admitted, if nothing has changed since that was found."""
     verdict = Verdict.read(place)
     is_standing = verdict.failed and verdict.settings and verdict.settings == settings(sweep, place, paper)
-    return verdict.failure if is_standing and is_wanted(sweep, Source(place.source), paper) else ""
+    return verdict.failure if is_standing and is_due(sweep, place, paper) else ""
 
 
 def is_due(sweep: Sweep, place: PaperFolder, paper: str) -> bool:
-    return is_wanted(sweep, Source(place.source), paper) and not passed(sweep, place, paper)
+    source = Source(place.source)
+    is_in_doubt = bool(source.origin.get("gaps") or downloads.passed_over(place))
+    return is_wanted(sweep, source, paper, is_in_doubt=is_in_doubt) and not passed(sweep, place, paper)
 
 
 def lacks_baselines(sweep: Sweep, place: PaperFolder, paper: str) -> bool:

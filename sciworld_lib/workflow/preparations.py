@@ -42,7 +42,8 @@ def due(sweep: Sweep, place: PaperFolder, paper: str, *, has_new_runs: bool) -> 
     if "software" in rules:
         # What setup.sh leaves beside its packages is kept with the data.
         rules.add("download")
-    if verdict.lacks_baselines(sweep, place, paper) or (has_new_runs and verdict.is_due(sweep, place, paper)):
+    may_be_due = "download" in rules or verdict.is_due(sweep, place, paper)
+    if verdict.lacks_baselines(sweep, place, paper) or (has_new_runs and may_be_due):
         rules.add("admit")
     return rules
 
@@ -57,5 +58,7 @@ def due_once_fetched(sweep: Sweep, paper_id: str) -> set[str]:
     folder = Source(Path(paper.path))
     rules = {"software", "download"} if software.has_recipe(folder) else set()
     rules |= {"download"} if data_steps(folder, paper) else set()
-    rules |= {"admit"} if verdict.is_wanted(sweep, folder, paper_id) or folder.has(BASELINE) else set()
+    is_in_doubt = "download" in rules or any(map(folder.has, (".gitmodules", ".gitattributes")))
+    if verdict.is_wanted(sweep, folder, paper_id, is_in_doubt=is_in_doubt) or folder.has(BASELINE):
+        rules.add("admit")
     return rules

@@ -83,12 +83,12 @@ def test_a_step_that_only_makes_the_sources_files_again_changes_nothing(project)
     )
 
 
-def test_a_guessed_step_may_fail_only_if_it_made_nothing(project):
-    files = {"data/number.txt": "3", "scripts/prepare_data.sh": "echo needs torch >&2; exit 1"}
-    assert fni_with(project, files) == 100 and "needs torch" in result_of(project, "a")["reason"]
-    make_paper(project.folder / "half", {"scripts/prepare_data.sh": f"{FETCH}; exit 1"})
-    project.configure(papers=[{"path": "half"}]).job("fetch")
-    assert "`prepare`" in project.job("download", status=1)
+def test_a_guessed_step_that_fails_is_undone_and_admission_tells_whether_it_was_needed(project):
+    files = {"data/number.txt": "3", "scripts/prepare_data.sh": f"{FETCH}; echo needs torch >&2; exit 1"}
+    assert fni_with(project, files) == 100
+    make_paper(project.folder / "half", files | evaluators_that_need("[ -e data/downloads/raw.txt ]"))
+    said = refusal(project.configure(papers=[{"path": "half"}]))
+    assert "scripts/prepare_data.sh exited with 1: needs torch" in said and "`prepare`" in said
 
 
 def test_a_clone_of_the_authors_code_comes_only_with_the_method(project):

@@ -148,6 +148,15 @@ def test_whose_a_script_is_that_the_evaluator_starts(tmp_path, name, text, is_br
     assert {key: value for key, value in vars(found).items() if value} == {owner: [f"scripts/{name}"]}
 
 
+def test_a_recipe_that_names_the_method_is_given_only_with_it(tmp_path):
+    files = {"environment/requirements.txt": "-e method/solver", "environment/container.def": "From: debian"}
+    source = Source(make_paper(tmp_path, files))
+    assert files.keys() <= given_files(source, "improve", is_paper=False).keys()
+    assert files.keys() & given_files(source, "innovate", is_paper=False).keys() == {
+        "environment/container.def"
+    }
+
+
 def test_what_only_a_launcher_leads_to_is_the_agents_too(tmp_path):
     files = {"scripts/predict.sh": f"python scripts/fit.py; {RUNS_METHOD}", "scripts/fit.py": ""}
     assert owners(tmp_path, "run('scripts/predict.sh')", files).submission == [
