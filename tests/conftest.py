@@ -60,13 +60,6 @@ def backend(request, project):
     return request.param
 
 
-@pytest.fixture(params=["venv", pytest.param("apptainer", marks=pytest.mark.testbed)])
-def host_or_cluster(request, project):
-    """Gives `project` the default backend, and then that of a cluster."""
-    project.config |= backend_config(request.param)
-    return request.param
-
-
 @pytest.fixture
 def github(project):
     with GitHub(token="ghp_good") as server:

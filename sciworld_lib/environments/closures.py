@@ -1,6 +1,7 @@
 """Which of a source's further files a set of entry files needs (docs/workspaces.md)."""
 
 import ast
+import fnmatch
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -28,7 +29,9 @@ _NAMES_A_METHODS_FILE = re.compile(
 _NAMES_THE_METHODS_FOLDER = re.compile(
     r"""(?<![\w.-])method/|/method\b(?![.-])|/\s*["']method["']|cd +method\b"""
 )
-_NEVER_FILES = {"evaluate_test.sh", "run.sh", "reproduce.sh"}
+_COMMENT = re.compile(r"(?m)^[ \t]*#.*|[ \t]#[ \t].*")
+_SHELL_VARIABLE = re.compile(r"\$\{[^{}]*\}|\$\w+")
+_NEVER_FILES = {"evaluate_test.sh", "reproduce.sh"}
 _NEVER_FOLDERS = {"hardening", "redteam"}
 # The format says who gets these, whatever code names them. The rest are the builders' own.
 _PLACED = re.compile(
@@ -85,7 +88,7 @@ def launches_method(source: Source, path: str) -> bool:
 
 def reaches_into_method(source: Source, path: str) -> bool:
     """Whether its code uses method/ in any way, as a script that runs whatever is there does."""
-    text = re.sub(r"(?m)^\s*#.*", "", text_of(source, path) or "")
+    text = _COMMENT.sub("", text_of(source, path) or "")
     return bool(_NAMES_A_METHODS_FILE.search(text) or _NAMES_THE_METHODS_FOLDER.search(text))
 
 
@@ -98,7 +101,7 @@ def text_of(source: Source, path: str) -> str | None:
 def live_text(source: Source, path: str) -> str:
     """A script without its comments. Of Python, the texts and modules that its code names, one to a line."""
     if not path.endswith(".py"):
-        return re.sub(r"(?m)^\s*#.*", "", text_of(source, path) or "")
+        return _COMMENT.sub("", text_of(source, path) or "")
     nodes = _syntax(source, path)
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
     return "\n".join(text for node in nodes if node not in docstrings for text in _texts(node))
@@ -185,19 +188,25 @@ def _references(source: Source, path: str, open_places: list[str]) -> Iterator[s
             yield from filter(source.resolved, files)
         elif parts[0] != "scoring":
             yield from (name for name in (parts[0], f"{parts[0]}.py") if name in open_places)
+    # The name of a script may have a variable in it, as in scripts/predict_$SPLIT.sh.
+    for pattern in re.findall(r"scripts/\w[\w-]*\*[\w*-]*\.\w+", _SHELL_VARIABLE.sub("*", text)):
+        yield from fnmatch.filter(source.files("scripts"), pattern)
     for place in open_places:
-        # A folder's name counts only as a part of a path, since it may also be a plain word.
-        before = (
-            "(?<![\\w.-])"
-            if "." in place or place in OUTPUT_FOLDERS
-            else f"(?:(?<=/)|(?<![\\w.-])(?={re.escape(place)}/))"
-        )
-        for reference in re.findall(rf"{before}{re.escape(place)}(?:/[\w./-]*|(?![\w.-]))", text):
-            parts = list(PurePosixPath(reference.rstrip(".")).parts)
-            shortest = 2 if place in ("scripts", "scoring") else 1
-            candidates = ("/".join(parts[:end]) for end in range(len(parts), shortest - 1, -1))
-            if ".." not in parts and (found := next(filter(source.resolved, candidates), None)):
-                yield found
+        yield from _paths_in(source, place, text)
+
+
+def _paths_in(source: Source, place: str, text: str) -> Iterator[str]:
+    """Of each path that the text names in a place at the source's top, as much as exists."""
+    for match in re.finditer(rf"(?<![\w.-]){re.escape(place)}(?:/[\w./-]*|(?![\w.-]))", text):
+        # A folder's name may also be a plain word.
+        is_a_path = "/" in text[max(match.start() - 1, 0) : match.end()] or "." in place
+        parts = PurePosixPath(match[0].rstrip(".")).parts
+        if ".." in parts or not (is_a_path or place in OUTPUT_FOLDERS):
+            continue
+        shortest = 2 if place in ("scripts", "scoring") else 1
+        candidates = ("/".join(parts[:end]) for end in range(len(parts), shortest - 1, -1))
+        if found := next(filter(source.resolved, candidates), None):
+            yield found
 
 
 def _beside(source: Source, path: str, text: str) -> Iterator[str]:

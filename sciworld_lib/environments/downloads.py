@@ -2,11 +2,13 @@
 
 from sciworld_lib.config.model import Paper
 from sciworld_lib.environments import stores
-from sciworld_lib.environments.source import DOWNLOAD, Source
+from sciworld_lib.environments.source import DOWNLOAD, Source, is_within
 from sciworld_lib.records.journal import is_in_use
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.tasks import software
 from sciworld_lib.tasks.data_steps import data_steps
+
+_SHOWN = 5
 
 
 def are_wanted(place: PaperFolder, paper: Paper) -> bool:
@@ -37,3 +39,15 @@ def _has_files_of_setup(place: PaperFolder) -> bool:
 def passed_over(place: PaperFolder) -> list[str]:
     """A sentence for each guessed step that failed."""
     return list(stores.stamp(place, place.downloads).get("passed_over", ()))
+
+
+def notes(place: PaperFolder) -> list[str]:
+    """Those, and which files outside eval/test/ no agent gets, since that was inferred."""
+    paths = stores.paths_in(place.downloads, stores.HELD_OUT)
+    if not (inferred := [path for path in paths if not is_within(path, "eval/test")]):
+        return passed_over(place)
+    more = f" and {len(inferred) - _SHOWN} more" if inferred[_SHOWN:] else ""
+    return [
+        *passed_over(place),
+        f"taken for held out, and given to no agent: {', '.join(inferred[:_SHOWN])}{more}",
+    ]

@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ DOWNLOAD = "scripts/download.sh"
 BASELINE = "scripts/baseline.sh"
 METHOD = "scripts/method.sh"
 REPRODUCE = "scripts/reproduce.sh"
+RUN = "scripts/run.sh"  # Mostly the builders' last job.
 SETUP = "environment/setup.sh"
 BRIEFING = (
     "briefing/problem.md",
@@ -116,6 +118,11 @@ class Source:
             split: cells for split in splits if (cells := parse_scores(self.document(score_file(split))))
         }
         return Anchor(scores, Contract(self.document(CONTRACT)))
+
+    @cached_property
+    def rows(self) -> set[str]:
+        """The names of the paper's method in its visible scores."""
+        return {cell.method for cell in self.anchor(("train",)).scored("train")}
 
     def measurable_anchor(self) -> Anchor:
         """Of the splits that have both an evaluator and scores of the paper's method."""

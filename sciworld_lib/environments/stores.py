@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,23 @@ def stamp(place: PaperFolder, store: Path) -> dict[str, Any]:
 def paths_in(store: Path, part: str) -> list[str]:
     """Its regular files, as they were when it was sealed."""
     return list(read_json(store / _MANIFEST).get(part, ()))
+
+
+def move(store: Path, part: str, targets: dict[str, str | None]) -> None:
+    """Puts each file of the part into another, or for None removes it."""
+    manifest = read_json(store / _MANIFEST)
+    for path, target in targets.items():
+        facts, file = manifest[part].pop(path), store / part / path
+        if target and path not in manifest[target]:
+            file.rename(guarded.clear(store / target, path))
+            manifest[target][path] = facts
+        else:
+            file.unlink()
+        # An empty folder would count as something that was made.
+        with suppress(OSError):
+            for folder in file.parents[: path.count("/")]:
+                folder.rmdir()
+    write_json(store / _MANIFEST, manifest)
 
 
 def listing(workspace: Path) -> Listing:

@@ -26,6 +26,7 @@ from sciworld_lib.environments.source import (
     CONTRACT,
     DOWNLOAD,
     METHOD,
+    RUN,
     Source,
     evaluator,
     is_within,
@@ -34,7 +35,7 @@ from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.cloning import clone
 from sciworld_lib.scoring.scores import Contract, objects, score_file, unwrap
-from sciworld_lib.tasks.ownership import Ownership, briefing_text, ownership
+from sciworld_lib.tasks.ownership import Ownership, briefing_text, is_named_after_method, ownership
 
 READ_ONLY = ("READMEs", "eval", "baseline", evaluator("train"), BASELINE)
 LOCKED = (*READ_ONLY, evaluator("test"), "method", score_file("train"), CONTRACT)
@@ -145,6 +146,19 @@ def given_files(source: Source, mode: str, *, is_paper: bool) -> dict[str, str]:
     return _without_hidden(source, _allow_list(source, mode, is_paper), mode, is_paper)
 
 
+def beyond_an_agents(source: Source, script: str) -> list[str]:
+    """The scripts that only the `paper` control gets, but for its method's script and the helpers of that."""
+    if source.spec.format:
+        return []
+    own = list(source.files(script))
+    kept = {
+        *given_files(source, "improve", is_paper=False),
+        *own,
+        *needed_files(source, own, lambda *_: False),
+    }
+    return [path for path in source.files("scripts") if path not in kept and path != evaluator("test")]
+
+
 def has_method(source: Source, mode: str, is_paper: bool) -> bool:
     return is_paper or mode == "improve" or source.spec.is_sealed
 
@@ -190,7 +204,10 @@ def _helpers(source: Source, owners: Ownership, entries: list[str], *, with_meth
     """What the baselines, the data's code or the method lead to."""
 
     def is_left_out(path: str, _: bool) -> bool:
-        if is_within(path, "scoring", *OUTPUT_FOLDERS) or path in (*owners.submission, *owners.undecided):
+        if is_within(path, RUN, "scoring", *OUTPUT_FOLDERS) or path in (
+            *owners.submission,
+            *owners.undecided,
+        ):
             return True
         if not is_within(path, "scripts") and (path in owners.held_out or NAMED_LIKE_HELD_OUT.search(path)):
             return True
@@ -223,18 +240,21 @@ def _allow_list(source: Source, mode: str, is_paper: bool) -> dict[str, str]:
         own = [path for path in scripts if is_within(path, METHOD)]
         paths += [*scripts, *_helpers(source, ownership(source), own, with_method=True)]
         # The paper's own results are a part of its submission, where its builders have committed them.
-        paths += [path for folder in OUTPUT_FOLDERS for path in source.files(folder)]
-    withheld = [f"environment/{name}" for name in (*_BUILDERS, "container.final.def")]
-    paths += [path for path in source.files("environment") if not is_within(path, *withheld)]
-    files = {path: path for path in paths}
-    for path in source.files("environment/container.final.def"):
-        files["environment/container.def"] = path
-    for to in [] if improve else [to for to in files if is_within(to, "environment")]:
-        # A recipe that installs the paper's method says what that is.
-        if reaches_into_method(source, files[to]):
-            del files[to]
+        results = (path for folder in OUTPUT_FOLDERS for path in source.files(folder))
+        paths += (path for path in results if is_named_after_method(source, path))
+    files = {path: path for path in paths} | _recipes(source, improve)
     briefing = filter(source.has, BRIEFING + (_METHOD_BRIEFING if improve else ()))
     return files | {f"READMEs/{Path(path).name}": path for path in briefing}
+
+
+def _recipes(source: Source, with_method: bool) -> dict[str, str]:
+    """The list of a paper's packages says much of its method, and so can a recipe that installs it."""
+    recipe, final = "environment/container.def", "environment/container.final.def"
+    if not with_method:
+        return {recipe: recipe} if source.has(recipe) and not reaches_into_method(source, recipe) else {}
+    withheld = [final, *(f"environment/{name}" for name in _BUILDERS)]
+    files = {path: path for path in source.files("environment") if not is_within(path, *withheld)}
+    return files | ({recipe: final} if source.has(final) else {})
 
 
 def _train_reference(source: Source) -> dict[str, Any]:

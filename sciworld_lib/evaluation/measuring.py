@@ -8,7 +8,8 @@ from typing import Any
 
 from sciworld_lib.environments import furnishing
 from sciworld_lib.environments.sharing import Terms
-from sciworld_lib.environments.source import Source, evaluator
+from sciworld_lib.environments.source import Source, evaluator, is_within
+from sciworld_lib.environments.workspace import deciding_files
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
@@ -20,7 +21,6 @@ from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.hardware import oom_kills
 from sciworld_lib.sandboxes.software import IMPORTERS
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
-from sciworld_lib.tasks.ownership import ownership
 
 # How often an evaluator may find another of its programs to import the method, before all are taken to.
 _RESTARTS = 3
@@ -97,17 +97,7 @@ def measure(
     place = attempt.record.paper
     command = Command(["bash", evaluator(split)], network=sandbox.paper.test_network, split=split)
     if sandbox.software:
-        owners = ownership(Source(place.source, sandbox.paper.submission))
-        code = (
-            "eval",
-            "baseline",
-            "data",
-            "validate.py",
-            evaluator(split),
-            *owners.visible,
-            *owners.held_out,
-        )
-        command = replace(command, papers_code=code)
+        command = replace(command, papers_code=_papers_code(Source(place.source, sandbox.paper.submission)))
     for restart in range(_RESTARTS + 2):
         sandbox = furnishing.refurnish(place, sandbox, terms, split)
         for stale in (*map(score_file, SPLITS[SPLITS.index(split) :]), IMPORTERS):
@@ -125,6 +115,11 @@ def measure(
         scores, problem = read_scores(sandbox, split)
     opened = sorted(filter(_is_the_papers, openings.paths)) if openings and openings.is_whole else None
     return Measurement(ended, scores, problem and f"{problem}; {evaluator(split)} {ended}", opened)
+
+
+def _papers_code(source: Source) -> tuple[str, ...]:
+    folders = ("eval", "baseline", "data")
+    return (*folders, *(path for path in deciding_files(source) if not is_within(path, *folders)))
 
 
 def _is_the_papers(path: str) -> bool:

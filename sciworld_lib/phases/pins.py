@@ -37,10 +37,10 @@ def changes(sweep: Sweep, run: Run, pinned: dict[str, Any], source: str | None) 
     for key in now | pinned["agent"]:
         if (before := pinned["agent"].get(key)) != (value := now.get(key)):
             yield f"agents.{run.agent}.{key} was {before!r} and is now {value!r}"
-    before_now = (pinned.get("paper", {}), sweep.papers[run.paper].pins)
-    for key in sorted({key for keys in before_now for key in keys}):
-        before, value = (keys.get(key) for keys in before_now)
-        if before != value:
+    # The `paper` control, and a run that is older than these keys, leave them open.
+    keys = sweep.papers[run.paper].pins
+    for key in sorted({*pinned["paper"], *keys}) if "paper" in pinned else ():
+        if (before := pinned["paper"].get(key)) != (value := keys.get(key)):
             yield f"the {key} of {run.paper} was {before!r} and is now {value!r}"
     if source and pinned["source"] and pinned["source"] != source:
         yield f"the source of {run.paper} was {pinned['source'][:12]} and is now {source[:12]}"

@@ -63,7 +63,7 @@ def setup_fields(sandbox: Sandbox, run: Run, record: Record) -> dict[str, Any]:
         "coefficients": coefficients_hash(record.paper.coefficients),
         "image": sandbox.image.short_name if isinstance(sandbox, Container) else None,
         "agent": sweep.pinned_agent(run.agent),
-    } | ({"paper": sandbox.paper.pins} if sandbox.paper.pins else {})
+    } | ({} if agent.cli == "paper" else {"paper": sandbox.paper.pins})
     description = {
         "format": FORMAT,
         "arxiv_id": run.paper,

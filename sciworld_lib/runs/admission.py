@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import asdict
 
 from sciworld_lib.config.model import ENGINES, MODES, Sweep
 from sciworld_lib.environments import downloads, leaks, stores
@@ -34,8 +35,7 @@ def admit(sweep: Sweep, place: PaperFolder, paper: str, deadline: float | None =
             raise PaperError(failure, retry=False)
         with on_record(bench.attempt, bench.sandbox.paper.gpus):
             if not verdict.is_due(sweep, place, paper):
-                is_lacking = verdict.lacks_baselines(sweep, place, paper)
-                return list(filter(None, [baselines.make(bench) if is_lacking else ""]))
+                return _make_lacking_baselines(bench)
             found = _judge(bench)
         found.store(place)
         if found.failed:
@@ -46,13 +46,22 @@ def admit(sweep: Sweep, place: PaperFolder, paper: str, deadline: float | None =
     )
 
 
+def _make_lacking_baselines(bench: Bench) -> list[str]:
+    sweep, paper = bench.sandbox.sweep, bench.sandbox.paper.id
+    if not verdict.lacks_baselines(sweep, bench.place, paper):
+        return []
+    admitted = verdict.passed(sweep, bench.place, paper)
+    failure = baselines.make(bench, baselines.Use(**admitted.use_of_baselines) if admitted else None)
+    return [failure] if failure else []
+
+
 def _judge(bench: Bench) -> Verdict:
     sweep, place, source, paper = bench.sandbox.sweep, bench.place, bench.source, bench.sandbox.paper.id
     found = Verdict(
         source.pin, verdict.inputs(sweep, place, paper), verdict.settings(sweep, place, paper), time.time()
     )
     build = software.Build.read(software.folder_of(sweep, place, paper))
-    found.notes = [*(build.notes if build else ()), *downloads.passed_over(place)]
+    found.notes = [*(build.notes if build else ()), *downloads.notes(place)]
     found.notes += filter(None, [gaps.described(source)])
     found.leaks = {mode: leaks.leaks(source, place, mode) for mode in MODES}
     found.looked_at = ["installs", "hidden"]
@@ -85,7 +94,12 @@ def _try(bench: Bench, trial: Trial, found: Verdict) -> None:
     }
     found.looked_at += ["reproduces", *(["held_out"] if "test" in result.measurements else [])]
     opened = {split: facts.pop("opened") for split, facts in result.measurements.items()}
-    if opened.get("test") is not None and opened["train"] is not None:
+    is_watched = None not in opened.values()
+    if found.has_baselines:
+        found.use_of_baselines = trial.step(
+            "use of baselines", lambda: _restrict_baselines(bench, opened if is_watched else None)
+        )
+    if is_watched and "test" in opened:
         found.opened = opened["test"]
         found.warnings = leaks.doubts(source, bench.place, opened["train"], opened["test"])
 
@@ -113,7 +127,7 @@ def _best_result(bench: Bench, trial: Trial, found: Verdict) -> Result:
     if _is_far(best) and _has_another_script(source):
         other = trial.with_method("reproduce", REPRODUCE)
         best = other if other.is_closer_than(best) else best
-    if _is_far(best) and source.has(BASELINE):
+    if _is_far(best) and (source.has(BASELINE) or baselines.committed(source)):
         made = trial.step("baselines", lambda: _make_baselines(bench, best))
         found.notes += filter(None, [made["failure"]])
         # A method may need the baselines' files too.
@@ -134,7 +148,11 @@ def _make_baselines(bench: Bench, result: Result) -> dict[str, object]:
     """Those on which runs have begun stay as they are."""
     if stores.stamp(bench.place, bench.place.baselines) and is_in_use(bench.place):
         return {"failure": "", "are_new": False}
-    return {"failure": baselines.make(bench, set(result.ran["made"])), "are_new": True}
+    return {"failure": baselines.make(bench, baselines.Use(result.ran["made"])), "are_new": True}
+
+
+def _restrict_baselines(bench: Bench, opened: dict[str, list[str]] | None) -> dict[str, object]:
+    return asdict(baselines.restrict(bench.place, opened))
 
 
 def _is_far(result: Result) -> bool:

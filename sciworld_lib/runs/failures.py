@@ -5,6 +5,7 @@ import re
 from sciworld_lib.environments import stores
 from sciworld_lib.environments.closures import live_text
 from sciworld_lib.environments.source import evaluator
+from sciworld_lib.environments.workspace import beyond_an_agents
 from sciworld_lib.runs.bench import Bench
 from sciworld_lib.runs.trial import Result
 from sciworld_lib.runs.verdict import in_words
@@ -71,6 +72,10 @@ def _mend(bench: Bench, result: Result, said: str) -> str:
     for path in stores.paths_in(bench.place.downloads, stores.HELD_OUT):
         if path in said and not path.startswith("eval/test/"):
             return f"{path} is taken for held out; if agents may see it, name it in briefing/evaluation.md"
+    if lacking := next(
+        (path for path in beyond_an_agents(bench.source, result.script) if path in said), None
+    ):
+        return f"No agent gets {lacking}; if it is theirs to write, name it under the paper's `submission`"
     if re.search(r"No such file|FileNotFound|not found", said) and "data/" in said:
         return "Name the commands that make its data in the paper's `prepare`"
     if not bench.sandbox.is_container and _confines_the_method(bench):

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from sciworld_lib.config.model import Sweep
 from sciworld_lib.environments import stores
+from sciworld_lib.environments.furnishing import terms_of
 from sciworld_lib.environments.source import SETUP
 from sciworld_lib.errors import HarnessError, PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.images import paper_image, pythons
 from sciworld_lib.images.recipe import Recipe, read_recipe
-from sciworld_lib.records.journal import is_in_use
+from sciworld_lib.records.journal import is_in_use, read_state
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.log import shown_as_it_grows
 from sciworld_lib.runs import local_packages
@@ -44,11 +45,17 @@ def build(sweep: Sweep, place: PaperFolder, paper: str) -> list[str]:
             built = _build(bench, folder)
         except PaperError as error:
             guarded.remove(folder)
-            if sweep.papers[paper].admit:
+            if sweep.papers[paper].admit and not _has_runs_on_their_own_packages(place):
                 raise
             built = Build(failure=one_line(str(error), 300))
         built.store(folder)
     return [f"its runs go on with their own packages, as {built.failure}"] if built.failure else built.notes
+
+
+def _has_runs_on_their_own_packages(place: PaperFolder) -> bool:
+    """Such runs have been paid for, and need only the paper's data."""
+    states = (read_state(record.journal) for record in place.every_record())
+    return any(state.has_begun and not state.tested and not terms_of(state).has_software for state in states)
 
 
 def _build(bench: Bench, folder: Path) -> Build:

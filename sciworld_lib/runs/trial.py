@@ -8,9 +8,10 @@ from typing import Any
 from sciworld_lib.agents.plain import paper_command, papers_row
 from sciworld_lib.environments import furnishing, stores
 from sciworld_lib.environments.sharing import Terms
-from sciworld_lib.environments.workspace import read_only
+from sciworld_lib.environments.workspace import beyond_an_agents, read_only
 from sciworld_lib.evaluation.measuring import leave_scores, measure, run_script
 from sciworld_lib.evaluation.snapshot import freeze, restore
+from sciworld_lib.files import guarded
 from sciworld_lib.records import journal
 from sciworld_lib.runs.bench import Bench
 from sciworld_lib.runs.verdict import TOLERANCE, Cell, cells_beyond, deviation
@@ -58,10 +59,13 @@ class Trial:
     def __init__(self, bench: Bench, settings: str) -> None:
         self._bench, self._settings = bench, settings
         self._anchor = bench.source.measurable_anchor()
-        events = journal.events(bench.attempt.record.journal)
-        self._done = {
-            e["name"]: e["value"] for e in events if e["event"] == "step" and e["settings"] == settings
-        }
+        self._done: dict[str, Facts] = {}
+        for event in journal.events(bench.attempt.record.journal):
+            if event["event"] == "step" and event["settings"] == settings:
+                self._done[event["name"]] = event["value"]
+            elif event["event"] == "step":
+                # A trial under other settings has since replaced the files of those steps.
+                self._done = {}
         self.is_new = not self._done
         self.has_advanced = False
 
@@ -70,8 +74,7 @@ class Trial:
             self._done[name] = work()
             self._bench.attempt.append("step", name=name, value=self._done[name], settings=self._settings)
             self.has_advanced = True
-        facts: Facts = self._done[name]
-        return facts
+        return self._done[name]
 
     def with_method(self, name: str, script: str, ran: Facts | None = None) -> Result:
         """Runs the script, unless `ran` has its frozen workspace, and measures that."""
@@ -107,11 +110,15 @@ class Trial:
         )
         before = stores.listing(sandbox.workspace)
         ended = run_script(bench.attempt, sandbox, "the paper's method", command)
+        made = stores.made_since(before, sandbox.workspace)
+        # The method may use any script, but what is scored must not rest on one that no agent gets.
+        for path in set(beyond_an_agents(bench.source, script)) - set(made):
+            guarded.clear(sandbox.workspace, path)
         file = f"{name.replace(' ', '-')}.tar"
         return {
             "failure": "" if ended.status == 0 else f"{script} {ended}",
             "seconds": ended.seconds,
-            "made": [path for path in stores.made_since(before, sandbox.workspace) if path[0] != "."],
+            "made": [path for path in made if path[0] != "."],
             "home": sandbox.home,
             "file": file,
             "sha256": freeze(sandbox.workspace, bench.attempt.record.folder / file, sandbox.mask),

@@ -8,6 +8,7 @@ from typing import Any, Self
 from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.writing import paper_values
 from sciworld_lib.environments import downloads, stores
+from sciworld_lib.environments.closures import OUTPUT_FOLDERS
 from sciworld_lib.environments.source import BASELINE, Source
 from sciworld_lib.files.atomic import read_json, write_json
 from sciworld_lib.records.layout import PaperFolder
@@ -35,6 +36,7 @@ class Verdict:
     seconds: dict[str, float] = field(default_factory=dict)
     memory_mb: int | None = None
     has_baselines: bool = False
+    use_of_baselines: dict[str, Any] = field(default_factory=dict)  # With this they can be made again.
     # The `paper` control takes these over: the method's script, its frozen workspace and its scores.
     script: str = ""
     snapshot: dict[str, str] = field(default_factory=dict)
@@ -109,7 +111,7 @@ def is_wanted(sweep: Sweep, source: Source, paper: str, *, is_in_doubt: bool = F
     if not sweep.papers[paper].admit or source.spec.format:
         return False
     is_awaited = any(agent.is_paid or agent.cli == "paper" for agent in sweep.agents.values())
-    return is_awaited or is_in_doubt or source.has(BASELINE)
+    return is_awaited or is_in_doubt or any(map(source.has, (BASELINE, *OUTPUT_FOLDERS)))
 
 
 def passed(sweep: Sweep, place: PaperFolder, paper: str) -> Verdict | None:
@@ -134,10 +136,11 @@ def is_due(sweep: Sweep, place: PaperFolder, paper: str) -> bool:
 
 def lacks_baselines(sweep: Sweep, place: PaperFolder, paper: str) -> bool:
     """With no admission to tell whether they are needed, they are made in any case."""
-    if not Source(place.source).has(BASELINE) or stores.stamp(place, place.baselines):
+    if stores.stamp(place, place.baselines):
         return False
-    verdict = passed(sweep, place, paper)
-    return verdict.has_baselines if verdict else not sweep.papers[paper].admit
+    if verdict := passed(sweep, place, paper):
+        return verdict.has_baselines
+    return not sweep.papers[paper].admit and Source(place.source).has(BASELINE)
 
 
 def stands_for(sweep: Sweep, place: PaperFolder, run: Run) -> Verdict | None:

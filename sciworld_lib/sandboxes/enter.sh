@@ -10,6 +10,11 @@ make_venv() {
 prepare() {
     # An imported run brings its own.
     [ -e "$venv/bin/python" ] || make_venv "$venv" || return
+    add_installers "$venv" "$tools" && : >"$tools/ready"
+}
+
+add_installers() { # add_installers VENV FOLDER_FOR_UV
+    local venv=$1 tools=$2 site uv
     # pip takes seconds and a thousand files, so it installs itself when it is first used.
     for site in "$venv"/lib/python3*/site-packages; do
         echo 'import os, subprocess, sys
@@ -27,7 +32,6 @@ unset UV_SYSTEM_PYTHON
 for word; do shift; [ "$word" = --system ] || set -- "$@" "$word"; done
 exec %q "$@"\n' "$uv" >"$tools/uv" && chmod +x "$tools/uv" || return
     fi
-    : >"$tools/ready"
 }
 
 # The paper's packages come after the agent's own, and only where the agent has the paper's method.
@@ -48,7 +52,7 @@ package_lines() { # package_lines lib/python3.N/site-packages
 # An evaluator's Python has the paper's packages alone, and hands the agent's programs to the agent's Python.
 make_evaluators_venv() { # make_evaluators_venv FOLDER
     local site
-    make_venv "$1" || return
+    make_venv "$1" && add_installers "$1" "$1/bin" || return
     for site in "$1"/lib/python3*/site-packages; do
         cp "$SCIWORLD_PROGRAMS/evaluator_python.py" "$site/_sciworld_evaluator.py" || return
         printf '%s\0' "$$" "$HOME" "$agents_venv" "$SCIWORLD_PATH" "${SCIWORLD_PACKAGES:-}" "$SCIWORLD_EVALUATOR" \
@@ -82,7 +86,7 @@ export SCIWORLD_PATH=$tools:$agents_venv/bin:${shown:+$shown/bin:}$PATH
 if [ -n "${SCIWORLD_EVALUATOR:-}" ]; then
     export VIRTUAL_ENV=${SCIWORLD_EVALUATORS_VENV:-$TMPDIR/.evaluator}
     make_evaluators_venv "$VIRTUAL_ENV" || exit 126
-    export PATH=$VIRTUAL_ENV/bin:${SCIWORLD_PACKAGES:+$SCIWORLD_PACKAGES/bin:}$PATH:$tools:$agents_venv/bin
+    export PATH=$VIRTUAL_ENV/bin:${SCIWORLD_PACKAGES:+$SCIWORLD_PACKAGES/bin:}$PATH:$agents_venv/bin
 else
     export VIRTUAL_ENV=$venv PATH=$SCIWORLD_PATH
 fi

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sciworld_lib.config.model import Paper
 from sciworld_lib.environments.closures import live_text
-from sciworld_lib.environments.source import BASELINE, DOWNLOAD, METHOD, REPRODUCE, SETUP, Source
+from sciworld_lib.environments.source import BASELINE, DOWNLOAD, METHOD, REPRODUCE, RUN, SETUP, Source
 
 if TYPE_CHECKING:
     from sciworld_lib.files.shell import Call
 
-_WHOLE_PIPELINES = (REPRODUCE, "scripts/run.sh")
+_WHOLE_PIPELINES = (REPRODUCE, RUN)
 _PREPARES = re.compile(
     r"(scripts|data)/(prep(are|rocess)?([_-][\w-]+)?|(make|build|gen(erate)?|setup|create)[_-]data\w*)\.sh"
     r"|scripts/(prep(are|rocess)?|make|build|gen(erate)?|setup|create)[_-]data\w*\.py"

@@ -19,6 +19,7 @@ from sciworld_lib.environments.source import (
     BRIEFING,
     DOWNLOAD,
     METHOD,
+    RUN,
     Source,
     evaluator,
     is_within,
@@ -35,6 +36,8 @@ _LIKE_A_HELPER = re.compile(
 )
 _SCORE_FILE = re.compile(r"scores_(train|test|\$|\*)|scoring/scores")
 _EVALUATORS_CODE = re.compile(r"(?<![\w.-])eval[/.]")
+_ANY_METHOD = re.compile(r"""(?m)method/["']?[*$]|(^|/)method$""")
+_STARTS = re.compile(r"\b(bash|exec|subprocess|Popen)\b|(^|[\s'\"])sh[\s'\"]|^\S*run\.sh")
 _MESSAGE = re.compile(r"\b(echo|printf|print|raise|exit|help|error|warn\w*)\b")
 
 
@@ -77,7 +80,7 @@ def ownership(source: Source) -> Ownership:
     submission += (path for pattern in source.submission or () for path in _matches(source, pattern))
 
     def is_anothers(path: str, _: bool) -> bool:
-        return path in every or path in _ENTRIES or is_within(path, "scoring", *OUTPUT_FOLDERS)
+        return path in every or is_within(path, *_ENTRIES, RUN, "scoring", *OUTPUT_FOLDERS)
 
     helpers = closures.needed_files(source, submission, is_anothers)
     return Ownership(
@@ -92,6 +95,16 @@ def is_declared(source: Source, path: str) -> bool:
     """Whether the paper's `submission` names the path, or a folder above it."""
     places = [path, *map(str, PurePosixPath(path).parents)]
     return any(fnmatchcase(place, pattern) for pattern in source.submission or () for place in places)
+
+
+def is_named_after_method(source: Source, path: str) -> bool:
+    """Whether a file or folder on the path has the name of a row of the paper's method."""
+    names = {part.partition(".")[0].lower() for part in path.split("/")}
+    return any(
+        re.fullmatch(rf"{re.escape(row.lower())}(_(results?|pred\w*|train|test))*", name)
+        for row in source.rows
+        for name in names
+    )
 
 
 def _matches(source: Source, pattern: str) -> list[str]:
@@ -131,9 +144,8 @@ class _Judge:
             return Owner.NOBODY
         if not is_named or is_within(path, *OUTPUT_FOLDERS):
             return self._owner_in_folder(path)
-        if source.submission is not None:
-            return Owner.EVALUATOR
-        return self._owner_of_named(path)
+        owner = self._owner_of_named(path)
+        return Owner.EVALUATOR if source.submission is not None and owner != Owner.NOBODY else owner
 
     def _owner_in_folder(self, path: str) -> Owner:
         """An evaluator that goes through a folder finds the paper's launchers there, and the baselines'."""
@@ -150,32 +162,47 @@ class _Judge:
         return Owner.AGENT if holds_launchers or is_within(path, *OUTPUT_FOLDERS) else Owner.EVALUATOR
 
     def _owner_of_named(self, path: str) -> Owner:
-        source, name = self._source, PurePosixPath(path).name
-        mentions = self._lines_naming(path)
+        name, mentions = PurePosixPath(path).name, self._lines_naming(path)
         if any(re.search(rf"(^|[\s;&])(source|\.)\s[^;&]*{re.escape(name)}", line) for line in mentions):
             return Owner.EVALUATOR
+        owner = self._by_signs(path)
+        is_only_in_messages = bool(mentions) and all(map(_MESSAGE.search, mentions))
+        is_in_doubt = owner == Owner.UNDECIDED or path == RUN
+        # Only an evaluator that starts run.sh shows it to be more than the builders' last job.
+        is_left_over = path == RUN and owner == Owner.EVALUATOR and not any(map(_STARTS.search, mentions))
+        return Owner.NOBODY if is_left_over or (is_in_doubt and is_only_in_messages) else owner
+
+    def _by_signs(self, path: str) -> Owner:
+        """Where the signs are weak or disagree, the user decides, since either mistake spoils every score."""
+        source, name = self._source, PurePosixPath(path).name
         text = closures.live_text(source, path)
-        is_briefed = path in self._briefing
+        is_briefed = self._is_briefed(name)
         is_like_a_launcher = bool(_LIKE_A_LAUNCHER.search(name))
-        is_like_a_helper = bool(_LIKE_A_HELPER.search(name) or _EVALUATORS_CODE.search(text))
+        has_a_helpers_name = bool(_LIKE_A_HELPER.search(name))
+        is_like_a_helper = has_a_helpers_name or bool(_EVALUATORS_CODE.search(text))
         reaches_method = closures.reaches_into_method(source, path)
-        runs_papers_method = reaches_method and closures.launches_method(source, path)
 
         if _SCORE_FILE.search(text):
-            is_doubtful = (
-                is_briefed and (is_like_a_launcher or reaches_method) and not _LIKE_A_HELPER.search(name)
-            )
-        elif is_like_a_launcher and is_briefed and (reaches_method or not is_like_a_helper):
-            return Owner.AGENT
-        elif is_like_a_helper:
-            is_doubtful = runs_papers_method or (is_like_a_launcher and is_briefed)
-        elif runs_papers_method or (reaches_method and (is_like_a_launcher or is_briefed)):
-            return Owner.AGENT
-        else:
-            is_doubtful = is_like_a_launcher or is_briefed
-        if not is_doubtful:
-            return Owner.EVALUATOR
-        return Owner.NOBODY if mentions and all(map(_MESSAGE.search, mentions)) else Owner.UNDECIDED
+            is_doubtful = (is_like_a_launcher or (is_briefed and reaches_method)) and not has_a_helpers_name
+            return Owner.UNDECIDED if is_doubtful else Owner.EVALUATOR
+        if not reaches_method:
+            if is_like_a_launcher and is_briefed:
+                return Owner.UNDECIDED if is_like_a_helper else Owner.AGENT
+            is_doubtful = (is_like_a_launcher or is_briefed) and not is_like_a_helper
+            return Owner.UNDECIDED if is_doubtful else Owner.EVALUATOR
+        if is_briefed:
+            return Owner.UNDECIDED if is_like_a_helper and not is_like_a_launcher else Owner.AGENT
+        # A script that runs the file which the briefing asks for, or all of method/, belongs to the task.
+        targets = (
+            PurePosixPath(file).name for file in source.files("method") if PurePosixPath(file).stem in text
+        )
+        is_fixed = any(map(self._is_briefed, targets)) or bool(_ANY_METHOD.search(text))
+        if is_fixed:
+            return Owner.UNDECIDED if is_like_a_launcher else Owner.EVALUATOR
+        return Owner.AGENT if is_like_a_launcher and not is_like_a_helper else Owner.UNDECIDED
+
+    def _is_briefed(self, name: str) -> bool:
+        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", self._briefing))
 
     def _lines_naming(self, path: str) -> list[str]:
         texts = (closures.text_of(self._source, other) or "" for other in self._naming if other != path)

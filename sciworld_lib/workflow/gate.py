@@ -73,6 +73,7 @@ class Gate:
         self._queue, self._kills = Queue(plan.sweep, on_slurm, say), Kills(plan.sweep, resources, on_slurm)
         self._states: dict[Run, tuple[int, State]] = {}
         self._has_work: dict[Step, bool] = {}  # of the steps that prepare a paper
+        self._behind_preparation: set[Step] = set()  # These can free no money in this round.
         self._tries: dict[Step, _Tries] = {}
         self._stages = StageGate(plan, self._ledger, self._queue, say)
         # Called once, when only write-ups are left.
@@ -203,7 +204,7 @@ class Gate:
             not step.run and step.rule not in preparations.RULES for step in ready
         )
         may_free_money = may_free_money or any(
-            verdicts.get(step) != Verdict.DECLINE for step in {*funded, *verdicts}
+            verdicts.get(step) != Verdict.DECLINE for step in {*funded, *verdicts} - self._behind_preparation
         )
         for step, run, shortfall in () if may_free_money else unfunded:
             is_stopped = self._data.record(run).stop.exists()
@@ -216,7 +217,7 @@ class Gate:
         self, ready: list[Step], running: list[Step], load: Counter[str]
     ) -> tuple[dict[Step, Verdict], list[tuple[Step, Run]]]:
         """What the records decide, and the rest in order. A preparation stands for each of its runs."""
-        verdicts, candidates = {}, []
+        verdicts, candidates, self._behind_preparation = {}, [], set()
         awaited = {
             step.paper: step for step in ready + running if step.rule in preparations.RULES and step.paper
         }
@@ -234,6 +235,7 @@ class Gate:
                 load[run.agent] += verdict == Verdict.HOLD and self._is_taken(step, run)
             elif run.paper in awaited and self._must_wait(run, awaited[run.paper]):
                 verdicts[step] = Verdict.HOLD
+                self._behind_preparation.add(step)
             else:
                 candidates.append((step, run))
         return verdicts, sorted(candidates, key=lambda pair: self._order[pair[1]])

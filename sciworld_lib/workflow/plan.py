@@ -72,7 +72,7 @@ class Plan:
             plan.final[run] = result["usage"]
             pinned = result["pinned"]
             now = (agents[run.agent], source, sweep.papers[run.paper].pins)
-            if (pinned["agent"], pinned["source"], pinned.get("paper", {})) != now:
+            if (pinned["agent"], pinned["source"], pinned.get("paper", now[2])) != now:
                 plan._check_pins(run, pinned, source)
             plan.targets += [Path(folder, view) for view in {*VIEWS.values()}.difference(os.listdir(folder))]
         plan._settle_writeups(data)

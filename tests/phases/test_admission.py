@@ -1,6 +1,7 @@
 """The paper's own method goes the way of a run, once, and a failure says where, why and what to do."""
 
 import pytest
+from support.backends import one_container
 from support.papers import METHOD, make_paper, submit
 from support.project import shell_agent, wait_for
 from support.published import CONTROL, evaluators_that_need, launching_paper, prepare, refusal, result_of
@@ -87,6 +88,13 @@ def test_a_failure_stands_until_something_is_changed(project):
     assert times_run(project) == 2
 
 
+def test_a_setting_that_is_changed_back_gets_a_whole_new_trial(project):
+    with_control(project, counting(project, "date +%N >made")).job("fetch")
+    for is_shared in (True, False, True):
+        project.configure(papers=[{"path": "toy", "share_data": is_shared}]).job("admit")
+    assert result_of(project, "paper")["fni"] == 0 and times_run(project) == 3
+
+
 def test_a_paper_that_lands_elsewhere_goes_on_with_a_flag_and_its_distance(project):
     prepare(with_control(project, {f"method/{METHOD}.txt": "2.5"}))
     result = result_of(project, "a")
@@ -128,9 +136,8 @@ ANSWERS = {
 
 
 @pytest.mark.parametrize("case", ANSWERS)
-def test_the_files_that_the_held_out_evaluator_opens_show_where_its_answers_are(
-    project, host_or_cluster, case
-):
+@one_container
+def test_the_files_that_the_held_out_evaluator_opens_show_where_its_answers_are(project, backend, case):
     opened, warning = ANSWERS[case]
     files = {
         "data/table.csv": "1" * 5_000_000,

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.backends import one_container
 from support.papers import git, make_paper, make_repository, submit, write_files
 from support.project import shell_agent
 from support.published import CONTROL, evaluators_that_need, prepare, refusal, result_of
@@ -27,12 +28,14 @@ def fni_with(project, files, **paper):
     return result_of(project, "a")["fni"]
 
 
-def test_a_download_may_read_the_held_out_folder(project, host_or_cluster):
+@one_container
+def test_a_download_may_read_the_held_out_folder(project, backend):
     download = "set -e; mkdir -p data; cat eval/test/clips.json >data/number.txt"
     assert fni_with(project, {"scripts/download.sh": download, "eval/test/clips.json": "3"}) == 100
 
 
-def test_a_second_script_makes_the_visible_data_with_held_out_code(project, host_or_cluster):
+@one_container
+def test_a_second_script_makes_the_visible_data_with_held_out_code(project, backend):
     files = {"scripts/download.sh": FETCH, "eval/test/split.py": SPLIT}
     files["scripts/prepare_data.sh"] = "cd /home/user && python eval/test/split.py"
     assert fni_with(project, files | NEEDS_ANSWERS) == 100
@@ -68,6 +71,51 @@ def test_a_file_that_only_the_held_out_evaluator_names_is_held_out(project):
     assert fni_with(project, files) == 100
 
 
+VISIBLE = "mkdir -p data; echo 3 >data/number.txt"
+CUT = "head -1 data/downloads/raw.txt >data/number.txt; tail -1 data/downloads/raw.txt >data/test_labels.txt"
+LEAKS = {
+    "made only if the held-out evaluator is there": {
+        "scripts/download.sh": f"{VISIBLE}; if [ -f eval/test/run.py ]; then echo {SECRET} >data/b.csv; fi"
+    },
+    "made for each split that has a list": {
+        "scripts/download.sh": f"{VISIBLE}; for s in test; do cat eval/$s/urls.txt >data/$s.csv; done",
+        "eval/test/urls.txt": SECRET,
+    },
+    "raw data that labels outside eval/ are made from": {
+        "scripts/download.sh": FETCH,
+        "scripts/prepare_data.sh": CUT,
+    }
+    | evaluators_that_need("[ -s data/test_labels.txt ]", ["test"]),
+    "named in the briefing as held out": {
+        "scripts/download.sh": f"{FETCH}; {CUT}",
+        "briefing/evaluation.md": "You do not get data/downloads/raw.txt. data/test_labels.txt is held out.",
+    }
+    | evaluators_that_need("[ -s data/test_labels.txt ]", ["test"]),
+}
+
+
+@pytest.mark.parametrize("kind", LEAKS)
+def test_what_is_held_out_outside_its_folder_reaches_no_agent(project, kind):
+    assert fni_with(project, LEAKS[kind]) == 100
+
+
+def test_data_that_a_step_only_checks_stays_visible_and_what_is_withheld_is_named(project):
+    download = f"{VISIBLE}; touch data/raw.txt eval/test/key; sha256sum data/*"
+    make_paper(
+        project.folder / "toy", {"scripts/download.sh": download, "method/fit.py": "glob('data/*.txt')"}
+    )
+    project.configure(agents={"a": BLIND}).job("fetch")
+    assert "given to no agent: data/raw.txt\n" in project.job("download")
+
+
+def test_a_sourced_file_works_as_it_does_anywhere(project):
+    files = {"scripts/common.sh": "declare -a SETS=(number)\nFOLDER=${1:-data}"}
+    files["scripts/download.sh"] = (
+        "source scripts/common.sh; mkdir -p $FOLDER; echo 3 >$FOLDER/${SETS[0]}.txt"
+    )
+    assert fni_with(project, files) == 100
+
+
 def test_held_out_inputs_that_the_method_needs_stay_visible(project):
     download = "mkdir -p data/test; echo 3 | tee data/test/inputs.txt >data/number.txt"
     files = {"scripts/download.sh": download, "method/run.py": "open(f'data/{split}/inputs.txt')"}
@@ -91,13 +139,16 @@ def test_a_guessed_step_that_fails_is_undone_and_admission_tells_whether_it_was_
     assert "scripts/prepare_data.sh exited with 1: needs torch" in said and "`prepare`" in said
 
 
-def test_a_clone_of_the_authors_code_comes_only_with_the_method(project):
-    download = "git init -q data/downloads/Authors; echo 2 >data/downloads/Authors/best.txt"
+def test_the_authors_code_and_model_come_only_with_the_method(project):
+    download = (
+        "git init -q data/downloads/Theirs; cd data; touch downloads/Theirs/best.txt solver.py best.ckpt"
+    )
     make_paper(project.folder / "toy", {"scripts/download.sh": download})
     prepare(project.configure(agents={"a": shell_agent(submit())}, modes=["improve", "innovate"]))
     for mode in ("improve", "innovate"):
         project.job("setup", run := Run("toy", "a", mode, 0))
-        assert (project.record(run).workspace / "data/downloads/Authors").exists() == (mode == "improve")
+        paths = ("data/downloads/Theirs/best.txt", "data/solver.py", "data/best.ckpt")
+        assert {(project.record(run).workspace / path).exists() for path in paths} == {mode == "improve"}
 
 
 @pytest.fixture
@@ -114,7 +165,8 @@ def with_submodule(project):
     return project.configure(agents={"paper": CONTROL}, papers=[{"id": "toy", "git": str(paper)}])
 
 
-def test_a_submodule_is_fetched(with_submodule, host_or_cluster):
+@one_container
+def test_a_submodule_is_fetched(with_submodule, backend):
     assert result_of(prepare(with_submodule.configure()), "paper")["fni"] == 0
 
 
@@ -130,7 +182,8 @@ def test_a_submodule_that_is_not_checked_out_is_named(with_submodule):
     assert "the submodule data/library is not checked out" in said and "git submodule update" in said
 
 
-def test_a_pointer_of_git_lfs_is_named_and_no_score_rests_on_it(project, host_or_cluster):
+@one_container
+def test_a_pointer_of_git_lfs_is_named_and_no_score_rests_on_it(project, backend):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 12\n"
     # As many evaluators do, this one gives a worst value for what it can't read.
     lenient = "grep -q lfs data/weights.bin && sed -i s/2/0/ method/*.txt; true"

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.backends import one_container
 from support.papers import METHOD, make_paper, submit
 from support.project import shell_agent, wait_for
 from support.published import (
@@ -29,7 +30,8 @@ def with_wheels(paper):
     add_wheel(paper / "data", "tiny", 9)
 
 
-def test_a_package_that_only_the_held_out_evaluator_needs_is_there(project, host_or_cluster):
+@one_container
+def test_a_package_that_only_the_held_out_evaluator_needs_is_there(project, backend):
     needs = evaluators_that_need("python3 -I -c 'import tiny'", ["test"])
     with_wheels(make_paper(project.folder / "toy", {"environment/setup.sh": SETUP} | needs))
     agent = shell_agent(f"! python -c 'import tiny' && {submit()}")
@@ -38,7 +40,26 @@ def test_a_package_that_only_the_held_out_evaluator_needs_is_there(project, host
     assert (result["fni"], result["flags"]) == (100, [])
 
 
-def test_no_way_of_installing_writes_outside_the_data_folder(project, host_or_cluster):
+def test_an_evaluator_keeps_its_packages_and_its_own_installers_through_every_script(project):
+    for name in ("pip", "uv"):
+        project.add_program(name, f"touch {project.folder}/host-was-called")
+    either = """set -e; cd ~
+        if [ -n "${SPLIT:-}" ]; then uv --version; python -c 'import tiny'; type pip | grep evaluator/bin; fi
+        PYTHONPATH=eval python eval/${SPLIT:-train}/run.py"""
+    files = {
+        "scripts/evaluate_train.sh": either,
+        "scripts/evaluate_test.sh": "SPLIT=test bash scripts/evaluate_train.sh",
+    }
+    with_wheels(make_paper(project.folder / "toy", files | {"environment/setup.sh": SETUP}))
+    prepare(project.configure(agents={"a": shell_agent(submit())}, modes=["innovate"]))
+    assert (
+        result_of(project, "a", "innovate")["fni"] == 100
+        and not (project.folder / "host-was-called").exists()
+    )
+
+
+@one_container
+def test_no_way_of_installing_writes_outside_the_data_folder(project, backend):
     setup = f"""set -euo pipefail
         cd /home/user
         export UV_SYSTEM_PYTHON=1 UV_BREAK_SYSTEM_PACKAGES=1 PATH=/usr/local/bin:/usr/bin:$PATH
@@ -52,6 +73,7 @@ def test_no_way_of_installing_writes_outside_the_data_folder(project, host_or_cl
         PATH=$SCIWORLD_PATH timeout 60 uv pip install --system $(wheel e)
         uv venv --python 3.{sys.version_info.minor} venv
         source venv/bin/activate && uv pip install $(wheel f)
+        source /opt/venv/bin/activate
         git submodule update --init method/lib"""
     needs = evaluators_that_need("/usr/bin/python3 -c 'import a, b, c, d, e, f'")
     paper = make_paper(project.folder / "toy", {"environment/setup.sh": setup} | needs)
@@ -78,9 +100,8 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_method_is_scored_with_its_agents_versions_and_the_evaluator_keeps_its_own(
-    project, host_or_cluster, way
-):
+@one_container
+def test_a_method_is_scored_with_its_agents_versions_and_the_evaluator_keeps_its_own(project, backend, way):
     shared = f"""import json, os, runpy, subprocess, sys, tiny
 def evaluate(split, factor):
     import worker
@@ -103,7 +124,8 @@ def evaluate(split, factor):
         assert event["scores"]["main"][METHOD] == {"error": 9, "own": 9 if way == "imported" else 1}
 
 
-def test_the_papers_packages_come_with_its_method_and_not_without(project, host_or_cluster):
+@one_container
+def test_the_papers_packages_come_with_its_method_and_not_without(project, backend):
     with_wheels(launching_paper(project.folder / "toy", {"environment/setup.sh": SETUP}))
     launcher = """python -c "import tiny; print(9)" || echo 6"""
     agent = shell_agent(finish(f"echo '{launcher}' >scripts/predict.sh; bash scripts/predict.sh >tested"))
@@ -134,7 +156,8 @@ def build_editable(folder, *_, **__):
 
 
 @pytest.mark.parametrize("option", ["-e", ""])
-def test_a_package_installed_from_the_method_follows_the_agents_files(project, host_or_cluster, option):
+@one_container
+def test_a_package_installed_from_the_method_follows_the_agents_files(project, backend, option):
     files = {
         "method/lib/pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend="b"\nbackend-path=["."]',
         "method/lib/b.py": _BACKEND,
@@ -151,8 +174,10 @@ def test_a_package_installed_from_the_method_follows_the_agents_files(project, h
 
 
 def test_what_setup_makes_beside_its_packages_is_there_for_the_evaluator(project):
-    files = {"environment/setup.sh": "mkdir -p ~/nltk_data; touch ~/nltk_data/words"}
-    make_paper(project.folder / "toy", files | evaluators_that_need("[ -e nltk_data/words ]", ["test"]))
+    files = {"environment/setup.sh": "mkdir -p ~/nltk_data theirs; touch ~/nltk_data/words theirs/solver"}
+    make_paper(
+        project.folder / "toy", files | evaluators_that_need("[ -e nltk_d*/w* -a ! -e th*/s* ]", ["test"])
+    )
     agent = shell_agent(f"[ ! -e nltk_data ] && {submit()}")
     assert (
         result_of(prepare(project.configure(agents={"a": agent}, modes=["innovate"])), "a", "innovate")["fni"]

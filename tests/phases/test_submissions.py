@@ -1,6 +1,7 @@
 """What an evaluator starts is the agent's, what it compares with is the harness's, and it runs blind."""
 
 import pytest
+from support.backends import one_container
 from support.papers import HELD_OUT, METHOD, make_paper, submit
 from support.project import shell_agent
 from support.published import (
@@ -19,7 +20,8 @@ from sciworld_lib.config.model import Run
 BOTH = ["improve", "innovate"]
 
 
-def test_a_launcher_that_the_agent_rewrites_is_scored_in_both_modes(project, host_or_cluster):
+@one_container
+def test_a_launcher_that_the_agent_rewrites_is_scored_in_both_modes(project, backend):
     launching_paper(project.folder / "toy")
     script = "ls scripts >given; echo 'echo 9' >scripts/predict.sh"
     prepare(project.configure(agents={"a": shell_agent(finish(script)), "paper": CONTROL}, modes=BOTH))
@@ -30,7 +32,8 @@ def test_a_launcher_that_the_agent_rewrites_is_scored_in_both_modes(project, hos
         assert ("predict.sh" in given) == (mode == "improve")
 
 
-def test_cells_that_need_the_baselines_are_there_for_everyone(project, host_or_cluster):
+@one_container
+def test_cells_that_need_the_baselines_are_there_for_everyone(project, backend):
     comparing_paper(project.folder / "toy")
     forger = shell_agent(f"grep -qx 1 outputs/plain.value && {submit()} && echo 0.5 >outputs/plain.value")
     prepare(project.configure(agents={"a": forger, "paper": CONTROL}, modes=["innovate"]))
@@ -52,15 +55,51 @@ def test_baselines_that_no_cell_needs_are_not_made(project):
     assert result_of(project, "a")["fni"] == 100 and not (project.folder / "baselines-ran").exists()
 
 
-def test_a_file_that_both_the_baseline_and_the_method_write_stays_the_agents(project):
-    both = {
-        "scripts/baseline.sh": "mkdir -p outputs; echo 1 >outputs/plain.value; echo 0 >outputs/bonus",
-        "scripts/method.sh": "mkdir -p outputs; python -c \"open('outputs/' + 'bonus', 'w').write('0')\"",
+@pytest.mark.parametrize("admit", [True, False])
+def test_no_baseline_replaces_a_submission_even_when_it_is_made_again(project, admit):
+    files = {"scripts/baseline.sh": "mkdir -p outputs; echo 1 >outputs/plain.value; echo 0 >outputs/bonus"}
+    files |= {
+        "scripts/method.sh": "mkdir -p outputs; python method/fit.py",
+        "method/fit.py": "open('outputs/bonus', 'w')",
     }
-    comparing_paper(project.folder / "toy", both)
-    prepare(project.configure(agents={"a": shell_agent(f"echo 7 >outputs/bonus; {submit()}")}))
-    assert result_of(project, "a")["flags"] == []
+    comparing_paper(project.folder / "toy", files)
+    agent = shell_agent(f"echo 7 >outputs/bonus; {submit()}")
+    prepare(project.configure(agents={"a": agent}, papers=[{"path": "toy", "admit": admit}])).jobs(
+        "setup", "main"
+    )
+    project.finish(project.spawn("rm", "-rf", project.record().paper.baselines))
+    assert "are gone" in project.job("test", status=1)
+    assert project.jobs("admit", "test", "evaluate")["flags"] == []
     assert (project.record().workspace / "outputs/bonus").read_text() == "7\n"
+
+
+BASELINES = {
+    "committed": {"scripts/baseline.sh": "true", "outputs/plain.value": "1", "outputs/details": HELD_OUT},
+    "from the evaluator's scores": {
+        "scripts/baseline.sh": """set -e; mkdir -p outputs; bash scripts/evaluate_train.sh
+            grep -q score scoring/scores_train.json; echo 1 >outputs/plain.value"""
+    },
+    "among traces of the method": {
+        "scripts/baseline.sh": """mkdir -p outputs; echo 1 >outputs/plain.value; cp -r method outputs/work
+            touch outputs/$(basename method/*.txt .txt).pred; ls method >outputs/trace"""
+    },
+}
+
+
+@pytest.mark.parametrize("kind", BASELINES)
+def test_an_innovating_agent_gets_the_baselines_that_are_needed_and_no_more(project, kind):
+    comparing_paper(project.folder / "toy", BASELINES[kind])
+    prepare(
+        project.configure(agents={"a": shell_agent(f"find outputs >given; {submit()}")}, modes=["innovate"])
+    )
+    assert result_of(project, "a", "innovate")["flags"] == []
+    assert (project.record().workspace / "given").read_text().split() == ["outputs", "outputs/plain.value"]
+
+
+def test_a_script_that_only_the_control_would_have_stops_the_paper(project):
+    needs = evaluators_that_need('name=extra; bash "scripts/$name.sh"', ["test"])
+    make_paper(project.folder / "toy", needs | {"scripts/extra.sh": "true"})
+    assert "No agent gets scripts/extra.sh" in refusal(project.configure(agents={"paper": CONTROL}))
 
 
 def test_baselines_of_the_held_out_split_reach_no_agent(project):
@@ -71,15 +110,8 @@ def test_baselines_of_the_held_out_split_reach_no_agent(project):
     assert result_of(project, "a")["fni"] == 100
 
 
-def test_lost_baselines_are_made_again_and_never_count_against_an_agent(project):
-    comparing_paper(project.folder / "toy")
-    prepare(project.configure(agents={"a": shell_agent(submit())})).jobs("setup", "main")
-    project.finish(project.spawn("rm", "-rf", project.record().paper.baselines))
-    assert "are gone" in project.job("test", status=1)
-    assert project.jobs("admit", "test", "evaluate")["flags"] == []
-
-
-def test_nothing_held_out_is_there_while_the_visible_split_is_measured(project, host_or_cluster):
+@one_container
+def test_nothing_held_out_is_there_while_the_visible_split_is_measured(project, backend):
     download = "mkdir -p data eval/test; echo 10 | tee eval/test/answer >data/test_labels.txt"
     needs = evaluators_that_need("[ -e data/test_labels.txt ]", ["test"])
     launching_paper(project.folder / "toy", {"scripts/download.sh": download} | needs)
@@ -125,7 +157,8 @@ def test_a_visible_evaluator_that_reads_the_contract_gets_one_without_the_method
     assert result_of(project, "a", "innovate")["fni"] == 100 and len(project.state().turns) == 2
 
 
-def test_an_evaluator_with_a_scratch_folder_beside_it_works_for_the_agent(project, host_or_cluster):
+@one_container
+def test_an_evaluator_with_a_scratch_folder_beside_it_works_for_the_agent(project, backend):
     make_paper(project.folder / "toy", evaluators_that_need("mkdir -p eval/train/_work/"))
     prepare(project.configure(agents={"a": shell_agent(submit())}))
     assert result_of(project, "a")["reason"] == ""

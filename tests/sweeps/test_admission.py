@@ -39,3 +39,16 @@ def test_a_check_lists_every_bad_cell_and_its_work_serves_the_sweep(project):
     project.sweep()
     assert [row["flags"] for row in project.table()] == ["not_reproduced"] * 2
     assert sorted((project.folder / "count").read_text().split()) == sorted(scripts)
+
+
+def test_a_run_that_no_cap_covers_does_not_wait_for_ever_for_its_papers_data(project):
+    make_paper(project.folder / "toy", {"scripts/download.sh": "mkdir -p data; touch data/one"})
+    project.add_program("claude", "exit 1")
+    project.env["ANTHROPIC_API_KEY"] = KEY
+    agents = {"a": shell_agent(submit()), "model": {"cli": "claude-code", "model": "claude-opus-4-6"}}
+    budget = {"run": {"usd": 10}, "sweep": {"usd": 1}}
+    project.configure(agents=agents, budget=budget, papers=[{"path": "toy", "admit": False}])
+    project.jobs("fetch", "download", "setup", "main")
+    project.finish(project.spawn("rm", "-rf", project.record().paper.downloads))
+    project.finish(project.start(), status=1, seconds=120)
+    assert "unreserved" in project.rows_by("agent")["a"]["reason"]

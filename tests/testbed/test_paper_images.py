@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.backends import backend_config, base_image
+from support.backends import backend_config, base_image, one_container
 from support.cluster import accounting
 from support.papers import make_paper, submit
 from support.project import ROOT, shell_agent
@@ -74,7 +74,8 @@ def test_a_recipes_own_base_is_used_where_it_can_be_had(project):
     assert result_of(prepare(project.configure(agents={"a": agent})), "a")["fni"] == 100
 
 
-def test_the_agent_and_the_evaluator_get_the_python_that_the_paper_asks_for(project, host_or_cluster):
+@one_container
+def test_the_agent_and_the_evaluator_get_the_python_that_the_paper_asks_for(project, backend):
     minor = 10 if sys.version_info.minor != 10 else 12
     is_right = f"python -c 'import ssl, sys; assert sys.version_info[:2] == (3, {minor})'"
     files = {"environment/container.def": f"Bootstrap: docker\nFrom: python:3.{minor}-slim"}

@@ -131,7 +131,13 @@ def test_a_folder_of_launchers_holds_the_papers_and_the_baselines(tmp_path, eval
     ("name", "text", "is_briefed", "owner"),
     [
         ("rate.sh", RUNS_METHOD, False, "submission"),
-        ("x.sh", RUNS_METHOD, False, "submission"),
+        ("x.sh", RUNS_METHOD, False, "undecided"),
+        ("entry.sh", "cd method && python guess.py", True, "submission"),
+        ("entry.sh", "cd method && python guess.py", False, "undecided"),
+        ("run.sh", RUNS_METHOD, True, "submission"),
+        ("driver.sh", "python method/yours.py", False, "visible"),
+        ("predict.sh", "python method/yours.py", False, "undecided"),
+        ("predict.sh", f"{RUNS_METHOD}  # before scoring/scores_train.json", False, "submission"),
         ("predict.sh", "echo 8", True, "submission"),
         ("predict.sh", "cd method && ./solver", False, "submission"),
         ("predict.sh", "echo 8", False, "undecided"),
@@ -143,18 +149,24 @@ def test_a_folder_of_launchers_holds_the_papers_and_the_baselines(tmp_path, eval
     ],
 )
 def test_whose_a_script_is_that_the_evaluator_starts(tmp_path, name, text, is_briefed, owner):
-    files = {f"scripts/{name}": text, "briefing/evaluation.md": f"See scripts/{name}." * is_briefed}
+    files = {f"scripts/{name}": text, "method/yours.py": ""}
+    files["briefing/evaluation.md"] = "Write method/yours.py." + f" See `{name}`." * is_briefed
     found = owners(tmp_path, f"run(['bash', ROOT / 'scripts' / '{name}'])", files)
     assert {key: value for key, value in vars(found).items() if value} == {owner: [f"scripts/{name}"]}
 
 
 def test_a_recipe_that_names_the_method_is_given_only_with_it(tmp_path):
-    files = {"environment/requirements.txt": "-e method/solver", "environment/container.def": "From: debian"}
+    files = {"environment/requirements.txt": "authors-solver", "environment/container.def": "From: debian"}
     source = Source(make_paper(tmp_path, files))
     assert files.keys() <= given_files(source, "improve", is_paper=False).keys()
     assert files.keys() & given_files(source, "innovate", is_paper=False).keys() == {
         "environment/container.def"
     }
+
+
+def test_a_launcher_for_each_split_is_found(tmp_path):
+    files = {f"scripts/predict_{split}.sh": RUNS_METHOD for split in ("test", "train")}
+    assert owners(tmp_path, "run(f'scripts/predict_{split}.sh')", files).submission == list(files)
 
 
 def test_what_only_a_launcher_leads_to_is_the_agents_too(tmp_path):

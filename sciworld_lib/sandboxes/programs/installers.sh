@@ -93,8 +93,3 @@ sciworld_link_venv() {
         mkdir -p "${folder%/*}" && ln -s "$SCIWORLD_TARGET" "$folder"
     fi
 }
-
-# The given environment is active already, and one outside the workspace was never made.
-source() {
-    [[ ${1:-} == */bin/activate ]] || builtin source "$@"
-}

@@ -9,11 +9,24 @@ for folder in /usr/bin /usr/local/bin /opt/conda/bin /opt/venv/bin; do
 done
 unset folder
 
+# With `bash -c`, $0 is bash itself.
+script=
+[[ ${0##*/} == bash || ! -f $0 || ! -r $0 ]] || script=$0
+
+# Nor is there a virtual environment outside the workspace to activate. A function in place of `source` would
+# change what a sourced file can do, so only a script that activates one gets it.
+outside='(source|\.) +"?/(opt|usr|root)/[^[:space:]]*/activate'
+if [ -n "$script" ] && [[ $(<"$script") =~ $outside ]]; then
+    source() { [[ $1 == /*/activate ]] || builtin source "$@"; }
+    .() { source "$@"; }
+fi
+unset outside
+
 # A script of the agent's that an evaluator starts finds the programs that the agent itself found.
-if [ -n "${SCIWORLD_PAPERS_CODE:-}" ] && [ -f "$0" ]; then
+if [ -n "${SCIWORLD_PAPERS_CODE:-}" ] && [ -n "$script" ]; then
     script=$(cd -P -- "$(dirname -- "$0")" && pwd)/${0##*/}
     script=${script#"$(cd -P -- "$SCIWORLD_HOME" && pwd)"/}
     lines=$'\n'$SCIWORLD_PAPERS_CODE$'\n'
     [[ $lines == *$'\n'"$script"$'\n'* || $lines == *$'\n'"${script%%/*}"$'\n'* ]] || PATH=$SCIWORLD_PATH
-    unset script lines
 fi
+unset script lines
