@@ -4,7 +4,7 @@ venv=${SCIWORLD_BUILT:-$HOME/.venv}
 tools=$HOME/.local/sciworld
 
 make_venv() {
-    "${SCIWORLD_PYTHON:-python3}" -I -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$1"
+    "${SCIWORLD_PYTHON:-python3}" -I -S -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$1"
 }
 
 prepare() {

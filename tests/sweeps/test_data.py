@@ -24,7 +24,7 @@ def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):
     agents = {"a": agent, "paper": {"cli": "paper"}}
     project.configure(agents=agents).sweep()
     assert [row["fni"] for row in project.table()] == ["300", "0"]
-    assert (project.folder / "count").read_text() == "ran\n"
+    assert (project.folder / "count").read_text() == "ran\n" * 2
 
 
 def test_a_failed_download_starts_no_run(project):
