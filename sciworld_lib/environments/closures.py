@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
-from sciworld_lib.environments.source import Source, evaluator, is_within
+from sciworld_lib.environments.source import Source, evaluator, is_within, once_for_each_source
 
 # Where methods leave what an evaluator scores.
 OUTPUT_FOLDERS = (
@@ -41,6 +41,7 @@ _PLACED = re.compile(
 _SCORES = re.compile(r"scoring/(reference\.json|scores.*|.*\.md)")
 
 
+@once_for_each_source
 def visible_eval(source: Source) -> list[str]:
     """eval/train, and all of eval/ that the visible evaluator imports or names, but never eval/test."""
     kept = [*source.files("eval/train"), *source.files("eval/__init__.py")]

@@ -3,11 +3,11 @@
 import fnmatch
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
@@ -31,6 +31,7 @@ BRIEFING = (
 )
 OWN = "own"  # in the folder of coefficients
 _LITTER = frozenset({".git", "__pycache__", ".DS_Store"})
+_Result = TypeVar("_Result")
 
 
 def evaluator(split: str) -> str:
@@ -72,10 +73,14 @@ class Source:
         """Where a path leads once links are followed, if that is inside the source."""
         if path in self._listed:
             return self._listed[path]
-        real, root = Path(os.path.realpath(self.root / path)), self.root.resolve()
-        return (
-            real.relative_to(root).as_posix() if real.is_relative_to(root) and os.path.exists(real) else None
-        )
+        real, root = os.path.realpath(f"{self._real_root}/{path}"), self._real_root
+        if not is_within(real, root) or not os.path.exists(real):
+            return None
+        return real[len(root) + 1 :] or "."
+
+    @cached_property
+    def _real_root(self) -> str:
+        return os.path.realpath(self.root)
 
     def files(self, path: str = ".", above: tuple[str, ...] = ()) -> Iterator[str]:
         """The regular files at or below a path. Links that escape, dangle or loop are passed over."""
@@ -133,6 +138,23 @@ class Source:
             raise PaperError(f"the paper's {score_file('train')} has no scores of its method", retry=False)
         splits = [split for split in SPLITS if anchor.scored(split) and self.has(evaluator(split))]
         return Anchor({split: anchor.scores[split] for split in splits}, anchor.contract)
+
+
+def once_for_each_source(function: Callable[[Source], _Result]) -> Callable[[Source], _Result]:
+    """For what is read from a fetched source's code, which a job asks for many times."""
+    known: dict[str, _Result] = {}
+
+    @wraps(function)
+    def remembering(source: Source) -> _Result:
+        try:
+            changed = [os.stat(f"{source.root}/{path}").st_mtime_ns for path in (ORIGIN, "scripts", "eval")]
+        except FileNotFoundError:
+            return function(source)
+        if (key := repr((source, changed))) not in known:
+            known[key] = function(source)
+        return known[key]
+
+    return remembering
 
 
 def read_coefficients(folder: Path, mode: str) -> dict[str, Coefficients]:

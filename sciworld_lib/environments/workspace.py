@@ -30,6 +30,7 @@ from sciworld_lib.environments.source import (
     Source,
     evaluator,
     is_within,
+    once_for_each_source,
 )
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
@@ -116,6 +117,7 @@ def read_only(source: Source) -> tuple[str, ...]:
     return READ_ONLY
 
 
+@once_for_each_source
 def _reads_contract(source: Source) -> bool:
     """Whether the visible evaluator does more with reference.json than to look if it is there."""
     if source.spec.format or not source.has(CONTRACT):
@@ -188,6 +190,7 @@ def put_back(
     supply.lay_out(workspace, keeps_edits=True)
 
 
+@once_for_each_source
 def deciding_files(source: Source) -> list[str]:
     """All that the evaluators, the baselines and the data consist of. The submission stays the agent's."""
     places = (*_ENTRIES, evaluator("test"), "eval", "data", "baseline", CONTRACT, "validate.py")

@@ -2,14 +2,13 @@
 # That is the workspace's own, except for a paper's evaluator and for the build of a paper's packages.
 venv=${SCIWORLD_BUILT:-$HOME/.venv}
 tools=$HOME/.local/sciworld
-
-make_venv() {
-    "${SCIWORLD_PYTHON:-python3}" -I -S -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$1"
-}
+# Found before the paper's variables change PATH.
+base_python=${SCIWORLD_PYTHON:-$(type -P python3 || echo python3)}
 
 prepare() {
     # An imported run brings its own.
-    [ -e "$venv/bin/python" ] || make_venv "$venv" || return
+    [ -e "$venv/bin/python" ] ||
+        "$base_python" -I -S -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$venv" || return
     add_installers "$venv" "$tools" && : >"$tools/ready"
 }
 
@@ -50,16 +49,20 @@ package_lines() { # package_lines lib/python3.N/site-packages
 }
 
 # An evaluator's Python has the paper's packages alone, and hands the agent's programs to the agent's Python.
+# It is made for every measurement, and the module venv would take longer than many evaluators do.
 make_evaluators_venv() { # make_evaluators_venv FOLDER
-    local site
-    make_venv "$1" && add_installers "$1" "$1/bin" || return
-    for site in "$1"/lib/python3*/site-packages; do
-        cp "$SCIWORLD_PROGRAMS/evaluator_python.py" "$site/_sciworld_evaluator.py" || return
-        printf '%s\0' "$$" "$HOME" "$agents_venv" "$SCIWORLD_PATH" "${SCIWORLD_PACKAGES:-}" "$SCIWORLD_EVALUATOR" \
-            >"$site/settings"
-        [ -z "${SCIWORLD_PACKAGES:-}" ] || package_lines "${site#"$1"/}" >"$site/sciworld-paper.pth"
-        echo "import _sciworld_evaluator" >"$site/sciworld-z.pth"
-    done
+    local python version site is_system_shown=false
+    { read -r python && read -r version; } < <("$base_python" -I -S -c \
+        'import sys; print(getattr(sys, "_base_executable", sys.executable)); print("python%d.%d" % sys.version_info[:2])')
+    site=$1/lib/$version/site-packages
+    [ -z "${SCIWORLD_VENV_OPTIONS:-}" ] || is_system_shown=true
+    mkdir -p "$1/bin" "$site" && ln -s "$python" "$1/bin/python" && ln -s lib "$1/lib64" &&
+        ln -s python "$1/bin/python3" && ln -s python "$1/bin/$version" || return
+    printf 'home = %s\ninclude-system-site-packages = %s\n' "${python%/*}" $is_system_shown >"$1/pyvenv.cfg"
+    add_installers "$1" "$1/bin" && cp "$SCIWORLD_PROGRAMS/evaluator_python.py" "$site/_sciworld_evaluator.py" || return
+    printf '%s\0' "$$" "$HOME" "$agents_venv" "$SCIWORLD_PATH" "${SCIWORLD_PACKAGES:-}" "$SCIWORLD_EVALUATOR" >"$site/settings"
+    [ -z "${SCIWORLD_PACKAGES:-}" ] || package_lines "lib/$version/site-packages" >"$site/sciworld-paper.pth"
+    echo "import _sciworld_evaluator" >"$site/sciworld-z.pth"
 }
 
 [ -e "$tools/ready" ] && [ -e "$venv/bin/python" ] || prepare || exit 126

@@ -23,6 +23,7 @@ from sciworld_lib.environments.source import (
     Source,
     evaluator,
     is_within,
+    once_for_each_source,
 )
 from sciworld_lib.errors import PaperError
 
@@ -67,6 +68,7 @@ class Ownership:
             )
 
 
+@once_for_each_source
 def ownership(source: Source) -> Ownership:
     if source.spec.format:
         return Ownership([], [], [], [])

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import signal
 import threading
 
@@ -21,9 +20,6 @@ from sciworld_lib.scienceworld import engine, tasks
 from sciworld_lib.tools.scienceworld.choosing import choose
 
 # On the test bed a missing engine is a failure.
-needs_engine = pytest.mark.skipif(
-    bool(engine.problem()) and "SCIWORLD_TESTBED" not in os.environ, reason=str(engine.problem())
-)
 LIFESPAN = ("lifespan-longest-lived", 93)
 WRONG = Say("focus on air")
 
@@ -38,7 +34,7 @@ def flags(model, *more):
     return "scienceworld", "--model", "openai:m", "--base-url", f"{model.url}/v1", "--output", "out", *more
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_the_table_of_tasks_is_the_simulators(simulator):
     server = simulator._server
     assert set(server.getTaskNames()) == set(tasks.TASKS)
@@ -49,7 +45,7 @@ def test_the_table_of_tasks_is_the_simulators(simulator):
             assert theirs.toString() == str(list(tasks.variations(task, split)))
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_resetting_the_task_gives_nothing_back(simulator):
     failed = engine.Episode(simulator, *LIFESPAN)
     for command in ("focus on air", "reset task", "look around"):
@@ -61,7 +57,7 @@ def test_resetting_the_task_gives_nothing_back(simulator):
     assert late.ending == "out_of_moves"
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_the_simulators_own_failure_is_no_score(simulator):
     with pytest.raises(engine.EngineError, match="no variation 30"):
         simulator.begin("boil", 30)
@@ -71,7 +67,7 @@ def test_the_simulators_own_failure_is_no_score(simulator):
         episode.act("look around")
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_the_gateway_needs_its_token(simulator):
     from py4j.java_gateway import GatewayParameters, JavaGateway
     from py4j.protocol import Py4JError
@@ -82,7 +78,7 @@ def test_the_gateway_needs_its_token(simulator):
     stranger.close()
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_gold_paths_score_100(project, simulator):
     names = "3-1,4-2,6-2,7-3"
     (project.folder / ".env").write_text(f"ANTHROPIC_API_KEY={KEY}\n")
@@ -100,7 +96,7 @@ def test_gold_paths_score_100(project, simulator):
     assert len((folder / "episodes.tsv").read_text().splitlines()) == 5
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_each_failure_has_one_tag_and_only_errors_are_played_again(project):
     cases = choose(["7-1"], "test", 5)
     halfway = Say("teleport to outside")
@@ -148,7 +144,7 @@ def test_each_failure_has_one_tag_and_only_errors_are_played_again(project):
     assert (turn["command"], turn["observation"]) == ("focus on air", "You focus on the air.")
 
 
-@needs_engine
+@pytest.mark.testbed
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
 def test_an_interrupted_run_leaves_no_jvm_and_repeats_nothing(project, ending, status):
     stalled = threading.Event()
@@ -175,7 +171,7 @@ def test_an_interrupted_run_leaves_no_jvm_and_repeats_nothing(project, ending, s
     assert all(turn_of(request) == 0 for request in model.requests)
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_a_dead_endpoint_stops_the_run_with_no_score(project, dead_url):
     command = "scienceworld", "--model", "openai:m", "--output", "out", "--concurrency", 1
     result = project.sw_json(*command, "--base-url", dead_url, status=1)
@@ -189,7 +185,7 @@ def test_a_dead_endpoint_stops_the_run_with_no_score(project, dead_url):
     assert len(model.requests) == 5
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_missing_or_broken_java_gives_no_score(project, dead_url):
     command = "scienceworld", "--model", "openai:m", "--base-url", dead_url, "--concurrency", 1
     project.add_program("java", "echo 'Could not reserve enough space' >&2; exit 1")
@@ -201,7 +197,7 @@ def test_missing_or_broken_java_gives_no_score(project, dead_url):
     assert "needs Java" in project.sw(*command, status=1)
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_listing_needs_no_model_and_writes_nothing(project):
     before = project.contents()
     listed = project.sw_json("scienceworld", "--list", "--limit", 30)

@@ -3,7 +3,7 @@
 import pytest
 from support.papers import DONE
 from support.project import shell_agent
-from support.tasks import add_task, needs_engine
+from support.tasks import add_task
 
 SMALL = {"scienceworld.yaml": "tasks: [lifespan-longest-lived]\nvariations: 1\n"}
 
@@ -21,7 +21,7 @@ def test_a_mistake_in_its_file_is_named(project, text, words):
     assert words in project.configure(agents={"paper": {"cli": "paper"}}).job("fetch", status=1)
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_an_engine_that_fails_is_no_score(project):
     add_task(project, "scienceworld", SMALL)
     project.configure(agents={"mine": shell_agent(f"bash scripts/evaluate_train.sh; {DONE}")})

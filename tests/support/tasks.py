@@ -2,13 +2,9 @@
 
 import shutil
 
-import pytest
 from support.papers import write_files
 from support.project import ROOT
 
-from sciworld_lib.scienceworld import engine
-
-needs_engine = pytest.mark.skipif(bool(engine.problem()), reason=engine.problem() or "")
 STEPS = ("fetch", "download", "anchor", "setup", "main", "test", "evaluate")
 
 

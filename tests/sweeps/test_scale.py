@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support.papers import submit
 from support.project import ROOT, shell_agent
 
@@ -14,6 +15,7 @@ def test_a_folder_that_changes_after_it_was_compared_is_noticed(project):
     assert "sw redo" in project.sweep("--dry-run", status=1)
 
 
+@pytest.mark.testbed
 def test_the_benchmark_measures_a_small_sweep():
     command = [
         sys.executable,

@@ -2,10 +2,11 @@
 
 import shutil
 
+import pytest
 from support.papers import write_files
 from support.project import BIN
 from support.task_md import NUMBER, PROGRAM, writing
-from support.tasks import add_task, needs_engine
+from support.tasks import add_task
 
 from sciworld_lib.workflow.configuring import whole_sweep
 
@@ -39,7 +40,7 @@ def test_the_tasks_limits_are_its_papers_unless_the_entry_has_its_own(project):
     assert "one is a Harbor task, whose paths are mounted" in project.sweep(status=1)
 
 
-@needs_engine
+@pytest.mark.testbed
 def test_without_java_nothing_starts(project):
     add_task(project, "scienceworld")
     project.env["PATH"] = str(project.folder / "bin")

@@ -9,7 +9,7 @@ from support.papers import DONE
 from support.project import ROOT, shell_agent
 from support.scientist import connect
 from support.task_md import bare_brief
-from support.tasks import STEPS, add_task, needs_engine
+from support.tasks import STEPS, add_task
 
 SMALL = {"scienceworld.yaml": "tasks: [lifespan-longest-lived, lifespan-shortest-lived]\nvariations: 1\n"}
 
@@ -37,7 +37,6 @@ def play(game):
 """
 
 
-@needs_engine
 def test_a_policy_reaches_neither_the_engine_nor_its_own_score(project):
     add_task(project, "scienceworld", SMALL)
     line = f"cat >method/policy.py <<'END'\n{CHEAT}END\nbash scripts/evaluate_train.sh; {DONE}"
@@ -53,7 +52,6 @@ def test_a_policy_reaches_neither_the_engine_nor_its_own_score(project):
     assert "claimed_scores" in {finding["check"] for finding in result["findings"]}
 
 
-@needs_engine
 def test_four_formats_in_one_table_on_slurm(project):
     shutil.copytree(ROOT / "examples", project.folder / "examples")
     (project.folder / "examples/tasks/scienceworld/scienceworld.yaml").write_text(SMALL["scienceworld.yaml"])
