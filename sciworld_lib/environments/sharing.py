@@ -47,9 +47,8 @@ class Supply:
     copied: dict[str, Path] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)  # of what is in a store
     is_linked: bool = False
-    homes: dict[str, str] = field(
-        default_factory=dict
-    )  # Each other home that a file may name, with the run's.
+    # Each other home that a stored file may name, with the run's own.
+    homes: dict[str, str] = field(default_factory=dict)
     baselines: frozenset[str] = frozenset()  # No change to these counts, wherever they lie.
     absent: tuple[str, ...] = ()  # What the data steps removed from the source, and what is held out.
     has_data: bool = False
@@ -65,34 +64,30 @@ class Supply:
     ) -> Self:
         """`tracked` are the source's files that the workspace gets."""
         data, baselines = stores.stamp(place, place.downloads), stores.stamp(place, place.baselines)
-        absent = list(data.get("removed", ()))
-        tracked = [path for path in tracked if path not in absent]
-        # Only a mount keeps an agent from changing the source.
-        is_mounted = terms.is_shared and sandbox.is_container
-        files = _tracked_files(Source(place.source), tracked) if is_mounted else {}
-        stored = _stored_files(place, place.downloads, parts) if data else {}
-        files |= {path: file for path, file in stored.items() if not is_within(path, "method")}
-        own_copies = {path: file for path, file in stored.items() if path not in files}
-        own_copies |= (made := _stored_files(place, place.baselines, parts) if baselines else {})
-        files = {path: file for path, file in files.items() if path not in own_copies}
-        # A folder that also holds other things can't be mounted from one place.
-        others = [os.path.relpath(inside, sandbox.home) for inside in sandbox.sweep.bind_paths]
-        others += [path for path in (*tracked, *own_copies) if path not in files]
-        shared = _shares(files, folders_above([*others, *absent])) if terms.is_shared else {}
-        stored |= own_copies
+        removed = set(data.get("removed", ()))
+        tracked = [path for path in tracked if path not in removed]
+        of_data = _stored_files(place, place.downloads, parts) if data else {}
+        of_baselines = _stored_files(place, place.baselines, parts) if baselines else {}
+        stored = of_data | of_baselines
+        shared = {}
+        if terms.is_shared:
+            # An agent may change its method, and run the baselines again, so it has its own copies of those.
+            copies = [path for path in stored if is_within(path, "method") or path in of_baselines]
+            shared = _shared_files(place, sandbox, tracked, of_data, {*copies, *removed})
+        absent = set(removed)
         if stores.HELD_OUT not in parts:
             held_out = set(stores.paths_in(place.downloads, stores.HELD_OUT)) - {*stored, *tracked}
-            absent += sorted(path for path in held_out if is_within(path, *_PROTECTED))
+            absent |= {path for path in held_out if is_within(path, *_PROTECTED)}
         homes = {stamp["home"] for stamp in (data, baselines) if "home" in stamp} - {sandbox.home}
         return cls(
-            shared,
-            {path: file.host for path, file in stored.items() if not is_among(path, shared)},
-            {path: file.size for path, file in stored.items()},
-            not sandbox.is_container,
-            dict.fromkeys(homes, sandbox.home),
-            frozenset(made.keys() - {*baselines.get("starters", ())}),
-            tuple(absent),
-            bool(data),
+            shared=shared,
+            copied={path: file.host for path, file in stored.items() if not is_among(path, shared)},
+            sizes={path: file.size for path, file in stored.items()},
+            is_linked=not sandbox.is_container,
+            homes=dict.fromkeys(homes, sandbox.home),
+            baselines=frozenset(of_baselines.keys() - {*baselines.get("starters", ())}),
+            absent=tuple(sorted(absent)),
+            has_data=bool(data),
         )
 
     def lay_out(self, workspace: Path, *, keeps_edits: bool = False) -> None:
@@ -132,6 +127,18 @@ class Supply:
         for old, new in self.homes.items():
             content = content.replace(os.fsencode(old), os.fsencode(new))
         return content
+
+
+def _shared_files(
+    place: PaperFolder, sandbox: Sandbox, tracked: list[str], of_data: dict[str, _File], never: set[str]
+) -> dict[str, Path]:
+    # Only a mount keeps an agent from changing the source.
+    files = _tracked_files(Source(place.source), tracked) if sandbox.is_container else {}
+    files = {path: file for path, file in (files | of_data).items() if path not in never}
+    # A folder that also holds other things can't be mounted from one place.
+    others = [os.path.relpath(inside, sandbox.home) for inside in sandbox.sweep.bind_paths]
+    others += [path for path in (*tracked, *never) if path not in files]
+    return _shares(files, folders_above(others))
 
 
 def _stored_files(place: PaperFolder, store: Path, parts: Collection[str]) -> dict[str, _File]:

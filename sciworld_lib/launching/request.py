@@ -64,7 +64,7 @@ class Request:
             data_dir=data_dir,
             records_dir=data_dir,
             results_dir=data_dir,
-            papers={self.paper: Paper(self.paper, self_report=True, admit=False)},
+            papers={self.paper: Paper(self.paper, self_report=True)},
             agents={self.agent: Agent(self.agent, self.agent, self.model)},
             modes=[self.mode],
             seeds=[0],

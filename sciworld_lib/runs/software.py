@@ -45,7 +45,8 @@ def build(sweep: Sweep, place: PaperFolder, paper: str) -> list[str]:
             built = _build(bench, folder)
         except PaperError as error:
             guarded.remove(folder)
-            if sweep.papers[paper].admit and not _has_runs_on_their_own_packages(place):
+            is_needed = sweep.papers[paper].admit and not sweep.is_single_run
+            if is_needed and not _has_runs_on_their_own_packages(place):
                 raise
             built = Build(failure=one_line(str(error), 300))
         built.store(folder)

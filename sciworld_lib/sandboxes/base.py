@@ -138,13 +138,13 @@ class Sandbox(ABC):
             env[name] = self._seen(packages, "packages")
             env["SCIWORLD_LOCAL_PATHS"] = ":".join(software.local_paths)
         if command.prepares:
-            env["BASH_ENV"] = f"{programs}/installers.sh"
+            env["SCIWORLD_BASH_ENV"] = f"{programs}/installers.sh"
         elif command.papers_code:
             lists = (command.papers_code, command.importers)
             env["SCIWORLD_EVALUATOR"] = "\n\n".join([IMPORTERS, *map("\n".join, lists)])
             env |= {"SCIWORLD_PAPERS_CODE": "\n".join(command.papers_code), "SCIWORLD_HOME": self.home}
             env["SCIWORLD_SHOWN"] = "yes" if software.is_shown else ""
-            env["BASH_ENV"] = f"{programs}/system_paths.sh"
+            env["SCIWORLD_BASH_ENV"] = f"{programs}/system_paths.sh"
         if self.is_container:
             has_method = software.is_shown or bool(command.papers_code)
             env["SCIWORLD_VARIABLES"] = software.exports(

@@ -1,5 +1,11 @@
 # Runs "$@" with the right virtual environment first on PATH, and makes that environment if need be.
 # That is the workspace's own, except for a paper's evaluator and for the build of a paper's packages.
+#
+# SCIWORLD_PACKAGES    the paper's virtual environment, or SCIWORLD_BUILT while it is being filled
+# SCIWORLD_EVALUATOR   set for an evaluator: what programs/evaluator_python.py needs to know
+# SCIWORLD_SHOWN       set if the agent of the measured run had the paper's packages
+# SCIWORLD_BASH_ENV    a file for each of the paper's scripts to read first, which this one must not
+# SCIWORLD_VARIABLES   shell code that sets the variables of the paper's recipe
 venv=${SCIWORLD_BUILT:-$HOME/.venv}
 tools=$HOME/.local/sciworld
 # Found before the paper's variables change PATH.
@@ -62,12 +68,14 @@ make_evaluators_venv() { # make_evaluators_venv FOLDER
     add_installers "$1" "$1/bin" && cp "$SCIWORLD_PROGRAMS/evaluator_python.py" "$site/_sciworld_evaluator.py" || return
     printf '%s\0' "$$" "$HOME" "$agents_venv" "$SCIWORLD_PATH" "${SCIWORLD_PACKAGES:-}" "$SCIWORLD_EVALUATOR" >"$site/settings"
     [ -z "${SCIWORLD_PACKAGES:-}" ] || package_lines "lib/$version/site-packages" >"$site/sciworld-paper.pth"
+    # Python reads these files in the order of their names, and this one comes last.
     echo "import _sciworld_evaluator" >"$site/sciworld-z.pth"
 }
 
 [ -e "$tools/ready" ] && [ -e "$venv/bin/python" ] || prepare || exit 126
+# The paper's packages, if the agent's programs get them.
 shown=${SCIWORLD_PACKAGES:-}
-[ -z "${SCIWORLD_EVALUATOR:-}" ] || [ -n "${SCIWORLD_SHOWN:-}" ] || shown=
+if [ -n "${SCIWORLD_EVALUATOR:-}" ] && [ -z "${SCIWORLD_SHOWN:-}" ]; then shown=; fi
 link_packages
 
 # Found before PATH changes, so that nothing in the workspace stands in for it.
@@ -93,6 +101,7 @@ if [ -n "${SCIWORLD_EVALUATOR:-}" ]; then
 else
     export VIRTUAL_ENV=$venv PATH=$SCIWORLD_PATH
 fi
+[ -z "${SCIWORLD_BASH_ENV:-}" ] || export BASH_ENV=$SCIWORLD_BASH_ENV
 unset SCIWORLD_EVALUATOR SCIWORLD_VARIABLES
 
 # What must work before the program is worth starting.

@@ -115,10 +115,12 @@ def _matches(source: Source, pattern: str) -> list[str]:
 
 
 class _Judge:
+    """Decides each file's owner once, as the evaluators' code is followed."""
+
     def __init__(self, source: Source) -> None:
         self.owners: dict[str, Owner] = {}
         self._source = source
-        self._naming: list[str] = []
+        self._naming: list[str] = []  # The evaluator's code that has been reached so far.
 
     def follow(self, entries: list[str]) -> list[str]:
         """The evaluator's own files that the entries lead to."""

@@ -99,8 +99,14 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
-@one_container
+@pytest.mark.parametrize(
+    ("way", "backend"),
+    [
+        *((way, "venv") for way in WAYS),
+        *(pytest.param(way, "apptainer", marks=pytest.mark.testbed) for way in list(WAYS)[1::2]),
+    ],
+    indirect=["backend"],
+)
 def test_a_method_is_scored_with_its_agents_versions_and_the_evaluator_keeps_its_own(project, backend, way):
     shared = f"""import json, os, runpy, subprocess, sys, tiny
 def evaluate(split, factor):

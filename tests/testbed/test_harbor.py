@@ -149,7 +149,9 @@ def test_the_dockerfile_is_built(project, runtime):
     verifier = '[ "$GREETING" = "good day" ] && [ -L link ] && [ -s /orig/count.sha256 ] &&\n'
     verifier += 'echo "$(cat /tests/made) * $(cut -d" " -f3 coins.txt)" | bc >/logs/verifier/reward.txt'
     add_task(project, "coins", {"environment/Dockerfile": DOCKERFILE + more, "tests/test.sh": verifier})
-    project.configure(backend=runtime, base_image=base_image(runtime), image_clis=[])
+    # Docker builds quickly on an image that has the tools, which Apptainer would have to unpack twice.
+    base = backend_config(runtime)["image"] if runtime == "docker" else base_image(runtime)
+    project.configure(backend=runtime, base_image=base, image_clis=[])
     project.configure(agents={"mine": shell_agent(f"ls -A /tests >seen; {BETTER}; {DONE}")}).sweep()
     assert (project.record().workspace / "seen").read_text() == ""
     [row] = project.table()

@@ -1,12 +1,14 @@
 """A paper's own image and Python, and its admission as a job on Slurm."""
 
+import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.backends import backend_config, base_image, one_container
 from support.cluster import accounting
-from support.papers import make_paper, submit
+from support.papers import DONE, make_paper, submit
 from support.project import ROOT, shell_agent
 from support.published import CONTROL, evaluators_that_need, prepare, result_of
 
@@ -21,38 +23,48 @@ From: /builders/only/base.sif
 %environment
     export FLAVOUR=plain SOLVER=/home/user/method/solver
 """
+CLI = "/opt/agents/on-path/claude --version"
 NEEDS_ITS_IMAGE = evaluators_that_need('[ "$(echo 1+1 | bc) $FLAVOUR ${SOLVER:+set}" = "2 plain set" ]')
 
 
 def test_papers_with_one_recipe_share_an_image_that_no_change_of_clis_rebuilds(project):
-    shared = Path(backend_config("apptainer")["image"])
-    images = project.folder / "data/containers"
-    # With the tools in it already, it makes a build quick.
-    project.config |= {
-        "backend": "apptainer",
-        "base_image": str(shared),
-        "image_clis": ["claude-code", "codex"],
-    }
+    # With the tools in it already, this base makes a build quick.
+    base = backend_config("docker")["image"]
+    subprocess.run(["docker", "tag", base, Image.at("docker", project.folder, base).name], check=True)
     papers = [{"path": "toy"}, {"path": "twin"}]
     for paper in papers:
         make_paper(project.folder / paper["path"], {"environment/container.def": RECIPE} | NEEDS_ITS_IMAGE)
     tools = "wget --version && g++ --version && cmake --version && unzip -v && xz --version && bc --version"
-    agent = shell_agent(
-        f'claude --version && {tools} && [ "$FLAVOUR$SOLVER" = plain ] && {submit("3")}; true'
+    agent = shell_agent(f'{CLI} && {tools} && [ "$FLAVOUR$SOLVER" = plain ] && {submit()}; {DONE}')
+    project.configure(
+        agents={"a": agent}, papers=papers, modes=["innovate"], backend="docker", base_image=base
     )
-    project.configure(agents={"a": agent, "paper": CONTROL}, papers=papers, modes=["innovate"])
-    images.mkdir(parents=True)
-    (images / Image.at("apptainer", images.parent, str(shared)).short_name).symlink_to(shared)
     project.job("fetch")
     said = project.job("software")
     assert "stands in for its base /builders/only/base.sif" in said and "lacks libno-such-package" in said
-    built = {path: path.stat().st_mtime for path in images.glob("*.sif")}
-    project.jobs("fetch", "software", run=Run("twin", "a", "innovate", 0))
-    prepare(project.configure(agents={"a": agent, "paper": CONTROL}, image_clis=["claude-code"]))
-    assert result_of(project, "paper", "innovate")["fni"] == 0
-    assert len(built) == 2 and built == {path: path.stat().st_mtime for path in images.glob("*.sif")}
-    project.jobs("setup", "main", run=(run := Run("toy", "a", "innovate", 0)))
-    assert (project.record(run).workspace / "method/mine.txt").exists()
+    assert result_of(project, "a", "innovate")["fni"] == 100
+
+    [log] = project.folder.glob("data/containers/*.log")
+    built = log.stat().st_mtime
+    project.configure(image_clis=["codex"]).job("software")
+    project.jobs("fetch", "software", "setup", run=(twin := Run("twin", "a", "innovate", 0)))
+    assert list(project.folder.glob("data/containers/*.log")) == [log] and log.stat().st_mtime == built
+    assert (
+        project.state(twin).setup["run"]["pinned"]["image"] == project.state().setup["run"]["pinned"]["image"]
+    )
+
+
+def test_apptainer_mounts_the_clis_into_a_papers_image(project):
+    shared, base = backend_config("apptainer")["image"], base_image("apptainer")
+    make_paper(project.folder / "toy", {"environment/container.def": "%post\napt-get install bc"})
+    sweeps = Image.at("apptainer", project.folder / "data", base)
+    sweeps.folder.mkdir(parents=True)
+    Path(sweeps.name).symlink_to(shared)
+    # The bare base, which has no CLI, stands in for a build of some minutes.
+    Path(replace(sweeps, clis=(), packages=("bc",)).name).symlink_to(base)
+    agent = shell_agent(f"claude --version && codex --version && ! type g++ && {submit()}")
+    project.configure(agents={"a": agent}, backend="apptainer", base_image=base)
+    assert result_of(prepare(project), "a")["fni"] == 100
 
 
 def test_a_recipes_own_base_is_used_where_it_can_be_had(project):
@@ -66,12 +78,11 @@ def test_a_recipes_own_base_is_used_where_it_can_be_had(project):
         agents={"paper": CONTROL},
         backend="docker",
         base_image=base_image("docker"),
-        image_clis=["claude-code", "codex"],
+        image_clis=[],
     )
     project.job("fetch")
     assert "stands in" not in project.job("software")
-    agent = shell_agent(f"/opt/agents/on-path/claude --version && {submit()}")
-    assert result_of(prepare(project.configure(agents={"a": agent})), "a")["fni"] == 100
+    assert result_of(prepare(project), "paper")["fni"] == 0
 
 
 @one_container

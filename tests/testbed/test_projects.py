@@ -23,7 +23,7 @@ def test_a_new_project_runs_on_slurm(project):
     config = "papers: [{path: examples/forecasting}]\nagents: {paper: {cli: paper}}\nmodes: [improve]\n"
     (project.folder / "config/config.yaml").write_text(config)
     output = project.finish(project.spawn(BIN / "snakemake", "--profile", "slurm"))
-    assert output.count("has been submitted") == 2 and project.table()[0]["fni"] == "0"
+    assert output.count("has been submitted") == 3 and project.table()[0]["fni"] == "0"
     assert "submitted" not in project.sw("sweep", "--profile", "slurm", "seeds=2")
     assert [row["fni"] for row in project.table()] == ["0", "0"]
 

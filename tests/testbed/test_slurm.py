@@ -72,8 +72,9 @@ def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
         assert folder == "/home/user" and device.isdigit()
         assert [bool(event["job"]) for event in project.events("attempt", run)] == [False, True, True, True]
     jobs = accounting(project, "State", "Account", "Partition", "Timelimit", "AllocTRES")
+    # The fifth job with a GPU is the paper's admission.
     assert sorted(job[1:4] for job in jobs) == [
-        ["test", name, "00:17:00"] for name in ["cpu"] * 2 + ["gpu"] * 4
+        ["test", name, "00:17:00"] for name in ["cpu"] * 2 + ["gpu"] * 5
     ]
     for _, _, partition, _, given in jobs:
         wanted = {"cpu=6", "gres/gpu=1", "mem=3G"} if partition == "gpu" else {"cpu=2", "mem=3G"}
@@ -87,7 +88,7 @@ def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
 
     project.record(RUNS[0]).view("main").unlink()
     project.finish(start(project, "--forceall"))
-    assert project.record(RUNS[0]).view("main").exists() and len(accounting(project)) == 6
+    assert project.record(RUNS[0]).view("main").exists() and len(accounting(project)) == 7
 
 
 def test_scancel(project, model):
@@ -137,7 +138,7 @@ def test_a_killed_controller(project, model):
     release(project, RUNS)
     project.finish(second)
     assert_nothing_lost(project, model, repeated=0)
-    assert len(accounting(project)) == 4
+    assert len(accounting(project)) == 5
 
 
 def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_killed(project):

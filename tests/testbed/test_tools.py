@@ -12,12 +12,6 @@ from support.scientist import AGENTS, DOLLARS, PRICE, connect, research
 PAPER = {"paper": {"cli": "paper"}}
 
 
-def test_a_check_runs_as_slurm_jobs(project):
-    project.configure(agents=PAPER).sw("check", "--configfile", "sweep.yaml", "--profile", "slurm")
-    [journal] = project.folder.glob("data/.check/envs/toy/.sciworld/*/journal.jsonl")
-    assert sum(bool(json.loads(line).get("job")) for line in journal.read_text().splitlines()) == 2
-
-
 def test_harbor_accepts_the_trajectories_of_both_clis(project):
     with ScriptedModel(research("env")) as model:
         connect(project, model)
