@@ -9,8 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from hypothesis import HealthCheck, settings
 from support.backends import backend_config
+from support.fetched import PAPER
 from support.github_server import GitHub
-from support.project import Project
+from support.papers import make_repository, submit
+from support.project import Project, shell_agent
 
 from sciworld_lib.config.model import ENGINES
 
@@ -58,6 +60,13 @@ def backend(request, project):
     """Gives `project` each backend in turn."""
     project.config |= backend_config(request.param)
     return request.param
+
+
+@pytest.fixture
+def repository(project):
+    """The toy paper as it would be published, which the project names by its id."""
+    project.configure(agents={"a": shell_agent(submit())}, papers=[PAPER])
+    return make_repository(project.folder / "upstream")
 
 
 @pytest.fixture

@@ -3,22 +3,8 @@
 import time
 
 import pytest
-from support.papers import git, make_repository, revise, submit
-from support.project import shell_agent
-
-from sciworld_lib.environments.source import Source
-
-PAPER = "2502.13750"
-
-
-@pytest.fixture
-def repository(project):
-    project.configure(agents={"a": shell_agent(submit())}, papers=[PAPER])
-    return make_repository(project.folder / "upstream")
-
-
-def source(project):
-    return Source(project.record().paper.source)
+from support.fetched import PAPER, source
+from support.papers import git, revise
 
 
 def test_an_unknown_id(project, repository, github):

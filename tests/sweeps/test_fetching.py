@@ -3,24 +3,9 @@
 import json
 import shutil
 
-import pytest
+from support.fetched import PAPER, source
 from support.github_server import age_cache
-from support.papers import git, make_repository, revise, submit
-from support.project import shell_agent
-
-from sciworld_lib.environments.source import Source
-
-PAPER = "2502.13750"
-
-
-@pytest.fixture
-def repository(project):
-    project.configure(agents={"a": shell_agent(submit())}, papers=[PAPER])
-    return make_repository(project.folder / "upstream")
-
-
-def source(project):
-    return Source(project.record().paper.source)
+from support.papers import git, make_repository, revise
 
 
 def test_an_id_is_resolved_fetched_once_and_pinned(project, repository, github):

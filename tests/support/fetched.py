@@ -1,0 +1,9 @@
+"""A paper that is fetched from a repository by its arXiv id."""
+
+from sciworld_lib.environments.source import Source
+
+PAPER = "2502.13750"
+
+
+def source(project):
+    return Source(project.record().paper.source)
