@@ -20,6 +20,12 @@ apt_install() (
         -o DPkg::Lock::Timeout=300 -o DPkg::Options::=--force-unsafe-io "$@" 8>&-
 ) 8>"$dir/apt.lock"
 
+# Several micromambas at once can fail on the cache that they share.
+conda_install() { # conda_install PREFIX PACKAGE...
+    hash micromamba 2>/dev/null || die "needs micromamba"
+    flock "$dir/conda.lock" micromamba create --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
 # By rename, because tests may be running the old script.
 write_script() { # write_script NAME <TEXT
     install /dev/stdin "$dir/bin/.$1.part"
