@@ -7,8 +7,9 @@ leading underscore are public.
 from sciworld_lib.agents.adapters import Adapter, ModelCli, TurnSetting
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
 from sciworld_lib.agents.plain import Program
+from sciworld_lib.config.agent import MODEL_KEYS, Agent
 from sciworld_lib.config.keys import Kind, Positive, key, number, whole
-from sciworld_lib.config.model import MODEL_KEYS, Agent, Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.state import EXECUTOR, HANDED_OVER, REFLECTOR, Move, winner
 from sciworld_lib.records.turns import Ending, Entry, call

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from sciworld_lib.agents.equipment import for_bridge
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.credentials import (
     URL_PASSWORD,
     secrets_among,
@@ -15,7 +16,7 @@ from sciworld_lib.config.credentials import (
     variables,
 )
 from sciworld_lib.config.equipment import VARIABLE
-from sciworld_lib.config.model import Agent, Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway.providers import PROVIDERS, every_key
 from sciworld_lib.gateway.routes import upstream_of

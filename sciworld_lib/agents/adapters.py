@@ -9,8 +9,9 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from sciworld_lib.config.model import MODEL_KEYS, Agent, Run
+from sciworld_lib.config.agent import MODEL_KEYS, Agent
 from sciworld_lib.config.plugins import Cli, Registry
+from sciworld_lib.config.run import Run
 from sciworld_lib.files import guarded
 from sciworld_lib.gateway.providers import Ticket
 from sciworld_lib.records.turns import Ending, Entry

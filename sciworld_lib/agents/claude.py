@@ -8,7 +8,7 @@ from typing import Any
 
 from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, RETRIES, WEEK_MS, ModelCli, Window
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.files import guarded
 from sciworld_lib.gateway.providers import SWITCHES
 from sciworld_lib.gateway.subscriptions import ClaudeLogin

@@ -12,10 +12,11 @@ from pathlib import Path
 from sciworld_lib.agents.access import Credentials, agents_hosts
 from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, state_variables
 from sciworld_lib.agents.custody import Custody
-from sciworld_lib.agents.definition import require_unchanged
+from sciworld_lib.agents.definition.digests import require_unchanged
 from sciworld_lib.agents.doorbell import Doorbell
 from sciworld_lib.agents.turn import LEFT, RunningTurn, caps_of
-from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room

@@ -14,7 +14,7 @@ from sciworld_lib.agents.adapters import (
     fixed_effort_problems,
 )
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.records.turns import Ending, Entry, call
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process

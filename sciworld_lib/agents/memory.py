@@ -5,8 +5,10 @@ import random
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from sciworld_lib.config.model import Agent, Memory, Run, Sweep
+from sciworld_lib.config.agent import Agent, Memory
 from sciworld_lib.config.pins import short_digest
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.user_files import read_text
 from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.files.atomic import write_if_changed

@@ -6,7 +6,7 @@ from typing import Any
 
 from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, WEEK_MS, ModelCli, thinking_problems
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.providers import COMPATIBLE
 from sciworld_lib.files import guarded
 from sciworld_lib.gateway.providers import PROVIDERS

@@ -6,7 +6,7 @@ from typing import Any
 
 from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, RETRIES, WEEK_MS, ModelCli, thinking_problems
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.providers import COMPATIBLE, maker_of
 from sciworld_lib.gateway.providers import PROVIDERS
 from sciworld_lib.records.turns import Ending, Entry, call

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sciworld_lib.agents.adapters import PROGRAMS, Adapter, on_host
+from sciworld_lib.config.agent import MODEL_KEYS, Agent
 from sciworld_lib.config.keys import Positive, key
-from sciworld_lib.config.model import MODEL_KEYS, Agent
 from sciworld_lib.config.providers import COMPATIBLE
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.gateway.providers import SWITCHES

@@ -11,9 +11,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.equipment import Skill
-from sciworld_lib.config.model import Agent, Sweep
 from sciworld_lib.config.pins import short_digest
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.user_files import read_text
 from sciworld_lib.config.validation import without_schema
 from sciworld_lib.errors import UserError

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sciworld_lib.agents.adapters import Adapter, TurnSetting
 from sciworld_lib.agents.custody import Custody
 from sciworld_lib.agents.transcript import MAX_TRAJECTORY, keep_seen
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text

@@ -14,8 +14,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.settings import settings_dir
+from sciworld_lib.config.sweep import Sweep
 
 # TMPDIR is of no use here, since it differs from one shell to the next.
 _PLACES = ("/tmp", "/var/tmp", "/dev/shm")

@@ -8,8 +8,8 @@ from typing import IO
 from sciworld_lib.cluster import site
 from sciworld_lib.cluster.claims import Claim, Claims
 from sciworld_lib.cluster.resources import Resources
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.site import Allocation
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.sandboxes.hardware import Gpu, memory_mb, named_gpus
 from sciworld_lib.sweep.steps import Decision, Step
 from sciworld_lib.text import count

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sciworld_lib.cluster import slurm
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.text import one_line
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sciworld_lib.config.model import Admission, Run, Sweep
+from sciworld_lib.config.run import Admission, Run
 from sciworld_lib.config.site import GRES, Allocation, allocation, objection, options_in
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.side_files import MemoryNote

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sciworld_lib.cluster.claims import Claims
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.sandboxes.network import adopt_network, network_variables, proxies
 from sciworld_lib.text import one_line

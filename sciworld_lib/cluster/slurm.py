@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from sciworld_lib.cluster import queries
 from sciworld_lib.cluster.queries import UNKNOWN, Row, has_ended
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.files.hiccups import patiently
 from sciworld_lib.records.layout import DataFolder

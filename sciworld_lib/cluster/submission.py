@@ -16,8 +16,8 @@ import yaml
 from sciworld_lib.cluster import queries, queue, sbatch, slurm
 from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.loader import refuse
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.site import allocation
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.files.atomic import read_json, write_json, write_text
 from sciworld_lib.records.layout import DataFolder

@@ -10,7 +10,7 @@ from sciworld_lib import options, questions
 from sciworld_lib.compat.statuses import status_of
 from sciworld_lib.config.ids import typed_id
 from sciworld_lib.config.keys import absolute
-from sciworld_lib.config.model import Paper
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.settings import load_settings
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records.journal import is_in_use

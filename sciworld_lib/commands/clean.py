@@ -11,7 +11,7 @@ from humanfriendly import format_size
 
 from sciworld_lib import questions
 from sciworld_lib.commands import selection
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.folders import Size, size_of, total_of

@@ -12,9 +12,9 @@ from sciworld_lib.commands.config import config
 from sciworld_lib.compat import settings, wizard
 from sciworld_lib.compat.sessions import choose_manager
 from sciworld_lib.compat.single_run import build_image
-from sciworld_lib.config.model import DEFAULT_BACKEND
 from sciworld_lib.config.plugins import model_clis
 from sciworld_lib.config.settings import load_settings, settings_file, stored_settings
+from sciworld_lib.config.sweep import DEFAULT_BACKEND
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.files.folders import obstacle
 from sciworld_lib.sandboxes.backends import BACKENDS

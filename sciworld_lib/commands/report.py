@@ -10,7 +10,7 @@ import typer
 
 from sciworld_lib.commands import selection
 from sciworld_lib.config.keys import absolute
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.folders import why_unwritable
 from sciworld_lib.records.layout import DataFolder

@@ -7,7 +7,8 @@ import typer
 from sciworld_lib import options
 from sciworld_lib.cluster import site
 from sciworld_lib.commands import selection
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.images.image import ensure_image
 from sciworld_lib.images.task_image import image_for

@@ -13,7 +13,7 @@ from rich.console import Console
 from sciworld_lib import options
 from sciworld_lib.cluster.slurm import controller_jobs, controller_log
 from sciworld_lib.compat.statuses import ACTIVE, log_of, status_of, statuses
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records import lookup
 from sciworld_lib.records.layout import Record

@@ -8,7 +8,9 @@ from typing import Any
 from sciworld_lib.cluster import site
 from sciworld_lib.compat.sessions import holder
 from sciworld_lib.compat.statuses import says_done
-from sciworld_lib.config.model import Agent, Run, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import Pause, RunError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json

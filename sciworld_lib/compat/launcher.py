@@ -11,8 +11,9 @@ from pathlib import Path
 
 from sciworld_lib.compat.single_run import require_price, retry_delay
 from sciworld_lib.config.credentials import variables
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
 from sciworld_lib.config.settings import load_settings
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import Pause, RunError, UserError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.files.hiccups import watch_lookups

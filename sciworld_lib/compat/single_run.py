@@ -16,12 +16,16 @@ from pathlib import Path
 from sciworld_lib.agents.access import Credentials
 from sciworld_lib.compat import sessions
 from sciworld_lib.compat.settings import PROMPT_FILES, compute_text, read_instruction
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.binds import Bind, distinct
+from sciworld_lib.config.budget import Budget, Recovery
 from sciworld_lib.config.loader import image_name
-from sciworld_lib.config.model import DEFAULT_BACKEND, Agent, Budget, Paper, Recovery, Run, Sweep
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.plugins import abilities_of, default_clis, model_clis, runtimes
 from sciworld_lib.config.providers import CLOUDS, KNOWN_PROVIDERS, cloud_problem, served
+from sciworld_lib.config.run import Run
 from sciworld_lib.config.settings import Settings, load_settings, settings_dir
+from sciworld_lib.config.sweep import DEFAULT_BACKEND, Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text

@@ -17,9 +17,10 @@ from sciworld_lib.compat.settings import (
     set_compute,
     write_instruction,
 )
-from sciworld_lib.config.model import DEFAULT_BACKEND, MODES
 from sciworld_lib.config.plugins import runtimes
+from sciworld_lib.config.run import MODES
 from sciworld_lib.config.settings import MANAGERS, Settings, load_settings
+from sciworld_lib.config.sweep import DEFAULT_BACKEND
 from sciworld_lib.config.user_files import read_text
 from sciworld_lib.errors import UserError
 from sciworld_lib.runs.prompt import built_in_prompt

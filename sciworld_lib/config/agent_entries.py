@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.config import validation
+from sciworld_lib.config.agent import DEFAULT_STRATEGY, MODEL_KEYS, Agent, Strategy
 from sciworld_lib.config.credentials import is_secret
 from sciworld_lib.config.keys import either, from_file, keys_of
 from sciworld_lib.config.mcp_files import URL_LOGIN, server_problems
-from sciworld_lib.config.model import DEFAULT_STRATEGY, MODEL_KEYS, Agent, Strategy
 from sciworld_lib.config.plugins import CLIS, STRATEGIES, Plugin, Registry
 from sciworld_lib.config.providers import CLOUDS, COMPATIBLE, KNOWN_PROVIDERS, cloud_problem
 from sciworld_lib.config.validation import nearest, plugin_hint

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.keys import to_file, written_fields
-from sciworld_lib.config.model import Agent, Paper, Sweep
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.pins import agent_pins
 from sciworld_lib.config.plugins import BACKEND_ABILITIES, STRATEGIES
+from sciworld_lib.config.sweep import Sweep
 
 # These keys hold only where the sweep runs.
 _OF_THE_PLACE = ("data_dir", "records_dir", "results_dir", "site", "drop_workspaces", "notify")

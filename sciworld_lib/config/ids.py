@@ -2,7 +2,7 @@
 
 import re
 
-from sciworld_lib.config.model import MODES
+from sciworld_lib.config.run import MODES
 from sciworld_lib.errors import UserError
 
 _ARXIV = re.compile(

@@ -221,3 +221,7 @@ def texts_by_name(expected: str, names: Any = Variable) -> Kind:
         written=lambda: dict[names, Annotated[str | int, Kind("text or a whole number")]],
         read=lambda given, _: {name: str(value) for name, value in given.items()},
     )
+
+
+def as_list(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sciworld_lib.config import agents, validation
+from sciworld_lib.config import agent_entries, validation
 from sciworld_lib.config.binds import Bind, distinct
 from sciworld_lib.config.ids import arxiv_id
-from sciworld_lib.config.keys import NAME_IN_WORDS, NAME_PATTERN, absolute, from_file, keys_of
+from sciworld_lib.config.keys import NAME_IN_WORDS, NAME_PATTERN, absolute, as_list, from_file, keys_of
 from sciworld_lib.config.mcp_files import with_usual_servers
-from sciworld_lib.config.model import DEFAULT_BACKEND, DEFAULT_ORG, Paper, Query, Sweep, as_list, in_workspace
+from sciworld_lib.config.paper import Paper, Query, in_workspace
 from sciworld_lib.config.plugins import BACKEND_ABILITIES, SECTIONS, is_engine
+from sciworld_lib.config.sweep import DEFAULT_BACKEND, DEFAULT_ORG, Sweep
 from sciworld_lib.config.user_files import is_file_name, read_sheet, read_text
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.folders import obstacle
@@ -47,9 +48,12 @@ def load_sweep(
     assert entries is not None
     if tasks:
         entries = _with_tasks(entries, project, folders(values, project)[1], tasks)
-    refuse(origin, [*_paper_problems(entries, project), *agents.problems(values), *_budget_problems(values)])
+    refuse(
+        origin,
+        [*_paper_problems(entries, project), *agent_entries.problems(values), *_budget_problems(values)],
+    )
     backend = values.get("backend", DEFAULT_BACKEND)
-    refuse(origin, list(agents.option_problems("", values, BACKEND_ABILITIES, backend)))
+    refuse(origin, list(agent_entries.option_problems("", values, BACKEND_ABILITIES, backend)))
     refuse(origin, list(_folder_problems(values, project)))
     writeup = SECTIONS["writeup"]
     refuse(origin, [*_submission_problems(entries), *writeup.problems(values)])
@@ -80,10 +84,12 @@ def _without_papers(values: dict[str, Any], project: Path, backend: str) -> Swee
         records_dir=records_dir,
         results_dir=absolute(project, _folder(values, "results_dir")),
         papers={},
-        agents={label: agents.load_agent(label, values["agents"], project) for label in values["agents"]},
+        agents={
+            label: agent_entries.load_agent(label, values["agents"], project) for label in values["agents"]
+        },
         image=image_name(backend, values.get("image"), project),
         base_image=image_name(backend, values.get("base_image"), project),
-        options=agents.options_of(BACKEND_ABILITIES[backend], values, project),
+        options=agent_entries.options_of(BACKEND_ABILITIES[backend], values, project),
         usd=values.get("budget", {}).get("sweep", {}).get("usd"),
         prompts={name: _text(f"prompts.{name}", text, project) for name, text in prompts.items()},
         compute=_text("compute", values.get("compute", ""), project),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sciworld_lib.config.model import Agent
+    from sciworld_lib.config.agent import Agent
 
 REFLECTOR = "strategy.reflector"
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")

@@ -15,7 +15,7 @@ from sciworld_lib.config.keys import Kind, NoOptions
 from sciworld_lib.errors import UserError
 
 if TYPE_CHECKING:
-    from sciworld_lib.config.model import Agent
+    from sciworld_lib.config.agent import Agent
 
 _Plugin = TypeVar("_Plugin")
 # Ours have lower ranks, so that they come first, and in an order that no installer can change.

@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from sciworld_lib.config.budget import Budget
 from sciworld_lib.config.keys import Amount, Arguments, Hours, Kind, Name, key, number
-from sciworld_lib.config.model import DEFAULT_ORG, PACKAGES, Budget, Mounts, Network, Variables
+from sciworld_lib.config.paper import PACKAGES, Network
 from sciworld_lib.config.plugins import BACKEND_ABILITIES
+from sciworld_lib.config.sweep import DEFAULT_ORG, Mounts, Variables
 from sciworld_lib.config.user_files import read_json_object
 from sciworld_lib.errors import UserError
 from sciworld_lib.text import say

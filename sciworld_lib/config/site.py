@@ -22,7 +22,7 @@ from sciworld_lib.config.keys import (
 from sciworld_lib.errors import UserError
 
 if TYPE_CHECKING:
-    from sciworld_lib.config.model import Paper
+    from sciworld_lib.config.paper import Paper
 
 PLACEMENT = ("account", "partition", "qos", "constraint")
 _HOUR = 3600

@@ -113,7 +113,7 @@ def _below_header(path: Path, text: str, delimiter: str) -> tuple[list[str], dic
 
 def _typed(column: str, cell: str) -> Any:
     """Gives a cell the type of its key, in the spellings that spreadsheets have."""
-    from sciworld_lib.config.model import Paper
+    from sciworld_lib.config.paper import Paper
     from sciworld_lib.config.schema import schema_of
     from sciworld_lib.config.validation import types_of
 

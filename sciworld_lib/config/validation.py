@@ -14,8 +14,8 @@ from typing import Any
 
 from sciworld_lib.config.credentials import stray_character
 from sciworld_lib.config.keys import CLOCK, megabytes, seconds
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.plugins import Registry
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.yaml_text import Unquoted
 
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

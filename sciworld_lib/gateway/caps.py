@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from sciworld_lib.config.model import Agent, Budget
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.budget import Budget
 from sciworld_lib.gateway.prices import dollars
 from sciworld_lib.records.turns import UNCAPPED, Ending, Usage
 

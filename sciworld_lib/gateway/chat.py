@@ -18,7 +18,8 @@ import requests
 import tenacity
 
 from sciworld_lib.config import credentials
-from sciworld_lib.config.model import Agent, Budget, Recovery
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.budget import Budget, Recovery
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway.caps import Caps

@@ -13,7 +13,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from sciworld_lib.config.model import Recovery
+from sciworld_lib.config.budget import Recovery
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway import failures
 from sciworld_lib.gateway.caps import Caps

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway import failures
 from sciworld_lib.gateway.protocols.base import Request
 from sciworld_lib.gateway.upstream import KeyedServer, Outgoing, Unsendable, Upstream

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, cast
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.prices import priced
 from sciworld_lib.gateway.protocols.base import Request
 from sciworld_lib.records.events import EndedRequest

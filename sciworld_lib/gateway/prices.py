@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.providers import dated, makers_name, prefix_on_bedrock
 from sciworld_lib.records.turns import Usage
 

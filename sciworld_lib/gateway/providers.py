@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.plugins import CLIS
 from sciworld_lib.config.providers import COMPATIBLE
 

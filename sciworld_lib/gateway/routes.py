@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.credentials import is_secret
 from sciworld_lib.config.equipment import VARIABLE
-from sciworld_lib.config.model import Agent
 from sciworld_lib.gateway.clouds import cloud_of
 from sciworld_lib.gateway.providers import PROVIDERS, access_of
 from sciworld_lib.gateway.subscriptions import login_of

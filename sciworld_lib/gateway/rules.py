@@ -3,7 +3,7 @@
 import fnmatch
 from dataclasses import dataclass
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.protocols.base import Request
 
 

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.plugins import (
     BACKEND_ABILITIES,
     CLIS,
@@ -24,6 +23,7 @@ from sciworld_lib.config.plugins import (
     model_clis,
     rank_of,
 )
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.records.log import shown_as_it_grows
 from sciworld_lib.sandboxes import engine, runtime

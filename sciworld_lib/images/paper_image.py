@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.plugins import is_engine
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, PaperError
 from sciworld_lib.files import shell
 from sciworld_lib.files.shell import Call

@@ -7,8 +7,9 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.plugins import BACKEND_ABILITIES, is_engine
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import PaperError
 from sciworld_lib.images import dockerfile
 from sciworld_lib.images.dockerfile import Dockerfile

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
-from sciworld_lib.config.model import ADMISSION, MODES, Run
+from sciworld_lib.config.run import ADMISSION, MODES, Run
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json
 

@@ -6,8 +6,9 @@ from typing import Protocol
 
 from markupsafe import Markup
 
-from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.plugins import Registry
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import Record
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sciworld_lib.agents.transcript import turn_entries
-from sciworld_lib.config.model import Agent, Run
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.circumstances import Conditions
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.results import tallies

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from sciworld_lib.config.model import Strategy
+from sciworld_lib.config.agent import Strategy
 from sciworld_lib.records.state import Move, State, winner
 from sciworld_lib.search.policies import Policy, policy_of
 from sciworld_lib.search.tree import Tree

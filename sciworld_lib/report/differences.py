@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.hiccups import patiently
 from sciworld_lib.records.circumstances import EDITED
 from sciworld_lib.records.layout import DataFolder

@@ -13,10 +13,12 @@ from pathlib import Path
 import yaml
 
 from sciworld_lib.agents.access import Credentials
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.credentials import secrets_among
 from sciworld_lib.config.equipment import Skill
 from sciworld_lib.config.file_values import sweep_values
-from sciworld_lib.config.model import Agent, Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import replacing, require_room, write_text
 from sciworld_lib.files.masks import Mask

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.hiccups import patiently, watch_lookups
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder

@@ -14,7 +14,9 @@ import jinja2
 
 from sciworld_lib import __version__
 from sciworld_lib.agents.transcript import turn_entries
-from sciworld_lib.config.model import Run, Strategy, Sweep
+from sciworld_lib.config.agent import Strategy
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import replacing, write_if_changed, write_text
 from sciworld_lib.files.hiccups import in_isolation

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
-from sciworld_lib.config.model import Run
 from sciworld_lib.config.plugins import abilities_of
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError, PaperError, RunError
 from sciworld_lib.files.hiccups import in_isolation, patiently
 from sciworld_lib.records.circumstances import Conditions

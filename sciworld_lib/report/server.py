@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report import pages
 from sciworld_lib.report.additions import linked_files

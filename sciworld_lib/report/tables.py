@@ -8,7 +8,9 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sciworld_lib.config.model import Agent, Run, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import replacing, write_if_changed
 from sciworld_lib.records.seals import SEALS
 from sciworld_lib.records.state import OUTCOMES

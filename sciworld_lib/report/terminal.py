@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.text import one_line, printable, say

@@ -6,8 +6,11 @@ The table shows these words, so none of them may hold a secret. What can't matte
 from urllib.parse import urlsplit
 
 from sciworld_lib.agents.access import Credentials
-from sciworld_lib.config.model import Agent, Paper, Run, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.pins import names_a_place, short_digest, without_logins, without_projects
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway.providers import PROVIDERS
 from sciworld_lib.records.state import EXECUTOR, REFLECTOR

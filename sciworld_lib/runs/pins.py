@@ -5,9 +5,11 @@ import json
 import math
 from collections.abc import Iterator
 
-from sciworld_lib.agents.definition import Files, changed_files, described, digest_of
-from sciworld_lib.config.model import PACKAGES, Run, Sweep
+from sciworld_lib.agents.definition.digests import Files, changed_files, described, digest_of
+from sciworld_lib.config.paper import PACKAGES
 from sciworld_lib.config.pins import REFLECTOR, setting_pins, without_logins, without_projects
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.events import Definition, Pinned, Setup
 from sciworld_lib.records.layout import PaperFolder, Record
 from sciworld_lib.records.state import State

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from sciworld_lib.config.model import Agent, Paper
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.gateway.caps import described
 from sciworld_lib.records.state import EXECUTOR, REFLECTOR
 from sciworld_lib.sandboxes.base import Sandbox

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from sciworld_lib.agents.access import Credentials
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.evaluators import Measurement, leave_scores

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.plugins import Backend
 from sciworld_lib.config.settings import settings_dir
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.layout import DataFolder, PaperFolder
 from sciworld_lib.sandboxes.attendants import GATEWAY, PROXY, REFEREE, Attendants, Gateway

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import IO, Self
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from sciworld_lib.config.model import PACKAGES
+from sciworld_lib.config.paper import PACKAGES
 from sciworld_lib.records.state import MOST_HOSTS
 from sciworld_lib.sandboxes.indexes import Ask, Indexes
 from sciworld_lib.sandboxes.network import (

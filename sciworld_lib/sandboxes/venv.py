@@ -8,7 +8,7 @@ from typing import Any
 import uv
 
 from sciworld_lib.config.binds import Bind
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.sandboxes.base import PROGRAMS, Command, Sandbox, from_host, secret_places

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from sciworld_lib.config.model import Strategy
+from sciworld_lib.config.agent import Strategy
 from sciworld_lib.config.plugins import Registry, Search
 from sciworld_lib.records.state import Move, State
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
 
+from sciworld_lib.config.agent import Strategy
 from sciworld_lib.config.keys import Positive, key, number, whole
-from sciworld_lib.config.model import Strategy
 from sciworld_lib.records.state import EXECUTOR, HANDED_OVER, REFLECTOR, Move, winner
 from sciworld_lib.search.policies import Policy
 

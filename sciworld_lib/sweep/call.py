@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import yaml
 
 from sciworld_lib import interrupts
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.records.log import Tail

@@ -8,7 +8,7 @@ import yaml
 
 from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import PaperError, RunError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, write_text

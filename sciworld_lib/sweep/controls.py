@@ -10,7 +10,8 @@ from typing import Any
 
 from sciworld_lib.cluster import slurm
 from sciworld_lib.config.ids import arxiv_id, typed_mode
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.validation import nearest
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json, write_text

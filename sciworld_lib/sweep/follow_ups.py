@@ -10,8 +10,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from sciworld_lib.config.model import Agent, Run, Sweep
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.plugins import Registry
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.gateway.prices import dollars
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, PaperFolder, Record

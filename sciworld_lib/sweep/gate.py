@@ -15,7 +15,7 @@ from sciworld_lib.cluster import slurm
 from sciworld_lib.cluster.local_shares import Sharing
 from sciworld_lib.cluster.queue import Queue
 from sciworld_lib.cluster.resources import Resources
-from sciworld_lib.config.model import Admission, Agent, Run
+from sciworld_lib.config.run import Admission, Run
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, require_room, write_json
@@ -23,14 +23,14 @@ from sciworld_lib.files.hiccups import hiccup_in
 from sciworld_lib.records.damage import Damaged, explained, trouble_in
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
-from sciworld_lib.records.state import AttemptSummary, State
-from sciworld_lib.records.turns import REFUSALS, UNCAPPED, Usage
+from sciworld_lib.records.turns import Usage
 from sciworld_lib.runs.admission.verdict import current_failure
 from sciworld_lib.sweep import preparations, storage
 from sciworld_lib.sweep.follow_ups import Chain, is_at_work
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.notices import Notifier
 from sciworld_lib.sweep.plan import Plan
+from sciworld_lib.sweep.providers import Providers
 from sciworld_lib.sweep.retries import Kills, Retries, Tries
 from sciworld_lib.sweep.steps import Decision, Step, Troubles
 from sciworld_lib.text import one_line
@@ -44,8 +44,6 @@ _FOLLOW_UPS_A_ROUND = 32
 # These limit builds and downloads together: beside the controller, and as Slurm's jobs.
 _LOCAL_DOWNLOADS = 2
 _QUEUED_DOWNLOADS = 8
-# Until the model has answered, only this many runs try it.
-FIRST_FEW = 3
 
 
 @dataclass
@@ -453,60 +451,3 @@ class Gate:
         self._resources.of(step.rule, run)
         load[run.agent] += 1
         return Decision.START
-
-
-class Providers:
-    """Tells how many runs of an agent its provider should be shown at once."""
-
-    def __init__(self, say: Callable[[str], None], notify: Callable[[str, str], None]) -> None:
-        self._say = say
-        self._notify = notify
-        self._start = time.time()
-        self._answered_at = defaultdict[str, float](float)
-        self._refusals = defaultdict[str, dict[Run, AttemptSummary]](dict)
-        self._limited_until = defaultdict[str, float](float)
-
-    def observe(self, run: Run, state: State) -> None:
-        label = run.agent
-        self._answered_at[label] = max(self._answered_at[label], state.answered_at)
-        # What an earlier call met may have been mended since.
-        if not state.attempts or (last := state.attempts[-1]).time < self._start:
-            return
-        if last.ending == "waiting" and last.not_before > max(self._limited_until[label], time.time()):
-            self._limited_until[label] = last.not_before
-            news = f"The runs of {label} wait for its provider, and hold no allocation: {last.reason}."
-            self._tell(f"{label} is waiting", news)
-        if last.cause == UNCAPPED:
-            news = f"{run} stays open: {last.reason}, and run the same command."
-            self._tell(f"a run of {label} has paused", news)
-        if last.cause in (*REFUSALS, "rejected"):
-            if not self._refusals[label]:
-                news = f"The provider refuses {label} ({last.reason}). Mend that, and run the same command."
-                self._tell(f"{label} is blocked", news)
-            self._refusals[label][run] = last
-
-    def _tell(self, title: str, news: str) -> None:
-        self._say(news)
-        self._notify(title, news)
-
-    def is_proven(self, agent: Agent) -> bool:
-        return not agent.is_paid or (
-            self._answered_at[agent.label] >= self._start and not self._refused(agent)
-        )
-
-    def is_limited(self, agent: Agent) -> bool:
-        return self._limited_until[agent.label] > time.time()
-
-    def refusal(self, agent: Agent) -> str | None:
-        """Says why no more runs of the agent start in this call."""
-        refused = self._refused(agent)
-        return refused[-1] if len(refused) >= FIRST_FEW else None
-
-    def slots(self, agent: Agent) -> float:
-        trial = math.inf if self.is_proven(agent) else FIRST_FEW - len(self._refused(agent))
-        return min(trial, agent.max_parallel or math.inf)
-
-    def _refused(self, agent: Agent) -> list[str]:
-        """Returns the reasons of the refusals since the model last answered."""
-        answered_at = self._answered_at[agent.label]
-        return [end.reason for end in self._refusals[agent.label].values() if end.time > answered_at]

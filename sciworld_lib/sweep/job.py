@@ -12,7 +12,8 @@ from pathlib import Path
 
 from sciworld_lib import interrupts
 from sciworld_lib.cluster import site, slurm
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, Pause, RunError, UserError
 from sciworld_lib.files.atomic import write_json, write_text
 from sciworld_lib.files.hiccups import hiccup_in, patiently, watch_lookups

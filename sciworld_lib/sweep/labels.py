@@ -8,8 +8,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sciworld_lib.agents.definition import Files, changed_files, digest_of
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.agents.definition.digests import Files, changed_files, digest_of
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.files.hiccups import in_isolation
 from sciworld_lib.files.masks import Mask

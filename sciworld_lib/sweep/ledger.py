@@ -6,7 +6,8 @@ runs can cost, and that sum stays reserved until each is final. A follow-up's ch
 
 from collections import defaultdict
 
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.files.hiccups import in_isolation
 from sciworld_lib.gateway.prices import dollars

@@ -9,8 +9,8 @@ from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.ids import arxiv_id
 from sciworld_lib.config.keys import absolute
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import DEFAULT_BACKEND, Sweep
 from sciworld_lib.config.settings import load_settings
+from sciworld_lib.config.sweep import DEFAULT_BACKEND, Sweep
 from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.config.validation import converted
 from sciworld_lib.errors import UserError

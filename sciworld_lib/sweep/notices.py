@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from sciworld_lib.cluster import site
 from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.equipment import VARIABLE
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.sandboxes.network import client_env
 from sciworld_lib.text import one_line, say
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from sciworld_lib.cluster import site
 from sciworld_lib.config.loader import refuse
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import PaperError, RunError, UserError
 from sciworld_lib.files.folders import size_of
 from sciworld_lib.gateway.caps import SAFETY

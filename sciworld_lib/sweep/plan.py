@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from sciworld_lib.config.loader import refuse
-from sciworld_lib.config.model import Run, Sweep
 from sciworld_lib.config.plugins import is_engine
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.deferral import Change, change, deferring
 from sciworld_lib.files.hiccups import hiccup_in, in_isolation, patiently

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from sciworld_lib.agents.access import Credentials, named_variables
 from sciworld_lib.agents.adapters import ADAPTERS
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.credentials import pasting_problem, variables
-from sciworld_lib.config.model import Agent, Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, PaperError, UserError
 from sciworld_lib.gateway.caps import SAFETY, described
 from sciworld_lib.gateway.prices import has_price

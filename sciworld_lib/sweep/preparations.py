@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.config.paper import Paper
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.journal import is_in_use
 from sciworld_lib.records.layout import DataFolder, PaperFolder

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from sciworld_lib.agents.relocation import relocate
 from sciworld_lib.config.keys import NAME_IN_WORDS, NAME_PATTERN
-from sciworld_lib.config.model import MODES, Run, Sweep
+from sciworld_lib.config.run import MODES, Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.validation import nearest
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files import guarded

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from sciworld_lib.cluster import slurm
 from sciworld_lib.cluster.queue import Queue
 from sciworld_lib.cluster.resources import Resources
-from sciworld_lib.config.model import Admission, Run, Sweep
+from sciworld_lib.config.run import Admission, Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import require_room, write_json
 from sciworld_lib.records import journal
 from sciworld_lib.records.damage import failure_in, sound_state

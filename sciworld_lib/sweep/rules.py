@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from sciworld_lib.cluster.resources import SIZES, Resources
 from sciworld_lib.cluster.slurm import OWN_ALLOCATION
-from sciworld_lib.config.model import MODES, Run, Sweep
+from sciworld_lib.config.run import MODES, Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.sandboxes.backends import BACKENDS

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sciworld_lib.cluster import slurm
-from sciworld_lib.config.model import Recovery, Run
+from sciworld_lib.config.budget import Recovery
+from sciworld_lib.config.run import Run
 from sciworld_lib.files.hiccups import hiccup_in
 
 # Every rule runs this module.

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sciworld_lib.config.loader import refuse
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.folders import nearest_existing, why_unwritable

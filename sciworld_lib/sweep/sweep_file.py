@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.agents.definition import with_files
+from sciworld_lib.agents.definition.digests import with_files
 from sciworld_lib.agents.memory import with_memories
 from sciworld_lib.agents.skills import with_skills
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.user_files import read_value, read_yaml
 from sciworld_lib.tasks.catalogue import resolve
 from sciworld_lib.tasks.formats.registry import tasks_in

@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.model import MILESTONES, Query, Sweep
+from sciworld_lib.config.paper import MILESTONES, Query
 from sciworld_lib.config.settings import load_settings, settings_dir
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.validation import nearest
 from sciworld_lib.errors import PaperError, UserError
 from sciworld_lib.files import guarded

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from sciworld_lib.config.model import Paper, Sweep
+from sciworld_lib.config.paper import Paper
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import read_json, write_json
 from sciworld_lib.images.image import Image

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.clones import clone

@@ -12,7 +12,7 @@ from support.project import shell_agent
 
 from corpus import importers, readers, starters
 from corpus.kinds import HONEST_SCORE, KINDS, make_kind
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.layout import VIEWS
 
 _MODULES = dict(zip(KINDS, (readers, starters, importers), strict=True))

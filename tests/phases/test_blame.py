@@ -7,7 +7,7 @@ from support.project import shell_agent
 from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.cluster.slurm import OWN_ALLOCATION
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Paper
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.measure.evaluators import Killed
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.journal import Journal

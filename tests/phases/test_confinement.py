@@ -19,7 +19,7 @@ from support.machines import MECHANISMS, move_to
 from support.papers import submit, write_files
 from support.project import ROOT, is_alive, shell_agent, wait_for
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 EXPLORER = ROOT / "tests/support/explorer.py"
 HONEST = {

@@ -10,7 +10,7 @@ from support.project import KEY, OWNER, shell_agent
 from support.protocols.common import json_response
 from support.writeups import FILE, RUN
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.extras.writeup.records import Histories
 
 ASK = """python3 - <<'END'

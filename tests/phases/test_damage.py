@@ -12,7 +12,7 @@ from support.project import Project, shell_agent
 
 from sciworld_lib.compat import statuses
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.extras.writeup.follow_up import WRITEUPS
 from sciworld_lib.extras.writeup.records import StageRecord

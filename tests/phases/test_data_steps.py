@@ -8,7 +8,7 @@ from support.papers import git, make_paper, make_repository, submit, write_files
 from support.project import shell_agent
 from support.published import CONTROL, evaluators_that_need, prepare, refusal, result_of
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 SECRET = "answer-5d1e9b"
 FETCH = f"mkdir -p data/downloads; printf '3\\n{SECRET}\\n' >data/downloads/raw.txt"

@@ -11,7 +11,7 @@ from support.papers import DONE, make_paper, submit, write_files
 from support.project import shell_agent, wait_for
 from support.searches import by_move, searching
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import UserError
 from sciworld_lib.extras.writeup.records import Histories, StageRecord
 from sciworld_lib.files import hiccups

@@ -8,7 +8,7 @@ import pytest
 from support.papers import METHOD, make_paper, submit, write_files
 from support.project import shell_agent
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.tasks.sources.edits import Edits, current_edits, record_edits
 
 HELD_OUT = "eval/test/run.py"

@@ -8,7 +8,7 @@ from support.project import shell_agent
 
 from sciworld_lib.compat import statuses
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.report import outputs
 from sciworld_lib.report.rows import Row
 

@@ -11,7 +11,7 @@ from support.published import CONTROL
 from support.searches import searching
 from support.tasks import STEPS, add_task
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.layout import VIEWS
 
 _PREDICTS = """\

@@ -9,7 +9,7 @@ from support.papers import HELD_OUT, METHOD, make_paper
 from support.project import ROOT, shell_agent, wait_for
 from support.searches import ADDER, by_move, moves, searching
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 
 def prompt(project, turn):

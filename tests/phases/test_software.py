@@ -17,7 +17,7 @@ from support.published import (
     result_of,
 )
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 TINY = "environment/wheels/tiny-1-py3-none-any.whl"
 SETUP = f"set -e\nuv pip install --system /home/user/{TINY}\n"

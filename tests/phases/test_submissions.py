@@ -15,7 +15,7 @@ from support.published import (
     result_of,
 )
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 BOTH = ["improve", "innovate"]
 

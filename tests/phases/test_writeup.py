@@ -6,7 +6,8 @@ from support.project import BIN, shell_agent, wait_for
 from support.writer import ANALYSIS, MANUSCRIPT, analysing, needs_tex, writes, writing
 from support.writeups import FILE, RUN, calls, configure, out, pages, states
 
-from sciworld_lib.config.model import STAGES, Run
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import STAGES
 
 KILLED_BY_A_FILE = """\
 import os, shared

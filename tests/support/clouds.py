@@ -23,7 +23,8 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from support.gateway import QUICK, Reply, Rig, whole
 
 from sciworld_lib.agents.adapters import ADAPTERS
-from sciworld_lib.config.model import Agent, Budget
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.budget import Budget
 from sciworld_lib.gateway.caps import Caps
 from sciworld_lib.gateway.exchange import Circuit
 from sciworld_lib.gateway.meter import Meter

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 from support.project import KEY
 
-from sciworld_lib.config.model import Agent, Budget, Recovery
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.budget import Budget, Recovery
 from sciworld_lib.gateway.caps import Caps
 from sciworld_lib.gateway.exchange import Circuit
 from sciworld_lib.gateway.meter import Meter

@@ -17,7 +17,7 @@ from support import forking
 from support.papers import make_paper, write_files
 
 from sciworld_lib.config.loader import folders, load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import VIEWS, DataFolder
 from sciworld_lib.sandboxes.network import NETWORK

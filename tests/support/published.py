@@ -4,7 +4,7 @@ import zipfile
 
 from support.papers import DONE, METHOD, make_paper
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.layout import VIEWS
 
 PREPARATIONS = ("fetch", "software", "download", "admit")

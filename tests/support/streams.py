@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from support.project import KEY
 
 from sciworld_lib.agents.adapters import ADAPTERS
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.files.masks import Mask
 
 

@@ -5,7 +5,7 @@ from support.papers import submit
 from support.project import shell_agent
 from support.writer import writer
 
-from sciworld_lib.config.model import STAGES
+from sciworld_lib.config.sweep import STAGES
 from sciworld_lib.extras.writeup.records import Histories
 
 RUN = "toy/mine-improve-s0"

@@ -6,7 +6,7 @@ from support.downloads import MAKE, SIZE, paper_with, shared_run
 from support.papers import git, make_paper, submit
 from support.project import shell_agent
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 
 def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):

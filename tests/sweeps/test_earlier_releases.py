@@ -8,7 +8,7 @@ from support.old_runs import make_old_run
 from support.papers import git, make_paper, submit, write_files
 from support.project import ROOT, shell_agent
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 RELEASES = {1: "c18f586f4020cab6dcec1cd199a60db538bcde78", 2: "b0daeccb3ab5f55d0cd55dd2c2f5d480e130bca6"}
 _JOB = """import sys, yaml

@@ -12,7 +12,7 @@ from support.model_server import Say
 from support.papers import write_files
 from support.project import ROOT, shell_agent
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 EXAMPLE = ROOT / "examples/plugin"
 KEY = "sk-dummy-key-for-the-plugin-0123456789"

@@ -5,7 +5,7 @@ import yaml
 from support.papers import make_paper, submit
 from support.project import shell_agent, wait_for
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 MESSAGE = "Try $(five) `now`,\n<b>please</b> {{ 5 }}"
 

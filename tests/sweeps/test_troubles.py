@@ -9,7 +9,7 @@ from support.faulty_disk import FaultyDisk
 from support.papers import make_paper, submit, write_files
 from support.project import QUICK, shell_agent, wait_for
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 RUNS = [Run("toy", "a", "improve", seed) for seed in (0, 1)]
 

@@ -11,7 +11,7 @@ from support.backends import one_container
 from support.papers import make_paper, submit, write_files
 from support.project import BIN, ROOT, is_alive, shell_agent, wait_for
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.layout import VIEWS
 
 HONEST = shell_agent(submit())

@@ -12,7 +12,7 @@ from support.scientist import AGENTS
 from support.writer import needs_tex
 from support.writeups import CALLS, FILE, RUN, calls, configure, out, pages, states
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 
 @needs_tex

@@ -11,7 +11,7 @@ from support.papers import submit
 from support.project import KEY, QUICK, wait_for
 from support.scientist import AGENTS, PRICE, TOKENS, connect, is_reflecting, research
 
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 # The scripted model answers faster than Claude Code saves its conversation, hence the first sleep.
 LONG_STEP = "[ -e began ] || { sleep 1; touch began; sleep 600; }"

@@ -13,7 +13,7 @@ from support.project import ROOT, shell_agent
 from support.published import CONTROL, evaluators_that_need, prepare, result_of
 
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.images.image import Image
 
 RECIPE = """\

@@ -11,7 +11,7 @@ from support.project import ROOT, shell_agent, wait_for
 from support.scientist import AGENTS, PRICE, TOKENS, answered, connect, research
 
 from sciworld_lib.cluster import slurm
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 
 RUNS = [Run("toy", agent, "improve", 0) for agent in AGENTS]
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sciworld_lib.agents.adapters import ADAPTERS
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.protocols.anthropic import Messages
 from sciworld_lib.gateway.protocols.gemini import Gemini
 from sciworld_lib.gateway.rules import Rules

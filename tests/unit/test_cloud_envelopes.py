@@ -9,7 +9,7 @@ from support.clouds import ACCESS_KEY, AWS_KEYS, CLIENT_SECRET, frame, framed, s
 from support.gateway import Reply, events, message, raw_server, whole
 
 from sciworld_lib.agents.access import _without_the_key
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway import failures
 from sciworld_lib.gateway.clouds.bedrock import Frames
 from sciworld_lib.gateway.prices import priced

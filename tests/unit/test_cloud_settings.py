@@ -5,8 +5,8 @@ import json
 import pytest
 from support.clouds import AWS_KEYS, SECRET_KEY
 
-from sciworld_lib.config.agents import cli_problems
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.agent_entries import cli_problems
 from sciworld_lib.gateway import failures
 from sciworld_lib.gateway.clouds import base, cloud_of
 from sciworld_lib.gateway.prices import priced

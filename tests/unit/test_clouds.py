@@ -14,7 +14,7 @@ from support import clouds
 from support.clouds import ACCESS_KEY, AWS_KEYS, SECRET_KEY, exception, framed, signer_of
 from support.gateway import Reply, events, message, raw_server, whole
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.prices import priced
 from sciworld_lib.gateway.protocols.anthropic import Messages
 from sciworld_lib.gateway.routes import upstream_of

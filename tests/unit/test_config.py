@@ -17,8 +17,8 @@ from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.file_values import sweep_values
 from sciworld_lib.config.ids import arxiv_id, typed_id
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.schema import schema_of
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.errors import UserError
 from sciworld_lib.sweep.sweep_file import overridden
@@ -62,7 +62,7 @@ def test_a_job_reads_the_stored_form_without_pydantic_or_a_search_for_plugins(tm
     )
     (tmp_path / "stored.json").write_text(sweep.dumps())
     code = """import sys, pathlib
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 sweep = Sweep.load(pathlib.Path(sys.argv[1]), with_plugins=True)
 print(sweep.writeup.stages, {"pydantic", "jsonschema", "yaml", "importlib.metadata"} & sys.modules.keys())"""
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "stored.json"], text=True)
@@ -77,7 +77,8 @@ def test_a_job_finds_the_plugins_that_have_moved_since_the_sweep_was_stored(tmp_
     del stored["plugins"]["sciworld.backends"]
     (tmp_path / "stored.json").write_text(json.dumps(stored))
     code = """import sys, pathlib
-from sciworld_lib.config.model import BACKEND_ABILITIES, Sweep
+from sciworld_lib.config.plugins import BACKEND_ABILITIES
+from sciworld_lib.config.sweep import Sweep
 sweep = Sweep.load(pathlib.Path(sys.argv[1]), with_plugins=True)
 print(sweep.writeup.stages, sweep.agents["a"].abilities.program, BACKEND_ABILITIES["venv"].__name__)"""
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "stored.json"], text=True)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support.papers import make_paper, write_files
 
-from sciworld_lib.agents import definition, definition_files
+from sciworld_lib.agents.definition import digests, finder
 from sciworld_lib.runs import pins
 from sciworld_lib.sweep.sweep_file import whole_sweep
 
@@ -125,34 +125,34 @@ def test_the_files_of_an_agent(folder, agent, more, files):
 
 
 def test_of_a_data_folder_only_the_code_is_pinned(folder, monkeypatch):
-    monkeypatch.setattr(definition_files, "_MOST_FILES", 5)
+    monkeypatch.setattr(finder, "_MOST_FILES", 5)
     write_files(folder, {f"corpus/{number}.csv": "1" for number in range(6)} | {"corpus/load.py": ""})
     assert list(sweep_of(folder, ["cat", "PROJECT/corpus"]).agent_files["a"]) == ["corpus/load.py"]
 
 
 def test_a_large_file_is_pinned_if_the_user_names_it(folder, monkeypatch):
-    monkeypatch.setattr(definition_files, "_LARGEST_TEXT", 3)
+    monkeypatch.setattr(finder, "_LARGEST_TEXT", 3)
     write_files(folder, {"texts/examples.jsonl": "large", "texts/other.jsonl": "large"})
     files = sweep_of(folder, ["cat", "PROJECT/texts", "texts/examples.jsonl"]).agent_files["a"]
     assert sorted(files) == ["texts/examples.jsonl", "texts/first.md"]
 
 
 def test_a_failing_read_leaves_no_file_unpinned(folder, monkeypatch):
-    errors, head_of = [OSError(errno.ESTALE, "Stale file handle")], definition_files.head_of
+    errors, head_of = [OSError(errno.ESTALE, "Stale file handle")], finder.head_of
 
     def failing_once(path):
         if errors:
             raise errors.pop()
         return head_of(path)
 
-    monkeypatch.setattr(definition_files, "head_of", failing_once)
+    monkeypatch.setattr(finder, "head_of", failing_once)
     assert sorted(sweep_of(folder, ["python3", "agent.py"]).agent_files["a"]) == SCRIPT
 
 
 def test_an_edit_a_loss_and_an_addition_are_named_and_can_be_undone(folder):
     agent = ["python3", "agent.py", "PROJECT/texts"]
     before = sweep_of(folder, agent)
-    definition.keep_copies(before, before.agent_files["a"])
+    digests.keep_copies(before, before.agent_files["a"])
     write_files(folder, {"lib/deeper.py": "x = 1", "texts/second.md": "More."})
     (folder / "texts/first.md").unlink()
     edited, lost, added = changes(before, sweep_of(folder, agent))

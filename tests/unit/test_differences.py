@@ -3,7 +3,7 @@
 import pytest
 
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.circumstances import circumstances_of
 from sciworld_lib.records.migration import migrated

@@ -8,7 +8,7 @@ import pytest
 from support.gateway import TOOLS, Reply, error, events, message, rig, whole
 from support.project import KEY, wait_for
 
-from sciworld_lib.config.model import Budget
+from sciworld_lib.config.budget import Budget
 from sciworld_lib.gateway import server
 from sciworld_lib.records.turns import Usage
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.gateway import events
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway import failures
 from sciworld_lib.gateway.exchange import EventStream, WholeAnswer
 from sciworld_lib.gateway.meter import charge_of

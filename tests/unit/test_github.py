@@ -5,7 +5,7 @@ from support.github_server import Handler, age_cache
 from support.web import web_server
 
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Query
+from sciworld_lib.config.paper import Query
 from sciworld_lib.errors import PaperError, UserError
 from sciworld_lib.sandboxes.network import CERTIFICATES
 from sciworld_lib.tasks import github as client

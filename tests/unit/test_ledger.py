@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.journal import Journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.turns import Usage

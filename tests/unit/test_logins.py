@@ -17,7 +17,7 @@ from support.logins import ACCOUNT, FILES, behind_a_sites_proxy, jwt, vendor_of
 from support.papers import write_files
 from support.project import KEY
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway import logins
 from sciworld_lib.gateway.protocols import protocol_at
 from sciworld_lib.gateway.routes import upstream_of

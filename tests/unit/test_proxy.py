@@ -11,8 +11,8 @@ from support.papers import git, write_files
 from support.web import WHEEL, package_index, web_server
 
 from sciworld_lib.agents.access import Credentials, needed_hosts
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.equipment import Server
-from sciworld_lib.config.model import Agent
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.state import MOST_HOSTS
 from sciworld_lib.sandboxes import indexes

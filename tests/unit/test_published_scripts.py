@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.papers import make_paper
 
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Paper
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.errors import UserError
 from sciworld_lib.images.paper_image import read_recipe
 from sciworld_lib.sandboxes.spec import Software

@@ -9,8 +9,8 @@ from sciworld_lib.cluster import sbatch
 from sciworld_lib.cluster.resources import with_profile
 from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.site import Allocation, allocation
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 
 PAPER = {"path": "toy", "gpus": 2, "cpus": 7, "memory": "6G"}

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sciworld_lib.config.model import Strategy
+from sciworld_lib.config.agent import Strategy
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.masks import Mask

@@ -10,7 +10,7 @@ from sciworld_lib.cluster import slurm
 from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.config.site import Allocation, allocation
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.circumstances import Conditions

@@ -10,7 +10,7 @@ from support.papers import git, write_files
 from sciworld_lib.agents.skills import with_skills
 from sciworld_lib.config.file_values import sweep_values
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.runs.pins import agent_changes

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.project import ROOT
 
 from sciworld_lib.config.loader import load_sweep
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.charts import Axis

@@ -10,16 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sciworld_lib.agents.definition_files import (
-    Host,
-    files_of,
-    head_of,
-    is_program,
-    is_settings,
-    says_settings,
-)
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.agents.definition.finder import files_of
+from sciworld_lib.agents.definition.host import Host
+from sciworld_lib.agents.definition.kinds import head_of, is_program, is_settings, says_settings
 from sciworld_lib.config.pins import short_digest
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import replacing
 from sciworld_lib.files.hiccups import patiently

@@ -1,219 +1,27 @@
-"""Follows an agent's commands to the user's files that they lead to, which are a part of its definition.
+"""Follows an agent's commands to the user's files that they lead to."""
 
-First come the tests of what a file's name and place say of it, then the scanners of what a script mentions,
-and last the search that uses both.
-"""
-
-import ast
 import glob
 import os
 import re
 import shutil
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from sciworld_lib.config.model import Agent, Sweep
+from sciworld_lib.agents.definition.host import Host
+from sciworld_lib.agents.definition.kinds import (
+    head_of,
+    is_litter,
+    is_program,
+    is_secret,
+    is_settings,
+    is_sweep_file,
+    says_output,
+)
+from sciworld_lib.agents.definition.mentions import Mentions, in_python, in_text
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.pins import names_a_place
-from sciworld_lib.config.settings import settings_dir
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.hiccups import hiccup_in
-from sciworld_lib.sandboxes.backends import BACKENDS
-from sciworld_lib.tasks.sources.source import is_code
-
-_SYSTEM = (
-    *("/bin", "/sbin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys", "/run", "/var/run"),
-    *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share", "/usr/include"),
-)
-_SETTINGS = re.compile(r".*\.(ya?ml|toml|cfg|ini|conf|md|j2|jinja2?|tmpl|prompt)", re.IGNORECASE)
-_SAYS_SETTINGS = re.compile(r"prompt|config|setting|instruction|system|template|hint", re.IGNORECASE)
-_SAYS_OUTPUT = re.compile(
-    r"(?<![a-z])(log|out|output|cache|state|history|result|te?mp|memory|note|trace|checkpoint)s?(?![a-z])",
-    re.IGNORECASE,
-)
-_SECRET = re.compile(
-    r"(.*\.)?env(\..*)?|\.netrc|id_\w+|auth\.json|.*\.(pem|key|p12)"
-    r"|(.*[._-])?(secret|token|credential|password|(api)?key)s?([._-].*)?",
-    re.IGNORECASE,
-)
-_LITTER = re.compile(
-    r".*(~|\.(log|pyc|pid|lock|tmp|bak|orig|sw[op]|egg-info|dist-info))|#.*#|nohup\.out|slurm-\d+\.out"
-    r"|__pycache__|node_modules|site-packages|venv|logs?|caches?|te?mp|outputs?|wandb",
-    re.IGNORECASE,
-)
-_SWEEP_KEYS = (re.compile(rb'(?m)(^|[{,]\s*")agents"?:'), re.compile(rb'(?m)(^|[{,]\s*")papers"?:'))
-_HEAD = 2**16
-
-
-def is_below(path: str, *folders: str) -> bool:
-    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
-
-
-def is_litter(name: str) -> bool:
-    """Tells whether a file or folder of this name is a cache, a log or an editor's leaving."""
-    return bool(_LITTER.fullmatch(name))
-
-
-def head_of(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(_HEAD)
-
-
-def is_program(path: str, head: bytes) -> bool:
-    if head.startswith((b"#!", b"\x7fELF")):
-        return True
-    is_source = is_code(path) or path.endswith((".cjs", ".jar", ".pyz"))
-    return is_source and not _SETTINGS.fullmatch(path) and not path.endswith(".env")
-
-
-def is_secret(path: str) -> bool:
-    return bool(_SECRET.fullmatch(os.path.basename(path)))
-
-
-def is_sweep_file(path: str, head: bytes) -> bool:
-    return path.endswith((".yaml", ".yml", ".json")) and all(key.search(head) for key in _SWEEP_KEYS)
-
-
-def says_output(name: str) -> bool:
-    """Tells whether a file's name, or an option such as --log-file, says that the agent writes there."""
-    return bool(_SAYS_OUTPUT.search(name)) and not _SAYS_SETTINGS.search(name)
-
-
-def says_settings(path: str) -> bool:
-    """Tells whether its name has a word such as `prompt` or `config`."""
-    return bool(_SAYS_SETTINGS.search(os.path.basename(path)))
-
-
-def is_settings(path: str) -> bool:
-    """Tells whether its name or its ending is that of a prompt or a configuration."""
-    name = os.path.basename(path)
-    return says_settings(name) or (bool(_SETTINGS.fullmatch(name)) and not says_output(name))
-
-
-class Host:
-    """The host's files as a sweep's agents find them."""
-
-    def __init__(self, sweep: Sweep) -> None:
-        self.project = str(sweep.project)
-        self.binds = sweep.binds
-        self.is_contained = BACKENDS[sweep.backend].is_container
-        self._is_open = not sweep.confine and not self.is_contained
-        self._shown = [bind.host for bind in self.binds]
-        own = (sweep.data_dir, sweep.records_dir, sweep.results_dir, sweep.project / ".snakemake")
-        # One of these may be the project itself, whose other files are not the sweep's.
-        self._foreign = [str(folder) for folder in own if not sweep.project.is_relative_to(folder)]
-        self._foreign += [f"{sweep.data_dir}/envs", f"{sweep.records_dir}/envs", str(settings_dir())]
-        self._papers = {paper.path for paper in sweep.papers.values()} - {self.project}
-
-    def path_of(self, word: str) -> str:
-        """Returns the host's path for one that the agent is given. A mount may show it under another."""
-        inside = os.path.normpath(os.path.join("/home/user", word.removeprefix("~/")))
-        for bind in self.binds:
-            if is_below(inside, bind.inside):
-                return bind.host + inside.removeprefix(bind.inside)
-        return os.path.normpath(os.path.join(self.project, word))
-
-    def show(self, folder: str) -> None:
-        """Notes a folder that `venv` shows because a program of the agent's lies in it."""
-        if not self.is_contained and not self.is_too_wide(folder):
-            self._shown.append(folder)
-
-    def can_see(self, path: str) -> bool:
-        return self._is_open or is_below(path, *self._shown)
-
-    def is_shared(self, path: str) -> bool:
-        """Tells whether the user has opened it to the agent for writing."""
-        return is_below(path, *(bind.host for bind in self.binds if bind.is_writable))
-
-    def can_write(self, path: str) -> bool:
-        return self._is_open or self.is_shared(path)
-
-    def is_foreign(self, path: str) -> bool:
-        """Tells whether it is the system's, a paper's or the sweep's own."""
-        if is_below(path, *self._foreign) or not self._papers.isdisjoint(map(str, Path(path, "_").parents)):
-            return True
-        return is_below(path, *_SYSTEM) and not is_below(path, self.project)
-
-    def is_too_wide(self, folder: str) -> bool:
-        """Tells whether it holds all kinds of things, as the project, the home and /tmp do."""
-        holds_a_home = is_below(self.project, folder) or is_below(os.path.expanduser("~"), folder)
-        return holds_a_home or folder.count("/") < 2
-
-
-_PATH = re.compile(r"[\w.+@*-]*(?:/[\w.+@*-]*)+|[\w+@*-]+(?:\.[\w-]+)+")
-_MODULE_OPTION = re.compile(r"""(?<![\w-])-m["']?[\s,]+["']?([A-Za-z_][\w.]*)""")
-_INLINE_IMPORT = re.compile(r"\b(?:from|import) +([A-Za-z_][\w.]*)")
-_COMMAND = re.compile(
-    r"(?m)(?:^|[;&|(`]|\b(?:exec|env|then|else|do)\s)\s*(?:\w+=\S*\s+)*([\w.+-]+)(?![\w=/])"
-)
-_COMMENT = re.compile(r"(?m)^\s*(#|//).*")
-_DOTTED = re.compile(r"[A-Za-z_][\w.]*")
-_IMPORTERS = ("import_module", "__import__", "run_module")
-
-
-@dataclass
-class Mentions:
-    """The names in a script. A relative import keeps its dots, and in a path * is a computed part."""
-
-    modules: list[str] = field(default_factory=list)
-    paths: list[str] = field(default_factory=list)
-    programs: list[str] = field(default_factory=list)
-
-
-def in_text(text: str, *, is_shell: bool) -> Mentions:
-    """Scans a script in any language, or a configuration."""
-    text = _COMMENT.sub("", text)
-    found = Mentions(_MODULE_OPTION.findall(text), _PATH.findall(text))
-    if is_shell:
-        found.modules += _INLINE_IMPORT.findall(text)
-        found.programs += _COMMAND.findall(text)
-    return found
-
-
-def in_python(text: str) -> Mentions:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        # The agent's Python may be newer than ours.
-        return in_text(text, is_shell=True)
-    found = Mentions(_MODULE_OPTION.findall(_COMMENT.sub("", text)))
-    nodes = list(ast.walk(tree))
-    docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
-    for node in nodes:
-        match node:
-            case ast.Import(names=names):
-                found.modules += [alias.name for alias in names]
-            case ast.ImportFrom(module=module, names=names, level=level):
-                package = "." * level + (f"{module}." if module else "")
-                found.modules += [package + alias.name for alias in names]
-            case ast.Call(func=function, args=[first, *_]) if ast.unparse(function).endswith(_IMPORTERS):
-                found.modules += _imported_by_name(first)
-            case ast.JoinedStr():
-                found.paths += _paths_in(_pattern(node))
-            case ast.Constant(value=str(value)) if id(node) not in docstrings:
-                found.paths += _paths_in(value)
-    return found
-
-
-def _pattern(text: ast.JoinedStr) -> str:
-    return "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in text.values)
-
-
-def _imported_by_name(argument: ast.expr) -> list[str]:
-    """Returns the module that a call imports. For a name such as f"tools.{name}", that is all of `tools`."""
-    if isinstance(argument, ast.JoinedStr):
-        package = _pattern(argument).partition("*")[0].rpartition(".")[0]
-        return [f"{package}.*"] if package else []
-    name = str(argument.value) if isinstance(argument, ast.Constant) else ""
-    return [name] if _DOTTED.fullmatch(name) else []
-
-
-def _paths_in(text: str) -> list[str]:
-    """A word by itself may be a folder's name. In a sentence, only what looks like a path counts."""
-    return [text] if re.fullmatch(r"[\w-]+", text) else _PATH.findall(text)
-
 
 # These come with the system or the image, wherever they are installed. The version of a CLI is journalled.
 _TOOLS = re.compile(

@@ -11,7 +11,7 @@ import typer
 from sciworld_lib import options
 from sciworld_lib.commands.doctor import jobs, keys, machine
 from sciworld_lib.commands.doctor.findings import Finding, from_preflight, ok, problem, warning
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.runs.phases.dispatch import require_gpus
 from sciworld_lib.sweep import preflight

@@ -21,8 +21,8 @@ from sciworld_lib.cluster.queries import ask, chosen_clusters, own_accounts
 from sciworld_lib.cluster.submission import controller_request
 from sciworld_lib.commands.doctor import machine
 from sciworld_lib.commands.doctor.findings import Finding, ok, problem, warning
-from sciworld_lib.config.model import Sweep
 from sciworld_lib.config.site import Allocation, allocation
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.atomic import read_json, write_json, write_text
 from sciworld_lib.runs.phases.dispatch import require_gpus

@@ -12,8 +12,10 @@ from sciworld_lib.agents.access import Credentials
 from sciworld_lib.agents.adapters import ADAPTERS
 from sciworld_lib.commands.doctor.findings import Finding, ok, problem, warning
 from sciworld_lib.commands.doctor.machine import source_of
-from sciworld_lib.config.model import Agent, Budget, Recovery, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.budget import Budget, Recovery
 from sciworld_lib.config.plugins import CLIS
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.gateway import failures
 from sciworld_lib.gateway.caps import Caps
 from sciworld_lib.gateway.exchange import Circuit

@@ -13,7 +13,9 @@ from sciworld_lib.agents.adapters import ADAPTERS
 from sciworld_lib.agents.conversation import cli_version
 from sciworld_lib.cluster import site
 from sciworld_lib.commands.doctor.findings import Finding, from_preflight, ok, problem, warning
-from sciworld_lib.config.model import Agent, Paper, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.paper import Paper
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room

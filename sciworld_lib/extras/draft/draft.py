@@ -11,8 +11,10 @@ from pathlib import Path
 
 from sciworld_lib.cluster import site
 from sciworld_lib.config.loader import refuse
-from sciworld_lib.config.model import Paper, Run, Sweep
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.plugins import abilities_of, model_clis
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import replacing, write_json

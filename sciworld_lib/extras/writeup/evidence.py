@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.model import STAGES
+from sciworld_lib.config.sweep import STAGES
 from sciworld_lib.extras.writeup.records import COMPLETED
 from sciworld_lib.extras.writeup.stage import EVIDENCE, Stage
 from sciworld_lib.files import guarded

@@ -7,7 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sciworld_lib.config.model import STAGES, Agent, Run, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import STAGES, Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.extras.writeup.latex import why_no_pdf
 from sciworld_lib.extras.writeup.records import COMPLETED, DEGRADED, FOLDER, Histories, StageRecord

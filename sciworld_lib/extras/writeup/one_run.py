@@ -7,8 +7,9 @@ from pathlib import Path
 
 from sciworld_lib.cluster import site
 from sciworld_lib.config.loader import refuse
-from sciworld_lib.config.model import STAGES, Run, Sweep
+from sciworld_lib.config.run import Run
 from sciworld_lib.config.settings import load_settings
+from sciworld_lib.config.sweep import STAGES, Sweep
 from sciworld_lib.config.validation import nearest
 from sciworld_lib.errors import UserError
 from sciworld_lib.extras.writeup.follow_up import WRITEUPS

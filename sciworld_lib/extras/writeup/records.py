@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from sciworld_lib.config.model import STAGES
+from sciworld_lib.config.sweep import STAGES
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import PaperFolder, Record
 from sciworld_lib.records.state import State

@@ -11,7 +11,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from sciworld_lib.config.model import STAGES, Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import STAGES, Sweep
 from sciworld_lib.extras.writeup.records import COMPLETED, FOLDER, Histories, History, StageRecord
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.files.hiccups import in_isolation

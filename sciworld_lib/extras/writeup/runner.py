@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sciworld_lib.agents.access import Credentials
-from sciworld_lib.config.model import STAGES, Agent, Budget, Run, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.budget import Budget
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import STAGES, Sweep
 from sciworld_lib.errors import HarnessError, Pause, RunError
 from sciworld_lib.extras.writeup import ablations, analysis, manuscript, reviews
 from sciworld_lib.extras.writeup.records import COMPLETED, DEGRADED, SKIPPED, Histories, History, StageRecord

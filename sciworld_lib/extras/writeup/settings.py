@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+from sciworld_lib.config.agent import Agent, LabelOrAgent
+from sciworld_lib.config.budget import Budget
 from sciworld_lib.config.keys import Kind, from_file, key, to_file, whole
-from sciworld_lib.config.model import STAGES, Agent, Budget, LabelOrAgent, Sweep
 from sciworld_lib.config.plugins import CLIS
+from sciworld_lib.config.sweep import STAGES, Sweep
 
 _Stages = Annotated[
     list[str],
@@ -54,7 +56,7 @@ class Writeup:
     @classmethod
     def read(cls, given: dict[str, Any], sweep: Sweep) -> Self:
         """Builds it from a valid entry. Without `stages`, as for `sw writeup`, it has them all."""
-        from sciworld_lib.config.agents import helper
+        from sciworld_lib.config.agent_entries import helper
 
         writeup = from_file(cls, {"stages": STAGES} | given, sweep.project)
         if "budget" not in given:
@@ -102,7 +104,7 @@ class Writeup:
 
 
 def _writer_problems(writer: str | dict[str, Any], entries: dict[str, Any]) -> Iterator[str]:
-    from sciworld_lib.config.agents import helper_problems
+    from sciworld_lib.config.agent_entries import helper_problems
     from sciworld_lib.config.validation import nearest
 
     entry = entries.get(writer) if isinstance(writer, str) else writer

@@ -11,7 +11,7 @@ import jinja2
 
 from sciworld_lib.agents.access import Credentials
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.config.model import Run
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.extras.writeup.records import Histories, StageRecord
 from sciworld_lib.extras.writeup.settings import Writeup

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sciworld_lib.config.model import Agent
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.clouds.azure import Azure
 from sciworld_lib.gateway.clouds.base import Cloud, is_on
 from sciworld_lib.gateway.clouds.bedrock import Bedrock

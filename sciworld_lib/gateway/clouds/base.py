@@ -15,8 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.credentials import secrets_among
-from sciworld_lib.config.model import Agent
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway.protocols.base import Request
 from sciworld_lib.gateway.providers import EVERY_SWITCH

@@ -5,8 +5,9 @@ import re
 import time
 from dataclasses import asdict
 
-from sciworld_lib.config.model import MODES, Sweep
 from sciworld_lib.config.plugins import is_engine
+from sciworld_lib.config.run import MODES
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import PaperError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.records.attempt import peak_memory_mb

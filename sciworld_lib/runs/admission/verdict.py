@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from sciworld_lib.config.file_values import paper_values
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import read_json, write_json
 from sciworld_lib.records.events import PapersMeasurement
 from sciworld_lib.records.layout import PaperFolder

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from sciworld_lib.agents.access import Credentials
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.agents.definition import edited_since_call
-from sciworld_lib.config.model import Agent, Run, Sweep
+from sciworld_lib.agents.definition.digests import edited_since_call
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.attempt import Attempt

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from typing import cast
 
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.config.model import Paper
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.errors import HarnessError, PaperError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.evaluators import Exit, Killed, Measurement, leave_scores, measure, read_scores

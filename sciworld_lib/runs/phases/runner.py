@@ -1,6 +1,7 @@
 """Does what is left of one phase of one run, and writes its view. This is the one engine."""
 
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files.hiccups import patiently
 from sciworld_lib.records.attempt import Attempt

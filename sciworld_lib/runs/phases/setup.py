@@ -6,8 +6,9 @@ from typing import cast
 from sciworld_lib import __version__
 from sciworld_lib.agents import memory
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.agents.definition import keep_copies
-from sciworld_lib.config.model import Run, Sweep
+from sciworld_lib.agents.definition.digests import keep_copies
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.measure.submission import Fingerprint
 from sciworld_lib.records.events import FORMAT, Pinned, RunFacts, Setup

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sciworld_lib.agents.access import papers_hosts
 from sciworld_lib.agents.plain import paper_command
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json, write_text

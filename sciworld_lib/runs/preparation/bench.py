@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sciworld_lib.agents.access import Credentials
-from sciworld_lib.config.model import Agent, Sweep
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.evaluators import Exit, run_script
 from sciworld_lib.records.attempt import Attempt

@@ -4,7 +4,7 @@ import re
 import shutil
 from dataclasses import dataclass, replace
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.openings import watching

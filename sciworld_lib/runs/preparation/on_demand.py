@@ -1,6 +1,6 @@
 """A paper's software and data, for work that no rule has prepared: a single run, an import, a rescoring."""
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.state import State
 from sciworld_lib.tasks import software

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from sciworld_lib.config.model import Sweep
+from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from sciworld_lib.config.model import Paper
+from sciworld_lib.config.paper import Paper
 from sciworld_lib.records.journal import is_in_use
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.tasks import software

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.config.model import MODES, Paper
+from sciworld_lib.config.paper import Paper
+from sciworld_lib.config.run import MODES
 from sciworld_lib.errors import PaperError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, write_bytes, write_json
