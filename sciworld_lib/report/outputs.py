@@ -12,7 +12,7 @@ from sciworld_lib.report.differences import read_edits
 from sciworld_lib.report.evaluation import write_result
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
-from sciworld_lib.report.pages import write_report
+from sciworld_lib.report.pages.folder import write_report
 from sciworld_lib.report.rows import Notes, read_rows
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.tasks.sources.source import scoring_hash

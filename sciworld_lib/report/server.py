@@ -10,9 +10,12 @@ from urllib.parse import urlsplit
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.report import pages
 from sciworld_lib.report.additions import linked_files
 from sciworld_lib.report.outputs import read_leaderboard
+from sciworld_lib.report.pages.addresses import page_of
+from sciworld_lib.report.pages.index import index_page
+from sciworld_lib.report.pages.run import run_page
+from sciworld_lib.report.pages.templating import STYLE
 from sciworld_lib.report.rows import read_rows
 
 HOST = "127.0.0.1"
@@ -20,7 +23,7 @@ _KINDS = {".pdf": "application/pdf", ".png": "image/png"}
 
 
 def open_server(sweep: Sweep, port: int) -> ThreadingHTTPServer:
-    runs = {f"/{pages.page_of(run)}": run for run in sweep.runs()}
+    runs = {f"/{page_of(run)}": run for run in sweep.runs()}
     return ThreadingHTTPServer((HOST, port), partial(_Handler, sweep, runs))
 
 
@@ -39,13 +42,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers.get("Host", "").partition(":")[0] not in (HOST, "localhost"):
             self.send_error(HTTPStatus.FORBIDDEN)
         elif path in ("/", "/index.html"):
-            self._send(pages.index_page(sweep, read_leaderboard(sweep)))
-        elif path == f"/{pages.STYLE.name}":
-            self._send(pages.STYLE.read_text(), "text/css")
+            self._send(index_page(sweep, read_leaderboard(sweep)))
+        elif path == f"/{STYLE.name}":
+            self._send(STYLE.read_text(), "text/css")
         elif path in self._runs:
-            self._send(
-                pages.run_page(sweep, *read_rows(DataFolder(sweep.records_dir), [self._runs[path]], {}))
-            )
+            self._send(run_page(sweep, *read_rows(DataFolder(sweep.records_dir), [self._runs[path]], {})))
         elif file := self._linked_file(path):
             self._send(file.read_bytes(), _KINDS.get(file.suffix, "text/plain"))
         else:

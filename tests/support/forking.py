@@ -190,7 +190,7 @@ def _prepare_for_jobs():
 def _prepare_for_commands():
     _prepare_for_jobs()
     _import(*_FOR_COMMANDS.split(), *_our_modules())
-    _compile_templates("sciworld_lib.report.pages", "html")
+    _compile_templates("sciworld_lib.report.pages.templating", "html")
     # This finds Snakemake's plugins, once for all the forks.
     sys.modules["snakemake.cli"].get_argument_parser()
 

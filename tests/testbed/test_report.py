@@ -8,7 +8,8 @@ from support.model_server import Say, ScriptedModel
 from support.scientist import AGENTS, connect, research
 from support.simulation import simulated_sweep
 
-from sciworld_lib.report.pages import STYLE, index_page
+from sciworld_lib.report.pages.index import index_page
+from sciworld_lib.report.pages.templating import STYLE
 
 HOSTILE = "</pre><script>document.title=1</script><img src=x>"
 

@@ -20,7 +20,7 @@ from sciworld_lib.records.damage import trouble_in
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.results import scores_digest
 from sciworld_lib.report.evaluation import whole_result
-from sciworld_lib.report.pages import templates_in
+from sciworld_lib.report.pages.templating import templates_in
 from sciworld_lib.report.rows import is_metered
 from sciworld_lib.report.tsv import as_frame, write_tsv
 from sciworld_lib.text import one_line

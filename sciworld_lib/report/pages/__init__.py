@@ -1,0 +1,1 @@
+"""The report's pages, with one module for each."""
