@@ -124,6 +124,12 @@ def test_the_files_of_an_agent(folder, agent, more, files):
     assert sorted(sweep_of(folder, agent, **more).agent_files["a"]) == sorted(files)
 
 
+@pytest.mark.parametrize("root", ["/", "//", "/.//", "//usr/share", "https://"])
+def test_no_spelling_of_the_root_pins_the_whole_machine(folder, root):
+    write_files(folder, {"lone.py": f"import sys\nprint({root!r}, f'{{sys.argv}}//{{sys.argv}}')\n"})
+    assert list(sweep_of(folder, ["python3", "lone.py", root], confine=False).agent_files["a"]) == ["lone.py"]
+
+
 def test_of_a_data_folder_only_the_code_is_pinned(folder, monkeypatch):
     monkeypatch.setattr(finder, "_MOST_FILES", 5)
     write_files(folder, {f"corpus/{number}.csv": "1" for number in range(6)} | {"corpus/load.py": ""})

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sciworld_lib.agents.definition.host import Host
+from sciworld_lib.agents.definition.host import Host, tidied
 from sciworld_lib.agents.definition.kinds import (
     head_of,
     is_litter,
@@ -242,7 +242,7 @@ class _Finder:
         for module in found.modules:
             name = module.lstrip(".")
             if (level := len(module) - len(name)) and folders:
-                self._take_module(name, [os.path.normpath(folders[0] + "/.." * (level - 1))])
+                self._take_module(name, [tidied(folders[0] + "/.." * (level - 1))])
             else:
                 self._take_module(name, [*own, *self._roots])
 
@@ -250,7 +250,7 @@ class _Finder:
         # A variable or a command may stand for the script's folder, as in $HERE/lib.sh.
         tails = {word.lstrip("/"), word.partition("/")[2]} - {"", *_WORKSPACE_NAMES}
         tails = {tail for tail in tails if re.search(r"\w", tail) and not tail.endswith("/..")}
-        paths = [os.path.normpath(f"{folder}/{tail}") for folder in folders for tail in tails]
+        paths = [tidied(f"{folder}/{tail}") for folder in folders for tail in tails]
         if word.startswith("/") and "*" not in word:
             whole = self._host.path_of(word)
             paths.append(whole)

@@ -13,6 +13,11 @@ _SYSTEM = (
 )
 
 
+def tidied(path: str) -> str:
+    """Normalises a path. `normpath` alone keeps a leading //, below which no folder would be recognised."""
+    return os.path.normpath(path).replace("//", "/")
+
+
 def is_below(path: str, *folders: str) -> bool:
     return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
 
@@ -34,11 +39,11 @@ class Host:
 
     def path_of(self, word: str) -> str:
         """Returns the host's path for one that the agent is given. A mount may show it under another."""
-        inside = os.path.normpath(os.path.join("/home/user", word.removeprefix("~/")))
+        inside = tidied(os.path.join("/home/user", word.removeprefix("~/")))
         for bind in self.binds:
             if is_below(inside, bind.inside):
                 return bind.host + inside.removeprefix(bind.inside)
-        return os.path.normpath(os.path.join(self.project, word))
+        return tidied(os.path.join(self.project, word))
 
     def show(self, folder: str) -> None:
         """Notes a folder that `venv` shows because a program of the agent's lies in it."""
