@@ -11,7 +11,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -21,7 +20,7 @@ _WAITS = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _LOOKUPS = ("stat", "lstat", "readlink", "listdir", "scandir")
 
 
-@dataclass
+# This is no dataclass, since importing that module would be a fifth of every keeper's start.
 class _Watch:
     folders: tuple[str, ...] = ()
     is_job: bool = False

@@ -183,7 +183,8 @@ class Sandbox(Backend, ABC):
         ports = ",".join(proxy.local_ports) if proxy and self._has_own_loopback else ""
         gateways_port = str(gateway.port) if gateway and self._has_own_loopback else ""
         relay = (PROGRAMS / "relay.py").read_text()
-        return [self._python, "-I", "-c", relay, proxys_socket, ports, f"{folder}/{GATEWAY}", gateways_port]
+        arguments = [proxys_socket, ports, f"{folder}/{GATEWAY}", gateways_port]
+        return [self._python, "-I", "-S", "-c", relay, *arguments]
 
     def emptied(self, folder: Path) -> Self:
         """Returns a sandbox like this one, with `folder` for a workspace and none of the task's files."""

@@ -135,7 +135,7 @@ class Disturbances:
             return [[command] for job in jobs for keeper in job.children() for command in keeper.children()]
         if kind == "relay killed":
             below = (one for job in jobs for one in job.children(recursive=True))
-            return [[one] for one in below if _RELAY in one.cmdline()[3:4]]
+            return [[one] for one in below if _RELAY in one.cmdline()[4:5]]
         return [[job, *(job.children(recursive=True) if kind == "node killed" else ())] for job in jobs]
 
     def _kill(self, kind, groups):
