@@ -8,16 +8,11 @@ import typer
 from sciworld_lib import options
 from sciworld_lib.commands import selection
 from sciworld_lib.compat.sessions import stop_single_run
-from sciworld_lib.config.plugins import abilities_of
-from sciworld_lib.errors import UserError
-from sciworld_lib.records import lookup, side_files
-from sciworld_lib.records.journal import read_state
-from sciworld_lib.records.layout import Record
+from sciworld_lib.records import lookup
+from sciworld_lib.runs import steering
 from sciworld_lib.sweep import controls
 from sciworld_lib.sweep.controls import Selection
 from sciworld_lib.text import count
-
-_LONGEST_MESSAGE = 20_000
 
 
 def sw_stop(
@@ -48,14 +43,7 @@ def sw_tell(
     data_dir: selection.DataDir = None,
 ) -> None:
     folder = lookup.sweep_folder(configfile, data_dir).folder if configfile or data_dir else None
-    record = lookup.find_run(run, folder)
-    if not text.strip():
-        raise UserError("The message is empty.")
-    if len(text) > _LONGEST_MESSAGE:
-        raise UserError(f"The message has {len(text):,} characters, and the limit is {_LONGEST_MESSAGE:,}.")
-    _require_reader(record)
-    side_files.post_message(record, text.strip())
-    print(f"{record.name} gets the message at its next turn.")
+    print(steering.tell(lookup.find_run(run, folder), text))
 
 
 def _stop_single_runs(names: list[str], data_dir: Path | None) -> list[str]:
@@ -72,16 +60,3 @@ def _stop_single_runs(names: list[str], data_dir: Path | None) -> list[str]:
         if len(single) < len(found) or not found:
             left.append(name)
     return left
-
-
-def _require_reader(record: Record) -> None:
-    """Refuses a run in which no agent would ever read a message."""
-    state = read_state(record.journal)
-    if not state.setup:
-        raise UserError(f"{record.name} has not been set up by a sweep or by sw research. Nothing was sent.")
-    if state.is_complete("main"):
-        raise UserError(f"The research of {record.name} is over, so it has no next turn. Nothing was sent.")
-    pinned = state.setup["run"]["pinned"]["agent"]
-    readers = (pinned, pinned.get("strategy.reflector", pinned))
-    if all(abilities_of(reader["cli"]).is_control for reader in readers):
-        raise UserError(f"{record.name} is a control, which reads no prompt. Nothing was sent.")
