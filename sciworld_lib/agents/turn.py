@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sciworld_lib.agents.adapters import Adapter, TurnSetting
 from sciworld_lib.agents.custody import Custody
+from sciworld_lib.agents.evaluations import EvaluationWatch
 from sciworld_lib.agents.transcript import MAX_TRAJECTORY, keep_seen
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, Pause
@@ -95,6 +96,10 @@ class Account:
             if not self._setting.agent.abilities.is_control:
                 self._show_what_is_left()
 
+    def save_time(self) -> None:
+        """Journals the seconds so far. It does not wait for the disk, and the agent sees nothing of it."""
+        self._journal(None, is_synced=False)
+
     def _save_reading(self, ended: EndedRequest | None) -> None:
         if ended is None:
             # The agent is waiting for a request that is under way, so this must not wait for the disk.
@@ -176,7 +181,8 @@ class RunningTurn:
         # Workers are threads, and a first start fills caches that are not made for them, as in sysconfig.
         with attempt.lock:
             process = self._setting.sandbox.start(command)
-        self._follow(process)
+        with EvaluationWatch(attempt, self._setting, self._account.save_time):
+            self._follow(process)
         if self._gateway:
             self._gateway.close()
         self._note_hosts(process)

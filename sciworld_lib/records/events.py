@@ -217,6 +217,18 @@ class UsageSoFar(_Event, total=False):
     request: EndedRequest
 
 
+class Progress(_Event):
+    """The agent has run the visible evaluator. The last three fields are the whole run's use so far."""
+
+    event: Literal["progress"]
+    turn: int
+    values: list[float | None]  # These are the method's visible cells, in the source's order.
+    score: float | None
+    seconds: float
+    tokens: int
+    usd: float | None
+
+
 class TurnEnded(_Event):
     event: Literal["turn_ended"]
     turn: int
@@ -386,6 +398,7 @@ Event = (
     | ConversationKnown
     | ConversationLost
     | UsageSoFar
+    | Progress
     | TurnEnded
     | RoundBegan
     | MoveWorked

@@ -176,6 +176,12 @@ class Record:
         return f"{self.paper.folder.name}/{self.folder.name}"
 
     @property
+    def named_run(self) -> Run | None:
+        """The run that the folder's name stands for. A single run may have any other name."""
+        name = _RUN_NAME.fullmatch(self.folder.name)
+        return Run(self.folder.parent.parent.name, name[1], name[2], int(name[3])) if name else None
+
+    @property
     def key(self) -> str:
         """This digest names the run's processes."""
         return _digest(self.folder)
@@ -271,8 +277,8 @@ class DataFolder:
     def recorded_runs(self) -> Iterator[Run]:
         """Yields every run that has a record, planned or not."""
         for folder in sorted(self.folder.glob("envs/*/.sciworld/[!.]*")):
-            if name := _RUN_NAME.fullmatch(folder.name):
-                yield Run(folder.parent.parent.name, name[1], name[2], int(name[3]))
+            if run := Record(folder).named_run:
+                yield run
 
     def archived_records(self) -> Iterator[Record]:
         return (Record(folder / "record") for folder in self.folder.glob("envs/*/.sciworld/.archive/*"))

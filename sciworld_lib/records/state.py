@@ -134,6 +134,8 @@ class State:
     attempts: list[AttemptSummary] = field(default_factory=list)
     turns: dict[int, Turn] = field(default_factory=dict)
     moves: dict[int, Move] = field(default_factory=dict)
+    progress: list[events.Progress] = field(default_factory=list)  # These are the agent's own evaluations.
+    latest_evaluation: events.Progress | events.MoveEnded | None = None
     conversation: str | None = None
     lost_conversations: int = 0
     answered_at: float = 0.0
@@ -195,6 +197,9 @@ class State:
             case "turn_ended" if turn := self.turns.get(event["turn"]):
                 _update(turn, event)
                 self.is_unaware_of_move &= not turn.answers
+            case "progress":
+                self.progress.append(event)
+                self.latest_evaluation = event
             case "hosts":
                 self.reached += event["reached"]
                 self.refused += event["refused"]
@@ -204,6 +209,8 @@ class State:
                     _update(self.moves.setdefault(fields["number"], Move(0, "")), fields)
             case "move_worked" | "move_ended" if move := self.moves.get(event["move"]):
                 _update(move, {**event, "is_worked": True, "is_ended": event["event"] == "move_ended"})
+                if event["event"] == "move_ended" and event.get("values"):
+                    self.latest_evaluation = event
             case "main_ended":
                 self.main = self.main or event
             case "frozen":

@@ -17,6 +17,7 @@ from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.report.leaderboard import Leaderboard, Line, Pair, Reference
 from sciworld_lib.report.markup import as_latex, as_markdown
 from sciworld_lib.report.memo import Memo
+from sciworld_lib.report.progress import progress_frame
 from sciworld_lib.report.rows import Row, is_metered
 from sciworld_lib.report.tsv import as_frame, number_field, text_field, write_tsv
 from sciworld_lib.scoring.assessment import (
@@ -58,6 +59,7 @@ def frames(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
         "fni": as_frame(list(lines[0]), (line.values() for line in lines)),
         "pairs": as_frame([field.name for field in fields(Pair)], map(astuple, board.pairs)),
         "cohort": as_frame([field.name for field in fields(Reference)], map(astuple, board.references)),
+        "progress": progress_frame(sweep, board.rows),
         "runs": as_frame(list(runs[0]), (run.values() for run in runs)),
     }
 
