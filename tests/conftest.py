@@ -11,9 +11,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.backends import backend_config
 from support.fetched import PAPER
+from support.forking import BLANK_PICTURE, DRAWS
 from support.github_server import GitHub
 from support.papers import make_repository, submit
 from support.project import Project, shell_agent
+
+from sciworld_lib.report.figures.painter import Painter
 
 settings.register_profile(
     "seeded",
@@ -64,9 +67,18 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(f"Left out: {count}: {reason.removeprefix('Skipped: ')}")
 
 
+@pytest.fixture(autouse=True)
+def blank_figures(request, monkeypatch):
+    """Spares a test the drawing in its own process, as in its forks, unless it has the mark `draws`."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr(Painter, "draw", lambda self, plot, formats: [BLANK_PICTURE] * len(formats))
+
+
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
     project = Project(tmp_path / "project", forks=True)
+    if request.node.get_closest_marker("draws"):
+        project.env[DRAWS] = "1"
     yield project
     project.close()
 

@@ -19,7 +19,7 @@ from sciworld_lib.records.layout import JOURNAL, VIEWS, Record
 from sciworld_lib.records.state import State, Turn
 
 # Raise this when the same journal gives another result, so that every stored result is worked out again.
-_EDITION = 1
+_EDITION = 2
 _FIRST_LINES = b'{\n  "checksum": "%s",\n'
 _BODY_START = len(_FIRST_LINES % bytes(8))
 # The cells are the last key, and nine tenths of the file.
@@ -67,6 +67,7 @@ class Result(Tallies):
     fni_test: float | None
     relative_gain: float | None
     bounded_gain: float | None
+    split_gains: dict[str, float | None]
     flags: list[str]
     seal: str
     seal_reason: str

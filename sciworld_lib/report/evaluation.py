@@ -149,6 +149,7 @@ def worked_out(record: Record) -> Result:
         "fni_test": fni["fni_test"],
         "relative_gain": _relative_gain(assessment),
         "bounded_gain": bounded_gain(cells),
+        "split_gains": {split: bounded_gain({split: own}) for split, own in cells.items()},
         "flags": [flag for flag in fni["flags"] if is_scored or flag != "missing_cells"],
         "seal": seal.level,
         "seal_reason": seal.reason,

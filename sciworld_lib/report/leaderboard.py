@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from sciworld_lib.report import differences
 from sciworld_lib.report.memo import Memo
@@ -150,13 +150,18 @@ class Leaderboard:
         for line in self.lines:
             runs = self._runs_of(line)
             scores = _by_paper(runs, "fair_fni")["fair_fni"]
-            cohorts = _published_cohorts([self.rows[number] for number in runs.index[runs["is_fair"]]])
+            cohorts = _published_cohorts(self.rows_of(line, only="is_fair"))
             for model in sorted({model for cohort in cohorts.values() for model in cohort}):
                 papers = [paper_id for paper_id, cohort in cohorts.items() if model in cohort]
                 ours = fmean(fmean(scores[paper_id]) for paper_id in papers)
                 theirs = fmean(cohorts[paper_id][model] for paper_id in papers)
                 found.append(Reference(line.agent, line.mode, model, len(papers), ours, theirs))
         return found
+
+    def rows_of(self, line: Line, only: Literal["is_fair", "is_comparable"] | None = None) -> list[Row]:
+        """Lists a line's runs: all of them, or only those that its FNI takes, or those that its wins take."""
+        runs = self._runs_of(line)
+        return [self.rows[number] for number in (runs.index[runs[only]] if only else runs.index).tolist()]
 
     def _runs_of(self, line: Line) -> "DataFrame":
         return self._runs_of_line[line.agent, line.mode, line.coefficients]
@@ -288,6 +293,7 @@ def _compared(runs: "DataFrame") -> "DataFrame":
         merit=merit.mask(is_self_reported),
         win=(merit > 0).astype(float).where(is_comparable),
         rank=_ranks(runs[[*_CONTEST, "agent"]].assign(merit=merit)[is_comparable]),
+        is_comparable=is_comparable,
         is_fair=is_fair,
         fair_fni=runs["fni"].where(is_fair),
         fair_gap=runs["gap"].where(is_fair),

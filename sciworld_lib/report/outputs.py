@@ -10,6 +10,7 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.results import current_result
 from sciworld_lib.report.differences import read_edits
 from sciworld_lib.report.evaluation import write_result
+from sciworld_lib.report.figures import write_figures
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.pages.folder import write_report
@@ -26,6 +27,7 @@ def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
 
 def write_results(sweep: Sweep, board: Leaderboard) -> None:
     patiently(lambda: write_tables(sweep, board))
+    patiently(lambda: write_figures(sweep, board))
     patiently(lambda: write_report(sweep, board))
 
 

@@ -35,6 +35,7 @@ _OF_A_RESULT = (
     "fni_test",
     "relative_gain",
     "bounded_gain",
+    "split_gains",
     "flags",
     "seal",
     "seal_reason",
@@ -86,6 +87,7 @@ class Row:
     turns: int = 0
     estimates: int = 0  # This many of its requests have no count from the server.
     is_imported: bool = False
+    split_gains: dict[str, float | None] = field(default_factory=dict)  # Each split's bounded gain.
 
     def read_cells(self) -> dict[str, list[dict[str, Any]]]:
         """Reads each split's cells. A row keeps none, as those of all runs would not fit in memory."""

@@ -30,6 +30,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+# The project of a test with the mark `draws` has this variable.
+DRAWS = "SCIWORLD_TEST_DRAWS"
+BLANK_PICTURE = b'<svg xmlns="http://www.w3.org/2000/svg" width="312" height="200"/>'
 _BIN = Path(sys.executable).parent
 _SCRIPTS = {str(_BIN / name) for name in ("sw", "snakemake")}
 _JOB = "sciworld_lib.sweep.job"
@@ -176,6 +179,17 @@ def _compile_templates(module, extension):
         templates.get_template(name)
 
 
+def _skip_drawing():
+    """Drawing would add seconds to every sweep, so a fork's figures are blank unless its test asks."""
+    painter = sys.modules["sciworld_lib.report.figures.painter"].Painter
+    draw = painter.draw
+
+    def draw_if_asked(self, plot, formats):
+        return draw(self, plot, formats) if DRAWS in os.environ else [BLANK_PICTURE] * len(formats)
+
+    painter.draw = draw_if_asked
+
+
 def _prepare_for_keepers():
     _import_with_late_imports(_KEEPER)
 
@@ -190,6 +204,7 @@ def _prepare_for_jobs():
 def _prepare_for_commands():
     _prepare_for_jobs()
     _import(*_FOR_COMMANDS.split(), *_our_modules())
+    _skip_drawing()
     _compile_templates("sciworld_lib.report.pages.templating", "html")
     # This finds Snakemake's plugins, once for all the forks.
     sys.modules["snakemake.cli"].get_argument_parser()

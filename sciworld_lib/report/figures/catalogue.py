@@ -1,0 +1,162 @@
+"""Which figures a sweep has, with the data and the words of each. Nothing here draws."""
+
+import itertools
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.report.drawing import plots
+from sciworld_lib.report.figures.figure import Figure
+from sciworld_lib.report.figures.looks import looks_of
+from sciworld_lib.report.figures.part import COSTS, Cost, Part
+from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.scoring.statistics import PAPERS_FOR_A_MEAN, PAPERS_FOR_AN_IQM
+from sciworld_lib.text import count, shown, some
+
+KINDS = (
+    "leaderboard",
+    *(f"{kind}-{cost.noun}" for kind in ("frontier", "progress") for cost in COSTS),
+    "profile",
+    "splits",
+)
+_MOST_NAMED = 12
+_AT_THE_FLOOR = "A failure counts as the paper's floor."
+
+
+def figures_of(sweep: Sweep, board: Leaderboard) -> list[Figure]:
+    """Lists the figures in the report's order. One that would show nothing is left out."""
+    looks = looks_of(sweep)
+    grouped = itertools.groupby(board.lines, lambda line: (line.mode, line.coefficients))
+    parts = [Part(sweep, board, list(lines), looks) for _, lines in grouped]
+    return [figure for part in parts for figure in _figures_of(part) if figure]
+
+
+def _figures_of(part: Part) -> Iterator[Figure | None]:
+    yield _leaderboard(part)
+    yield from (_frontier(part, cost) for cost in COSTS)
+    yield _profile(part)
+    yield _splits(part)
+
+
+def _leaderboard(part: Part) -> Figure | None:
+    estimates = list(part.estimates.values())
+    if all(one.score is None for one in estimates):
+        return None
+    plot = plots.Ranking(**_words(part, _about_means(part)), estimates=estimates)
+    scores = [f"{one.look.name} {shown(one.score)}" for one in estimates if one.score is not None]
+    return _figure(part, "leaderboard", f"Mean {_noun(part)} of each agent", plot, _listed(scores))
+
+
+def _frontier(part: Part, cost: Cost) -> Figure | None:
+    scores = {agent: one.score for agent, one in part.estimates.items() if one.score is not None}
+    costs = {agent: part.mean_cost(agent, cost) for agent in scores}
+    points = {agent: (spent, scores[agent]) for agent, spent in costs.items() if spent is not None}
+    if not any(costs.values()):
+        return None
+    offers = [
+        plots.Offer(part.estimates[agent], point[0], not any(_beats(one, point) for one in points.values()))
+        for agent, point in points.items()
+    ]
+    note = [
+        *_about_means(part),
+        *_not_shown(f"{cost.noun} unknown", [agent for agent in scores if agent not in points]),
+        *_not_shown("no score", [agent for agent in part.estimates if agent not in scores]),
+    ]
+    plot = plots.Frontier(**_words(part, note), cost=f"{cost.unit} per run", offers=offers)
+    best = _listed([offer.estimate.look.name for offer in offers if offer.is_on_frontier])
+    more = f"An agent is on the frontier if none scores as much for fewer {cost.noun}, or more for as many."
+    title = f"Mean {_noun(part)} against {cost.noun}"
+    return _figure(part, f"frontier-{cost.noun}", title, plot, f"the frontier has {best}", more)
+
+
+def _beats(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    """Says whether one point of cost and score dominates another."""
+    return first != second and first[0] <= second[0] and first[1] >= second[1]
+
+
+def _profile(part: Part) -> Figure | None:
+    samples = [
+        plots.Sample(part.looks[agent], [list(map(part.counted, rows)) for rows in part.compared[agent]])
+        for agent in part.estimates
+        if part.compared[agent]
+    ]
+    if not samples:
+        return None
+    papers = len(samples[0].scores)
+    has_bands = len(samples) <= plots.MOST_BANDS and papers >= PAPERS_FOR_AN_IQM
+    note = [f"Runs on {count(papers, 'paper')}, each of equal weight."]
+    note.append(_AT_THE_FLOOR if part.has_fni else "A failure is above no threshold.")
+    if has_bands:
+        note.append("Bands: pointwise 95% bootstrap intervals over papers.")
+    plot = plots.Profile(**_words(part, note), samples=samples, has_bands=has_bands)
+    wins = [f"{one.look.name} {_share_above_zero(one):.0%}" for one in samples]
+    more = "An agent whose line lies above another's everywhere is the better at every threshold."
+    found = f"the share of runs above 0 is {_listed(wins)}"
+    return _figure(part, "profile", "Performance profiles", plot, found, more)
+
+
+def _share_above_zero(sample: plots.Sample) -> float:
+    return fmean(fmean(score > 0 for score in seeds) for seeds in sample.scores)
+
+
+def _splits(part: Part) -> Figure | None:
+    found = {agent: part.cloud(agent) for agent in part.estimates}
+    clouds = list(filter(None, found.values()))
+    if not clouds:
+        return None
+    note = [
+        "A point is a paper's mean over its seeds, without failures. The gap is visible minus held-out.",
+        *_not_shown("no score on both splits", [agent for agent, cloud in found.items() if not cloud]),
+    ]
+    plot = plots.Splits(**_words(part, note), clouds=clouds)
+    gaps = _listed([f"{cloud.look.name} {shown(cloud.gap)}" for cloud in clouds])
+    more = "Below the diagonal, a gain on the visible split did not carry over."
+    return _figure(
+        part, "splits", f"Held-out against visible {_noun(part)}", plot, f"the gap is {gaps}", more
+    )
+
+
+def _figure(part: Part, kind: str, title: str, plot: plots.Plot, finding: str, more: str = "") -> Figure:
+    """`finding` tells someone who can't see the picture what it shows. `more` is for the caption alone."""
+    line = part.lines[0]
+    caption = " ".join(filter(None, [more, plot.note]))
+    alt = f"{title}, in {line.mode} mode: {finding}."
+    return Figure(kind, line.mode, line.coefficients, title, caption, alt, plot)
+
+
+def _words(part: Part, note: list[str]) -> dict[str, Any]:
+    line = part.lines[0]
+    origin = "no" if line.coefficients == "none" else line.coefficients
+    return {
+        "heading": f"{line.mode.capitalize()} mode, {origin} coefficients",
+        "note": " ".join([*note, "The paper's method scores 0."]),
+        "score": "FNI" if part.has_fni else "gain (%)",
+    }
+
+
+def _noun(part: Part) -> str:
+    return "FNI" if part.has_fni else "gain"
+
+
+def _about_means(part: Part) -> list[str]:
+    if any(one.low is not None for one in part.estimates.values()):
+        bars = "with 95% intervals over papers"
+    else:
+        bars = f"without intervals, which need {PAPERS_FOR_A_MEAN} papers"
+    if part.has_fni:
+        return [f"Means of {count(max(line.papers for line in part.lines), 'paper')}, {bars}.", _AT_THE_FLOOR]
+    failures = {
+        agent: sum(row.is_final and row.has_failed for row in rows) for agent, rows in part.rows.items()
+    }
+    failed = [f"{times} of {agent}" for agent, times in failures.items() if times]
+    left_out = [f"Failed runs are left out: {_listed(failed)}."] if failed else []
+    return [f"Means of the bounded gain, {bars}.", *left_out]
+
+
+def _not_shown(why: str, agents: list[str]) -> list[str]:
+    return [f"Not shown ({why}): {_listed(agents)}."] if agents else []
+
+
+def _listed(items: list[str]) -> str:
+    return some(items, _MOST_NAMED)
