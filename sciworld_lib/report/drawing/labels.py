@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 from numpy.typing import NDArray
 
-from sciworld_lib.report.drawing.page import PIXELS, SMALL_TYPE
+from sciworld_lib.report.drawing.page import PIXELS, SMALL_TYPE, width_of
 
 # These lengths are in pixels.
 _STEP = 2 * PIXELS
@@ -18,6 +18,11 @@ _BESIDE = 10 * PIXELS  # A name that is farther from its point gets a line to it
 _CROSSING = 14 * PIXELS
 _MISLEADING = 10 * PIXELS
 _NEVER = 1e9
+_CROWDED = 16 * PIXELS
+_MOST_CROWDED = 3
+# A scatter plot has room for names that are this wide, in points: each of them, and all together.
+_WIDEST_NAME = 110
+_ALL_NAMES = 1000
 _Array = NDArray[np.float64]
 
 
@@ -40,6 +45,15 @@ class _Places:
         across = np.clip(spot.x0, self.x - self._half_width, self.x + self._half_width) - spot.x0
         up = np.clip(spot.y0, self.y - self._half_height, self.y + self._half_height) - spot.y0
         return across, up
+
+
+def has_room(axes: Axes, names: Sequence[str], points: Sequence[tuple[float, float]]) -> bool:
+    """Says whether a reader could tell whose each name is. Otherwise numbers and a legend serve better."""
+    pixels = axes.transData.transform(points)
+    neighbours = (np.linalg.norm(pixels[:, None] - pixels, axis=2) < _CROWDED).sum(axis=1) - 1
+    widths = list(map(width_of, names))
+    is_crowded = np.count_nonzero(neighbours) > _MOST_CROWDED
+    return not is_crowded and max(widths) <= _WIDEST_NAME and sum(widths) <= _ALL_NAMES
 
 
 def label_points(

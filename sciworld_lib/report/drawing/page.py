@@ -78,7 +78,7 @@ class Page:
         heading = self._text(self._plot.heading, TYPE, color="black", verticalalignment="top")
         note = self._text(self._plot.note, SMALL_TYPE, color=GREY, verticalalignment="bottom")
         legend = self._legend(keys) if keys else None
-        note_top = _height_of(note) + 2 * _MARGIN
+        note_top = _height_of(note) + 3 * _MARGIN
         bottom = note_top + (_height_of(legend) + _MARGIN if legend else 0)
         total = bottom + self._height + _height_of(heading) + 2 * _MARGIN
         self.figure.set_figheight(total / 72)

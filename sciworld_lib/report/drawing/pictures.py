@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
 from sciworld_lib.report.drawing import profiles
-from sciworld_lib.report.drawing.labels import label_points
+from sciworld_lib.report.drawing.labels import has_room, label_points
 from sciworld_lib.report.drawing.page import (
     COLUMN,
     GREY,
@@ -19,7 +19,6 @@ from sciworld_lib.report.drawing.page import (
     WIDE,
     Page,
     width_for,
-    width_of,
     wrapped,
 )
 from sciworld_lib.report.drawing.plots import (
@@ -40,11 +39,9 @@ _LINE_OF_TEXT = 1.2 * SMALL_TYPE
 _GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.6, "zorder": 1}
 _RING: dict[str, Any] = {"marker": "o", "markersize": 10, "markerfacecolor": "none", "markeredgewidth": 0.6}
 _FRONTIER: dict[str, Any] = {"color": "black", "linewidth": 0.7, "linestyle": "--", **_RING}
-# A scatter plot has room for this many points' width of names. Beyond that it has numbers, and a legend.
-_ROOM_FOR_NAMES = 1000
-_WIDEST_NAME = 110
 _MARKS_ON_A_LINE = 4
 _BAND_STEPS = 200
+_FEW_PAPERS = 50
 
 
 @singledispatch
@@ -60,7 +57,7 @@ def _ranking(plot: Ranking) -> Page:
     page = Page(plot, width, 46 + row_height * len(names))
     axes = page.figure.subplots()
     scale = scale_scores(axes, "x", _extents(plot.estimates), ticks=5)
-    axes.set(xlabel=plot.score + scale, ylim=(len(names) - 0.5, -0.5))
+    axes.set(xlabel=f"Mean {plot.score}{scale}", ylim=(len(names) - 0.5, -0.5))
     for row, one in enumerate(plot.estimates):
         if ends := _ends(one):
             axes.plot(ends, [row, row], color=one.look.colour, gid=f"interval {one.look.name}")
@@ -85,7 +82,7 @@ def _frontier(plot: Frontier) -> Page:
     looks = [one.look for one in estimates]
     page, axes = _one_panel(plot, looks)
     axes.set_xlabel(plot.cost + scale_costs(axes, (offer.cost for offer in plot.offers)))
-    axes.set_ylabel(plot.score + scale_scores(axes, "y", _extents(estimates)))
+    axes.set_ylabel(f"Mean {plot.score}" + scale_scores(axes, "y", _extents(estimates)))
     axes.axhline(0, **_GUIDE)
     points = [(offer.cost, within_reach(offer.estimate.score or 0)) for offer in plot.offers]
     lines = []
@@ -101,7 +98,7 @@ def _frontier(plot: Frontier) -> Page:
         corner = (dearer[0], cheaper[1])
         lines += [Bbox([cheaper, corner]), Bbox([corner, dearer])]
     names = [wrapped(look.name, math.inf) for look in looks]
-    if sum(map(width_of, names)) > _ROOM_FOR_NAMES or max(map(width_of, names)) > _WIDEST_NAME:
+    if not has_room(axes, names, points):
         names = [str(number + 1) for number in range(len(looks))]
         for number, look in zip(names, looks, strict=True):
             keys.append(Line2D([], [], label=f"{number}: {look.name}", **_point_style(look)))
@@ -165,11 +162,10 @@ def _splits(plot: Splits) -> Page:
         scale_scores(axes, "x", scores, ticks=3)
         scale = scale_scores(axes, "y", scores, ticks=3)
         axes.tick_params(labelleft=index % columns == 0, labelbottom=index + columns >= len(titles))
-        axes.set_title(title, pad=2, y=1)
+        axes.set_title(title, pad=4, y=1)
         axes.grid()
         axes.plot(axes.get_xlim(), axes.get_ylim(), **_GUIDE)
-        size = 4 if len(cloud.visible) <= 50 else 2
-        style = _point_style(cloud.look) | {"markersize": size, "alpha": 0.75, "markeredgewidth": size / 16}
+        style = _point_style(cloud.look, size=4 if len(cloud.visible) <= _FEW_PAPERS else 2, alpha=0.75)
         axes.plot(list(map(within_reach, cloud.visible)), list(map(within_reach, cloud.held_out)), **style)
     page.name_shared_axes(f"Visible {plot.score}{scale}", f"Held-out {plot.score}")
     page.lay_out()
@@ -192,12 +188,13 @@ def _draw_steps(axes: Axes, look: Look, xs: list[float], ys: list[float], shift:
     shares = (np.arange(_MARKS_ON_A_LINE) + 0.9 - 0.8 * shift) / _MARKS_ON_A_LINE
     marks = np.clip(transform.inverted().transform(start + shares * (end - start)), xs[0], xs[-1])
     heights = np.take(ys, np.searchsorted(xs, marks, side="right") - 1)
-    axes.plot(marks, heights, **_point_style(look) | {"markersize": 4.5})
+    axes.plot(marks, heights, **_point_style(look, size=4.5))
 
 
-def _point_style(look: Look) -> dict[str, Any]:
+def _point_style(look: Look, size: float = 5.5, alpha: float = 1) -> dict[str, Any]:
     style = {"marker": look.marker, "color": look.colour, "markeredgecolor": "black", "linestyle": "none"}
-    return style | {"zorder": 4, "gid": f"points {look.name}"}
+    sizes = {"markersize": size, "markeredgewidth": size / 14}
+    return style | sizes | {"alpha": alpha, "zorder": 4, "gid": f"points {look.name}"}
 
 
 def _key(look: Look) -> Line2D:

@@ -1,6 +1,7 @@
 """Which figures a sweep has, with the data and the words of each. Nothing here draws."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
@@ -112,9 +113,8 @@ def _splits(part: Part) -> Figure | None:
     plot = plots.Splits(**_words(part, note), clouds=clouds)
     gaps = _listed([f"{cloud.look.name} {shown(cloud.gap)}" for cloud in clouds])
     more = "Below the diagonal, a gain on the visible split did not carry over."
-    return _figure(
-        part, "splits", f"Held-out against visible {_noun(part)}", plot, f"the gap is {gaps}", more
-    )
+    title = f"Held-out against visible {_noun(part)}"
+    return _figure(part, "splits", title, plot, f"the gap is {gaps}", more)
 
 
 def _figure(part: Part, kind: str, title: str, plot: plots.Plot, finding: str, more: str = "") -> Figure:
@@ -146,10 +146,9 @@ def _about_means(part: Part) -> list[str]:
         bars = f"without intervals, which need {PAPERS_FOR_A_MEAN} papers"
     if part.has_fni:
         return [f"Means of {count(max(line.papers for line in part.lines), 'paper')}, {bars}.", _AT_THE_FLOOR]
-    failures = {
-        agent: sum(row.is_final and row.has_failed for row in rows) for agent, rows in part.rows.items()
-    }
-    failed = [f"{times} of {agent}" for agent, times in failures.items() if times]
+    final = (row for rows in part.rows.values() for row in rows if row.is_final)
+    failures = Counter(row.run.agent for row in final if row.has_failed)
+    failed = [f"{times} of {agent}" for agent, times in failures.items()]
     left_out = [f"Failed runs are left out: {_listed(failed)}."] if failed else []
     return [f"Means of the bounded gain, {bars}.", *left_out]
 

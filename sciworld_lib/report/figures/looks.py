@@ -18,7 +18,7 @@ _COLOURS = (
     "#117733",
 )
 _CONTROL = "#777777"
-# Markers and dashes tell agents apart in grey. The lists differ in length, so their combinations don't repeat.
+# Markers and dashes tell agents apart in grey. The lists differ in length, which gives more combinations.
 _MARKERS = "os^DvPX<>p*hd"
 _DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.report.drawing.plots import Cloud, Estimate, Look
@@ -23,8 +23,8 @@ class Cost(NamedTuple):
     of_run: Callable[[Row], float | None]
 
 
-DOLLARS = Cost("dollars", "US dollars", "cost_usd", lambda row: row.usage and row.usage.usd)
-TOKENS = Cost("tokens", "Tokens", "tokens", lambda row: row.usage and row.usage.tokens)
+DOLLARS = Cost("dollars", "US dollars", "cost_usd", lambda row: row.usage.usd if row.usage else None)
+TOKENS = Cost("tokens", "Tokens", "tokens", lambda row: row.usage.tokens if row.usage else None)
 HOURS = Cost("hours", "Hours", "hours", lambda row: row.seconds and row.seconds / 3600)
 COSTS = (DOLLARS, TOKENS, HOURS)
 
@@ -53,7 +53,7 @@ class Part:
     @cached_property
     def compared(self) -> dict[str, list[list[Row]]]:
         """Has each agent's runs whose seed is final for every agent, in a list for each paper."""
-        column = "is_fair" if self.has_fni else "is_comparable"
+        column: Literal["is_fair", "is_comparable"] = "is_fair" if self.has_fni else "is_comparable"
         return {line.agent: _by_paper(self.board.rows_of(line, only=column)) for line in self.lines}
 
     @cached_property
