@@ -3,35 +3,77 @@
 import json
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 from sciworld_lib import options
 from sciworld_lib.cluster.slurm import controller_jobs, controller_log
-from sciworld_lib.compat.statuses import ACTIVE, log_of, status_of, statuses
+from sciworld_lib.commands.status_table import StatusTable
+from sciworld_lib.compat.statuses import log_of, status_of, statuses
+from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records import lookup
-from sciworld_lib.records.layout import Record
+from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.log import Tail
-from sciworld_lib.report.terminal import print_table
-from sciworld_lib.text import one_line
+from sciworld_lib.sweep.live import Jobs
 
 _DataDir = Annotated[Path | None, typer.Option(help="Look only in this data folder.")]
-_HEADER = ("paper", "run", "state", "scores", "last activity", "reason")
+# Without a terminal, --watch prints again when one of these has changed.
+_NEWS = ("path", "state", "activity", "phase", "job", "score")
+
+
+class _Reader:
+    """Reads the status of the runs that a name stands for, as often as it is asked."""
+
+    def __init__(self, name: str | None, data_dir: str | Path | None) -> None:
+        self._paper_id, self._run_name = lookup.split_name(name, data_dir)
+        self._data_dir = data_dir
+        self._jobs = cache(Jobs)
+        self.has_controller = False
+
+    def read(self) -> list[dict[str, Any]]:
+        folders = lookup.data_folders(self._data_dir)
+        self.has_controller = any(map(_has_controller, folders))
+        found = (run for data in folders for run in self._runs_in(data))
+        named = (run for run in found if self._run_name in (None, run["run"]))
+        return sorted(named, key=lambda run: (run["arxiv_id"], run["run"]))
+
+    def _runs_in(self, data: DataFolder) -> Iterator[dict[str, Any]]:
+        jobs = self._jobs(data).read()
+        planned = _planned_runs(data)
+        every_paper = {*planned, *(paper.folder.name for paper in data.papers())}
+        for paper_id in [self._paper_id] if self._paper_id else sorted(every_paper):
+            yield from statuses(data.paper(paper_id), jobs, planned.get(paper_id, ()))
+
+
+def _has_controller(data: DataFolder) -> bool:
+    with suppress(OSError):
+        return is_held(data.lease)
+    return False
+
+
+def _planned_runs(data: DataFolder) -> dict[str, list[Run]]:
+    """Lists each paper's runs in the folder's last sweep. The recorded runs are shown even without it."""
+    planned = defaultdict(list)
+    with suppress(OSError, ValueError, LookupError, TypeError, UserError):
+        for run in Sweep.load(data.latest_config).runs():
+            planned[run.paper].append(run)
+    return planned
 
 
 @plain_errors
 def status(*, id: str | None = None, data_dir: str | Path | None = None) -> list[dict[str, Any]]:
     """Return a dict for each run, or for those that `id` names, as `sw status --json` prints them."""
-    paper_id, name = lookup.split_name(id, data_dir)
-    found = (run for folder in lookup.paper_folders(paper_id, data_dir) for run in statuses(folder))
-    named = (run for run in found if name in (None, run["run"]))
-    return sorted(named, key=lambda run: (run["arxiv_id"], run["run"]))
+    return _Reader(id, data_dir).read()
 
 
 def sw_status(
@@ -41,23 +83,32 @@ def sw_status(
     watch: Annotated[bool, typer.Option("--watch", help="Keep the table up to date, until Ctrl-C.")] = False,
     data_dir: _DataDir = None,
 ) -> None:
+    reader = _Reader(id_option or paper, data_dir)
     printed = None
     while True:
         began = time.monotonic()
-        found = status(id=id_option or paper, data_dir=data_dir)
-        states = [(run["path"], run["state"]) for run in found]
+        found = reader.read()
+        table = StatusTable(found, has_controller=reader.has_controller)
+        news = [reader.has_controller, *map(itemgetter(*_NEWS), found)]
         if watch and sys.stdout.isatty() and not as_json:
-            _redraw(found)
-        elif states != printed:
-            printed = states
+            table.fill_screen()
+        elif news != printed:
+            printed = news
             if as_json:
-                print(json.dumps(found, indent=2))
+                print(_as_json(found))
             else:
-                _print(found, found, _controller(data_dir))
+                table.print(_controller(data_dir))
         if not watch:
             return
         sys.stdout.flush()
         time.sleep(max(2, 5 * (time.monotonic() - began)))
+
+
+def _as_json(found: list[dict[str, Any]]) -> str:
+    """Gives what `indent=2` would. That option makes the json module several times slower."""
+    encode = json.JSONEncoder(separators=(",\n    ", ": ")).encode
+    runs = ",\n".join(f"  {{\n    {encode(run)[1:-1]}\n  }}" for run in found)
+    return f"[\n{runs}\n]" if found else "[]"
 
 
 def sw_logs(
@@ -108,33 +159,3 @@ def _controller(data_dir: Path | None) -> str | None:
     job = min(jobs, key=lambda job: int(job.id))
     log = controller_log(Sweep.load(data.latest_config))
     return f"The controller is job {job.id} ({job.state.lower()}). Its log is {log}."
-
-
-def _redraw(found: list[dict[str, Any]]) -> None:
-    """Fills the screen with as many runs as fit, those at work first."""
-    console = Console()
-    ordered = sorted(found, key=lambda run: (run["state"] not in ACTIVE, -(run["last_activity"] or 0)))
-    console.clear()
-    _print(found, ordered[: max(console.height - 5, 1)])
-
-
-def _print(found: list[dict[str, Any]], listed: list[dict[str, Any]], controller: str | None = None) -> None:
-    """Prints a row for each run in `listed`, and counts the states of all in `found`."""
-    if found:
-        print_table(_HEADER, map(_row, listed), len(_HEADER))
-        states = Counter(run["state"] for run in found)
-        print(", ".join(f"{number} {state}" for state, number in states.items()))
-    elif controller:
-        print("No run that matches has started yet.")
-    else:
-        print("There are no runs that match. Start one with `sw research` or `sw sweep`.")
-    if controller:
-        print(controller)
-
-
-def _row(run: dict[str, Any]) -> tuple[str, ...]:
-    state = run["state"] + (f" on {run['launcher_host']}" if run["launcher_host"] else "")
-    scores = " ".join(split for split in ("train", "test") if run[f"scores_{split}"])
-    seconds = run["last_activity"]
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if seconds else ""
-    return run["arxiv_id"], run["run"], state, scores, when, one_line(run["reason"], 200)

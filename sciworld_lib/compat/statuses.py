@@ -1,12 +1,13 @@
 """Where a run stands, in the words and keys of `sw status`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sciworld_lib.compat.sessions import exit_status, holder
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded, hiccups
 from sciworld_lib.records.damage import explained, sound_state, trouble_in
@@ -15,6 +16,8 @@ from sciworld_lib.records.results import backed_result
 from sciworld_lib.records.state import SCORED, State
 from sciworld_lib.records.turns import UNCAPPED
 from sciworld_lib.scoring.scores import SPLITS, score_file
+from sciworld_lib.sweep import live
+from sciworld_lib.sweep.live import Jobs, Live
 from sciworld_lib.tasks.sources.source import evaluator
 from sciworld_lib.text import say
 
@@ -30,8 +33,10 @@ def log_of(record: Record) -> Path | None:
     return record.workspace / "agent.log" if is_there else None
 
 
-def statuses(paper_folder: PaperFolder) -> Iterator[dict[str, Any]]:
-    """Yields the status of each of a paper's runs."""
+def statuses(
+    paper_folder: PaperFolder, jobs: Jobs | None = None, planned: Iterable[Run] = ()
+) -> Iterator[dict[str, Any]]:
+    """Yields the status of each of a paper's runs, and then of those `planned` that have no record yet."""
     paper_id = paper_folder.folder.name
     # Joining strings is much quicker than joining paths, which counts with thousands of runs.
     records = str(paper_folder.records)
@@ -45,7 +50,26 @@ def statuses(paper_folder: PaperFolder) -> Iterator[dict[str, Any]]:
         final = None
         with suppress(OSError):
             final = _of_final(paper_id, f"{records}/{name}", f"{workspaces}/{name}")
-        yield final or status_of(Record(paper_folder.records / name))
+        yield final or status_of(Record(paper_folder.records / name), jobs)
+    begun = set(names)
+    for run in planned:
+        if run.name not in begun:
+            unstarted = live.unstarted_state(jobs.of(run) if jobs else None)
+            yield _bare(paper_id, f"{workspaces}/{run.name}", "not started", "pending", "") | vars(unstarted)
+
+
+def _bare(paper_id: str, workspace: str, state: str, outcome: str, reason: str) -> dict[str, Any]:
+    """Returns the status of a run of whose work nothing is known."""
+    return {
+        "arxiv_id": paper_id,
+        "run": workspace.rpartition("/")[2],
+        "path": workspace,
+        **dict.fromkeys(("last_activity", "log", "launcher_pid", "launcher_host", "exit_status")),
+        **dict.fromkeys(("done", "scores_train", "scores_test"), False),
+        "state": state,
+        "outcome": outcome,
+        "reason": reason,
+    }
 
 
 def _of_final(paper_id: str, folder: str, workspace: str) -> dict[str, Any] | None:
@@ -53,6 +77,8 @@ def _of_final(paper_id: str, folder: str, workspace: str) -> dict[str, Any] | No
     result = backed_result(folder)
     is_scored = result and result["outcome"] in SCORED
     if not (result and is_scored and all(map(result["tested"]["has_scores"].get, SPLITS))):
+        return None
+    if "self_reported" in result["flags"]:
         return None
     files = os.listdir(folder)
     if LOG not in files or any(name.startswith((LEASE, "launch")) for name in files):
@@ -72,27 +98,23 @@ def _of_final(paper_id: str, folder: str, workspace: str) -> dict[str, Any] | No
         "exit_status": None,
         "outcome": result["outcome"],
         "reason": result["tested"]["reason"],
+        **vars(live.final_state(result)),
     }
 
 
-def status_of(record: Record) -> dict[str, Any]:
+def status_of(record: Record, jobs: Jobs | None = None) -> dict[str, Any]:
     """Returns a run's status. A record that can't be read gives a failed run, with the reason."""
     try:
-        return hiccups.patiently(lambda: _status_of(record))
+        return hiccups.patiently(lambda: _status_of(record, jobs))
     except Exception as error:
-        return {
-            "arxiv_id": record.paper.folder.name,
-            "run": record.folder.name,
-            "path": str(record.workspace),
-            **dict.fromkeys(("last_activity", "log", "launcher_pid", "launcher_host", "exit_status")),
-            **dict.fromkeys(("done", "scores_train", "scores_test"), False),
-            "state": "failed",
-            "outcome": HarnessError.outcome,
-            "reason": explained(record, error),
-        }
+        reason = explained(record, error)
+        failed = _bare(
+            record.paper.folder.name, str(record.workspace), "failed", HarnessError.outcome, reason
+        )
+        return failed | vars(Live(live.WAITING))
 
 
-def _status_of(record: Record) -> dict[str, Any]:
+def _status_of(record: Record, jobs: Jobs | None) -> dict[str, Any]:
     workspace = record.workspace
     who = holder(record)
     log = log_of(record)
@@ -103,6 +125,7 @@ def _status_of(record: Record) -> dict[str, Any]:
         split: bool(state.scores(split)) or guarded.is_real(workspace, score_file(split)) for split in SPLITS
     }
     if state.attempts:
+        now = live.live_state(record, state, jobs.of(record.named_run) if jobs else None)
         is_done = in_test = state.is_complete("main")
         word = _word_by_journal(state, status)
     else:
@@ -114,6 +137,7 @@ def _status_of(record: Record) -> dict[str, Any]:
             word = "not started"
         else:
             word = "failed" if status else "stopped"
+        now = Live(live.WORKING if who else live.FINAL if is_done else live.WAITING)
     outcome, reason = _outcome(state, is_at_work=bool(who))
     return {
         "arxiv_id": record.paper.folder.name,
@@ -130,6 +154,7 @@ def _status_of(record: Record) -> dict[str, Any]:
         "exit_status": status,
         "outcome": outcome,
         "reason": reason,
+        **vars(now),
     }
 
 

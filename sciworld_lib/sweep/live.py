@@ -16,9 +16,11 @@ from sciworld_lib.records.damage import sound_state
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.log import NOTE
+from sciworld_lib.records.results import Result
 from sciworld_lib.records.state import State
 from sciworld_lib.records.turns import Entry
 from sciworld_lib.report.progress import AGENT, HARNESS, Yardstick
+from sciworld_lib.scoring.comparison import Native
 from sciworld_lib.scoring.scores import Choice, parse_scores
 from sciworld_lib.text import one_line, shown
 
@@ -117,9 +119,30 @@ def live_state(record: Record, state: State, note: JobNote | None) -> Live:
     live = replace(live, phase=phase, action=_latest_action(record, state))
     if is_held(record.lease) or is_held(record.launcher("lease")):
         return _at_work(live, state)
-    if note:
-        return replace(live, activity=QUEUED, job=note.job or None, since=note.written_at)
-    return live
+    return _without_a_holder(live, note)
+
+
+def final_state(result: Result) -> Live:
+    """Returns the live state of a final run that the harness measured, without reading its journal."""
+    native = Native(*result["native"])
+    has_score = native.score_train is not None
+    return Live(
+        FINAL,
+        hours=result["seconds"] / 3600 if result["turns"] else None,
+        cost_usd=result["usage"]["usd"] if result["turns"] else None,
+        metric=native.metric if has_score else None,
+        score=native.score_train,
+        measured_by=HARNESS if has_score else None,
+    )
+
+
+def unstarted_state(note: JobNote | None) -> Live:
+    """Returns the live state of a planned run that has no journal yet."""
+    return _without_a_holder(Live(WAITING, phase="setup"), note)
+
+
+def _without_a_holder(live: Live, note: JobNote | None) -> Live:
+    return replace(live, activity=QUEUED, job=note.job or None, since=note.written_at) if note else live
 
 
 def _at_work(live: Live, state: State) -> Live:
@@ -159,7 +182,7 @@ def _with_score(live: Live, record: Record, state: State) -> Live:
         choice = Choice(**state.rows) if state.rows else Choice()
         cells = yardstick.anchor.scored("train")
         figures = yardstick.figures([scores.get(choice.cell(cell)) for cell in cells])
-        whose = AGENT if state.measured["train"].get("self_reported") else HARNESS
+        whose = AGENT if state.measured["train"]["self_reported"] else HARNESS
     if figures.score is None:
         return live
     return replace(live, metric=figures.metric, score=figures.score, measured_by=whose)

@@ -7,6 +7,8 @@ from support.old_runs import AGENTS, PAPER, RUN, make_old_run
 from support.papers import git, submit, write_files
 from support.project import shell_agent
 
+from sciworld_lib.sweep.live import Live
+
 
 @pytest.fixture
 def old(project, github):
@@ -16,7 +18,7 @@ def old(project, github):
 def test_it_is_listed_and_scored_and_left_alone(project, old):
     before = project.contents()
     [run] = project.sw_json("status")
-    assert run == {
+    assert run == vars(Live("final")) | {
         "arxiv_id": PAPER,
         "run": RUN,
         "state": "finished",

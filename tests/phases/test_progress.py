@@ -79,3 +79,10 @@ def test_a_kill_loses_and_doubles_nothing_and_a_placeholder_is_no_score(project)
     assert scores(project) == [3, 4]
     live = live_run(record)
     assert (live.activity, live.score, live.measured_by) == ("final", 4, "harness")
+
+
+def test_a_searchs_candidates_are_the_harnesss_figures(project):
+    agent = shell_agent("echo $((2 + SCIWORLD_MOVE)) >method/mine.txt") | {"strategy": "linear"}
+    project.configure(agents={"a": agent}, budget={"run": {"turns": 2}}).run_all()
+    figures = [(row["score"], row["fni_train"], row["measured_by"]) for row in project.table("progress")]
+    assert figures == [("3", "100", "harness"), ("4", "200", "harness")]
