@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sciworld_lib.commands.evaluate import evaluate
     from sciworld_lib.commands.init import init
     from sciworld_lib.commands.research import research
+    from sciworld_lib.commands.results import results
     from sciworld_lib.commands.status import status
     from sciworld_lib.commands.sweep import sweep
 
@@ -24,6 +25,7 @@ __all__ = [
     "init",
     "list_environments",
     "research",
+    "results",
     "select",
     "status",
     "sweep",

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sciworld_lib.report import differences
 from sciworld_lib.report.memo import Memo
+from sciworld_lib.report.papers import PaperLine, paper_lines
 from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring import statistics as stats
 from sciworld_lib.scoring.assessment import PAPER_FLAGS, mean_of_known
@@ -127,6 +128,11 @@ class Leaderboard:
             contest: _why_left_out([self.rows[number] for number in contests.indices[contest]])
             for contest in fair_runs.index[fair_runs == 0]
         }
+
+    @cached_property
+    def papers(self) -> list[PaperLine]:
+        fair = {row.run for row in itertools.compress(self.rows, self._runs["is_fair"])}
+        return paper_lines(self.rows, fair, self.left_out)
 
     @cached_property
     def mixtures(self) -> list[str]:

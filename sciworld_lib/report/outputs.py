@@ -26,8 +26,8 @@ def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
 
 
 def write_results(sweep: Sweep, board: Leaderboard) -> None:
-    patiently(lambda: write_tables(sweep, board))
-    patiently(lambda: write_figures(sweep, board))
+    tables = patiently(lambda: write_tables(sweep, board))
+    patiently(lambda: write_figures(sweep, board, tables["progress"]))
     patiently(lambda: write_report(sweep, board))
 
 

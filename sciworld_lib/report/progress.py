@@ -1,7 +1,6 @@
 """A run's visible score over time: the agent's own evaluations, and the candidates of a search."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -115,10 +114,13 @@ def points_of(record: Record, yardstick: Yardstick) -> Iterator[Point]:
         )
 
 
-def progress_frame(sweep: Sweep, rows: list[Row]) -> "DataFrame":
-    """Makes progress.tsv. A final run's journal is read once, and its points are then kept in a memo."""
+def progress_frame(sweep: Sweep, rows: list[Row], memo: Memo | None = None) -> "DataFrame":
+    """Makes progress.tsv. A final run's journal is read once, and its points are then kept in a memo.
+
+    Only the caller that writes the tables saves the memo, so that reading them writes nothing.
+    """
     data = DataFolder(sweep.records_dir)
-    memo = Memo(sweep.results_dir, "progress")
+    memo = memo or Memo(sweep.results_dir, "progress")
     yardsticks = cache(lambda paper, mode: Yardstick.read(data.paper(paper), mode))
 
     def read(run: Run) -> list[Point]:
@@ -135,10 +137,6 @@ def progress_frame(sweep: Sweep, rows: list[Row]) -> "DataFrame":
             say(f"The progress of {run} is left out: {error}")
             continue
         lines += [[*run, *point] for point in points]
-    # Whoever only reads the tables may have no right to write there, and should make no folder.
-    with suppress(OSError):
-        if sweep.results_dir.is_dir():
-            memo.save()
     frame = as_frame([*Run._fields, *Point._fields], lines)
     numbers = ("hours", "cost_usd", "score", "relative_gain", "bounded_gain", "fni_train")
     return frame.astype(dict.fromkeys(numbers, "float64") | {"evaluation": "Int64", "tokens": "Int64"})

@@ -50,6 +50,10 @@ def name(line: Line) -> str:
     return f"{line.agent} (control)" if line.control else line.agent
 
 
+def heading(mode: str, origin: str) -> str:
+    return f"{mode.capitalize()} mode, {'no' if origin == 'none' else origin} coefficients"
+
+
 def cells(line: Line) -> tuple[str, ...]:
     return (
         name(line),

@@ -14,9 +14,12 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import replacing, write_if_changed
 from sciworld_lib.records.seals import SEALS
 from sciworld_lib.records.state import OUTCOMES
+from sciworld_lib.report.latex.leaderboard import as_latex
+from sciworld_lib.report.latex.papers import papers_as_latex
 from sciworld_lib.report.leaderboard import Leaderboard, Line, Pair, Reference
-from sciworld_lib.report.markup import as_latex, as_markdown
+from sciworld_lib.report.markup import as_markdown
 from sciworld_lib.report.memo import Memo
+from sciworld_lib.report.papers import PaperLine
 from sciworld_lib.report.progress import progress_frame
 from sciworld_lib.report.rows import Row, is_metered
 from sciworld_lib.report.tsv import as_frame, number_field, text_field, write_tsv
@@ -39,17 +42,23 @@ _CELL_COLUMNS = ("split", "experiment", "method", "metric", "paper_value", "run_
 _COUNTED = (*OUTCOMES, *AGENT_FLAGS, *PAPER_FLAGS, STEERED, NOT_REPRODUCED, UNCONFINED, *SEALS, REFUSED)
 
 
-def write_tables(sweep: Sweep, board: Leaderboard) -> None:
+def write_tables(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
+    """Writes every table, and returns those of `frames`."""
     folder = sweep.results_dir
     _write_cells(folder, [row for row in board.rows if row.record])
-    for name, frame in frames(sweep, board).items():
+    progress_memo = Memo(folder, "progress")
+    tables = frames(sweep, board, progress_memo)
+    for name, frame in tables.items():
         write_tsv(folder / f"{name}.tsv", frame)
     write_if_changed(folder / "fni.md", as_markdown(board))
     write_if_changed(folder / "fni.tex", as_latex(board))
+    write_if_changed(folder / "papers.tex", papers_as_latex(board))
     board.memo.save()
+    progress_memo.save()
+    return tables
 
 
-def frames(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
+def frames(sweep: Sweep, board: Leaderboard, progress_memo: Memo | None = None) -> dict[str, "DataFrame"]:
     """Makes each table under the name of its file. The cells are left out, as they may not fit in memory."""
     runs = [run_columns(row, sweep.agents[row.run.agent]) for row in board.rows]
     lines = list(map(line_columns, board.lines))
@@ -59,9 +68,15 @@ def frames(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
         "fni": as_frame(list(lines[0]), (line.values() for line in lines)),
         "pairs": as_frame([field.name for field in fields(Pair)], map(astuple, board.pairs)),
         "cohort": as_frame([field.name for field in fields(Reference)], map(astuple, board.references)),
-        "progress": progress_frame(sweep, board.rows),
+        "progress": progress_frame(sweep, board.rows, progress_memo),
+        "papers": as_frame(PaperLine._fields, board.papers),
         "runs": as_frame(list(runs[0]), (run.values() for run in runs)),
     }
+
+
+def cells_frame(board: Leaderboard) -> "DataFrame":
+    cells = ([*row.run, *names, *numbers] for row in board.rows for names, numbers in _reported_cells(row))
+    return as_frame([*Run._fields, *_CELL_COLUMNS], cells)
 
 
 def run_columns(row: Row, agent: Agent) -> dict[str, object]:
@@ -140,13 +155,17 @@ def _stamp(path: Path) -> str:
 def _cells(row: Row) -> Iterator[list[str]]:
     """Yields the fields of each cell that the run has reported."""
     run = list(map(text_field, row.run))
+    for names, numbers in _reported_cells(row):
+        yield [*run, *map(text_field, names), *map(number_field, numbers)]
+
+
+def _reported_cells(row: Row) -> Iterator[tuple[tuple[str, ...], tuple[float, ...]]]:
     for split, cells in row.read_cells().items():
         for cell in cells:
             if cell["run"] is not None:
                 names = (split, cell["experiment"], cell["method"], cell["metric"])
                 change = gain(cell["run"], cell["source"], cell["higher_is_better"])
-                numbers = (cell["source"], cell["run"], change, cell["weight"])
-                yield [*run, *map(text_field, names), *map(number_field, numbers)]
+                yield names, (cell["source"], cell["run"], change, cell["weight"])
 
 
 def _encoded(lines: Iterable[list[str]]) -> bytes:

@@ -45,31 +45,35 @@ def prepare(
     return Call(whole_sweep(values, project, origin), file, values if overrides else {}, profile, arguments)
 
 
-def present_sweep(configfile: Path | None) -> Sweep:
-    """Returns a sweep that has run: the file's, else the last one started from here, else the default."""
-    data = None if configfile else DataFolder.of_last_sweep(Path.cwd())
+def present_sweep(configfile: Path | None, project: Path | None = None, *, pins: bool = True) -> Sweep:
+    """Returns a sweep that has run: the file's, else the last one started from here, else the default.
+
+    Without `pins`, nothing that is new in the file is pinned or copied, as its author may not be done.
+    """
+    project = project or Path.cwd()
+    data = None if configfile else DataFolder.of_last_sweep(project)
     if data and data.latest_config.exists():
-        return _last_sweep(data)
-    with deferring() as pins:
-        sweep = prepare(configfile, {}).sweep
+        return _last_sweep(data, project)
+    with deferring() as changes:
+        sweep = prepare(configfile, {}, project).sweep
     if not DataFolder(sweep.records_dir).papers():
         raise UserError(f"No sweep has run in {sweep.records_dir}. Run `sw sweep`, or give --configfile.")
     # Someone else's data folder is only read.
-    if not why_unwritable(DataFolder(sweep.records_dir).sweep):
-        for pin in pins:
-            pin()
+    if pins and not why_unwritable(DataFolder(sweep.records_dir).sweep):
+        for change in changes:
+            change()
     return sweep
 
 
-def _last_sweep(data: DataFolder) -> Sweep:
+def _last_sweep(data: DataFolder, project: Path) -> Sweep:
     """Returns the sweep as it was last called, with today's paths, since the project may have moved."""
     last = Sweep.load(data.latest_config)
     results = last.results_dir
     if results.is_relative_to(last.project):
-        results = Path.cwd() / results.relative_to(last.project)
+        results = project / results.relative_to(last.project)
     return replace(
         last,
-        project=Path.cwd(),
+        project=project,
         data_dir=linked(data.folder, TO_WORKSPACES),
         records_dir=data.folder,
         results_dir=results,

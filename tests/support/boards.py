@@ -4,9 +4,12 @@ import random
 from dataclasses import replace
 
 from sciworld_lib.config.loader import load_sweep
+from sciworld_lib.config.run import Run
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.report.progress import Point
 from sciworld_lib.report.rows import Row
+from sciworld_lib.report.tsv import as_frame
 from sciworld_lib.scoring.assessment import Basis
 from sciworld_lib.scoring.comparison import Native
 
@@ -35,6 +38,30 @@ def made_up(folder, labels, papers=8, seeds=3, origin="published", modes=("impro
     rows = [_row(run, Basis(origin, "2026-01-01")) for run in sweep.runs()]
     rows = [replace(row, **change(row) or {}) for row in rows] if change else rows
     return sweep, Leaderboard(rows, CONTROLS)
+
+
+def made_up_progress(board):
+    """Has each run of a paid agent approach its visible score, with setbacks, in a dozen evaluations."""
+    lines = []
+    for row in board.rows:
+        if row.run.agent in CONTROLS:
+            continue
+        draw = random.Random(str(row.run))
+        for number, share in enumerate(sorted(draw.random() for _ in range(12))):
+            fni = 900 * row.split_gains.get("train", 0) * share**0.4 - draw.uniform(0, 20)
+            used = (
+                share * row.seconds / 3600,
+                int(share * row.usage.tokens),
+                row.usage.usd and share * row.usage.usd,
+            )
+            scores = (0.7, fni / 800, fni / 900, None if row.coefficients == "none" else fni)
+            lines.append([*row.run, number + 1, *used, *scores, "agent"])
+    return progress_table(lines)
+
+
+def progress_table(lines):
+    frame = as_frame([*Run._fields, *Point._fields], lines)
+    return frame.astype(dict.fromkeys(("hours", "cost_usd", "bounded_gain", "fni_train"), "float64"))
 
 
 def _row(run, basis):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sciworld_lib.extras.writeup import bibliography, latex
+from sciworld_lib.report.latex.escapes import character
 
 MAIN = "paper.tex"
 REFERENCES = "references.bib"
@@ -202,7 +203,7 @@ class Audit:
         if code == "^^" or code.isnumeric() or not code.isprintable():
             return self._object(f"{code!a} is not allowed")
         if not code.isascii():
-            return latex.character(code) or self._object(f"{code} can't be typeset; write it as a command")
+            return character(code) or self._object(f"{code} can't be typeset; write it as a command")
         if code == "#" or (code in "_^" and not self._is_math) or (code == "&" and not self._takes_tabs):
             return self._object(f"{code} is special to LaTeX; write \\{code}, or put it in a formula")
         if code == "}" and not self._depth:
@@ -217,7 +218,7 @@ class Audit:
         starts = _FORMULA.split(before[-200:])
         ends = _FORMULA.split(after[:200])
         rest = re.sub(r"\\(approx|sim|[lg]eq?|pm|math..|text..)\b", "", f"{starts[-1]} {ends[0]}")
-        is_alone = starts[1:] and ends[1:] and not any(character.isalnum() for character in rest)
+        is_alone = starts[1:] and ends[1:] and not any(one.isalnum() for one in rest)
         return bool(re.search(r"[A-Za-z)|\]}]([_^]\d)?[_^]\{?-?$", before[-20:])) or (
             digits in "012" and not is_alone
         )

@@ -119,13 +119,19 @@ def width_for(looks: Sequence[Look]) -> int:
 @cache
 def width_of(text: str, size: float = SMALL_TYPE) -> float:
     font = FontProperties(size=size)
-    return max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in text.split("\n"))
+    lines = spelled(text).split("\n")
+    return max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in lines)
+
+
+def spelled(text: str) -> str:
+    """Writes each character that the font lacks as its code."""
+    glyph_of = get_font(findfont(FontProperties())).get_char_index
+    return "".join(one if one.isascii() or glyph_of(ord(one)) else f"(U+{ord(one):04X})" for one in text)
 
 
 def wrapped(text: str, width: float, size: float = SMALL_TYPE) -> str:
-    """Breaks a text into lines that fit. A character that the font lacks is written as its code."""
-    font = get_font(findfont(FontProperties()))
-    text = "".join(one if font.get_char_index(ord(one)) else f"(U+{ord(one):04X})" for one in text)
+    """Breaks a text into lines that fit."""
+    text = spelled(text)
     lines = text
     length = len(text)
     while (widest := width_of(lines, size)) > width and length > 1:

@@ -18,6 +18,7 @@ from sciworld_lib.report.drawing.page import (
     SMALL_TYPE,
     WIDE,
     Page,
+    spelled,
     width_for,
     wrapped,
 )
@@ -97,9 +98,9 @@ def _frontier(plot: Frontier) -> Page:
     for cheaper, dearer in itertools.pairwise(best):
         corner = (dearer[0], cheaper[1])
         lines += [Bbox([cheaper, corner]), Bbox([corner, dearer])]
-    names = [wrapped(look.name, math.inf) for look in looks]
+    names = [spelled(look.name) for look in looks]
     if not has_room(axes, names, points):
-        names = [str(number + 1) for number in range(len(looks))]
+        names = [str(offer.place) for offer in plot.offers]
         for number, look in zip(names, looks, strict=True):
             keys.append(Line2D([], [], label=f"{number}: {look.name}", **_point_style(look)))
     page.lay_out(keys)

@@ -26,8 +26,9 @@ class Estimate(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """What an agent scores, and what a run of it costs."""
+    """What an agent scores, and what a run of it costs. `place` is its number in the leaderboard."""
 
+    place: int
     estimate: Estimate
     cost: float
     is_on_frontier: bool

@@ -1,6 +1,7 @@
 """The scales and ticks of the axes. Every value is drawn at its true place, however far out that is."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -37,7 +38,7 @@ def scale_scores(axes: Axes, direction: _Direction, scores: Iterable[float], tic
     set_scale = axes.set_xscale if direction == "x" else axes.set_yscale
     set_scale("symlog", linthresh=linear, linscale=decades)
     farthest = 10.0 ** math.floor(math.log10(sizes[-1]))
-    marks = [0, linear, farthest] if farthest >= 5 * linear else [0, linear]
+    marks = [0, linear, farthest] if ticks > 3 and farthest >= 5 * linear else [0, farthest]
     _fit(axes, direction, min(values), max(values), FixedLocator(sorted({*marks, *(-one for one in marks)})))
     return f"\nlog scale beyond ±{_short(linear)}"
 
@@ -83,7 +84,7 @@ def _rounded_up(size: float) -> float:
 
 def _short(value: float) -> str:
     """Writes a tick's value in few characters, such as 0.5, 20k or 1e15."""
-    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+    for unit, suffix in ((1e6, "M"), (1e3, "k")):
         if unit <= abs(value) < 1000 * unit:
             return _short(value / unit) + suffix
-    return f"{value:z.3g}".replace("e+", "e").replace("e-0", "e-").replace("-", "\N{MINUS SIGN}")
+    return re.sub(r"e\+?(-?)0?", r"e\1", f"{value:z.3g}").replace("-", "\N{MINUS SIGN}")

@@ -4,16 +4,22 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.report import summary
 from sciworld_lib.report.drawing import plots
+from sciworld_lib.report.figures.curves import curve_of, evaluations_of
 from sciworld_lib.report.figures.figure import Figure
 from sciworld_lib.report.figures.looks import looks_of
 from sciworld_lib.report.figures.part import COSTS, Cost, Part
 from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.report.progress import HARNESS, progress_frame
 from sciworld_lib.scoring.statistics import PAPERS_FOR_A_MEAN, PAPERS_FOR_AN_IQM
 from sciworld_lib.text import count, shown, some
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 KINDS = (
     "leaderboard",
@@ -25,17 +31,24 @@ _MOST_NAMED = 12
 _AT_THE_FLOOR = "A failure counts as the paper's floor."
 
 
-def figures_of(sweep: Sweep, board: Leaderboard) -> list[Figure]:
-    """Lists the figures in the report's order. One that would show nothing is left out."""
+def figures_of(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None) -> list[Figure]:
+    """Lists the figures in the report's order. One that would show nothing is left out.
+
+    A caller that already has the table `progress` can pass it, which spares reading it again.
+    """
+    if progress is None:
+        progress = progress_frame(sweep, board.rows)
     looks = looks_of(sweep)
     grouped = itertools.groupby(board.lines, lambda line: (line.mode, line.coefficients))
     parts = [Part(sweep, board, list(lines), looks) for _, lines in grouped]
-    return [figure for part in parts for figure in _figures_of(part) if figure]
+    return [figure for part in parts for figure in _figures_of(part, progress) if figure]
 
 
-def _figures_of(part: Part) -> Iterator[Figure | None]:
+def _figures_of(part: Part, progress: "DataFrame") -> Iterator[Figure | None]:
     yield _leaderboard(part)
     yield from (_frontier(part, cost) for cost in COSTS)
+    evaluations = evaluations_of(part, progress)
+    yield from (_progress(part, evaluations, cost) for cost in COSTS)
     yield _profile(part)
     yield _splits(part)
 
@@ -55,9 +68,11 @@ def _frontier(part: Part, cost: Cost) -> Figure | None:
     points = {agent: (spent, scores[agent]) for agent, spent in costs.items() if spent is not None}
     if not any(costs.values()):
         return None
+    beaten = {agent for agent, point in points.items() if any(_beats(one, point) for one in points.values())}
     offers = [
-        plots.Offer(part.estimates[agent], point[0], not any(_beats(one, point) for one in points.values()))
-        for agent, point in points.items()
+        plots.Offer(place, estimate, points[agent][0], is_on_frontier=agent not in beaten)
+        for place, (agent, estimate) in enumerate(part.estimates.items(), start=1)
+        if agent in points
     ]
     note = [
         *_about_means(part),
@@ -74,6 +89,26 @@ def _frontier(part: Part, cost: Cost) -> Figure | None:
 def _beats(first: tuple[float, float], second: tuple[float, float]) -> bool:
     """Says whether one point of cost and score dominates another."""
     return first != second and first[0] <= second[0] and first[1] >= second[1]
+
+
+def _progress(part: Part, evaluations: dict[str, "DataFrame"], cost: Cost) -> Figure | None:
+    agents = [agent for agent in part.estimates if agent in evaluations]
+    found = {agent: curve_of(part, agent, evaluations[agent], cost) for agent in agents}
+    curves = list(filter(None, found.values()))
+    if not any(curve.costs[-1] for curve in curves):
+        return None
+    has_search = any((evaluations[agent]["measured_by"] == HARNESS).any() for agent in agents)
+    measured = "the harness measured only a search's candidates" if has_search else "not the harness's"
+    note = [
+        f"The agents' own figures on the visible split{';' if has_search else ','} {measured}.",
+        "Means over all runs: a run counts as 0 until it first evaluates, and keeps its best after it ends.",
+        *_not_shown(f"{cost.noun} unknown", [agent for agent in agents if not found[agent]]),
+        *_not_shown("no evaluation", [agent for agent in part.estimates if agent not in evaluations]),
+    ]
+    plot = plots.Progress(**_words(part, note), cost=f"{cost.unit} used by a run", curves=curves)
+    ends = _listed([f"{curve.look.name} {shown(curve.scores[-1])}" for curve in curves])
+    title = f"Best visible {_noun(part)} against {cost.noun}"
+    return _figure(part, f"progress-{cost.noun}", title, plot, f"by their own figures, they end at {ends}")
 
 
 def _profile(part: Part) -> Figure | None:
@@ -127,9 +162,8 @@ def _figure(part: Part, kind: str, title: str, plot: plots.Plot, finding: str, m
 
 def _words(part: Part, note: list[str]) -> dict[str, Any]:
     line = part.lines[0]
-    origin = "no" if line.coefficients == "none" else line.coefficients
     return {
-        "heading": f"{line.mode.capitalize()} mode, {origin} coefficients",
+        "heading": summary.heading(line.mode, line.coefficients),
         "note": " ".join([*note, "The paper's method scores 0."]),
         "score": "FNI" if part.has_fni else "gain (%)",
     }

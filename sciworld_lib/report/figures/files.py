@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sciworld_lib.config.run import MODES
 from sciworld_lib.config.sweep import Sweep
@@ -17,14 +18,17 @@ from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.text import count, one_line, say
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 # Any other file in the folder is the user's.
 _OURS = re.compile(rf"({'|'.join(KINDS)})-({'|'.join(MODES)})-(published|own|none)\.(pdf|svg)")
 
 
-def write_figures(sweep: Sweep, board: Leaderboard) -> list[Figure]:
+def write_figures(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None) -> list[Figure]:
     """Draws the figures whose data has changed, and returns all. A failure is reported, and stops nothing."""
     try:
-        figures = figures_of(sweep, board)
+        figures = figures_of(sweep, board, progress)
     except Exception as error:
         say(f"The figures could not be worked out: {type(error).__name__}: {one_line(str(error))}")
         figures = []

@@ -1,0 +1,1 @@
+"""The tables as LaTeX that fits the text of `article`."""
