@@ -68,8 +68,8 @@ def test_a_broken_matplotlib_is_reported_and_costs_only_the_figures(tmp_path, mo
     outdated = sweep.results_dir / "figures/leaderboard-improve-published.pdf"
     outdated.parent.mkdir(parents=True)
     outdated.touch()
-    (tmp_path / "numpy.py").write_text("raise ImportError('libfreetype is gone')")
-    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "matplotlib.py").write_text("raise ImportError('libfreetype is gone')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     write_results(sweep, board)
     assert re.search(r"6 figures could not be drawn .*libfreetype is gone", capsys.readouterr().err)
     assert not outdated.exists() and all(

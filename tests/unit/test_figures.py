@@ -174,7 +174,7 @@ CASES = {
 
 
 def shown_texts(page):
-    """Yields the texts that a drawing of the page has. An axis also keeps labels for ticks out of its view."""
+    """Lists the texts that a drawing of the page has. An axis also keeps labels that are out of view."""
     hidden = set()
     for axes in page.figure.findobj(lambda artist: hasattr(artist, "xaxis")):
         for axis in (axes.xaxis, axes.yaxis):

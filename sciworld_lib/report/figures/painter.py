@@ -69,8 +69,9 @@ class Painter:
         env = {
             name: value for name, value in os.environ.items() if not name.startswith(("MPL", "MATPLOTLIB"))
         }
-        # It finds the modules that this process finds, although it starts in another folder.
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        # It starts in another folder, from which a relative path would lead elsewhere.
+        if paths := env.get("PYTHONPATH"):
+            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
         with self._log.open("wb") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", drawing.__name__],
