@@ -196,7 +196,7 @@ required:
 - agents
 $defs:
   Skill:
-    expected: 'a folder, a git URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}'
+    expected: 'a folder, a URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}'
     type: object
     additionalProperties: false
     properties:
@@ -209,7 +209,7 @@ $defs:
         expected: a git URL
         type: string
         pattern: ^[^-\s]
-        description: A repository, in place of `path`.
+        description: A repository, or the URL of a folder on GitHub, in place of `path`.
       name:
         expected: up to 100 letters, digits, dots, hyphens and underscores, the first a letter or digit
         type: string
@@ -475,7 +475,7 @@ $defs:
         expected: a list of skills, such as [skills/profiling]
         type: array
         items:
-          expected: 'a folder, a git URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}'
+          expected: 'a folder, a URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}'
           type:
           - string
           - object

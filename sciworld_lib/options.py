@@ -62,6 +62,16 @@ OneRun = Annotated[
     str,
     typer.Argument(metavar="[PAPER/]RUN", help="Name the run as `sw status` does.", autocompletion=run_names),
 ]
+AgentsShown = Annotated[
+    list[str] | None, typer.Option("--agent", help="Take only this agent of the sweep file. It can repeat.")
+]
+AgentsChanged = Annotated[
+    list[str] | None,
+    typer.Option("--agent", help="Change this agent. It can repeat, and an only agent needs none."),
+]
+NewLabel = Annotated[
+    str | None, typer.Option("--as", help="Leave the agent as it is, and add a changed copy with this label.")
+]
 Usd = Annotated[
     float | None,
     typer.Option("--usd", help="Stop at this many dollars, counted over all calls for this output."),

@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sciworld_lib.agents.adapters import PROGRAMS, TurnSetting, on_host
+from sciworld_lib.config.equipment import Server
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.sandboxes.base import Command
+from sciworld_lib.sandboxes.base import Command, Sandbox
 
 # A server's variable goes under another name, so that the CLI never takes it for a key of its own.
 _ALIAS = "SCIWORLD_MCP_"
@@ -55,18 +56,20 @@ def place_skills(setting: TurnSetting, folder: str) -> None:
 
 def bridges(setting: TurnSetting) -> dict[str, Bridge]:
     """Sets up a bridge for each server that this turn's role may use."""
-    sandbox = setting.sandbox
-    found = {}
-    for name, server in setting.agent.mcp.items():
-        if setting.role in server.expose_to:
-            command, files = on_host(sandbox.sweep.project, server.command)
-            plan = asdict(server) | {"name": name, "command": command}
-            guarded.write(sandbox.cli_state_folder, f"mcp/{name}.json", json.dumps(plan).encode())
-            python = f"{sandbox.home}/.venv/bin/python"
-            file = f"{sandbox.cli_state}/mcp/{name}.json"
-            variables = [_ALIAS + variable for variable in server.variables]
-            found[name] = Bridge([python, "-I", "-S", str(_BRIDGE), file], variables, [_BRIDGE, *files])
-    return found
+    servers = setting.agent.mcp.items()
+    return {
+        name: bridge_to(name, one, setting.sandbox) for name, one in servers if setting.role in one.expose_to
+    }
+
+
+def bridge_to(name: str, server: Server, sandbox: Sandbox) -> Bridge:
+    command, files = on_host(sandbox.sweep.project, server.command)
+    plan = asdict(server) | {"name": name, "command": command}
+    guarded.write(sandbox.cli_state_folder, f"mcp/{name}.json", json.dumps(plan).encode())
+    python = f"{sandbox.home}/.venv/bin/python"
+    file = f"{sandbox.cli_state}/mcp/{name}.json"
+    variables = [_ALIAS + variable for variable in server.variables]
+    return Bridge([python, "-I", "-S", str(_BRIDGE), file], variables, [_BRIDGE, *files])
 
 
 def with_bridges(command: Command, setting: TurnSetting, servers: dict[str, Bridge]) -> Command:

@@ -4,15 +4,18 @@ A repository is fetched once, by the first call that plans. Jobs read only the c
 """
 
 import hashlib
+import os
 import re
 import shutil
 import tempfile
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.equipment import Skill
+from sciworld_lib.config.github_pages import GitHubPage
 from sciworld_lib.config.pins import short_digest
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.user_files import read_text
@@ -27,6 +30,7 @@ from sciworld_lib.text import one_line, say
 _MANIFEST = "SKILL.md"
 _MAX_BYTES = 64 * 2**20  # A skill is copied for every turn.
 _FULL_COMMIT = 40
+_COMMIT = re.compile(r"[0-9a-fA-F]{7,40}")
 _LEFT_OUT = {".git", "__pycache__", ".DS_Store", ".env", ".venv", "node_modules"}
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)(.*)", re.DOTALL)
@@ -40,11 +44,10 @@ def with_skills(sweep: Sweep) -> Sweep:
 
 
 def _equipped(sweep: Sweep, agent: Agent) -> Agent:
-    store = DataFolder(sweep.records_dir).skills
     found: list[Skill] = []
     for index, skill in enumerate(agent.skills):
         try:
-            skill = _kept(skill, Path(skill.path), store) if skill.path else _fetched(skill, sweep, store)
+            skill = kept(skill, sweep)
             if any(other.name == skill.name for other in found):
                 raise UserError(f"Another skill is named {skill.name} too. Remove one.")
         except (UserError, OSError) as error:
@@ -55,24 +58,137 @@ def _equipped(sweep: Sweep, agent: Agent) -> Agent:
     return replace(agent, skills=found)
 
 
+def kept(skill: Skill, sweep: Sweep) -> Skill:
+    """Returns one skill named, pinned and copied."""
+    store = DataFolder(sweep.records_dir).skills
+    if not skill.path:
+        return _fetched(skill, sweep, store)
+    with opened(skill, sweep.project) as shelf:
+        return shelf.keep(skill.name, store)
+
+
 def _fetched(skill: Skill, sweep: Sweep, store: Path) -> Skill:
-    assert skill.git
     pin = read_json(_pin_file(store, skill))
     if pin and (store / pin["digest"]).is_dir():
         return Skill(**pin)
-    commit = pin.get("commit", skill.commit)
-    remote = str(sweep.project / skill.git) if (sweep.project / skill.git).is_dir() else skill.git
-    with tempfile.TemporaryDirectory(prefix="sciworld-skill-") as folder:
+    wanted = replace(skill, git=pin["git"], commit=pin["commit"]) if pin else skill
+    with opened(wanted, sweep.project) as shelf:
+        found = shelf.keep(skill.name, store)
+    change(lambda: _pin(skill, found, store))
+    return found
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The folder that an entry of `skills` names, with one skill or several below it."""
+
+    entry: Skill  # For a repository, it has the commit that is checked out.
+    folder: Path
+    checkout: Path | None = None  # No link may lead out of this. Only the user's own folder has none.
+
+    @property
+    def names(self) -> list[str]:
+        """Lists the skills here. A skill's own folder counts as one, whatever lies below it."""
+        if (self.folder / _MANIFEST).is_file():
+            return [_name_in(self.folder)]
+        return sorted(self._folders())
+
+    def keep(self, name: str | None, store: Path) -> Skill:
+        """Copies a skill into the store, and returns it with its name and digest."""
+        folder = self._chosen(name)
+        files = _files(folder, self.checkout)
+        name, manifest = _manifest(folder / _MANIFEST)
+        contents = {path: file.read_bytes() for path, file in files.items()} | {_MANIFEST: manifest.encode()}
+        modes = {path: 0o755 if file.stat().st_mode & 0o100 else 0o644 for path, file in files.items()}
+        listing = [
+            (path, modes[path], hashlib.sha256(contents[path]).hexdigest()) for path in sorted(contents)
+        ]
+        digest = short_digest(repr(listing))
+        change(lambda: _copy(contents, modes, store / digest))
+        found = replace(self.entry, name=name, digest=digest)
+        page = GitHubPage.parse(found.git or "")
+        if page and page.parts and found.commit and self.checkout:
+            return replace(found, git=page.permalink(found.commit, str(folder.relative_to(self.checkout))))
+        return found
+
+    def _chosen(self, name: str | None) -> Path:
+        """Finds a skill's folder by its own name or by the folder's. An only skill needs no name."""
+        if not name and (self.folder / _MANIFEST).is_file():
+            return self.folder
+        named = self._folders()
+        by_folder = {folder.name: folder for folder in named.values()}
+        if chosen := (by_folder | named).get(name or (min(named) if len(named) == 1 else "")):
+            return chosen
+        names = one_line(", ".join(sorted(named)), 300)
+        raise UserError(f"{self._source} holds the skills {names}. Set name to one of them.")
+
+    def _folders(self) -> dict[str, Path]:
+        named: dict[str, Path] = {}
+        folders = (file.parent for file in self.folder.rglob(_MANIFEST) if file.is_file())
+        for folder in sorted(folders, key=lambda folder: (len(folder.parts), folder)):
+            named.setdefault(_name_in(folder), folder)
+        if not named:
+            raise UserError(f"{self._source} holds no {_MANIFEST}. Check the address, and the file's name.")
+        return named
+
+    @property
+    def _source(self) -> str | None:
+        return self.entry.path or self.entry.git
+
+
+@contextmanager
+def opened(skill: Skill, project: Path) -> Iterator[Shelf]:
+    """Yields the folder that an entry names. A repository is fetched for as long as the block lasts."""
+    if skill.path:
+        folder = Path(skill.path)
+        folder = folder.parent if folder.name == _MANIFEST else folder
+        if not folder.is_dir():
+            raise UserError(f"{skill.path} is no folder. Give a skill's folder, a URL or OWNER/REPO@SKILL.")
+        yield Shelf(skill, folder)
+        return
+    with tempfile.TemporaryDirectory(prefix="sciworld-skill-") as temporary:
+        checkout = Path(temporary).resolve()
         try:
-            commit = _check_out(Path(folder), remote, commit, sweep.project)
+            remote, revision, path = _located(skill, checkout, project)
+            commit = _check_out(checkout, remote, revision, project)
         except GitError as error:
             raise UserError(
                 f"{skill.git} could not be fetched ({error}). Check the address and the commit, and start "
                 "the sweep where there is network, as `sw sweep --submit` does on a login node."
             ) from None
-        found = _kept(replace(skill, commit=commit), Path(folder), store)
-    change(lambda: _pin(skill, found, store))
-    return found
+        folder = Path(os.path.realpath(checkout / path))
+        if not folder.exists() or not folder.is_relative_to(checkout):
+            raise UserError(f"{remote} has no {path} at {commit[:12]}. Check the address.")
+        yield Shelf(replace(skill, commit=commit), folder if folder.is_dir() else folder.parent, checkout)
+
+
+def _located(skill: Skill, folder: Path, project: Path) -> tuple[str, str, str]:
+    """Returns the repository, the revision and the path that an entry stands for."""
+    assert skill.git
+    if not (page := GitHubPage.parse(skill.git)):
+        remote = str(project / skill.git) if (project / skill.git).is_dir() else skill.git
+        return remote, skill.commit or "HEAD", ""
+    if not page.parts:
+        return page.address, skill.commit or "HEAD", ""
+    remote = f"{page.repository}.git"
+    listing = git(folder, "ls-remote", "--heads", "--tags", "--", remote, project=project)
+    revision, path = page.split(listing.decode(errors="replace").split()[1::2])
+    if not (
+        skill.commit or revision.startswith("refs/") or revision == "HEAD" or _COMMIT.fullmatch(revision)
+    ):
+        raise GitError(f"it has no branch or tag {revision}")
+    return remote, skill.commit or revision, path
+
+
+def pinned_entry(found: Skill, store: Path) -> str | dict[str, str]:
+    """Returns the entry for a sweep file that names a fetched skill at its commit, and stores that pin."""
+    assert found.git and found.name and found.commit
+    page = GitHubPage.parse(found.git)
+    if page and page.parts:
+        change(lambda: _pin(Skill(git=found.git), found, store))
+        return found.git
+    change(lambda: _pin(found, found, store))
+    return {"git": found.git, "name": found.name, "commit": found.commit}
 
 
 def _pin(skill: Skill, found: Skill, store: Path) -> None:
@@ -87,30 +203,16 @@ def _pin_file(store: Path, skill: Skill) -> Path:
     return store / f"{short_digest(repr((skill.git, skill.name, skill.commit)))}.json"
 
 
-def _check_out(folder: Path, remote: str, commit: str | None, project: Path) -> str:
+def _check_out(folder: Path, remote: str, commit: str, project: Path) -> str:
     git(folder, "init", "--quiet", "--template=")
-    if commit and len(commit) < _FULL_COMMIT:
+    if _COMMIT.fullmatch(commit) and len(commit) < _FULL_COMMIT:
         # A server takes no abbreviation.
         git(folder, "fetch", "--", remote, "+refs/heads/*:refs/remotes/origin/*", project=project)
     else:
-        git(folder, "fetch", "--depth=1", "--", remote, commit or "HEAD", project=project)
+        git(folder, "fetch", "--depth=1", "--", remote, commit, project=project)
         commit = "FETCH_HEAD"
     git(folder, "checkout", "--quiet", f"{commit}^{{commit}}", "--")
     return git(folder, "rev-parse", "HEAD").decode().strip()
-
-
-def _kept(skill: Skill, root: Path, store: Path) -> Skill:
-    """Copies the skill from below `root` into the store, and returns it with its name and digest."""
-    folder = _chosen(skill, root.parent if root.name == _MANIFEST else root)
-    # Only the user's own folder may link to files outside itself.
-    files = _files(folder, None if skill.path else root)
-    name, manifest = _manifest(folder / _MANIFEST)
-    contents = {path: file.read_bytes() for path, file in files.items()} | {_MANIFEST: manifest.encode()}
-    modes = {path: 0o755 if file.stat().st_mode & 0o100 else 0o644 for path, file in files.items()}
-    listing = [(path, modes[path], hashlib.sha256(contents[path]).hexdigest()) for path in sorted(contents)]
-    digest = short_digest(repr(listing))
-    change(lambda: _copy(contents, modes, store / digest))
-    return replace(skill, name=name, digest=digest)
 
 
 def _copy(contents: dict[str, bytes], modes: dict[str, int], copy: Path) -> None:
@@ -128,27 +230,11 @@ def _copy(contents: dict[str, bytes], modes: dict[str, int], copy: Path) -> None
             shutil.move(Path(staging, "skill"), copy)
 
 
-def _chosen(skill: Skill, root: Path) -> Path:
-    """Finds the skill's folder by its own name or by the folder's. An only skill needs no name."""
-    source = skill.path or skill.git
-    if not root.is_dir():
-        raise UserError(f"{source} is no folder. Give a skill's folder, a git URL or OWNER/REPO@SKILL.")
-    if not skill.name and (root / _MANIFEST).is_file():
-        return root
-    named: dict[str, Path] = {}
-    folders = (file.parent for file in root.rglob(_MANIFEST) if file.is_file())
-    for folder in sorted(folders, key=lambda folder: (len(folder.parts), folder)):
-        name = folder.name
-        with suppress(UserError):
-            name = _manifest(folder / _MANIFEST)[0]
-        named.setdefault(name, folder)
-    if not named:
-        raise UserError(f"{source} holds no {_MANIFEST}. Check the address, and the file's name.")
-    by_folder = {folder.name: folder for folder in named.values()}
-    if chosen := (by_folder | named).get(skill.name or (min(named) if len(named) == 1 else "")):
-        return chosen
-    names = one_line(", ".join(sorted(named)), 300)
-    raise UserError(f"{source} holds the skills {names}. Set name to one of them.")
+def _name_in(folder: Path) -> str:
+    """Returns the name of the folder's skill, or the folder's own if the manifest is faulty."""
+    with suppress(UserError):
+        return _manifest(folder / _MANIFEST)[0]
+    return folder.name
 
 
 def _files(folder: Path, within: Path | None) -> dict[str, Path]:

@@ -44,6 +44,8 @@ _OWN = {
     "rescore": ("scores", "Measure frozen runs again on this machine, and add the result beside the first."),
     "dismiss": ("scores", "Overrule the audit of a run whose findings you have read and found innocent."),
     "export": ("report", "Write the trajectories in ATIF, and a bundle that gives another lab the table."),
+    "skills": ("skills", "List, try, add and remove an agent's skills."),
+    "mcp": ("mcp", "List, try, add and remove an agent's MCP servers."),
     "memory": ("memory", "Carry lessons from one sweep to the next."),
 }
 _ALIASES = {"eval": "evaluate"}

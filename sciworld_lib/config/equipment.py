@@ -1,10 +1,12 @@
 """An agent's skills and MCP servers as typed values, and their forms in a file and in a run's pins."""
 
+import os
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+from sciworld_lib.config.github_pages import GitHubPage
 from sciworld_lib.config.keys import (
     Arguments,
     Commit,
@@ -28,10 +30,10 @@ _GIT_URL = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")
 class Skill:
     """A skill in a folder or a repository. Planning fills in `name`, `commit` and `digest`."""
 
-    expected: ClassVar = "a folder, a git URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}"
+    expected: ClassVar = "a folder, a URL, OWNER/REPO@SKILL or {git: URL, name: SKILL, commit: COMMIT}"
 
     path: PathText | None = key("A folder. It is pinned by its content.", None)
-    git: GitUrl | None = key("A repository, in place of `path`.", None)
+    git: GitUrl | None = key("A repository, or the URL of a folder on GitHub, in place of `path`.", None)
     name: Name | None = key("One of several skills in the folder or the repository.", None)
     commit: Commit | None = key("The commit to fetch.", None, usual="the head, at the first call")
     digest: str | None = None  # This is the hash of its files.
@@ -42,8 +44,12 @@ class Skill:
             short = _ON_GITHUB.fullmatch(entry)
             if short and not (project / entry).exists():
                 entry = {"git": f"https://github.com/{short[1]}.git", "name": short[2]}
+            elif GitHubPage.parse(entry) and not os.path.exists(project / entry):
+                entry = {"git": entry}
             else:
                 entry = {"git" if _GIT_URL.match(entry) else "path": entry}
+        if page := GitHubPage.parse(entry.get("git", "")):
+            entry = entry | {"git": page.address}
         if "path" in entry:
             entry = entry | {"path": str(absolute(project, entry["path"]))}
         return from_file(cls, entry, project)

@@ -72,30 +72,27 @@ def _agent(entry: Any, project: Path) -> Any:
     if isinstance(given, str):
         file = absolute(project, given)
         document = read_json_object(file, "Mend it, or paste its servers under mcp.")
-        entry["mcp"] = _Converter(project, file.parent).servers(document)
+        entry["mcp"] = Converter(project, file.parent).servers(document)
     elif isinstance(given, dict):
-        entry["mcp"] = _Converter(project, project).servers(given)
+        entry["mcp"] = Converter(project, project).servers(given)
     return entry
 
 
 @dataclass(frozen=True)
-class _Converter:
+class Converter:
     """Converts the servers of one file, which lies in `folder`."""
 
     project: Path
     folder: Path
 
     def servers(self, document: dict[str, Any]) -> dict[str, Any]:
-        for key in _KEYS_OF_THE_SERVERS:
-            inner = document.get(key)
-            if isinstance(inner, dict) and not inner.keys() & {"command", "url"}:
-                document = inner
-                break
+        if key := key_of_the_servers(document):
+            document = document[key]
         found: dict[str, Any] = {}
         for name, server in document.items():
             if str(name).startswith(("$", "_comment", "//")) or _is_turned_off(server):
                 continue
-            plain = _plain_name(str(name))
+            plain = plain_name(str(name))
             if plain in found:
                 raise UserError(f"Two MCP servers would both be named {plain}. Rename {name}.")
             found[plain] = self._server(server) if isinstance(server, dict) else server
@@ -159,6 +156,15 @@ class _Converter:
         return f"${{{found[1]}}}" if found[1] in variables(self.project) else found[2]
 
 
+def key_of_the_servers(document: dict[str, Any]) -> str | None:
+    """Returns the key under which a document has its servers, unless they stand at its top."""
+    for key in _KEYS_OF_THE_SERVERS:
+        inner = document.get(key)
+        if isinstance(inner, dict) and not inner.keys() & {"command", "url"}:
+            return key
+    return None
+
+
 def _as_variable(found: re.Match[str]) -> str:
     name = found[1] or re.sub(r"\W", "_", found[2]).upper()
     return f"${{{name}}}"
@@ -171,7 +177,7 @@ def _is_turned_off(server: Any) -> bool:
     return is_disabled or str(server.get("enabled")).lower() in ("false", "no")
 
 
-def _plain_name(name: str) -> str:
+def plain_name(name: str) -> str:
     """Returns a name that every CLI takes. One that is such already stays as it is."""
     plain = re.sub(r"[^A-Za-z0-9-]+", "-", name).lstrip("-")
     return (plain if plain[:1].isalpha() else f"mcp-{plain}")[:_LONGEST_NAME]
@@ -199,7 +205,7 @@ def server_problems(key: str, server: dict[str, Any]) -> Iterator[str]:
     if URL_LOGIN.match(url):
         yield f"{key}.url holds a login. Send it in headers.Authorization, from a ${{VARIABLE}}."
     for name, text in parse_qsl(url.partition("?")[2]):
-        if _is_plain_secret(name, text):
+        if is_plain_secret(name, text):
             yield f"{key}.url has a secret in {name}, and is stored. Put it in .env, and write ${{ITS_NAME}}."
 
 
@@ -216,25 +222,25 @@ def _secrets_in(server: dict[str, Any]) -> Iterator[str]:
     """Yields where a secret is written out among a server's variables, headers and arguments."""
     for group in ("env", "headers"):
         for name, value in server.get(group, {}).items():
-            if _is_plain_secret(name, str(value)):
+            if is_plain_secret(name, str(value)):
                 yield f"{group}.{name}"
     for index, (before, word) in enumerate(pairwise(["", *server.get("command", ())])):
-        if _is_secret_argument(before, word):
+        if is_secret_argument(before, word):
             yield f"command[{index}]"
 
 
-def _is_plain_secret(name: str, text: str) -> bool:
+def is_plain_secret(name: str, text: str) -> bool:
     if "${" in text or _HARMLESS.fullmatch(text):
         return False
     return is_secret(name.replace("-", "_")) or bool(_SECRET_HEADER.search(name))
 
 
-def _is_secret_argument(before: str, word: str) -> bool:
+def is_secret_argument(before: str, word: str) -> bool:
     """Finds the value of an option such as --api-key, a NAME=VALUE, a header, and an address's parameter."""
     pairs = _SECRET_ASSIGNMENT.findall(word)
     if _SECRET_OPTION.fullmatch(before) and not word.startswith("-"):
         pairs.append((before, word))
-    return any(_is_plain_secret(name, text) for name, text in pairs if _may_be_secret(name, text))
+    return any(is_plain_secret(name, text) for name, text in pairs if _may_be_secret(name, text))
 
 
 def _may_be_secret(name: str, text: str) -> bool:

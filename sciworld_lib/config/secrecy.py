@@ -61,7 +61,7 @@ def secrets_of(name: str, value: str) -> Iterator[str]:
 def _graded(name: str, value: str) -> str | None:
     """Says how to mask a value: everywhere if no honest method would hold it, in text only, or not."""
     sounds_secret = bool(_SECRET_NAME.search(name))
-    if _is_surely_random(value) or (sounds_secret and is_distinctive(value)):
+    if is_surely_random(value) or (sounds_secret and is_distinctive(value)):
         return value
     # A short password in a log would take with it the numbers that happen to equal it.
     if value.isdecimal():
@@ -89,7 +89,7 @@ def _is_path(text: str) -> bool:
     return "/" in path and not path.startswith("//") and os.path.exists(top[1] if top else path)
 
 
-def _is_surely_random(text: str) -> bool:
+def is_surely_random(text: str) -> bool:
     """Tells whether a text is too long and mixed to be a name such as MobileNetV3Large."""
     for run in re.findall(r"[A-Za-z0-9]{16,}", text):
         is_long_and_mixed = len(run) >= 20 and not run.isalpha() and not run.isdigit()
@@ -99,7 +99,7 @@ def _is_surely_random(text: str) -> bool:
 
 
 def _looks_random(text: str) -> bool:
-    return _is_surely_random(text) or any(map(_changes_often, re.findall(r"[A-Za-z0-9]{8,}", text)))
+    return is_surely_random(text) or any(map(_changes_often, re.findall(r"[A-Za-z0-9]{8,}", text)))
 
 
 def _changes_often(run: str) -> bool:

@@ -34,13 +34,16 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def read_json_object(path: Path, way_out: str) -> dict[str, Any]:
-    """Allows comments and trailing commas, as editors do. `way_out` ends the message about a damaged file."""
-    text = read_text(path)
+    return parse_json_object(read_text(path), str(path), way_out)
+
+
+def parse_json_object(text: str, origin: str, way_out: str) -> dict[str, Any]:
+    """Allows comments and trailing commas, as editors do. `way_out` ends the message about a damaged text."""
     for extra in (_COMMENT, _TRAILING_COMMA):
         # Line ends stay, so that an error names the right line.
         text = extra.sub(lambda found: found["text"] or "\n" * found[0].count("\n"), text)
     try:
-        return guarded.parse_object(text.encode(), str(path))
+        return guarded.parse_object(text.encode(), origin)
     except guarded.Refused as refusal:
         raise UserError(f"{refusal}. {way_out}") from None
 

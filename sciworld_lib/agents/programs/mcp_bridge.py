@@ -1,9 +1,10 @@
 """An MCP server on stdio that passes on to another, and shows only the allowed tools of that.
 
-    mcp_bridge.py PLAN [--try]
+    mcp_bridge.py PLAN [--try | --list]
 
 It gives every CLI the same transports, globs and variables. It runs in the sandbox, which has only the
-standard library. With --try it lists the tools, and fails unless each pattern matches one.
+standard library. With --try it asks for the tools, and fails unless each pattern matches one. With --list it
+also prints them.
 """
 
 from __future__ import annotations
@@ -206,10 +207,10 @@ def serve(plan: dict[str, Any]) -> None:
     server.close()
 
 
-def try_out(plan: dict[str, Any]) -> None:
+def try_out(plan: dict[str, Any], is_listing: bool) -> None:
     answers: queue.Queue[Any] = queue.Queue()
     server = _TRANSPORTS[plan["transport"]](plan, answers.put)
-    tools: list[str] = []
+    tools: list[dict[str, Any]] = []
 
     def ask(method: str, **params: Any) -> Any:
         request = f"{method} {len(tools)}"
@@ -225,15 +226,19 @@ def try_out(plan: dict[str, Any]) -> None:
         greeting = ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
         server.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
         page = ask("tools/list") if "tools" in greeting["capabilities"] else {"tools": []}
-        tools += (tool["name"] for tool in page["tools"])
+        tools += page["tools"]
         while page.get("nextCursor"):
             page = ask("tools/list", cursor=page["nextCursor"])
-            tools += (tool["name"] for tool in page["tools"])
+            tools += page["tools"]
     finally:
         server.close()
+    if is_listing:
+        for tool in tools:
+            print(json.dumps([tool["name"], str(tool.get("description") or "")]), flush=True)
+    names = [tool["name"] for tool in tools]
     for pattern in plan["tools"]:
-        if pattern != "*" and not any(fnmatchcase(tool, pattern) for tool in tools):
-            raise ValueError(f"{pattern} in its tools matches none of {', '.join(tools)}")
+        if pattern != "*" and not any(fnmatchcase(name, pattern) for name in names):
+            raise ValueError(f"{pattern} in its tools matches none of {', '.join(names)}")
 
 
 def main(file: str, *options: str) -> None:
@@ -249,7 +254,10 @@ def main(file: str, *options: str) -> None:
         timer.daemon = True
         timer.start()
     try:
-        (try_out if options else serve)(expanded(plan))
+        if options:
+            try_out(expanded(plan), "--list" in options)
+        else:
+            serve(expanded(plan))
     except _BROKEN as error:
         give_up(error)
     # A thread that still reads would hold up the interpreter's own exit.
