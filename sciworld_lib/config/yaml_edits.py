@@ -173,7 +173,7 @@ class _Document:
         last = collection.items[-1]
         end = self.line_end(last.end)
         if not collection.is_flow:
-            item = f"- {self._flow(value)}" if key is None else _dumped({key: value}, is_flow=None)
+            item = self._block(value, key)
             return self._spliced(end, end, "\n" + textwrap.indent(item, self._indent(collection, last)))
         if not (rest := self._rest_of_own_line(last)):
             return self._spliced(last.end, last.end, f", {self._flow(value, key)}")
@@ -205,6 +205,14 @@ class _Document:
         before = collection.items[index - 1].end if index else item.item_start
         has_comment = "#" in self._text[before : item.item_start]
         return self._spliced(item.item_start if has_comment else before, item.end, "")
+
+    def _block(self, value: Any, key: str | None) -> str:
+        """Writes an item of an indented collection. A new list gets a line for each of its values."""
+        if key is None:
+            return f"- {self._flow(value)}"
+        if isinstance(value, list) and value:
+            return "\n  ".join([f"{key}:", *(self._block(one, None) for one in value)])
+        return _dumped({key: value}, is_flow=None)
 
     def _flow(self, value: Any, key: str | None = None) -> str:
         """Writes an item on one line. A file that is JSON stays so."""

@@ -6,6 +6,7 @@ from support.papers import write_files
 from support.project import KEY
 
 from sciworld_lib.config.user_files import read_yaml
+from sciworld_lib.records.journal import Journal
 from sciworld_lib.records.lease import Lease
 
 CODEX = {"cli": "codex", "model": "gpt-5.5"}
@@ -57,7 +58,7 @@ def test_a_pinned_label_changes_only_as_a_copy_or_back(project):
     with Lease(project.data.lease):
         assert "The sweep is running" in project.sw("skills", "remove", "tuning", *FILE, status=1)
 
-    BEGIN
+    Journal(project.record().journal).append({"event": "turn", "turn": 1, "phase": "main", "purpose": "work"})
     assert "--as NEW_LABEL" in project.sw("skills", "remove", "tuning", *FILE, status=1)
     project.sw("skills", "remove", "tuning", "--as", "bare", *FILE)
     assert read_yaml(project.folder / "sweep.yaml")["agents"] == project.config["agents"] | {"bare": CODEX}

@@ -142,7 +142,7 @@ def test_a_file_keeps_its_link_mode_and_line_ends(file):
     file.unlink()
     file.symlink_to(real)
     sw("skills add ./mine/SKILL.md")
-    assert real.read_bytes() == content.replace(b"5'\r\n", b"5'\r\n        skills: [mine]\r\n")
+    assert real.read_bytes() == content.replace(b"5'\r\n", b"5'\r\n        skills:\r\n          - mine\r\n")
     assert file.is_symlink() and real.stat().st_mode & 0o777 == 0o640
     (file.parents[1] / "mine/SKILL.md").unlink()
     sw("skills remove mine")

@@ -17,8 +17,11 @@ PATH = ["a", "skills"]
     ("before", "after"),
     [
         ("a: { cli: x }  # mine\n", "a: { cli: x, skills: [new] }  # mine\n"),
-        ("a:\n    cli: x  # c\n\n# next\nb: 010", "a:\n    cli: x  # c\n    skills: [new]\n\n# next\nb: 010"),
-        ("a:\n  text: |\n    one\n\nb: 1\n", "a:\n  text: |\n    one\n  skills: [new]\n\nb: 1\n"),
+        (
+            "a:\n    cli: x  # c\n\n# next\nb: 010",
+            "a:\n    cli: x  # c\n    skills:\n      - new\n\n# next\nb: 010",
+        ),
+        ("a:\n  text: |\n    one\n\nb: 1\n", "a:\n  text: |\n    one\n  skills:\n    - new\n\nb: 1\n"),
         ("a:\n  skills:\n  - 'o'  # c\n  # d\n", "a:\n  skills:\n  - 'o'  # c\n  - new\n  # d\n"),
         ("a:\n  skills: &s\n    -\n      git: u", "a:\n  skills: &s\n    -\n      git: u\n    - new"),
         ("a:\n  skills: [\n    o  # c\n  ]\n", "a:\n  skills: [\n    o,  # c\n    new\n  ]\n"),
