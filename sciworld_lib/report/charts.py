@@ -1,4 +1,4 @@
-"""The geometry of the report's charts, which its templates draw as SVG."""
+"""The geometry of the small charts on a run's page, which its templates draw as SVG."""
 
 import itertools
 import math
@@ -12,9 +12,6 @@ from sciworld_lib.search.tree import Tree
 from sciworld_lib.text import one_line
 
 _TICKS = 5
-# Among this many values, this share at each end is drawn at the edge and does not stretch the axis.
-_MANY = 20
-_TRIMMED = 0.03
 # The grid of a search's tree, in pixels.
 _COLUMN = 84
 _ROW = 30
@@ -32,11 +29,9 @@ class Axis:
     end: float
 
     @classmethod
-    def over(cls, values: list[float], start: float, end: float, *, is_trimmed: bool = False) -> Self:
+    def over(cls, values: list[float], start: float, end: float) -> Self:
         """Makes an axis for the values. It always includes 0, which is the paper's own method."""
-        ordered = sorted(values)
-        cut = math.ceil(len(ordered) * _TRIMMED) if is_trimmed and len(ordered) >= _MANY else 0
-        kept = [0.0, *ordered[cut : len(ordered) - cut]]
+        kept = [0.0, *values]
         rough = max(max(kept) / _TICKS - min(kept) / _TICKS, 1e-6) if any(kept) else 1 / _TICKS
         unit = 10 ** math.floor(math.log10(rough))
         step = unit * next(factor for factor in (1, 2, 5, 10, 20) if unit * factor >= rough)
@@ -50,46 +45,9 @@ class Axis:
             self.low + index * self.step for index in range(round((self.high - self.low) / self.step) + 1)
         ]
 
-    def holds(self, value: float) -> bool:
-        return self.low <= value <= self.high
-
     def at(self, value: float) -> float:
         share = (min(max(value, self.low), self.high) - self.low) / (self.high - self.low)
         return round(self.start + share * (self.end - self.start), 1)
-
-
-class Point(NamedTuple):
-    x: float
-    y: float
-    agent: str
-    label: str
-    low: float | None = None
-    high: float | None = None
-
-
-@dataclass(frozen=True)
-class Scatter:
-    points: list[Point]
-    x: Axis
-    y: Axis
-
-    @classmethod
-    def of(cls, points: list[Point], *, is_square: bool = False) -> Self:
-        xs = [point.x for point in points]
-        ys = [value for point in points for value in (point.y, point.low, point.high) if value is not None]
-        if is_square:
-            xs = ys = xs + ys
-        x = Axis.over(xs, 62, 500, is_trimmed=is_square)
-        y = Axis.over(ys, 276, 14, is_trimmed=is_square)
-        return cls(points, x, y)
-
-    def is_outside(self, point: Point) -> bool:
-        return not (self.x.holds(point.x) and self.y.holds(point.y))
-
-
-def shade(value: float, full: float) -> str:
-    """Returns a CSS class from `down5` through `up0` to `up5`. A value of `full` has the darkest."""
-    return f"{'up' if value >= 0 else 'down'}{math.ceil(min(abs(value) / full, 1) * 5 - 1e-9)}"
 
 
 class Box(NamedTuple):

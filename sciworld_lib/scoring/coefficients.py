@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sciworld_lib.scoring.scores import Cell, Choice, Scores, gain, number
 
@@ -15,6 +15,27 @@ def is_noise(spread: float, gains: Iterable[float], source: float) -> bool:
 
 def coefficient_file(mode: str, split: str) -> str:
     return f"coeffs_{mode}_{split}.json"
+
+
+class Term(NamedTuple):
+    """One cell in the sum that scores a split. `value` is None if the run did not report it."""
+
+    source: float
+    value: float | None
+    higher_is_better: bool
+    coefficient: float | None
+    is_pruned: bool
+
+    @property
+    def has_weight(self) -> bool:
+        return self.coefficient is not None and not self.is_pruned
+
+    @property
+    def part(self) -> float | None:
+        """Returns coefficient x gain, or None if the cell adds nothing."""
+        if self.is_pruned or self.coefficient is None or self.value is None:
+            return None
+        return self.coefficient * gain(self.value, self.source, self.higher_is_better)
 
 
 @dataclass(frozen=True)
@@ -33,6 +54,10 @@ class Coefficients:
     @property
     def origin(self) -> str:
         return "own" if self.document.get("origin") == "own" else "published"
+
+    @property
+    def is_excluded(self) -> bool:
+        return self.document.get("excluded") is True
 
     @property
     def n_models(self) -> int:
@@ -55,38 +80,40 @@ class Coefficients:
                 totals[member] = totals.get(member, 0) + term
         return {member: total for member, total in totals.items() if math.isfinite(total)}
 
+    def terms(self, scores: Scores, choice: Choice) -> dict[Cell, Term]:
+        pruned = self._entries("pruned_cells")
+        return {
+            cell: Term(
+                number(entry.get("source")) or 0.0,
+                scores.get(choice.cell(cell)),
+                entry.get("higher_is_better") is not False,
+                number(entry.get("coefficient")),
+                cell in pruned,
+            )
+            for cell, entry in self.cells.items()
+        }
+
     def score(self, scores: Scores | None, choice: Choice) -> dict[str, Any]:
         """Scores one split. `score` is the unscaled sum of coefficient x gain, or None with a `reason`."""
-        if self.document.get("excluded") is True:
+        if self.is_excluded:
             code = str(self.document.get("reason") or "excluded")
             reason = f"the paper is excluded from FNI ({code})"
             return {"score": None, "reason": reason, "n_models": self.n_models, "excluded": code}
         if scores is None:
             return {"score": None, "reason": "the run has no score file"}
-        if not (cells := self.cells):
+        if not (terms := self.terms(scores, choice).values()):
             return {"score": None, "reason": "the coefficient file has no cells"}
-        pruned = self._entries("pruned_cells").keys() & cells.keys()
-        terms = []
-        missing = 0
-        for cell, entry in cells.items():
-            coefficient = number(entry.get("coefficient"))
-            if cell in pruned or coefficient is None:
-                continue
-            if (value := scores.get(choice.cell(cell))) is None:
-                missing += 1
-            else:
-                higher = entry.get("higher_is_better") is not False
-                terms.append(coefficient * gain(value, number(entry.get("source")) or 0.0, higher))
+        parts = [part for term in terms if (part := term.part) is not None]
         result: dict[str, Any] = {
-            "score": sum(terms) if terms and math.isfinite(100 * sum(terms)) else None,
-            "n_cells_used": len(terms),
-            "n_cells_missing": missing,
-            "n_cells_pruned": len(pruned),
+            "score": sum(parts) if parts and math.isfinite(100 * sum(parts)) else None,
+            "n_cells_used": len(parts),
+            "n_cells_missing": sum(term.has_weight and term.value is None for term in terms),
+            "n_cells_pruned": sum(term.is_pruned for term in terms),
             "n_models": self.n_models,
         }
         if result["score"] is None:
             result["reason"] = (
-                "the sum is not finite" if terms else "the run has none of the coefficients' cells"
+                "the sum is not finite" if parts else "the run has none of the coefficients' cells"
             )
         return result
 

@@ -102,7 +102,7 @@ def shortage(sweep: Sweep) -> str | None:
 
 
 _FILES_OF_RESULTS = ("runs.tsv", "fni.tsv", "pairs.tsv", "cells.tsv", "audit.tsv", "cohort.tsv", "index.html")
-_FOLDERS_OF_RESULTS = ("runs", ".memo")
+_FOLDERS_OF_RESULTS = ("runs", "papers", ".memo")
 
 
 def folder_problems(sweep: Sweep) -> Iterator[str]:

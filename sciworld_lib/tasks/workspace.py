@@ -60,6 +60,9 @@ _FRESH = {
     ".gitignore": _IGNORED.replace(" ", "\n") + "\n",
     ".profile": _PROFILE,
 }
+_TRAIN_REFERENCE = "READMEs/train_reference.json"
+# The harness writes these into a workspace. They don't come from the paper's source.
+HARNESS_FILES = frozenset({*_FRESH, _TRAIN_REFERENCE, CONTRACT})
 _ONLY_COPIES = Placement()
 
 
@@ -85,7 +88,7 @@ def build_workspace(
     for name, text in _FRESH.items():
         (workspace / name).write_text(text)
     if mode == "improve" and not spec.is_sealed and (reference := _train_reference(source)):
-        (workspace / "READMEs/train_reference.json").write_text(json.dumps(reference, indent=2) + "\n")
+        (workspace / _TRAIN_REFERENCE).write_text(json.dumps(reference, indent=2) + "\n")
     _give_bare_contract(source, workspace)
     copied = {to: path for to, path in files.items() if not is_among(to, placement.shared)}
     if spec.is_sealed and (source.root / "method").is_dir():

@@ -23,6 +23,7 @@ from sciworld_lib.files.masks import Mask
 from sciworld_lib.measure import snapshot
 from sciworld_lib.measure.audit import Case, Guards, audit
 from sciworld_lib.measure.changes import Changes
+from sciworld_lib.measure.diffs import changed_files
 from sciworld_lib.measure.reach import live_lines
 from sciworld_lib.search.candidates import Candidates
 from sciworld_lib.tasks.home_paths import move_home
@@ -91,7 +92,7 @@ def audited(archive, source):
     with tarfile.open(archive) as tar:
         changes = Changes(tar, source, {}, "/home/user")
         findings = audit(Case(changes, "toy", "improve", "Org", None, [], Guards()))
-        return findings, changes.diff()
+        return findings, changed_files(changes).text()
 
 
 def goes_through_everything(folder, source):
@@ -120,7 +121,7 @@ def goes_through_everything(folder, source):
     assert listing(copy) == frozen
 
     findings, diff = audited(archive, source)
-    assert all(finding.place.isprintable() for finding in findings) and diff.encode()[:3] in (b"", b"---")
+    assert all(finding.place.isprintable() for finding in findings) and diff.encode()[:3] in (b"", b"===")
     for tree in (workspace, copy):
         guarded.remove(tree)
         assert not os.path.lexists(tree)

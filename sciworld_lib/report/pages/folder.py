@@ -1,6 +1,9 @@
-"""The report as a folder of files."""
+"""The report as a folder of files. A page is written only if what it shows has changed."""
 
+import hashlib
 import os
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files import guarded
@@ -10,42 +13,84 @@ from sciworld_lib.records.layout import JOURNAL, DataFolder
 from sciworld_lib.report.additions import additions, linked_files
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
-from sciworld_lib.report.pages.addresses import page_of
+from sciworld_lib.report.pages.addresses import GLOSSARY, INDEX, PAPER_LIST, RUN_LIST, page_of, page_of_paper
+from sciworld_lib.report.pages.glossary import glossary_page
 from sciworld_lib.report.pages.index import index_page
-from sciworld_lib.report.pages.run import page_or_excuse
-from sciworld_lib.report.pages.templating import STYLE
-from sciworld_lib.report.rows import Row
+from sciworld_lib.report.pages.paper import paper_page
+from sciworld_lib.report.pages.paper_list import paper_list_page
+from sciworld_lib.report.pages.run import RunPages
+from sciworld_lib.report.pages.run_list import run_list_page
+from sciworld_lib.report.pages.standing import why_not_in_mean
+from sciworld_lib.report.pages.templating import STYLE, edition
+from sciworld_lib.report.rows import Row, group
 
 
 def write_report(sweep: Sweep, board: Leaderboard) -> None:
-    """Writes the index, and the page of each run whose row or journal has changed."""
-    data = DataFolder(sweep.records_dir)
-    memo = Memo(sweep.results_dir, "pages")
-    stamps = [addition.write_tables(sweep) for addition in additions()]
-    for row in board.rows:
-        name = page_of(row.run)
-        added = "".join(of_runs.get(row.run, "") for of_runs in stamps)
-        memo.now[name] = _stamp(data, row) + added
-        if memo.before.get(name) == memo.now[name] and os.path.exists(f"{sweep.results_dir}/{name}"):
-            continue
-        path = sweep.results_dir / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        page, is_whole = page_or_excuse(sweep, row)
-        path.write_text(page, "utf-8")
+    folder = _Folder(sweep)
+    stamps = []
+    for paper_id, rows in group(board.rows, lambda row: row.run.paper).items():
+        stamps.append(_digest(folder.write_runs(rows)))
+        folder.write(page_of_paper(paper_id), stamps[-1], partial(paper_page, rows))
+    folder.write(RUN_LIST, _digest(stamps), partial(run_list_page, board.rows))
+    folder.write(PAPER_LIST, _digest(stamps), partial(paper_list_page, board))
+    folder.write(GLOSSARY, edition(), glossary_page)
+    folder.memo.save()
+    write_if_changed(sweep.results_dir / STYLE.name, STYLE.read_text("utf-8"))
+    write_text(sweep.results_dir / INDEX, index_page(sweep, board))
+
+
+class _Folder:
+    """Writes pages, and remembers for each a stamp, which is a text that changes whenever the page would."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.memo = Memo(sweep.results_dir, "pages")
+        self._path = sweep.results_dir
+        self._data = DataFolder(sweep.records_dir)
+        self._run_pages = RunPages(sweep)
+        self._added = [addition.write_tables(sweep) for addition in additions()]
+
+    def write(self, address: str, stamp: str, make_page: Callable[[], str]) -> None:
+        if not self._is_current(address, stamp):
+            self._save(address, make_page())
+
+    def write_runs(self, rows: list[Row]) -> list[str]:
+        """Writes the pages of one paper's runs, and returns their stamps."""
+        left_out = why_not_in_mean(rows)
+        return [self._write_run(row, left_out.get(row.run, "")) for row in rows]
+
+    def _write_run(self, row: Row, why_not_in_mean: str) -> str:
+        address = page_of(row.run)
+        added = "".join(of_runs.get(row.run, "") for of_runs in self._added)
+        stamp = _digest([edition(), address, self._facts(row), why_not_in_mean, added])
+        if self._is_current(address, stamp):
+            return stamp
+        page, is_whole = self._run_pages.page_or_excuse(row, why_not_in_mean)
+        self._save(address, page)
         if not is_whole:
-            del memo.now[name]
-        guarded.remove(path.with_suffix(""))
+            del self.memo.now[address]
+        linked_folder = self._path / address.removesuffix(".html")
+        guarded.remove(linked_folder)
         if added:
-            for linked, original in linked_files(data.record(row.run)).items():
-                with replacing(path.with_suffix("") / linked) as file:
+            for linked, original in linked_files(self._data.record(row.run)).items():
+                with replacing(linked_folder / linked) as file:
                     file.write(original.read_bytes())
-    memo.save()
-    write_if_changed(sweep.results_dir / STYLE.name, STYLE.read_text())
-    write_text(sweep.results_dir / "index.html", index_page(sweep, board))
+        return stamp
+
+    def _facts(self, row: Row) -> str:
+        length = 0 if row.is_damaged else journal.size(f"{self._data.record_path(row.run)}/{JOURNAL}")
+        scores = (row.fni, row.fni_counted, row.basis)
+        return repr((length, row.checksum, row.outcome, row.reason, *scores, row.seconds, row.flags, row.seal))
+
+    def _is_current(self, address: str, stamp: str) -> bool:
+        self.memo.now[address] = stamp
+        return self.memo.before.get(address) == stamp and os.path.exists(f"{self._path}/{address}")
+
+    def _save(self, address: str, page: str) -> None:
+        path = self._path / address
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, "utf-8")
 
 
-def _stamp(data: DataFolder, row: Row) -> str:
-    """Returns a text that changes whenever the run's page would."""
-    length = 0 if row.is_damaged else journal.size(f"{data.record_path(row.run)}/{JOURNAL}")
-    scores = (row.fni, row.fni_counted, row.basis.date)
-    return repr((length, row.checksum, row.outcome, row.reason, *scores, row.seconds, row.flags, row.seal))
+def _digest(texts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(texts).encode(errors="replace")).hexdigest()[:16]

@@ -6,10 +6,15 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.leaderboard import Leaderboard
-from sciworld_lib.report.pages.addresses import INDEX, page_of
+from sciworld_lib.report.pages.addresses import GLOSSARY, INDEX, PAPER_LIST, RUN_LIST, page_of, page_of_paper
+from sciworld_lib.report.pages.glossary import glossary_page
 from sciworld_lib.report.pages.index import index_page
-from sciworld_lib.report.pages.run import page_or_excuse
-from sciworld_lib.report.rows import read_rows
+from sciworld_lib.report.pages.paper import paper_page
+from sciworld_lib.report.pages.paper_list import paper_list_page
+from sciworld_lib.report.pages.run import RunPages
+from sciworld_lib.report.pages.run_list import run_list_page
+from sciworld_lib.report.pages.standing import why_not_in_mean
+from sciworld_lib.report.rows import Row, read_rows
 
 
 def page_at(
@@ -17,16 +22,29 @@ def page_at(
 ) -> str | None:
     """Returns the page that the report's folder would have at `address`, or None if there is none.
 
-    A run's page reads only that run's record. The templates get `live` as it is.
+    The page of a run or a paper reads only that paper's records. The templates get `live` as it is.
     """
     if address == INDEX:
         return index_page(sweep, read_board(), live)
+    if address == RUN_LIST:
+        return run_list_page(read_board().rows, live)
+    if address == PAPER_LIST:
+        return paper_list_page(read_board(), live)
+    if address == GLOSSARY:
+        return glossary_page(live)
     if run := run_at(sweep, address):
-        (row,) = read_rows(DataFolder(sweep.records_dir), [run], {})
-        return page_or_excuse(sweep, row, live)[0]
+        rows = _rows(sweep, lambda other: (other.paper, other.mode) == (run.paper, run.mode))
+        row = next(row for row in rows if row.run == run)
+        return RunPages(sweep).page_or_excuse(row, why_not_in_mean(rows).get(run, ""), live)[0]
+    if rows := _rows(sweep, lambda run: page_of_paper(run.paper) == address):
+        return paper_page(rows, live)
     return None
 
 
 def run_at(sweep: Sweep, address: str) -> Run | None:
     """Returns the run whose page is at `address`."""
     return next((run for run in sweep.runs() if page_of(run) == address), None)
+
+
+def _rows(sweep: Sweep, is_wanted: Callable[[Run], bool]) -> list[Row]:
+    return read_rows(DataFolder(sweep.records_dir), sorted(filter(is_wanted, sweep.runs())), {})

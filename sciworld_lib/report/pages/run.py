@@ -2,118 +2,121 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.config.agent import Strategy
 from sciworld_lib.config.sweep import Sweep
-from sciworld_lib.files import guarded
 from sciworld_lib.files.hiccups import in_isolation
 from sciworld_lib.records import journal
 from sciworld_lib.records.damage import explained
-from sciworld_lib.records.events import Event
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.log import last_lines
 from sciworld_lib.records.state import MOST_HOSTS, State
-from sciworld_lib.records.turns import Entry, Usage
+from sciworld_lib.records.turns import Entry
 from sciworld_lib.report.additions import additions
 from sciworld_lib.report.charts import SearchView
 from sciworld_lib.report.differences import in_order, words_for
+from sciworld_lib.report.pages.cells import split_tables
+from sciworld_lib.report.pages.changes import read_changes
 from sciworld_lib.report.pages.templating import render
+from sciworld_lib.report.pages.usage import usage_by_model
 from sciworld_lib.report.rows import Row
+from sciworld_lib.scoring.coefficients import Coefficients
+from sciworld_lib.tasks.sources.source import read_coefficients
 
+_ROOT = "../../"
 _FIRST_ENTRIES = 1000
 _LAST_ENTRIES = 300
 _LAST_LOG_LINES = 200
+_PAPERS_REMEMBERED = 4
 
 
-def page_or_excuse(sweep: Sweep, row: Row, live: object = None) -> tuple[str, bool]:
-    """Returns a run's page and True, or a page that says why its record can't be shown and False."""
-    reason = row.reason
-    if not row.is_damaged:
-        try:
-            return in_isolation(lambda: run_page(sweep, row, live)), True
-        except Exception as error:
-            reason = explained(DataFolder(sweep.records_dir).record(row.run), error)
-    return render("unreadable.html", live=live, row=row, reason=reason), False
+class RunPages:
+    """Makes the pages of a sweep's runs. What a paper's runs share is read once if they come together."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep = sweep
+        self._data = DataFolder(sweep.records_dir)
+        self._additions = additions()
+        self._coefficients = lru_cache(_PAPERS_REMEMBERED)(self._read_coefficients)
+
+    def page_or_excuse(self, row: Row, why_not_in_mean: str, live: object = None) -> tuple[str, bool]:
+        """Returns a run's page and True, or a page that says why its record can't be shown and False."""
+        reason = row.reason
+        if not row.is_damaged:
+            try:
+                return in_isolation(lambda: self._page(row, why_not_in_mean, live)), True
+            except Exception as error:
+                reason = explained(self._data.record(row.run), error)
+        return render("unreadable.html", root=_ROOT, live=live, row=row, reason=reason), False
+
+    def _read_coefficients(self, paper_id: str, mode: str) -> dict[str, Coefficients]:
+        return read_coefficients(self._data.paper(paper_id).coefficients, mode)
+
+    def _page(self, row: Row, why_not_in_mean: str, live: object) -> str:
+        run = row.run
+        record = self._data.record(run)
+        state = journal.read_state(record.journal)
+        agent = self._sweep.agents[run.agent]
+        trajectory = _Trajectory.of(_entries(record, state, agent.cli))
+        # The strategy is the one that the run began with, whatever the config says now.
+        strategy = state.setup and state.setup["run"]["pinned"]["agent"].get("strategy")
+        # What a program prints is in its log alone, even where the gateway saw its model's entries.
+        has_talk = not agent.abilities.is_users_program and trajectory.has_talk
+        has_requests = state.usage.requests or state.usage.tokens
+        events = journal.events(record.journal) if has_requests else ()
+        return render(
+            "run.html",
+            root=_ROOT,
+            live=live,
+            row=row,
+            agent=agent,
+            state=state,
+            why_not_in_mean=why_not_in_mean,
+            splits=split_tables(row, state, self._coefficients(run.paper, run.mode)) if row.record else [],
+            changes=read_changes(record, state),
+            notes=dict(_notes(record)),
+            progress=None,
+            added=[addition.run_section(run, record) for addition in self._additions],
+            search=SearchView.of(Strategy.restore(strategy), state) if strategy else None,
+            most_hosts=MOST_HOSTS,
+            models=usage_by_model(events, state.usage, row.estimates),
+            circumstances={words_for(name): in_order(values) for name, values in row.circumstances.items()},
+            trajectory=trajectory,
+            log=[] if has_talk else [line[:2000] for line in last_lines(record.log, _LAST_LOG_LINES)],
+        )
 
 
-def run_page(sweep: Sweep, row: Row, live: object = None) -> str:
-    record = DataFolder(sweep.records_dir).record(row.run)
-    state = journal.read_state(record.journal)
-    agent = sweep.agents[row.run.agent]
-    entries = _entries(record, state, agent.cli)
-    first = list(itertools.islice(entries, _FIRST_ENTRIES))
-    last = deque[Entry](maxlen=_LAST_ENTRIES)
-    skipped = 0
-    for entry in entries:
-        if len(last) == _LAST_ENTRIES:
-            skipped += 1
-        last.append(entry)
-    # The strategy is the one that the run began with, whatever the config says now.
-    strategy = state.setup and state.setup["run"]["pinned"]["agent"].get("strategy")
-    # What a program prints is in its log alone, even where the gateway saw its model's entries.
-    has_talk = not agent.abilities.is_users_program and any(entry.kind != "prompt" for entry in first)
-    return render(
-        "run.html",
-        live=live,
-        row=row,
-        added=[addition.run_section(row.run, record) for addition in additions()],
-        measured=row.read_cells(),
-        agent=agent,
-        circumstances={words_for(name): in_order(values) for name, values in row.circumstances.items()},
-        shares=_shares_by_model(journal.events(record.journal), state.usage, row.estimates),
-        state=state,
-        most_hosts=MOST_HOSTS,
-        search=SearchView.of(Strategy.restore(strategy), state) if strategy else None,
-        notes={name: record.note(f"{name}.md") for name in ("idea", "reflection")},
-        diff=guarded.read_note(record.folder, record.method_diff.name).splitlines(),
-        first=first,
-        last=last,
-        skipped=skipped,
-        log=[] if has_talk else [line[:2000] for line in last_lines(record.log, _LAST_LOG_LINES)],
-    )
+def _notes(record: Record) -> Iterator[tuple[str, str]]:
+    """Yields those of the agent's notes that are more than the comment with which they were handed over."""
+    for name in ("idea", "reflection"):
+        text = record.note(f"{name}.md").strip()
+        if text and not (text.startswith("<!--") and text.endswith("-->")):
+            yield name, text
+
+
+class _Trajectory(NamedTuple):
+    """The start and the end of a trajectory, and the number of entries between them."""
+
+    first: list[Entry]
+    skipped: int
+    last: list[Entry]
+
+    @classmethod
+    def of(cls, entries: Iterator[Entry]) -> Self:
+        first = list(itertools.islice(entries, _FIRST_ENTRIES))
+        last = deque(enumerate(entries, 1), maxlen=_LAST_ENTRIES)
+        skipped = last[-1][0] - len(last) if last else 0
+        return cls(first, skipped, [entry for _, entry in last])
+
+    @property
+    def has_talk(self) -> bool:
+        return any(entry.kind != "prompt" for entry in self.first)
 
 
 def _entries(record: Record, state: State, cli: str) -> Iterator[Entry]:
     for number, turn in state.turns.items():
         yield from (entry.shortened() for entry in turn_entries(record, number, turn.cli or cli))
-
-
-@dataclass
-class _Share:
-    """A model's part of a run's usage. `model` is None for the usage that the journal ties to no request."""
-
-    model: str | None
-    usage: Usage = field(default_factory=Usage)
-    estimates: int = 0
-
-
-def _shares_by_model(events: Iterable[Event], total: Usage, estimates: int) -> list[_Share]:
-    """Splits the run's `total` and `estimates` by the model that answered, with the most tokens first."""
-    shares: dict[str, _Share] = {}
-    for event in events:
-        request = event.get("request", {}) if event["event"] == "usage" else {}
-        if "usage" in request:
-            model = request.get("served_by") or request.get("model", "")
-            share = shares.setdefault(model, _Share(model))
-            share.usage += Usage(**request["usage"])
-            share.estimates += bool(request.get("is_estimate"))
-    found = sorted(shares.values(), key=lambda share: -share.usage.tokens)
-    rest = _without(total, sum((share.usage for share in found), Usage()))
-    # This is left by a request that was under way at a kill, and by a release that had no gateway.
-    if rest.tokens:
-        found.append(_Share(None, rest, estimates - sum(share.estimates for share in found)))
-    return found
-
-
-def _without(total: Usage, part: Usage) -> Usage:
-    return Usage(
-        total.input - part.input,
-        total.output - part.output,
-        total.cache_read - part.cache_read,
-        total.cache_write - part.cache_write,
-        total.requests - part.requests,
-        None if total.usd is None or part.usd is None else total.usd - part.usd,
-    )

@@ -12,16 +12,18 @@ from markupsafe import Markup
 
 from sciworld_lib import __version__
 from sciworld_lib.report import summary
-from sciworld_lib.report.pages.addresses import page_of
+from sciworld_lib.report.pages import addresses, tags, terms
 from sciworld_lib.text import count, printable, shown
 
 _FOLDER = Path(__file__).with_name("templates")
 STYLE = _FOLDER / "report.css"
 _LIVE_SCRIPT = "live.js"
+# base.html has this where the definitions go, which are known only once the page is complete.
+_DEFINITIONS = "<!-- definitions -->"
 
 
 def _inert(value: object) -> object:
-    return printable(value) if type(value) is str else value
+    return printable(value) if type(value) is str and not value.isprintable() else value
 
 
 _TEMPLATES = jinja2.Environment(
@@ -36,8 +38,24 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {
     "shown": shown,
     "clock": lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
+    "split_name": terms.SPLIT_NAMES.__getitem__,
+    "with_split_names": terms.with_split_names,
 }
-_TEMPLATES.globals |= {"summary": summary, "page_of": page_of, "count": count, "version": __version__}
+_TEMPLATES.globals |= {
+    "summary": summary,
+    "count": count,
+    "version": __version__,
+    "page_of": addresses.page_of,
+    "link_to_run": addresses.link_to_run,
+    "link_to_paper": addresses.link_to_paper,
+    "link_to_list": addresses.link_to_list,
+    "term": terms.term,
+    "meanings": terms.MEANINGS,
+    "tag": tags.tag,
+    "troubles": tags.troubles,
+    "is_failure": tags.is_failure,
+    "why": tags.why,
+}
 
 
 def templates_in(folder: Path) -> jinja2.Environment:
@@ -45,16 +63,31 @@ def templates_in(folder: Path) -> jinja2.Environment:
     return _TEMPLATES.overlay(loader=jinja2.FileSystemLoader(folder))
 
 
-def render(template: str, *, scripts: Sequence[str] = (), live: object = None, **values: object) -> str:
-    """Returns a whole page. `scripts` are files beside the templates, which the page then holds.
+def render(
+    template: str, *, root: str = "", scripts: Sequence[str] = (), live: object = None, **values: object
+) -> str:
+    """Returns a whole page. `root` leads from it to the report's folder.
 
+    `scripts` are files beside the templates, which the page then holds.
     `live` is what `sw inspect` knows of the sweep at this moment. It is None for a page that is a file.
     """
-    names = (*scripts, _LIVE_SCRIPT) if live else tuple(scripts)
-    policy = _policy(names, may_connect=bool(live))
-    return _TEMPLATES.get_template(template).render(
-        values, live=live, scripts=list(map(_script, names)), policy=policy
+    last_scripts = [_LIVE_SCRIPT] if live else []
+    page = _TEMPLATES.get_template(template).render(
+        values,
+        root=root,
+        live=live,
+        first_scripts=list(map(_script, scripts)),
+        last_scripts=list(map(_script, last_scripts)),
+        policy=_policy((*scripts, *last_scripts), may_connect=bool(live)),
     )
+    return page.replace(_DEFINITIONS, terms.definitions_for(page), 1)
+
+
+@cache
+def edition() -> str:
+    """Returns a text that changes with the pages' code and templates, so that old pages are written again."""
+    files = sorted([*_FOLDER.parent.glob("*.py"), *_FOLDER.iterdir()])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 @cache

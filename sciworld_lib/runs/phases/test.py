@@ -12,6 +12,7 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text
 from sciworld_lib.measure.audit import Case, Guards, audit
 from sciworld_lib.measure.changes import Changes
+from sciworld_lib.measure.diffs import changed_files
 from sciworld_lib.measure.snapshot import freeze, restore
 from sciworld_lib.measure.submission import Fingerprint
 from sciworld_lib.records import side_files
@@ -23,9 +24,8 @@ from sciworld_lib.records.turns import COUNTED, UNCAPPED, Entry
 from sciworld_lib.runs import dropped_workspaces, purges
 from sciworld_lib.runs.phases import measurements
 from sciworld_lib.scoring.scores import parse_scores
-from sciworld_lib.tasks.data.placement import is_among
 from sciworld_lib.tasks.home_paths import follow_rename
-from sciworld_lib.tasks.sources.allow_list import LOCKED, given_files
+from sciworld_lib.tasks.sources.allow_list import LOCKED
 from sciworld_lib.text import count, one_line
 
 _REFLECTION = "reflection.md"
@@ -148,15 +148,10 @@ def _audit(conversation: Conversation) -> None:
     run = conversation.run
     source = conversation.source
     state = attempt.state
-    assert state.setup
-    given = given_files(source, run.mode, is_control=conversation.agent.abilities.is_papers_method)
-    given = {to: path for to, path in given.items() if not is_among(to, state.data["shared"])}
-    if state.imported:
-        # Its test phase has already brought the held-out evaluator in.
-        given |= {path: path for folder in ("eval", "scripts") for path in source.files(folder)}
+    is_control = conversation.agent.abilities.is_papers_method
     visible = state.scores("train")
     with tarfile.open(attempt.record.snapshot, "r:") as snapshot:
-        changes = Changes(snapshot, source, given, state.setup["home"])
+        changes = Changes.of_run(snapshot, source, state, is_control=is_control)
         measured = parse_scores(visible) if visible else None
         findings = audit(
             Case(
@@ -169,7 +164,7 @@ def _audit(conversation: Conversation) -> None:
                 Guards.of(state),
             )
         )
-        write_text(attempt.record.method_diff, conversation.sandbox.mask.text(changes.diff()))
+        write_text(attempt.record.method_diff, conversation.sandbox.mask.text(changed_files(changes).text()))
     attempt.append({"event": "audited", "findings": [cast(Finding, asdict(one)) for one in findings]})
 
 
