@@ -27,8 +27,8 @@ def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
 
 def write_results(sweep: Sweep, board: Leaderboard) -> None:
     tables = patiently(lambda: write_tables(sweep, board))
-    patiently(lambda: write_figures(sweep, board, tables["progress"]))
-    patiently(lambda: write_report(sweep, board))
+    figures = patiently(lambda: write_figures(sweep, board, tables["progress"]))
+    patiently(lambda: write_report(sweep, board, figures))
 
 
 def refresh(sweep: Sweep) -> Leaderboard:

@@ -13,10 +13,8 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.additions import linked_files
 from sciworld_lib.report.outputs import read_leaderboard
 from sciworld_lib.report.pages.addresses import page_of
-from sciworld_lib.report.pages.index import index_page
-from sciworld_lib.report.pages.run import run_page
+from sciworld_lib.report.pages.lookup import page_at
 from sciworld_lib.report.pages.templating import STYLE
-from sciworld_lib.report.rows import read_rows
 
 HOST = "127.0.0.1"
 _KINDS = {".pdf": "application/pdf", ".png": "image/png"}
@@ -41,12 +39,10 @@ class _Handler(BaseHTTPRequestHandler):
         # Another name means a web page that has pointed its own address at this machine.
         if self.headers.get("Host", "").partition(":")[0] not in (HOST, "localhost"):
             self.send_error(HTTPStatus.FORBIDDEN)
-        elif path in ("/", "/index.html"):
-            self._send(index_page(sweep, read_leaderboard(sweep)))
         elif path == f"/{STYLE.name}":
             self._send(STYLE.read_text(), "text/css")
-        elif path in self._runs:
-            self._send(run_page(sweep, *read_rows(DataFolder(sweep.records_dir), [self._runs[path]], {})))
+        elif page := page_at(sweep, path[1:] or "index.html", lambda: read_leaderboard(sweep)):
+            self._send(page)
         elif file := self._linked_file(path):
             self._send(file.read_bytes(), _KINDS.get(file.suffix, "text/plain"))
         else:

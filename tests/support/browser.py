@@ -46,6 +46,17 @@ class Browser:
             self.complaints.append(f"{message.text} ({message.location['url']})")
 
 
+def accessibility_faults(page):
+    """Lists what axe-core finds against WCAG 2.2 AA and its own best practices."""
+    (script,) = Path(os.environ["SCIWORLD_TESTBED"]).glob("axe/*/axe.min.js")
+    # The page's security policy does not apply to code that comes from the debugger.
+    page.evaluate(script.read_text())
+    tags = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa", "best-practice"]
+    options = {"runOnly": tags, "preload": False, "resultTypes": ["violations"]}
+    faults = page.evaluate("async (options) => (await axe.run(options)).violations", options)
+    return [f"{fault['id']}: {node['html']}" for fault in faults for node in fault["nodes"][:3]]
+
+
 @contextmanager
 def open_browser():
     with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:

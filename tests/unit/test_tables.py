@@ -260,7 +260,11 @@ def test_the_columns_and_that_text_stays_text(tmp_path, capsys):
 @given(st.lists(st.floats(-1e15, 1e15), max_size=30))
 def test_an_axis_has_zero_few_ticks_and_every_value_in_its_frame(values):
     axis = Axis.over(values, 10, 110)
-    assert axis.low <= 0 <= axis.high and 2 <= len(axis.ticks) <= 8 and all(10 <= axis.at(v) <= 110 for v in values)
+    assert (
+        axis.low <= 0 <= axis.high
+        and 2 <= len(axis.ticks) <= 8
+        and all(10 <= axis.at(v) <= 110 for v in values)
+    )
 
 
 def test_a_field_is_empty_if_unknown_and_an_integer_keeps_every_digit(tmp_path):

@@ -38,7 +38,7 @@ class SplitTable(NamedTuple):
 
 
 def split_tables(row: Row, state: State, coefficients: dict[str, Coefficients]) -> list[SplitTable]:
-    """Joins the cells that the paper reports with those that have coefficients. The largest share is first."""
+    """Joins the paper's cells with the coefficients'. Missing cells come first, and then the largest."""
     compared = row.read_cells()
     scores = {split: parse_scores(one["scores"]) for split, one in state.measured.items() if one["scores"]}
     choice = Choice(**state.rows) if state.rows else Choice()
@@ -48,7 +48,9 @@ def split_tables(row: Row, state: State, coefficients: dict[str, Coefficients]) 
     for split, fni in zip(SPLITS, (row.fni_train, row.fni_test), strict=True):
         if split not in scores:
             continue
-        reported = {Cell(one["experiment"], one["method"], one["metric"]): one for one in compared.get(split, [])}
+        reported = {
+            Cell(one["experiment"], one["method"], one["metric"]): one for one in compared.get(split, [])
+        }
         terms = coefficients[split].terms(scores[split], choice) if split in coefficients else {}
         own = shares[split].cells if split in shares else {}
         lines = [

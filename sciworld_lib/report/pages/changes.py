@@ -14,7 +14,7 @@ from sciworld_lib.tasks.sources.source import Source
 
 
 def read_changes(record: Record, state: State) -> ChangedFiles | None:
-    """Returns None if the run has no diff. One that the first release cut short is made again if it can be."""
+    """Returns None if the run has no diff. One that the first release cut short is made again."""
     try:
         stored = guarded.read_bytes(record.folder, record.method_diff.name)
     except (FileNotFoundError, guarded.Refused):

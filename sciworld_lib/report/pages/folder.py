@@ -11,6 +11,7 @@ from sciworld_lib.files.atomic import replacing, write_if_changed, write_text
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import JOURNAL, DataFolder
 from sciworld_lib.report.additions import additions, linked_files
+from sciworld_lib.report.figures import Figure
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.pages.addresses import GLOSSARY, INDEX, PAPER_LIST, RUN_LIST, page_of, page_of_paper
@@ -25,7 +26,7 @@ from sciworld_lib.report.pages.templating import STYLE, edition
 from sciworld_lib.report.rows import Row, group
 
 
-def write_report(sweep: Sweep, board: Leaderboard) -> None:
+def write_report(sweep: Sweep, board: Leaderboard, figures: list[Figure]) -> None:
     folder = _Folder(sweep)
     stamps = []
     for paper_id, rows in group(board.rows, lambda row: row.run.paper).items():
@@ -36,7 +37,7 @@ def write_report(sweep: Sweep, board: Leaderboard) -> None:
     folder.write(GLOSSARY, edition(), glossary_page)
     folder.memo.save()
     write_if_changed(sweep.results_dir / STYLE.name, STYLE.read_text("utf-8"))
-    write_text(sweep.results_dir / INDEX, index_page(sweep, board))
+    write_text(sweep.results_dir / INDEX, index_page(sweep, board, figures))
 
 
 class _Folder:
@@ -79,7 +80,9 @@ class _Folder:
     def _facts(self, row: Row) -> str:
         length = 0 if row.is_damaged else journal.size(f"{self._data.record_path(row.run)}/{JOURNAL}")
         scores = (row.fni, row.fni_counted, row.basis)
-        return repr((length, row.checksum, row.outcome, row.reason, *scores, row.seconds, row.flags, row.seal))
+        return repr(
+            (length, row.checksum, row.outcome, row.reason, *scores, row.seconds, row.flags, row.seal)
+        )
 
     def _is_current(self, address: str, stamp: str) -> bool:
         self.memo.now[address] = stamp

@@ -7,6 +7,7 @@ from pathlib import Path
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.report import summary
 from sciworld_lib.report.additions import additions
+from sciworld_lib.report.figures import Figure
 from sciworld_lib.report.leaderboard import Leaderboard, Line
 from sciworld_lib.report.pages.tags import is_failure, troubles
 from sciworld_lib.report.pages.templating import render
@@ -25,7 +26,7 @@ _TABLES = {
 _FORMS = (".tsv", ".tex", ".md")
 
 
-def index_page(sweep: Sweep, board: Leaderboard, live: object = None) -> str:
+def index_page(sweep: Sweep, board: Leaderboard, figures: list[Figure], live: object = None) -> str:
     sections: dict[tuple[str, str], list[Line]] = {}
     for line in board.lines:
         sections.setdefault((line.mode, line.coefficients), []).append(line)
@@ -40,7 +41,7 @@ def index_page(sweep: Sweep, board: Leaderboard, live: object = None) -> str:
         sweep=sweep,
         board=board,
         sections=sections,
-        figures=[],
+        figures=figures,
         final=sum(row.is_final for row in board.rows),
         failed=Counter(_line_of(row) for row in board.rows if is_failure(row)),
         flagged=Counter(_line_of(row) for row in board.rows if row.flags),

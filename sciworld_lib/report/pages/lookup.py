@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.report.figures import figures_of
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.pages.addresses import GLOSSARY, INDEX, PAPER_LIST, RUN_LIST, page_of, page_of_paper
 from sciworld_lib.report.pages.glossary import glossary_page
@@ -25,7 +26,8 @@ def page_at(
     The page of a run or a paper reads only that paper's records. The templates get `live` as it is.
     """
     if address == INDEX:
-        return index_page(sweep, read_board(), live)
+        board = read_board()
+        return index_page(sweep, board, figures_of(sweep, board), live)
     if address == RUN_LIST:
         return run_list_page(read_board().rows, live)
     if address == PAPER_LIST:

@@ -21,6 +21,7 @@ from sciworld_lib.report.charts import SearchView
 from sciworld_lib.report.differences import in_order, words_for
 from sciworld_lib.report.pages.cells import split_tables
 from sciworld_lib.report.pages.changes import read_changes
+from sciworld_lib.report.pages.progress import ProgressView
 from sciworld_lib.report.pages.templating import render
 from sciworld_lib.report.pages.usage import usage_by_model
 from sciworld_lib.report.rows import Row
@@ -79,7 +80,7 @@ class RunPages:
             splits=split_tables(row, state, self._coefficients(run.paper, run.mode)) if row.record else [],
             changes=read_changes(record, state),
             notes=dict(_notes(record)),
-            progress=None,
+            progress=ProgressView.of(record, run.mode) if state.progress else None,
             added=[addition.run_section(run, record) for addition in self._additions],
             search=SearchView.of(Strategy.restore(strategy), state) if strategy else None,
             most_hosts=MOST_HOSTS,

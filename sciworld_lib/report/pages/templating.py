@@ -45,7 +45,6 @@ _TEMPLATES.globals |= {
     "summary": summary,
     "count": count,
     "version": __version__,
-    "page_of": addresses.page_of,
     "link_to_run": addresses.link_to_run,
     "link_to_paper": addresses.link_to_paper,
     "link_to_list": addresses.link_to_list,

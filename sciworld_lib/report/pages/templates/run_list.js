@@ -40,6 +40,10 @@ function runOf(row) {
   };
 }
 
+function runsIn(page) {
+  return [...page.querySelector("table.runs").tBodies[0].children].map(runOf);
+}
+
 // An unknown number comes last in either direction.
 function sorted(runs, heading, direction) {
   const isText = heading.classList.contains("text");
@@ -61,7 +65,7 @@ class RunList {
     this.form = element("filters");
     this.table = document.querySelector("table.runs");
     this.headings = [...this.table.tHead.rows[0].cells];
-    this.runs = [...this.table.tBodies[0].children].map(runOf);
+    this.runs = runsIn(document);
     this.headings.forEach((heading) => this.makeSortable(heading));
     this.form.addEventListener("input", ({ target }) => this.change({ [target.name]: target.value }));
     this.form.addEventListener("submit", (event) => event.preventDefault());
@@ -71,6 +75,7 @@ class RunList {
     window.addEventListener("hashchange", () => this.readAddress());
     window.addEventListener("beforeprint", () => this.showRows(this.matches));
     window.addEventListener("afterprint", () => this.update());
+    document.addEventListener("edition", (event) => this.takeEdition(event));
     this.state = new URLSearchParams();
     this.readAddress();
     this.table.classList.add("ready");
@@ -85,6 +90,28 @@ class RunList {
     const key = heading.dataset.key;
     const [first, second] = heading.classList.contains("text") ? [key, `-${key}`] : [`-${key}`, key];
     button.addEventListener("click", () => this.change({ sort: this.state.get("sort") === first ? second : first }));
+  }
+
+  // live.js offers a newer edition of the page, while sw inspect serves it.
+  takeEdition(event) {
+    event.preventDefault();
+    const fresh = event.detail;
+    const focusedLink = document.activeElement.closest("tbody a")?.getAttribute("href");
+    this.runs = runsIn(fresh);
+    for (const field of fresh.querySelectorAll("#filters select")) {
+      const own = this.form.elements[field.name];
+      if (own.textContent !== field.textContent) {
+        own.replaceChildren(...field.children);
+      }
+    }
+    for (const part of ["#words", ".definitions"]) {
+      if (!document.querySelector(part).isEqualNode(fresh.querySelector(part))) {
+        document.querySelector(part).replaceWith(fresh.querySelector(part));
+      }
+    }
+    this.readAddress();
+    const links = [...this.table.querySelectorAll("a")];
+    links.find((link) => link.getAttribute("href") === focusedLink)?.focus({ preventScroll: true });
   }
 
   readAddress() {
