@@ -1,70 +1,212 @@
-"""The report, in Chromium with no network."""
+"""The report's folder in Chromium, used as a researcher would."""
 
 import json
-import subprocess
-from html.parser import HTMLParser
+import re
+from decimal import Decimal
+from urllib.parse import unquote, urlsplit
 
+import pytest
+from playwright.sync_api import expect
+from support.boards import TWELVE, made_up
+from support.browser import PHONE, accessibility_faults, open_browser
 from support.model_server import Say, ScriptedModel
-from support.scientist import AGENTS, connect, research
-from support.simulation import simulated_sweep
+from support.papers import DONE
+from support.project import Project, shell_agent
+from support.scientist import AGENTS, DOLLARS, PRICE, answered, connect, research
 
-from sciworld_lib.report.pages.index import index_page
-from sciworld_lib.report.pages.templating import STYLE
+from sciworld_lib.config.run import Run
+from sciworld_lib.report.outputs import write_results
 
-HOSTILE = "</pre><script>document.title=1</script><img src=x>"
-
-
-class Page(HTMLParser):
-    """What Chromium made of a file."""
-
-    def __init__(self, project, path):
-        super().__init__()
-        self.tags, self.text, self.links = [], "", []
-        flags = ["--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--enable-logging=stderr"]
-        flags += ["--disable-background-networking", f"--user-data-dir={project.folder}/chromium"]
-        command = ["unshare", "--net", "chromium", *flags, "--dump-dom", f"file://{path}"]
-        done = subprocess.run(
-            command, env=project.env, capture_output=True, text=True, timeout=200, check=True
-        )
-        assert not [
-            line for line in done.stderr.splitlines() if ":CONSOLE" in line and "source: chrome:" not in line
-        ]
-        self.feed(done.stdout)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name in ("href", "src")]
-
-    def handle_data(self, data):
-        self.text += data
+HOSTILE = '"></pre></script><script>document.title=1</script><img src=x><!-- definitions -->'
+CLAUDE = "runs/toy/claude-improve-s0.html"
+PAGES = ("index.html", "runs.html", "papers.html", "papers/toy.html", "terms.html", CLAUDE)
 
 
-def test_an_agents_text_stays_text_and_a_huge_trajectory_opens(project):
-    script = research(f"echo '{HOSTILE}' | tee idea.md method/note.py; echo 'eval/test {HOSTILE}' >a.sh")
+@pytest.fixture(scope="module")
+def chromium():
+    with open_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    complaints = chromium.close_pages()
+    assert not complaints
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    """A sweep of Claude Code, which writes markup wherever it can, and of an agent that leaves no method."""
+    project = Project(tmp_path_factory.mktemp("report") / "project", forks=True)
+    script = research(
+        f"echo '{HOSTILE}' | tee idea.md method/note.py; echo 'eval/test {HOSTILE}' >a.sh",
+        "seq 50000 >method/a_table.py; touch 'method/<img src=x>.py'",
+    )
+    wreck = shell_agent(f"echo '{HOSTILE}' >method/secret_sauce.txt; {DONE}")
     with ScriptedModel(lambda r: Say(HOSTILE) if isinstance(script(r), Say) else script(r)) as model:
         connect(project, model)
-        project.configure(agents={"claude": AGENTS["claude"]}).run_all()
-    results = project.folder / "results"
-    index, path = Page(project, results / "index.html"), results / "runs/toy/claude-improve-s0.html"
-    assert "Seals:" in index.text and all((results / link).exists() for link in index.links)
-    page = Page(project, path)
-    assert page.text.count(HOSTILE) >= 6 and not {"script", "img"} & {*page.tags, *index.tags}
-    for text in ("It went well.", "+++ b/method/mine.txt", "reads_held_out", "complete", "+50.0%"):
-        assert text in page.text
+        project.configure(agents={"claude": AGENTS["claude"] | {"price": PRICE}, "wreck": wreck}).run_all()
+        project.requests = len(answered(model))
+    project.results = project.folder / "results"
+    yield project
+    project.close()
 
+
+@pytest.fixture(scope="module")
+def twelve(tmp_path_factory):
+    """Returns the list of 144 made-up runs, and their rows."""
+
+    def change(row):
+        if row.run.seed == 1 and row.run.agent in ("kimi-k2", "tuner"):
+            return {"flags": ["tampered", "unchanged"] if row.run.agent == "tuner" else ["steered"]}
+        return None
+
+    sweep, board = made_up(tmp_path_factory.mktemp("twelve"), TWELVE, papers=4, change=change)
+    write_results(sweep, board)
+    return sweep.results_dir / "runs.html", board.rows
+
+
+def listed(page):
+    return page.locator(".runs tbody tr").evaluate_all(
+        "rows => rows.map(row => `${row.cells[0].textContent}/${row.cells[1].textContent}`)"
+    )
+
+
+def test_a_runs_page_explains_its_number_changes_and_cost(browser, swept):
+    page = browser.open(swept.results / "index.html")
+    page.get_by_role("link", name="Papers").click()
+    page.get_by_role("link", name="toy").click()
+    page.get_by_role("link", name="claude-improve-s0").click()
+    expect(page).to_have_title(re.compile("toy/claude-improve-s0"))
+    row = swept.rows_by("agent")["claude"]
+    shares = list(map(Decimal, page.locator("td.share").all_inner_texts()))
+    assert shares == [50, 50] and Decimal(page.inner_text("#total")) == Decimal(row["fni"])
+    assert "floor of -100.0. It is in the leaderboard's mean." in page.inner_text("#score")
+    assert row["seal_reason"] in page.inner_text("#score")
+    assert "+50,000" in page.locator(".file", has_text="a_table.py").inner_text()
+    expect(page.locator(".file", has_text="method/mine.txt").locator(".diff .added")).to_have_text("+3")
+    assert "+100.0" in page.inner_text("#progress")
+    assert f"{swept.requests * DOLLARS['claude']:.4f}" in page.inner_text("#use")
+    assert "bash scripts/evaluate_train.sh" in page.inner_text("#trajectory")
+    assert "It went well." in page.inner_text("main") and "reads_held_out" in page.inner_text("#audit")
+
+
+def test_a_failure_is_found_from_the_first_page_with_its_reason(browser, swept):
+    page = browser.open(swept.results / "index.html")
+    page.get_by_role("link", name="1 failed").first.click()
+    expect(page.get_by_role("status")).to_have_text("1 of 2 runs")
+    page.get_by_role("link", name="wreck-improve-s0").click()
+    expect(page.locator("#score")).to_contain_text("-100.0, the floor of this paper, because it has no scores")
+
+
+def test_an_agents_text_stays_text_and_no_other_script_runs(browser, swept):
+    page = browser.open("about:blank")
+    for name in (*PAGES, "runs/toy/wreck-improve-s0.html"):
+        page.goto((swept.results / name).as_uri())
+        assert page.locator("script").count() == (name == "runs.html")
+        assert not page.locator("img:not(figure img)").count()
+        addresses = page.locator("[href], [src]").evaluate_all("all => all.map(one => one.href ?? one.src)")
+        for address in map(urlsplit, addresses):
+            assert address.scheme == "file" and (swept.results / unquote(address.path)).is_file()
+        if name == CLAUDE:
+            assert page.text_content("main").count(HOSTILE) >= 6
+    (swept.results / "other.js").write_text("document.title = 'ran'")
+    planted = "<script>document.title = 'ran'</script><script src=other.js></script>"
+    copy = swept.results / "planted.html"
+    copy.write_text((swept.results / "runs.html").read_text().replace("</main>", f"{planted}</main>"))
+    assert not browser.complaints
+    page.goto(copy.as_uri())
+    assert page.title().startswith("Runs")
+    assert sum("Content Security Policy" in complaint for complaint in browser.close_pages()) == 2
+
+
+@pytest.mark.parametrize("look", [{}, {"viewport": PHONE, "color_scheme": "dark"}], ids=["desktop", "phone"])
+def test_pages_are_accessible_and_fit_the_screen(browser, swept, look):
+    page = browser.open("about:blank", **look)
+    for name in PAGES:
+        page.goto((swept.results / name).as_uri())
+        page.locator("details").evaluate_all("all => all.forEach(one => one.open = !one.matches('.file'))")
+        assert not accessibility_faults(page), name
+        assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"], name
+
+
+def test_a_term_explains_itself_by_keyboard_and_in_print(browser, swept):
+    page = browser.open(swept.results / CLAUDE, java_script_enabled=False)
+    meaning = page.locator("#term-held-out")
+    expect(meaning).to_be_hidden()
+    page.get_by_role("button", name="Held-out").first.press("Enter")
+    expect(meaning).to_be_in_viewport(ratio=1)
+    page.keyboard.press("Escape")
+    expect(meaning).to_be_hidden()
+    page.emulate_media(media="print")
+    expect(meaning).to_be_visible()
+    assert "the backend" in page.inner_text("#use")
+
+
+def test_a_filtered_list_can_be_sent_on_as_a_link(browser, twelve):
+    path, rows = twelve
+    page = browser.open(path)
+    for label, value in (("Flag", "unchanged"), ("Agent", "tuner"), ("Paper", "2502.04560")):
+        page.get_by_role("combobox", name=label).select_option(value)
+    assert listed(page) == ["2502.04560/tuner-improve-s1"]
+    page.get_by_role("button", name="Clear the filters").click()
+    page.get_by_role("combobox", name="Show").select_option("troubled")
+    page.get_by_role("button", name="Cost $").click()
+    troubled = [row for row in rows if row.has_failed or row.flags]
+    costs = {str(row.run): round(row.usage.usd, 2) for row in troubled}
+    assert listed(page) == sorted(costs, key=costs.get, reverse=True)
+    colleague = browser.open(page.url)
+    assert listed(colleague) == listed(page)
+    expect(colleague.get_by_role("combobox", name="Show")).to_have_value("troubled")
+
+    colleague.goto(f"{path.as_uri()}#outcome=no_scores&q=CRASHED+method")
+    crashed = [str(row.run) for row in rows if row.outcome == "no_scores"]
+    expect(colleague.get_by_role("status")).to_have_text(f"{len(crashed)} of 144 runs")
+    assert listed(colleague) == crashed
+    colleague.goto(f"{path.as_uri()}#agent=<img src=x>&show=constructor&sort=nothing&page=x")
+    expect(colleague.get_by_role("status")).to_have_text("0 of 144 runs")
+    expect(colleague.get_by_role("combobox", name="Agent")).to_have_value("<img src=x>")
+
+
+def test_the_list_is_sorted_and_paged_by_keyboard(browser, twelve):
+    path, rows = twelve
+    page = browser.open(f"{path.as_uri()}#mode=improve")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_url(re.compile("#mode=improve$"))
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.textContent") == "FNI":
+            break
+    for key in ("Enter", "Space"):
+        page.keyboard.press(key)
+    expect(page.locator("[aria-sort=ascending]")).to_contain_text("FNI")
+    first = listed(page)
+    page.get_by_role("button", name="Next").press("Enter")
+    in_order = sorted(rows, key=lambda row: (row.fni is None, round(row.fni or 0, 1)))
+    assert len(first) == 100 and first + listed(page) == [str(row.run) for row in in_order]
+
+
+def test_the_list_is_whole_without_script_and_in_print(browser, twelve):
+    path, rows = twelve
+    plain = browser.open(path, java_script_enabled=False)
+    expect(plain.locator(".runs tbody tr:visible")).to_have_count(len(rows))
+    expect(plain.get_by_role("search")).to_be_hidden()
+    page = browser.open(path)
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert len(listed(page)) == len(rows)
+
+
+def test_a_huge_trajectory_opens(browser, swept):
+    trajectory = swept.record(Run("toy", "claude", "improve", 0)).trajectory(1)
     block = {"type": "tool_result", "content": "line of output\n" * 3000}
     line = json.dumps({"type": "user", "message": {"content": [block]}}) + "\n"
-    with project.record().trajectory(1).open("a") as trajectory:
-        trajectory.writelines([line] * (200 * 2**20 // len(line) + 1))
-    path.unlink()
-    project.sw("report")
-    project.record().trajectory(1).unlink()
-    assert "steps are left out here" in Page(project, path).text and path.stat().st_size < 6 * 2**20
-
-
-def test_the_page_of_twelve_thousand_runs_opens(project):
-    sweep, board = simulated_sweep(project.folder, 500, ["improve", "innovate"])
-    (project.folder / "index.html").write_text(index_page(sweep, board))
-    (project.folder / STYLE.name).symlink_to(STYLE)
-    page = Page(project, project.folder / "index.html")
-    assert "12000 of 12000 runs" in page.text and len(set(page.links)) == 12_001
+    before = trajectory.read_bytes()
+    with trajectory.open("a") as file:
+        file.writelines([line] * (200 * 2**20 // len(line) + 1))
+    swept.sw("report", "--output", "huge")
+    trajectory.write_bytes(before)
+    path = swept.folder / "huge" / CLAUDE
+    assert path.stat().st_size < 6 * 2**20
+    expect(browser.open(path).locator("#trajectory .notice")).to_contain_text("steps are left out here")

@@ -45,7 +45,7 @@ def index_page(sweep: Sweep, board: Leaderboard, figures: list[Figure], live: ob
         final=sum(row.is_final for row in board.rows),
         failed=Counter(_line_of(row) for row in board.rows if is_failure(row)),
         flagged=Counter(_line_of(row) for row in board.rows if row.flags),
-        troubled=troubled,
+        troubled=dict(sorted(troubled.items(), key=lambda pair: not all(map(is_failure, pair[1])))),
         dollars=sum(filter(None, costs)),
         unpriced=costs.count(None),
         added=[addition.index_section(sweep) for addition in additions()],

@@ -1,0 +1,52 @@
+"""Which pages are written again, and what a page shows of an earlier release's diff."""
+
+import html
+import re
+
+from support.papers import submit
+from support.project import shell_agent
+
+from sciworld_lib.config.run import Run
+
+
+def words(project, page):
+    text = (project.folder / "results" / page).read_text()
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", text)).split())
+
+
+def test_only_the_pages_that_change_are_written_again(project):
+    def written():
+        for page in pages():
+            page.write_text("old")
+        project.sw("report", "--configfile", "sweep.yaml")
+        return {page.name for page in pages() if page.read_text() != "old"}
+
+    def pages():
+        return list((project.folder / "results").rglob("*.html"))
+
+    project.configure(agents={"a": shell_agent(submit())}).run_all()
+    assert "It is in the leaderboard's mean" in words(project, "runs/toy/a-improve-s0.html")
+    assert written() == {"index.html"}
+    project.configure(seeds=2)
+    assert written() == {"index.html", "runs.html", "papers.html", "toy.html", "a-improve-s1.html"}
+    project.configure(agents=project.config["agents"] | {"b": shell_agent(submit())})
+    assert "a-improve-s0.html" in written()
+    assert "because seed 0 is not final for b" in words(project, "runs/toy/a-improve-s0.html")
+
+
+def test_a_diff_that_the_first_release_cut_short_is_made_again(project):
+    project.configure(agents={"a": shell_agent(f"seq 30000 >method/a.py; {submit()}")}).jobs()
+    record = project.record(Run("toy", "a", "improve", 0))
+    lines = ["--- a/method/a.py", "+++ b/method/a.py", "@@ -0,0 +1,3000 @@", "+1", "+2"]
+    record.method_diff.write_text("\n".join([*lines, "... The rest is in snapshot.tar."]))
+
+    def page():
+        (project.folder / "results/runs/toy/a-improve-s0.html").unlink(missing_ok=True)
+        project.sw("report", "--configfile", "sweep.yaml")
+        return words(project, "runs/toy/a-improve-s0.html")
+
+    whole = page()
+    assert "method/mine.txt added, +1" in whole and "+30,000" in whole and "More files may" not in whole
+    record.snapshot.unlink()
+    cut = page()
+    assert "method/a.py added" in cut and "More files may have changed" in cut
