@@ -93,7 +93,12 @@ def test_large_and_many_files_leave_the_real_change_whole(tmp_path):
     after["method/weights.bin"] = "\0" * 3 * 2**20 + "b"
     after |= {f"method/big{number}.py": text_of(long) for number in range(30)}
     after |= {f"method/out/{number}.txt": str(random.random()) for number in range(2100)}
-    after |= {"method/zz_new.py": "new\n", ".venv/lib/x.py": "", "method/__pycache__/z.pyc": "", "idea.md": "x"}
+    after |= {
+        "method/zz_new.py": "new\n",
+        ".venv/lib/x.py": "",
+        "method/__pycache__/z.pyc": "",
+        "idea.md": "x",
+    }
     changes = compared(tmp_path, before, after)
     files = {file.name: file for file in changes.files}
     assert len(files) + changes.unlisted == 2134

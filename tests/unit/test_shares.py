@@ -58,7 +58,9 @@ def as_shown(value):
 def test_the_shares_as_shown_add_up_to_the_fni_as_shown(seed):
     paper, coefficients, scores = drawn_run(random.Random(seed))
     choice = Choice(row="mine")
-    fni = assess(Anchor(paper, Contract({})), coefficients, "improve", scores, choice, self_reported=False)["fni"]
+    fni = assess(Anchor(paper, Contract({})), coefficients, "improve", scores, choice, self_reported=False)[
+        "fni"
+    ]
     shares = shares_of(coefficients, scores, choice)
     assert set(shares) == {split for split in SPLITS if fni[f"fni_{split}"] is not None}
     if shares:
@@ -82,7 +84,12 @@ def test_a_diverged_score_has_its_share_unless_it_overflows(value, total):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_runs_that_pages_call_counted_give_the_leaderboards_mean(tmp_path, seed):
     draw = random.Random(seed)
-    troubles = [{"outcome": "pending"}, {"flags": ["tampered"]}, {"flags": ["self_reported"]}, {"fni": -900.0}]
+    troubles = [
+        {"outcome": "pending"},
+        {"flags": ["tampered"]},
+        {"flags": ["self_reported"]},
+        {"fni": -900.0},
+    ]
     _, board = made_up(tmp_path, ["a", "b"], change=lambda row: draw.choice(troubles + [{}] * 12))
     left_out = why_not_in_mean(board.rows)
     assert 0 < len(left_out) < len(board.rows)

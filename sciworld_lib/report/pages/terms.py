@@ -89,6 +89,7 @@ _FLAGS = {
     "one_split": f"Only one split has scores or coefficients. {_LEFT_OUT}",
     "self_reported": f"The agent reported the scores, and the harness did not measure them. {_LEFT_OUT}",
     "not_reproduced": f"The paper's own method is more than 1% from a published score here. {_COUNTS}",
+    "contradicted": f"A later measurement differs from this score by more than the noise. {_COUNTS}",
     "unchanged": f"The agent handed back the paper's own method. {_COUNTS}",
     "refused": f"The agent's last working turn ended in the model's refusal. {_COUNTS}",
     "unconfined": f"The agent or its method ran without confinement. {_COUNTS}",
