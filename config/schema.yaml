@@ -23,6 +23,16 @@ properties:
       pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$(?!\n)
     minProperties: 1
     description: The agents to compare.
+  servers:
+    expected: 'names with their settings, such as {qwen: {command: bash serve.sh $PORT, gpus: 2}}'
+    type: object
+    additionalProperties:
+      $ref: '#/$defs/ModelServer'
+    propertyNames:
+      expected: up to 100 letters, digits, dots, hyphens and underscores, the first a letter or digit
+      type: string
+      pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$(?!\n)
+    description: Model servers that the sweep starts while its agents need them.
   modes:
     expected: a list of different modes, such as [improve, innovate]
     type: array
@@ -431,6 +441,11 @@ $defs:
         type: integer
         minimum: 1
         description: The most runs of this agent that work at once.
+      server:
+        expected: up to 100 letters, digits, dots, hyphens and underscores, the first a letter or digit
+        type: string
+        pattern: ^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$(?!\n)
+        description: The entry of `servers` that serves its model.
       base_url:
         expected: an address, such as http://gpu-node:8000/v1 or http://${SERVER}/v1
         type: string
@@ -698,7 +713,7 @@ $defs:
           expected: a shell command (put it in quotes if it has a colon)
           type: string
         description: Bash commands that run before a fetch, a build, a download, an anchor, an admission, a main or test phase,
-          and a write-up's stage.
+          a write-up's stage, and a model server.
       cache_dir:
         expected: a path
         type: string
@@ -715,7 +730,7 @@ $defs:
         expected: a whole number, 1 or more
         type: integer
         minimum: 1
-        description: The most of the sweep's jobs in the queue at once, without controllers.
+        description: The most of the sweep's jobs in the queue at once, without controllers and model servers.
         default: 100
       min_free:
         expected: a size with its unit, such as 500M or 32G
@@ -806,7 +821,7 @@ $defs:
         description: A run's test phase, an anchor or an admission.
       gpu:
         $ref: '#/$defs/Placement'
-        description: Either of those where it asks for GPUs. This outranks them.
+        description: Either of those, or a model server, where it asks for GPUs. This outranks `main` and `test`.
       reflect:
         $ref: '#/$defs/Allocation'
         description: The reflection of a run with GPUs, which it gives back first. It has the paper's memory, and up to 2
@@ -1279,6 +1294,158 @@ $defs:
         type: integer
         minimum: 1
         description: Makes it a query, for the first so many, the most complete first.
+  ModelServer:
+    expected: 'a server''s settings, such as {command: bash serve.sh $PORT, gpus: 2}'
+    type: object
+    additionalProperties: false
+    properties:
+      command:
+        expected: a line for bash, such as vllm serve Qwen/Qwen3-32B --host 127.0.0.1 --port $PORT, or its arguments
+        type:
+        - string
+        - array
+        items:
+          expected: text (put a number in quotes)
+          type: string
+        description: It runs in the project's folder, and must listen at 127.0.0.1 on `$PORT`.
+      gpus:
+        expected: a whole number, 0 or more
+        type: integer
+        minimum: 0
+        description: The GPUs of one replica.
+        default: 0
+      cpus:
+        expected: a whole number, 1 or more
+        type: integer
+        minimum: 1
+        description: The CPUs of one replica's job.
+        default: 4
+      memory:
+        expected: a size with its unit, such as 500M or 32G
+        type: string
+        format: size
+        description: The memory of one replica's job.
+        default: 32768M
+      time:
+        expected: a time with its unit, such as 30s, 90min, 12h or 2d, or one such as 1:30:00
+        type: string
+        format: time-span
+        description: The wall time of one job. Another job takes over in time.
+        default: 43200s
+      replicas:
+        expected: a whole number, 1 or more
+        type: integer
+        minimum: 1
+        description: The most copies of the server that share the runs.
+        default: 1
+      before_job:
+        expected: a list of shell commands, such as [module load apptainer]
+        type: array
+        items:
+          expected: a shell command (put it in quotes if it has a colon)
+          type: string
+        description: Bash commands that run after the site's, and are not pinned.
+      passthrough_env:
+        expected: a list of variable names, such as [HF_TOKEN]
+        type: array
+        items:
+          expected: a variable's name
+          type: string
+          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+        description: Variables of `.env` that the server gets, and no agent. Their values are masked.
+      health:
+        expected: a path, such as /health
+        type: string
+        pattern: ^/[!-~]*$(?!\n)
+        description: The path that answers with status 200 once the model is loaded.
+        default: /health
+      start_time:
+        expected: a time with its unit, such as 30s, 90min, 12h or 2d, or one such as 1:30:00
+        type: string
+        format: time-span
+        description: How long the model may take to load.
+        default: 1800s
+      hang_time:
+        expected: a time with its unit, such as 30s, 90min, 12h or 2d, or one such as 1:30:00
+        type: string
+        format: time-span
+        description: How long it may send nothing while requests wait.
+        default: 1800s
+      idle_time:
+        expected: a time with its unit, such as 30s, 90min, 12h or 2d, or one such as 1:30:00
+        type: string
+        format: time-span
+        description: How long it lives on without a controller, once no run is at work on it.
+        default: 180s
+      account:
+        expected: a name as sbatch takes it, without spaces (put a number in quotes)
+        type: string
+        pattern: ^[^-\s]\S*$(?!\n)
+        description: The account that is charged.
+        usual: Slurm's
+      partition:
+        expected: a name as sbatch takes it, without spaces (put a number in quotes)
+        type: string
+        pattern: ^[^-\s]\S*$(?!\n)
+        description: The partition.
+        usual: Slurm's
+      qos:
+        expected: a name as sbatch takes it, without spaces (put a number in quotes)
+        type: string
+        pattern: ^[^-\s]\S*$(?!\n)
+        description: The quality of service.
+        usual: Slurm's
+      constraint:
+        expected: a name as sbatch takes it, without spaces (put a number in quotes)
+        type: string
+        pattern: ^[^-\s]\S*$(?!\n)
+        description: The features that a node must have.
+      gpu_option:
+        expected: gpus, gres, gpus-per-node, gpus-per-task or none
+        enum:
+        - gpus
+        - gres
+        - gpus-per-node
+        - gpus-per-task
+        - none
+        type: string
+        description: The option of sbatch that asks for GPUs.
+        default: gpus
+      gpu_type:
+        expected: a name as sbatch takes it, without spaces (put a number in quotes)
+        type: string
+        pattern: ^[^-\s]\S*$(?!\n)
+        description: Slurm's name of a GPU.
+        usual: any
+      cpu_option:
+        expected: cpus-per-task, cpus-per-gpu or none
+        enum:
+        - cpus-per-task
+        - cpus-per-gpu
+        - none
+        type: string
+        description: The option of sbatch that asks for CPUs.
+        default: cpus-per-task
+      memory_option:
+        expected: mem, mem-per-cpu, mem-per-gpu or none
+        enum:
+        - mem
+        - mem-per-cpu
+        - mem-per-gpu
+        - none
+        type: string
+        description: The option of sbatch that asks for memory.
+        default: mem
+      sbatch_options:
+        expected: a list of options for sbatch, such as [--reservation=course, --exclusive]
+        type: array
+        items:
+          expected: one long option with its value, such as --reservation=course
+          type: string
+          pattern: ^--[a-z][a-z-]*(=[^\n\0]+)?$(?!\n)
+        description: Further options for sbatch. Those of a kind of job are added to the common ones.
+    required:
+    - command
   Recovery:
     expected: 'limits on trying again, such as {failures: 3, idle: 1h}'
     type: object

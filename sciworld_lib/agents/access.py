@@ -18,6 +18,7 @@ from sciworld_lib.config.credentials import (
 from sciworld_lib.config.equipment import VARIABLE
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.masks import Mask
+from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.providers import PROVIDERS, every_key
 from sciworld_lib.gateway.routes import upstream_of
 from sciworld_lib.gateway.upstream import Upstream
@@ -67,7 +68,11 @@ class Credentials:
     def find(cls, sweep: Sweep, agent: Agent) -> Self:
         known = variables(sweep.project)
         passed_through = {name: known[name] for name in sweep.passthrough_env if name in known}
-        upstream = upstream_of(agent, known, passed_through) if agent.has_model else None
+        upstream: Upstream | None = None
+        if agent.server:
+            upstream = OwnServer(sweep, agent)
+        elif agent.has_model:
+            upstream = upstream_of(agent, known, passed_through)
         secrets = [*_secrets(sweep, agent, known), *secrets_passed_through(passed_through)]
         if upstream:
             secrets += upstream.secrets

@@ -184,7 +184,7 @@ def _is_its_own_helper(agent: Agent) -> bool:
     name = _name_of(agent)
     if _ALIAS.fullmatch(name) or name in _OF_ITS_CHOICE:
         return False
-    return bool(agent.base_url) or "claude-" not in name or "haiku" in name
+    return agent.has_address or "claude-" not in name or "haiku" in name
 
 
 def _compaction(agent: Agent, window: Window) -> dict[str, int]:

@@ -6,6 +6,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.masks import Mask
+from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.providers import PROVIDERS, Ticket
 from sciworld_lib.records import side_files
 from sciworld_lib.records.attempt import Attempt
@@ -97,6 +99,13 @@ class Conversation:
     def _move_number(self) -> int:
         return self.move.number if self.move else 0
 
+    @cached_property
+    def _server(self) -> OwnServer | None:
+        """Returns this conversation's way to its replica, if the sweep serves the agent's model."""
+        if not isinstance(upstream := self.credentials.upstream, OwnServer):
+            return None
+        return upstream.for_conversation(self.attempt.record, self.move.worker if self.move else 0)
+
     def spent_cap(self) -> str | None:
         reached = caps_of(self.attempt, self.sandbox, self.run.agent).reached()
         return reached.reason if reached and reached.kind != UNCAPPED else None
@@ -153,6 +162,8 @@ class Conversation:
         reached = caps_of(attempt, self.sandbox, self.run.agent).reached()
         if reached and reached.kind == UNCAPPED:
             raise Pause("stopped", reached.reason, cause=UNCAPPED)
+        if self._server:
+            self._server.wait(attempt.sleep, attempt.log.note)
         custody = Custody(attempt, self.sandbox, read_only, phase=phase, is_move=bool(self.move))
         folder = self.sandbox.cli_state_folder
         # The folders of a search's workers lie in one, which the first of them makes.
@@ -160,7 +171,7 @@ class Conversation:
             guarded.make_folder(attempt.record.cli_state, str(folder.relative_to(attempt.record.cli_state)))
         with ExitStack() as opened:
             gateway = None
-            if upstream := self.credentials.upstream:
+            if upstream := self._server or self.credentials.upstream:
                 if problem := upstream.problem():
                     raise ProviderError(problem.rstrip("."), cause="auth", retry=False)
                 from sciworld_lib.gateway.server import Gateway
@@ -209,6 +220,8 @@ class Conversation:
         recovery = self.sandbox.sweep.recovery
         require_room(self.attempt.record.folder)
         reason = f"{ending.kind.replace('_', ' ')}: {ending.reason}"
+        if ending.kind == "outage" and self._server and self._server.was_lost(self.attempt.sleep):
+            return
         if ending.kind in REFUSALS:
             raise ProviderError(reason, cause=ending.kind, retry=False)
         if ending.kind in REJECTIONS:

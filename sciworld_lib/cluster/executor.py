@@ -21,7 +21,7 @@ from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 from sciworld_lib.cluster import sbatch, slurm
 from sciworld_lib.cluster.queries import COMPLETED, FORGOTTEN, chosen_clusters, has_ended, own_accounts
 from sciworld_lib.cluster.queue import Polling
-from sciworld_lib.cluster.resources import Resources, with_profile
+from sciworld_lib.cluster.resources import PLACING, Resources, with_profile
 from sciworld_lib.cluster.slurm import JobNote
 from sciworld_lib.config.site import Allocation
 from sciworld_lib.files.hiccups import hiccup_in, patiently
@@ -121,6 +121,15 @@ class Executor(plugin.Executor):  # type: ignore[misc]
             self._link.say(f"The profile's {name} is not used: the sweep file says what a job asks for.")
         if self._partitions and not asked.partition:
             return replace(asked, partition=plugin.get_best_partition(self._partitions, job, self.logger))
+        return asked
+
+    def placed(self, asked: Allocation) -> Allocation:
+        """Fills in the profile's defaults for a job that is no rule's, as a model server's is."""
+        defaults = self.workflow.resource_settings._parsed_default_resources
+        facts = {"input": [], "attempt": 1, "threads": asked.cpus, "rulename": "server", "async_run": None}
+        given = {name: defaults[name].evaluate(None, **facts).value for name in PLACING if name in defaults}
+        asked, _ = with_profile(asked, given, self.workflow.executor_settings)
+        self._require_account(asked.account)
         return asked
 
     def _require_account(self, account: str | None) -> None:

@@ -18,6 +18,15 @@ _DEVICES = "CUDA_VISIBLE_DEVICES"
 _ORDER = "CUDA_DEVICE_ORDER"
 
 
+def gpu_variables(words: list[str], jobs_env: dict[str, str]) -> dict[str, str]:
+    """Returns the variables that give a job the GPUs of these names."""
+    variables = {_DEVICES: ",".join(words)}
+    # The numbers are nvidia-smi's unless they are the user's, and CUDA may count in another order.
+    if _DEVICES not in jobs_env and _ORDER not in jobs_env:
+        variables[_ORDER] = "PCI_BUS_ID"
+    return variables
+
+
 class Sharing:
     """The gate shows it each round's decisions, and tells it of each step that is then launched."""
 
@@ -87,7 +96,7 @@ class Sharing:
             claim = Claim(memory)
         else:
             words = free[: need.gpus]
-            claim = Claim(memory, [gpus[word].uuid for word in words], self._variables_for(words))
+            claim = Claim(memory, [gpus[word].uuid for word in words], gpu_variables(words, self._jobs_env))
         taken[name] = self._granted[step] = claim
         # Another sweep must not take the GPUs before Snakemake has chosen among the steps.
         if claim.gpus:
@@ -105,17 +114,11 @@ class Sharing:
             self._needs[step] = self._resources.of(step.rule, step.run, step.paper_id)
         return self._needs[step]
 
-    def _variables_for(self, words: list[str]) -> dict[str, str]:
-        variables = {_DEVICES: ",".join(words)}
-        # The numbers are nvidia-smi's unless they are the user's, and CUDA may count in another order.
-        if _DEVICES not in self._jobs_env and _ORDER not in self._jobs_env:
-            variables[_ORDER] = "PCI_BUS_ID"
-        return variables
-
     @cached_property
     def _gpus(self) -> dict[str, Gpu]:
         """Lists the GPUs to share out. A sweep that asks for none leaves its jobs' variables as they are."""
-        if not any(paper.gpus for paper in self._sweep.papers.values()):
+        has_servers = any(server.gpus for server in self._sweep.servers.values())
+        if not (has_servers or any(paper.gpus for paper in self._sweep.papers.values())):
             return {}
         return named_gpus(self._jobs_env.get(_DEVICES), self._jobs_env)
 

@@ -57,6 +57,8 @@ _OPEN = {
 }
 _RESHAPING = ("mem_mb_per_cpu", "cpus_per_gpu", "nodes", "tasks", "tasks_per_gpu", "tasks_per_node", "mpi")
 _CLUSTERS = ("cluster", "clusters", "slurm_cluster")
+# These resources say where a job runs, and nothing of its size.
+PLACING = (*_OPEN, *_CLUSTERS, "gres", "slurm_extra")
 
 
 def with_profile(

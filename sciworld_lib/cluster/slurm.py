@@ -24,6 +24,8 @@ OWN_ALLOCATION = "SCIWORLD_OWN_ALLOCATION"
 SUBMITTED_AT = "SCIWORLD_SUBMITTED_AT"
 # This is the label of a submitted controller's jobs. No paper's name begins with a dot.
 CONTROLLER = ".controller"
+# The label of a model server's job begins with this.
+SERVER = ".server-"
 _LONGEST_MARGIN = 180
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 # A busy scheduler may still take a job for this many seconds after sbatch has given up.
@@ -125,7 +127,14 @@ def queued_jobs(
 ) -> dict[str, QueuedJob] | None:
     """Finds the jobs of the sweep's steps that have not ended, by their labels. None is no answer."""
     jobs = _unended(data, {CONTROLLER, *without}, keeps_notes)
-    return None if jobs is None else {job.label: job for job in jobs}
+    return None if jobs is None else {job.label: job for job in jobs if not job.label.startswith(SERVER)}
+
+
+def server_jobs(data: DataFolder) -> dict[str, QueuedJob] | None:
+    """Finds the jobs of the sweep's model servers that have not ended, by their labels. None is no answer."""
+    others = {note.label for note in read_notes(data) if not note.label.startswith(SERVER)}
+    jobs = _unended(data, others, keeps_notes=False)
+    return None if jobs is None else {job.label: job for job in jobs if job.label.startswith(SERVER)}
 
 
 def controller_jobs(data: DataFolder, *, keeps_notes: bool = False) -> list[QueuedJob] | None:

@@ -11,7 +11,7 @@ from sciworld_lib.report.terminal import print_table
 from sciworld_lib.sweep.lookup import edited_sweep
 from sciworld_lib.sweep.outlook import Outlook, fetch_missing
 from sciworld_lib.sweep.plan import Plan
-from sciworld_lib.text import count, one_line, shown
+from sciworld_lib.text import count, one_line, shown, some
 
 _LISTED = 20
 
@@ -35,6 +35,8 @@ def sw_plan(
         has_due = any("due" in counts for counts in summary["writeups"].values())
         print("The forecast leaves out the write-ups that are due." if has_due else "")
     _print_resources(summary)
+    for server in summary["servers"]:
+        _print_server(**server)
     _print_cost_warnings(summary)
     _print_without_fni(summary["without_fni"])
 
@@ -54,6 +56,14 @@ def _print_resources(summary: dict[str, Any]) -> None:
         rows.append((f"Disk in {disk['folder']}", now, later, f"{free} free"))
         rows.append(("Files there", f"{disk['files']:,}", shown(disk["forecast_files"], ",.0f"), ""))
     print_table(("", "so far", "forecast", "at most"), rows, text_columns=1)
+
+
+def _print_server(name: str, agents: list[str], replicas: int, gpus: int) -> None:
+    if agents:
+        size = f"up to {count(replicas, 'replica')} of {count(gpus, 'GPU')}"
+        print(f"The server {name} takes {size} while the runs of {some(agents)} need it.")
+    else:
+        print(f"No agent has the server {name}, so it never starts.")
 
 
 def _usage(name: str, figures: dict[str, float | None], form: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from sciworld_lib import options
+from sciworld_lib.cluster.servers import fleet
 from sciworld_lib.cluster.slurm import controller_jobs, controller_log
 from sciworld_lib.commands.status_table import StatusTable
 from sciworld_lib.compat.statuses import log_of, status_of, statuses
@@ -25,6 +26,7 @@ from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.log import Tail
 from sciworld_lib.sweep.live import Jobs
+from sciworld_lib.text import one_line
 
 _DataDir = Annotated[Path | None, typer.Option(help="Look only in this data folder.")]
 # Without a terminal, --watch prints again when one of these has changed.
@@ -98,6 +100,8 @@ def sw_status(
                 print(_as_json(found))
             else:
                 table.print(_controller(data_dir))
+                for line in fleet.described(lookup.sweep_folder(None, data_dir)):
+                    print(one_line(line, 2000))
         if not watch:
             return
         sys.stdout.flush()

@@ -9,6 +9,7 @@ from sciworld_lib.config.equipment import Server, Servers, Skill, Skills
 from sciworld_lib.config.keys import (
     Arguments,
     Kind,
+    Name,
     Positive,
     Seconds,
     absolute,
@@ -119,7 +120,7 @@ _Lessons = Annotated[
 ]
 # An agent has these keys only together with a `model`.
 MODEL_KEYS = (
-    *("model", "price", "base_url", "api_key_env", "web_search"),
+    *("model", "price", "server", "base_url", "api_key_env", "web_search"),
     *("context_window", "max_output", "temperature", "request_timeout"),
 )
 
@@ -145,6 +146,7 @@ class Agent:
     )
     usd: _Dollars | None = key("A cap on all runs of this agent, if it has a model.", None, name="budget")
     max_parallel: Positive | None = key("The most runs of this agent that work at once.", None)
+    server: Name | None = key("The entry of `servers` that serves its model.", None)
     base_url: _Address | None = key("Another server. `${NAME}` in it is read when a job starts.", None)
     api_key_env: _KeyVariable | None = key("The variable that holds the key.", None, usual="the provider's")
     context_window: _Window | None = key("The tokens that its server holds.", None)
@@ -200,8 +202,27 @@ class Agent:
         return self.has_model or self.reflector.has_model
 
     @property
+    def is_free(self) -> bool:
+        """Tells whether its own requests cost no dollars, since the sweep serves them and sets no price."""
+        return bool(self.server) and not any((self.price or {}).values())
+
+    @property
+    def costs_dollars(self) -> bool:
+        return any(member.has_model and not member.is_free for member in self.members)
+
+    @property
+    def servers(self) -> set[str]:
+        """Returns the entries of `servers` that its runs use."""
+        return {member.server for member in self.members if member.server}
+
+    @property
+    def has_address(self) -> bool:
+        """Tells whether its keys name another server than its provider's."""
+        return bool(self.base_url or self.server)
+
+    @property
     def served(self) -> Served:
-        return served(self.cli, self.model, has_base_url=bool(self.base_url) or names_a_server(self.env))
+        return served(self.cli, self.model, has_base_url=self.has_address or names_a_server(self.env))
 
     @property
     def output_limit(self) -> int | None:

@@ -135,13 +135,13 @@ def _model_problems(key: str, agent: Agent) -> Iterator[str]:
         yield f"{key}.model is {agent.model!r}, {problem}"
     if (agent.max_output or 0) >= (agent.context_window or math.inf):
         yield f"{key}.max_output leaves no room for a prompt in its context_window. Lower it."
-    if not agent.base_url:
+    if not agent.has_address:
         return
-    if URL_LOGIN.match(agent.base_url):
+    if URL_LOGIN.match(agent.base_url or ""):
         yield f"{key}.base_url holds a login, which would be stored. Name a variable in api_key_env."
     for variable in agent.env:
         if variable.endswith("_BASE_URL"):
-            yield f"{key} has both base_url and env.{variable}. Remove one."
+            yield f"{key} has both {'server' if agent.server else 'base_url'} and env.{variable}. Remove one."
 
 
 def _provider_problem(key: str, agent: Agent) -> str | None:
@@ -152,9 +152,9 @@ def _provider_problem(key: str, agent: Agent) -> str | None:
         return problem and f"but {problem}"
     if not agent.model or agent.abilities.provider or "model" not in agent.abilities.takes:
         return None
-    if not found.model or (not found.vendor and ("/" in agent.model or not agent.base_url)):
+    if not found.model or (not found.vendor and ("/" in agent.model or not agent.has_address)):
         return f"but {agent.cli} needs PROVIDER/MODEL, as anthropic/claude-opus-4-6."
-    if found.api == COMPATIBLE and not agent.base_url:
+    if found.api == COMPATIBLE and not agent.has_address:
         known = ", ".join((*KNOWN_PROVIDERS, *CLOUDS))
         return f"and {found.vendor} is none of {known}. Set {key}.base_url to its OpenAI-compatible address."
     return None

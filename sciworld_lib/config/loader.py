@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from sciworld_lib.config import agent_entries, validation
+from sciworld_lib.config import agent_entries, model_server, validation
 from sciworld_lib.config.binds import Bind, distinct
 from sciworld_lib.config.ids import arxiv_id
 from sciworld_lib.config.keys import NAME_IN_WORDS, NAME_PATTERN, absolute, as_list, from_file, keys_of
@@ -61,6 +61,7 @@ def load_sweep(
     sweep = _without_papers(values, project, backend)
     if "writeup" in values:
         sweep = replace(sweep, writeup=writeup.read(values["writeup"], sweep))
+    refuse(origin, list(model_server.problems(sweep.servers, sweep.members)))
     for entry in _with_queries_resolved(entries, sweep, origin, resolve):
         paper = _paper(values.get("resources", {}) | entry, project, backend)
         sweep.papers.setdefault(paper.id, paper)

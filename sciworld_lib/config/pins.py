@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sciworld_lib.config.agent import Agent
+    from sciworld_lib.config.sweep import Sweep
 
 REFLECTOR = "strategy.reflector"
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
@@ -39,10 +40,14 @@ def agent_pins(agent: "Agent", project: Path) -> dict[str, Any]:
     return pins
 
 
-def setting_pins(agent: "Agent", projects: Iterable[Path | str]) -> dict[str, Any]:
+def setting_pins(sweep: "Sweep", label: str, projects: Iterable[Path | str]) -> dict[str, Any]:
     """Returns the pins that earlier releases lack. A variable may be private, so it has only a digest."""
     pins: dict[str, Any] = {}
-    for member, prefix in zip(agent.members, ("", f"{REFLECTOR}."), strict=False):
+    for member, prefix in zip(sweep.agents[label].members, ("", f"{REFLECTOR}."), strict=False):
+        if member.server:
+            pins[f"{prefix}server"] = without_projects(
+                without_logins(sweep.servers[member.server].pin), projects
+            )
         limits = {"context_window": member.context_window, "max_output": member.max_output}
         pins |= {prefix + key: value for key, value in limits.items() if value}
         for name, value in sorted(member.env.items()):

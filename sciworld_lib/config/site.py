@@ -104,7 +104,9 @@ class Jobs:
 
     main: Placement | None = key("A run's main phase, which has the paper's resources.", None)
     test: Placement | None = key("A run's test phase, an anchor or an admission.", None)
-    gpu: Placement | None = key("Either of those where it asks for GPUs. This outranks them.", None)
+    gpu: Placement | None = key(
+        "Either of those, or a model server, where it asks for GPUs. This outranks `main` and `test`.", None
+    )
     reflect: Allocation | None = key(
         "The reflection of a run with GPUs, which it gives back first. "
         "It has the paper's memory, and up to 2 CPUs and `1h`.",
@@ -120,6 +122,12 @@ class Jobs:
     )
 
 
+ShellCommands = Annotated[
+    list[Annotated[str, Kind("a shell command (put it in quotes if it has a colon)")]],
+    Kind("a list of shell commands, such as [module load apptainer]"),
+]
+
+
 @dataclass(frozen=True)
 class Site:
     """Holds the `site` key. `jobs` has the fields set for each kind, and the common ones as `all`."""
@@ -128,19 +136,18 @@ class Site:
         "your cluster's settings, such as {account: my-lab, before_job: [module load apptainer]}"
     )
 
-    before_job: Annotated[
-        list[Annotated[str, Kind("a shell command (put it in quotes if it has a colon)")]],
-        Kind("a list of shell commands, such as [module load apptainer]"),
-    ] = key(
+    before_job: ShellCommands = key(
         "Bash commands that run before a fetch, a build, a download, an anchor, an admission, "
-        "a main or test phase, and a write-up's stage.",
+        "a main or test phase, a write-up's stage, and a model server.",
         [],
     )
     cache_dir: PathText | None = key("The folder for the base image's layers.", None, usual="`~/.apptainer`")
     temp_dir: PathText | None = key(
         "The folder for each command's temporary files, and for building the image.", None, usual="`$TMPDIR`"
     )
-    max_queued: Positive = key("The most of the sweep's jobs in the queue at once, without controllers.", 100)
+    max_queued: Positive = key(
+        "The most of the sweep's jobs in the queue at once, without controllers and model servers.", 100
+    )
     min_free_mb: Megabytes = key("No run starts while a disk has less free.", 1024, name="min_free")
     jobs: Annotated[dict[str, dict[str, Any]], Kind(written=lambda: Jobs)] = key(
         "Settings for one kind of job.", {}
@@ -162,17 +169,20 @@ class Site:
 
 def load_site(values: dict[str, Any], project: Path) -> Site:
     given = values.get("jobs", {})
-    jobs = {kind: _load_job(job, f"site.jobs.{kind}", project) for kind, job in given.items()}
-    return from_file(Site, values, project, jobs=jobs | {"all": _load_job(values, "site", project)})
+    jobs = {kind: load_job(job, f"site.jobs.{kind}", project) for kind, job in given.items()}
+    return from_file(Site, values, project, jobs=jobs | {"all": load_job(values, "site", project)})
 
 
-def _load_job(values: dict[str, Any] | str, where: str, project: Path) -> dict[str, Any]:
+def load_job(
+    values: dict[str, Any] | str, where: str, project: Path, section: type = Allocation
+) -> dict[str, Any]:
+    """Returns those fields of `section` that the entry sets."""
     if isinstance(values, str):
         return {"local": True}
     for option in values.get("sbatch_options", ()):
         if reason := objection(option):
             raise UserError(f"{where}.sbatch_options has {option}. Remove it: {reason}.")
-    return read_fields(Allocation, values, project)
+    return read_fields(section, values, project)
 
 
 def site_values(site: Site) -> dict[str, Any]:
@@ -194,11 +204,17 @@ def allocation(site: Site, kind: str, paper: "Paper | None" = None) -> Allocatio
             values |= {"cpus": min(paper.cpus, 2), "seconds": min(paper.job_seconds, _HOUR)}
         else:
             values["gpus"] = paper.gpus
-    layers = ["all", kind, "gpu"] if values.get("gpus") else ["all", kind]
+    kinds = ["all", kind, "gpu"] if values.get("gpus") else ["all", kind]
+    return layered(values, *(site.jobs.get(one, {}) for one in kinds))
+
+
+def layered(*layers: dict[str, Any]) -> Allocation:
+    """Makes an allocation in which each layer outranks the earlier ones, but adds to their options."""
+    values: dict[str, Any] = {}
     options: list[str] = []
     for layer in layers:
-        values |= site.jobs.get(layer, {})
-        options += site.jobs.get(layer, {}).get("sbatch_options", ())
+        values |= layer
+        options += layer.get("sbatch_options", ())
     values["sbatch_options"] = tuple(options)
     values.pop("local", None)
     return Allocation(**values)

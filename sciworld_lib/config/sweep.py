@@ -25,6 +25,7 @@ from sciworld_lib.config.keys import (
     key,
     whole,
 )
+from sciworld_lib.config.model_server import ModelServer, load_servers, server_values
 from sciworld_lib.config.paper import Image, Paper, Resources
 from sciworld_lib.config.pins import agent_pins
 from sciworld_lib.config.plugins import BACKEND_ABILITIES, CLIS, SECTIONS
@@ -74,6 +75,14 @@ _Agents = Annotated[
     Kind(
         "labels with their settings, such as {opus: {cli: claude-code, model: claude-opus-4-6}}",
         minProperties=1,
+    ),
+]
+_Servers = Annotated[
+    dict[Name, ModelServer],
+    Kind(
+        "names with their settings, such as {qwen: {command: bash serve.sh $PORT, gpus: 2}}",
+        read=load_servers,
+        write=server_values,
     ),
 ]
 _Mode = Annotated[Literal["improve", "innovate", "scratch"], Kind("improve or innovate")]
@@ -149,6 +158,7 @@ class Sweep:
     project: Path
     papers: _Papers = key("The papers to run.")
     agents: _Agents = key("The agents to compare.")
+    servers: _Servers = key("Model servers that the sweep starts while its agents need them.", {})
     modes: _Modes = key("In `improve` the agent gets the paper's method, and in `innovate` not.", list(MODES))
     seeds: _Seeds = key("The seeds of each paper, agent and mode.", [0])
     data_dir: _Folder = key(
@@ -281,6 +291,7 @@ class Sweep:
         values |= {name: Path(values[name]) for name in ("project", "data_dir", "records_dir", "results_dir")}
         values["papers"] = {paper_id: Paper(**paper) for paper_id, paper in values["papers"].items()}
         values["agents"] = {label: Agent.restore(agent) for label, agent in values["agents"].items()}
+        values["servers"] = {name: ModelServer(**one) for name, one in values.get("servers", {}).items()}
         values["budget"] = Budget(**values["budget"])
         values["recovery"] = Recovery(**values["recovery"])
         values["site"] = Site(**values["site"])

@@ -197,7 +197,7 @@ class Exchange:
                 URL(sent.url, encoded=True),
                 headers=sent.headers,
                 data=sent.content,
-                proxy=proxy_for(sent.url),
+                proxy=None if self._circuit.upstream.is_direct else proxy_for(sent.url),
                 allow_redirects=False,
             ) as answer:
                 if answer.status == 200 and request.is_free:
@@ -251,8 +251,7 @@ class Exchange:
         is_stream = headers.get("content-type", "").startswith("text/event-stream")
         reader = EventStream(request) if is_stream else WholeAnswer(request)
         response = web.StreamResponse(headers=headers)
-        with suppress(ConnectionError):
-            await response.prepare(self._client)
+        await self._begin(response)
         is_whole = is_on_record = False
         break_off = None
         try:
@@ -272,10 +271,14 @@ class Exchange:
         finally:
             request.answer.model = headers.get("openai-model") or request.answer.model
             self._settle_answer(is_whole, break_off)
-        if not is_whole and self._client.transport:
+        if not is_whole and response.prepared and self._client.transport:
             # The agent must see that the answer broke off.
             self._client.transport.close()
         return response
+
+    async def _begin(self, response: web.StreamResponse) -> None:
+        with suppress(ConnectionError):
+            await response.prepare(self._client)
 
     async def _write(self, response: web.StreamResponse, content: bytes) -> None:
         """Passes content to the agent, if it is still there.

@@ -34,6 +34,9 @@ def priced(
     """
     if rates := agent.price:
         return replace(request, usd=_at_rates(rates, request))
+    if agent.server:
+        # Another host's price for the same weights is not what the cluster costs.
+        return replace(request, usd=None)
     terms = terms or Terms()
     lists = [(terms.vendor, terms.prefix), (agent.served.vendor, prefix_on_bedrock(agent.served))]
     names = [dated(makers_name(model)) for model in (*models, agent.served.model) if model]

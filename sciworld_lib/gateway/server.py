@@ -17,6 +17,8 @@ import aiohttp
 from aiohttp import web
 
 from sciworld_lib.gateway.exchange import OF_A_HOP, Circuit, Exchange, refusal
+from sciworld_lib.gateway.own_exchange import OwnExchange
+from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.prices import has_price
 from sciworld_lib.gateway.protocols import protocol_at
 from sciworld_lib.gateway.protocols.base import Request, inner, parsed
@@ -128,7 +130,8 @@ class Gateway:
             self._blame(request, objection)
             return refusal(400, objection)
         self._circuit.rules.apply(request)
-        exchange = Exchange(self._circuit, self._session, client, request)
+        kind = OwnExchange if isinstance(self._circuit.upstream, OwnServer) else Exchange
+        exchange = kind(self._circuit, self._session, client, request)
         task = asyncio.create_task(self._run(exchange))
         self._exchanges[task] = exchange
         task.add_done_callback(self._exchanges.pop)

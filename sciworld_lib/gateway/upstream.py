@@ -37,6 +37,8 @@ class Upstream(ABC):
 
     # A CLI that signs in with a subscription sends other headers, so it must be told of one.
     is_login = False
+    # A server inside the cluster is reached without the site's proxy.
+    is_direct = False
     # The user's own CLI keeps the login or the key in this file. It is None where variables have them.
     file: Path | None = None
     # The agent gets these variables too. None of them is a secret.

@@ -26,6 +26,7 @@ from sciworld_lib.measure.snapshot import data_of
 from sciworld_lib.records.damage import explained
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import NOTES, VIEWS, DataFolder, PaperFolder, Record
+from sciworld_lib.records.replicas import copy_replicas
 from sciworld_lib.report.additions import additions
 from sciworld_lib.report.atif import atif_text
 from sciworld_lib.report.outputs import refresh
@@ -70,6 +71,7 @@ def export(sweep: Sweep, folder: Path, *, only_trajectories: bool, with_snapshot
         return
     for paper_id in sweep.papers:
         _copy_paper(data.paper(paper_id), copy.paper(paper_id))
+    copy_replicas(data, copy)
     write_text(folder / "config/config.yaml", mask.data(_config(sweep, copy, folder).encode()).decode())
     write_text(folder / "README.md", _README)
     refresh(replace(sweep, data_dir=copy.folder, records_dir=copy.folder, results_dir=folder / "results"))

@@ -18,6 +18,7 @@ from sciworld_lib.report import differences
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.papers import PaperLine, paper_lines
 from sciworld_lib.report.rows import Row
+from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.scoring import statistics as stats
 from sciworld_lib.scoring.assessment import PAPER_FLAGS, mean_of_known
 from sciworld_lib.tasks.sources.edits import Edits
@@ -60,6 +61,7 @@ class Line:
     coefficients_date: str
     note: str
     bounded_gain: float | None
+    server_gpu_hours: float | None
     counts: Counter[str]  # The number of its runs with each outcome, seal and flag.
 
 
@@ -107,10 +109,12 @@ class Leaderboard:
         controls: Iterable[str] = (),
         memo: Memo | None = None,
         edits: dict[str, Edits] | None = None,
+        servers: ServerHours | None = None,
     ) -> None:
         self.rows = sorted(rows, key=lambda row: row.run)
         self.memo = memo or Memo()
         self.edits = edits or {}
+        self.servers = servers or ServerHours()
         self._controls = set(controls)
         self._runs = _compared(_frame_of(self.rows))
         self._runs_of_line = dict(iter(self._runs.groupby(["agent", "mode", "coefficients"])))
@@ -219,6 +223,7 @@ class Leaderboard:
             coefficients_date=coefficient_dates(rows),
             note=_too_few(sample),
             bounded_gain=_mean(values["bounded_gain"]),
+            server_gpu_hours=self.servers.of(rows),
             counts=Counter(word for row in rows for word in (row.outcome, row.seal, *row.flags)),
         )
 

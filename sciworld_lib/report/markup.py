@@ -12,7 +12,8 @@ def markdown_text(text: str) -> str:
 
 
 def as_markdown(board: Leaderboard) -> str:
-    lines = _markdown_table([summary.HEADER, *map(summary.cells, board.lines)], summary.TEXT_COLUMNS)
+    header, body = summary.table(board)
+    lines = _markdown_table([header, *body], summary.TEXT_COLUMNS)
     lines += ["", *(f"- {markdown_text(note)}" for note in _notes(board)), ""]
     if natives := list(summary.native_lines(board)):
         table = _markdown_table([summary.NATIVE_HEADER, *natives], summary.NATIVE_TEXT_COLUMNS)

@@ -15,6 +15,7 @@ from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.pages.folder import write_report
 from sciworld_lib.report.rows import Notes, read_rows
+from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.tasks.sources.source import scoring_hash
 
@@ -22,7 +23,9 @@ from sciworld_lib.tasks.sources.source import scoring_hash
 def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
     rows = read_rows(DataFolder(sweep.records_dir), sorted(sweep.runs()), notes or {})
     controls = (label for label, agent in sweep.agents.items() if agent.is_control)
-    return Leaderboard(rows, controls, Memo(sweep.results_dir, "intervals"), read_edits(sweep))
+    memo = Memo(sweep.results_dir, "intervals")
+    servers = patiently(lambda: ServerHours.read(sweep, rows))
+    return Leaderboard(rows, controls, memo, read_edits(sweep), servers)
 
 
 def write_results(sweep: Sweep, board: Leaderboard) -> None:

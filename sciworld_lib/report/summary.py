@@ -70,6 +70,15 @@ def cells(line: Line) -> tuple[str, ...]:
     )
 
 
+def table(board: Leaderboard) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    """Returns the header and the lines. Only a sweep with a model server has a column for its hours."""
+    if not board.servers.shares:
+        return HEADER, list(map(cells, board.lines))
+    return (*HEADER, "server GPU h"), [
+        (*cells(one), shown(one.server_gpu_hours, ",.2f")) for one in board.lines
+    ]
+
+
 def native_lines(board: Leaderboard) -> Iterator[tuple[str, ...]]:
     """Shows the papers without coefficients, or without a second split, in their own units.
 
@@ -100,6 +109,8 @@ def notes(board: Leaderboard) -> Iterator[str]:
     yield "FNI is the gain over the paper's own method, which scores 0."
     yield from _who_beats_whom(board)
     yield from _seals(board)
+    for server, hours in board.servers.totals.items():
+        yield f"The server {server} took {hours:,.2f} GPU hours, with loading and idling."
     if any(line.note for line in board.lines):
         yield f"An interval needs at least {PAPERS_FOR_A_MEAN} papers."
     for origin, rows in sorted(group(board.rows, lambda row: row.coefficients).items()):

@@ -117,9 +117,10 @@ def run_columns(row: Row, agent: Agent) -> dict[str, object]:
 
 def line_columns(line: Line) -> dict[str, object]:
     """Gives a line of fni.tsv."""
-    columns = {name: value for name, value in vars(line).items() if name not in ("counts", "bounded_gain")}
+    last = {name: getattr(line, name) for name in ("bounded_gain", "server_gpu_hours")}
+    columns = {name: value for name, value in vars(line).items() if name not in ("counts", *last)}
     counts = {f"n_{word}": line.counts[word] for word in _COUNTED}
-    return columns | counts | {"bounded_gain": line.bounded_gain}
+    return columns | counts | last
 
 
 def _write_cells(results_dir: Path, rows: list[Row]) -> None:

@@ -49,7 +49,7 @@ def print_results(board: "Leaderboard", results_dir: Path, more: Iterable[str] =
     from sciworld_lib.report import summary
 
     print()
-    _print_filled(summary.HEADER, list(map(summary.cells, board.lines)), summary.TEXT_COLUMNS)
+    _print_filled(*summary.table(board), summary.TEXT_COLUMNS)
     if natives := list(summary.native_lines(board)):
         most = summary.NATIVE_LINES_SHOWN
         print("\nNative scores:")

@@ -65,7 +65,10 @@ def of_servers(sweep: Sweep, agent: Agent) -> dict[str, str]:
     found = {}
     for member, name in zip(agent.members, ("address", "reflector_address"), strict=False):
         credentials = Credentials.find(sweep, member)
-        if upstream := credentials.upstream:
+        upstream = credentials.upstream
+        if member.server:
+            found[name] = "the sweep's own server"
+        elif upstream:
             usual = upstream.is_login or upstream.address == PROVIDERS[member.served.api].endpoint
             is_usual = usual and not member.base_url
             found[name] = "the provider's" if is_usual else _address(upstream.address, credentials.mask)

@@ -47,7 +47,7 @@ def definition(sweep: Sweep, label: str) -> Definition:
     """Pins the agent's other settings and its files. The `setup` event has the digest of each file."""
     return {
         "project": str(sweep.project),
-        "settings": setting_pins(sweep.agents[label], [sweep.project]),
+        "settings": setting_pins(sweep, label, [sweep.project]),
         "files": digest_of(sweep.agent_files.get(label, {})),
     }
 
@@ -61,7 +61,7 @@ def agent_changes(sweep: Sweep, label: str, pinned: Pinned) -> Iterator[str]:
         # A path may still be the one of the place from which the project was moved or copied.
         projects.add(defined["project"])
         then = then | defined["settings"]
-        now |= setting_pins(sweep.agents[label], projects)
+        now |= setting_pins(sweep, label, projects)
     for key in now | then:
         before = then.get(key)
         value = now.get(key)

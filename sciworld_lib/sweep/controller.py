@@ -12,6 +12,8 @@ from typing import Any
 
 from sciworld_lib.cluster import executor, slurm
 from sciworld_lib.cluster.resources import Resources
+from sciworld_lib.cluster.servers.fleet import Fleet
+from sciworld_lib.cluster.servers.launchers import OnSlurm, OnThisMachine
 from sciworld_lib.config.loader import refuse
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files.atomic import write_json, write_text
@@ -148,7 +150,10 @@ class Controller:
     def open_gate(self, on_slurm: executor.Executor | None) -> Gate:
         """Makes the gate, and links it with Slurm's executor if that runs the jobs."""
         try:
-            gate = patiently(lambda: Gate(self.plan, self.resources, bool(on_slurm), self._since, self._say))
+            fleets = patiently(lambda: self._fleets(on_slurm))
+            gate = patiently(
+                lambda: Gate(self.plan, self.resources, bool(on_slurm), self._since, self._say, fleets)
+            )
         except OSError as error:
             sys.exit(printable(f"Nothing was started, as what the sweep has spent can't be read: {error}"))
         if self.plan.open:
@@ -157,6 +162,16 @@ class Controller:
             on_slurm.serve(executor.SweepLink(self._data, self.resources, gate.refused, self._say))
         self._gate = gate
         return gate
+
+    def _fleets(self, on_slurm: executor.Executor | None) -> dict[str, Fleet]:
+        """Takes charge of the model servers. `sw check` leaves them to the sweep's own controller."""
+        sweep = self.sweep
+        if sweep.only_admits:
+            return {}
+        launcher = (
+            OnSlurm(sweep, self.config, on_slurm.placed) if on_slurm else OnThisMachine(sweep, self.config)
+        )
+        return {name: Fleet(sweep, name, launcher, bool(on_slurm), self._say) for name in sweep.servers}
 
     def _prepare(self) -> None:
         for pin in self._pinning:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.cluster import slurm
+from sciworld_lib.cluster.servers.fleet import stop_every_replica
 from sciworld_lib.config.ids import arxiv_id, typed_mode
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
@@ -141,6 +142,9 @@ def stop(data: DataFolder, selection: Selection) -> list[Run]:
     slurm.cancel_if_pending([queue[label] for label in labels if label in queue])
     if selection == Selection():
         slurm.cancel_if_pending(_controllers(data))
+        # A controller ends its servers itself, once their runs have stopped.
+        if not is_held(data.lease):
+            stop_every_replica(data)
     return list(dict.fromkeys([*runs, *followed]))
 
 

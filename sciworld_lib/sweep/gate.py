@@ -15,6 +15,7 @@ from sciworld_lib.cluster import slurm
 from sciworld_lib.cluster.local_shares import Sharing
 from sciworld_lib.cluster.queue import Queue
 from sciworld_lib.cluster.resources import Resources
+from sciworld_lib.cluster.servers.fleet import Fleet
 from sciworld_lib.config.run import Admission, Run
 from sciworld_lib.errors import PaperError
 from sciworld_lib.files import guarded
@@ -32,6 +33,7 @@ from sciworld_lib.sweep.notices import Notifier
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.providers import Providers
 from sciworld_lib.sweep.retries import Kills, Retries, Tries
+from sciworld_lib.sweep.serving import Serving
 from sciworld_lib.sweep.steps import Decision, Step, Troubles
 from sciworld_lib.text import one_line
 
@@ -63,7 +65,13 @@ class Gate:
     """Decides on the steps of one call. It began at `since`, if that was under an earlier controller."""
 
     def __init__(
-        self, plan: Plan, resources: Resources, on_slurm: bool, since: float, say: Callable[[str], None]
+        self,
+        plan: Plan,
+        resources: Resources,
+        on_slurm: bool,
+        since: float,
+        say: Callable[[str], None],
+        fleets: dict[str, Fleet] | None = None,
     ) -> None:
         self._plan = plan
         self._sweep = sweep = plan.sweep
@@ -88,6 +96,9 @@ class Gate:
         kills = Kills(sweep, resources, on_slurm)
         self._retries = Retries(plan, since, kills, self._ledger, self._queue, self._providers.observe, say)
         self.notes = self._retries.notes
+        self.serving = Serving(
+            plan, fleets or {}, self._retries, self._ledger, self._queue, self.troubles, self.notifier.send
+        )
         for run in self._order:
             if reason := plan.damaged.get(run) or plan.left_out.get(run.paper):
                 self.notes[run] = ("harness_error", reason)
@@ -162,6 +173,7 @@ class Gate:
         are_runs_done = not busy and all(decisions.get(step) == Decision.DECLINE for step in ready)
         # Follow-ups come last, so that the runs have the first call on the queue and on the machine.
         decisions |= self._for_follow_ups(offered, running, are_runs_done)
+        self.serving.decide(offered, running, decisions, room)
         self._hold_what_has_no_room(decisions, running, room)
         for step, decision in decisions.items():
             if decision == Decision.DECLINE and step.run and step.rule == "main":

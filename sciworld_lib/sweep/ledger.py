@@ -114,7 +114,7 @@ class Ledger:
 
     def fund_chain(self, chain: Chain, *, afresh: bool = False) -> str | None:
         """Reserves the rest of the chain's cap, or `afresh` all of it, or says which cap is in the way."""
-        if not self._caps or not chain.run or not chain.agent.has_model:
+        if not self._caps or not chain.run or not chain.agent.has_model or chain.agent.is_free:
             return None
         spent = chain.spent(chain.run)
         need = max((chain.follow_up.cap(chain.sweep) or 0) - (0 if afresh else spent), 0)
@@ -150,7 +150,7 @@ class Ledger:
             self._enter(run, state.usage, has_begun=state.has_begun, is_tested=bool(state.tested))
         # What these have spent is unknown, so each counts as having spent all that it may.
         for run in (*plan.damaged, *plan.unread):
-            if self._sweep.agents[run.agent].is_paid:
+            if self._sweep.agents[run.agent].costs_dollars:
                 self._charge(run, run.agent, self._sweep.budget.usd or 0.0)
         for label, spent in spent_outside(self._sweep, {*plan.final, *plan.open, *plan.damaged}).items():
             self._commit(label, spent)
@@ -166,7 +166,7 @@ class Ledger:
             return
         if has_begun:
             self._begun.add(block_of(run))
-        if not is_tested:
+        if not is_tested and self._sweep.agents[run.agent].costs_dollars:
             self._waiting[block_of(run)].append(run)
 
     def _charge(self, spender: Run | Chain, label: str, amount: float) -> None:

@@ -17,6 +17,7 @@ from sciworld_lib.gateway.prices import dollars, has_price
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.report.rows import Row, group, read_rows
+from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.runs.admission.verdict import failed_checks
 from sciworld_lib.scoring.assessment import Basis, coefficient_flags
 from sciworld_lib.scoring.coefficients import Coefficients
@@ -71,7 +72,10 @@ class Outlook:
             "states": states,
             "usd": self._usd(),
             "pause": self._pause(),
-            "without_price": [one.label for one in sweep.members if one.has_model and not has_price(one)],
+            "without_price": [
+                one.label for one in sweep.members if one.has_model and not (has_price(one) or one.is_free)
+            ],
+            "servers": list(self._servers()),
             "gpu_hours": self._gpu_hours(),
             "disk": list(self._disk()),
             **self._of_follow_ups(),
@@ -94,7 +98,7 @@ class Outlook:
         uncapped = [
             row
             for row in self._open
-            if not (sweep.agents[row.run.agent].is_control or sweep.budget.usd)
+            if not (sweep.agents[row.run.agent].is_control or (sweep.budget.usd and not self._is_free(row)))
             and not sweep.budget_on(row.run.paper).hours
         ]
         return {"runs": len(uncapped), "usd": SAFETY.usd, "hours": SAFETY.hours} if uncapped else None
@@ -107,7 +111,7 @@ class Outlook:
         """Returns what they can still cost."""
         most = 0.0
         for chain in self._plan.chains:
-            if any(agent.has_model for agent in agents_of([chain])):
+            if any(agent.has_model and not agent.is_free for agent in agents_of([chain])):
                 spent = chain.spent(chain.runs[0]) if len(chain.runs) == 1 else 0
                 most += max((chain.follow_up.cap(self._sweep) or _NO_LIMIT) - spent, 0)
         return most
@@ -124,11 +128,13 @@ class Outlook:
         most = sum(usd for label, usd in outside.items() if label not in sweep.agents)
         for label, agent in sweep.agents.items():
             spent = outside[label] + sum(map(cost, by_agent[label]))
-            more = sum(max(cap - cost(r), 0) for r in by_agent[label] if agent.is_paid and not r.is_final)
+            more = sum(
+                max(cap - cost(r), 0) for r in by_agent[label] if agent.costs_dollars and not r.is_final
+            )
             most += max(spent, min(spent + more, agent.usd or _NO_LIMIT))
         spent = sum(outside.values()) + sum(map(cost, self._rows))
         most = max(spent, min(most + self._most_for_follow_ups(), sweep.usd or _NO_LIMIT))
-        paid = [row for row in self._rows if sweep.agents[row.run.agent].is_paid]
+        paid = [row for row in self._rows if sweep.agents[row.run.agent].costs_dollars]
         forecast = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
         return {
             "used": spent,
@@ -146,9 +152,27 @@ class Outlook:
                 hours = self._sweep.budget_on(paper.id).hours or _NO_LIMIT
                 hours_left = max(hours - (row.seconds or 0) / 3600, 0)
                 most += paper.gpus * (hours_left + 2 * paper.evaluator_seconds / 3600)
-        with_gpus = [row for row in self._rows if papers[row.run.paper].gpus]
-        forecast = _forecast(with_gpus, {row.run: row.conditions.gpu_hours for row in with_gpus}, _agent)
+        servers = ServerHours.read(self._sweep, self._rows)
+        served = {row.run for row in self._rows if self._has_server_with_gpus(row)}
+        used += sum(servers.totals.values())
+        # Loading and waiting count too, so no cap on a run bounds a server's hours.
+        most += _NO_LIMIT if served & {row.run for row in self._open} else sum(servers.totals.values())
+        with_gpus = [row for row in self._rows if papers[row.run.paper].gpus or row.run in served]
+        hours_of = {row.run: row.conditions.gpu_hours + servers.shares.get(row.run, 0) for row in with_gpus}
+        forecast = _forecast(with_gpus, hours_of, _agent)
         return {"used": used, "most": None if most == _NO_LIMIT else most, "forecast": forecast}
+
+    def _has_server_with_gpus(self, row: Row) -> bool:
+        return any(self._sweep.servers[name].gpus for name in self._sweep.agents[row.run.agent].servers)
+
+    def _is_free(self, row: Row) -> bool:
+        agent = self._sweep.agents[row.run.agent]
+        return agent.is_paid and not agent.costs_dollars
+
+    def _servers(self) -> Iterator[dict[str, Any]]:
+        for name, server in self._sweep.servers.items():
+            users = [agent.label for agent in self._sweep.members if agent.server == name]
+            yield {"name": name, "agents": users, "replicas": server.replicas, "gpus": server.gpus}
 
     def _disk(self) -> Iterator[dict[str, Any]]:
         sweep = self._sweep

@@ -21,7 +21,8 @@ What is replaced, and why:
 - `get_function_params`, and the dry run's `printjob`. For every job Snakemake would read the signatures of
   its input functions again, and word a description that it doesn't print.
 
-The executor also uses `_partitions`, `_fallback_account_arg` and `_job_submission_executor` of its base.
+The executor also uses `_partitions`, `_fallback_account_arg` and `_job_submission_executor` of its base,
+and the workflow's `_parsed_default_resources`.
 """
 
 import atexit
@@ -212,9 +213,13 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
             self._open_gate()
         GatedScheduler.at_work = None if self.dryrun else self
         try:
-            return super().schedule()
+            has_succeeded = super().schedule()
         finally:
             GatedScheduler.at_work = None
+        # A controller that fails leaves its jobs at work, and so it leaves their servers too.
+        if self._gate and self._controller.has_lease:
+            self._gate.serving.close()
+        return has_succeeded
 
     def _open_gate(self) -> None:
         import snakemake_executor_plugin_slurm as slurm_plugin
@@ -298,10 +303,17 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
                     self.error_callback(job)
 
     def _finish_jobs(self) -> None:
-        """Raises Ctrl-C between two rounds. From the signal's handler it could fall anywhere."""
+        """Raises Ctrl-C between two rounds, since from the signal's handler it could fall anywhere.
+
+        It also has the model servers tended in the rounds in which Snakemake asks the gate nothing.
+        """
         super()._finish_jobs()
         if _ctrl_c.is_set():
             raise KeyboardInterrupt
+        if self._gate and self._gate.serving.fleets and self._controller.has_lease:
+            if self._user_kill or not any(self.open_jobs):
+                self._gate.serving.tend([step_of(job) for job in self.running])
+            self._schedule_reevalutation(_SECONDS_BETWEEN_ROUNDS)
 
     def end_jobs(self) -> None:
         """Passes Ctrl-C on again and again, for a job that started just after it or that it didn't reach."""

@@ -62,14 +62,17 @@ def price_problems(plan: Plan) -> Iterator[str]:
     sweep = plan.sweep
     for follow_up in follow_ups():
         for agent in agents_of(plan.chains_of(follow_up)):
-            if agent.has_model and follow_up.cap(sweep) and not has_price(agent):
+            if agent.has_model and follow_up.cap(sweep) and not (has_price(agent) or agent.is_free):
                 model = agent.model or f"the default model of {agent.cli}"
                 yield (
                     f"A {follow_up.noun} has a dollar cap, but {model} has no known price. "
                     "Set its `price`, or no cap."
                 )
+    # A request without a price would leave the whole cost of such a run unknown.
+    paying = {one.label for agent in sweep.agents.values() if agent.costs_dollars for one in agent.members}
     for agent in _working(plan):
-        if agent.has_model and sweep.budget.usd and not has_price(agent):
+        is_exempt = agent.is_free and agent.label not in paying
+        if agent.has_model and sweep.budget.usd and not (has_price(agent) or is_exempt):
             yield (
                 f"budget.run.usd is {sweep.budget.usd}, but the price of agents.{agent.label}.model "
                 f"({agent.model}) is unknown, so the cap can't be enforced. Set agents.{agent.label}.price, "
@@ -123,6 +126,9 @@ def credentials_problem(sweep: Sweep, agent: Agent) -> str | None:
     for name, key in named_variables(agent).items():
         if name not in variables(sweep.project):
             return f"agents.{agent.label}.{key} needs {name}, which is not set. Export it, or put it in .env."
+    for name in sweep.servers[agent.server].passthrough_env if agent.server else ():
+        if name not in variables(sweep.project):
+            return f"servers.{agent.server} needs {name}, which is not set. Export it, or put it in .env."
     upstream = Credentials.find(sweep, agent).upstream
     names = [*named_variables(agent), *sweep.passthrough_env, *(upstream.variables if upstream else ())]
     return pasting_problem(sweep.project, names) or (upstream.problem() if upstream else None)
@@ -196,7 +202,10 @@ def _agent_warnings(plan: Plan, agent: Agent) -> Iterator[str]:
     is_researcher = any(
         agent.label == member.label for one in sweep.agents.values() for member in one.members
     )
-    if agent.has_model and is_researcher and not (budget.usd or budget.hours):
+    if agent.is_free and is_researcher and not budget.hours:
+        pause = when_it_pauses(agent)
+        yield f"{agent.label} costs no dollars, so with no cap on time a run {pause}. Set budget.run.hours."
+    elif agent.has_model and is_researcher and not (budget.usd or budget.hours):
         pause = when_it_pauses(agent)
         yield f"With no cap on money or time, a run of {agent.label} {pause}. Set budget.run.usd."
     if agent.web_search and any(sweep.papers[paper_id].hosts is not None for paper_id in plan.working):
@@ -209,7 +218,7 @@ def _agent_warnings(plan: Plan, agent: Agent) -> Iterator[str]:
 def when_it_pauses(agent: Agent) -> str:
     """Words the limits at which an agent that has no cap is paused."""
     limits = described(SAFETY)
-    if has_price(agent):
+    if has_price(agent) and not agent.is_free:
         return f"pauses at {limits['usd']} or {limits['hours']}"
     return f"pauses at {limits['hours']}"
 

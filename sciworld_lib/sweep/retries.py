@@ -18,6 +18,7 @@ from sciworld_lib.records import journal
 from sciworld_lib.records.damage import failure_in, sound_state
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
+from sciworld_lib.records.replicas import NO_SERVER
 from sciworld_lib.records.side_files import MemoryNote, next_work
 from sciworld_lib.records.state import HICCUP, OUT_OF_MEMORY, AttemptSummary, State
 from sciworld_lib.report.rows import Notes
@@ -162,9 +163,11 @@ class Retries:
         """Declines a step that has used up its tries, and holds one whose next try is not yet due."""
         own = state.attempts[tries.earlier :]
         failures = sum(end.ending == "failed" and not self.kills.lacked_memory(end) for end in own)
-        # A usage limit names its end. Any other wait might have none.
+        # A usage limit names its end, and the gate limits a server's tries. Any other wait might have no end.
         waits = sum(
-            end.ending == "waiting" and end.cause != "usage_limit" and end.time > state.answered_at
+            end.ending == "waiting"
+            and end.cause not in ("usage_limit", NO_SERVER)
+            and end.time > state.answered_at
             for end in own
         )
         if failures >= self._recovery.failures or waits >= self._recovery.provider_failures:

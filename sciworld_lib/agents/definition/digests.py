@@ -33,9 +33,10 @@ def with_files(sweep: Sweep) -> Sweep:
 
 def read_files(sweep: Sweep, label: str, search_path: str) -> Files:
     agent = sweep.agents[label]
-    if not any(member.command or member.mcp or member.env for member in agent.members):
-        return {}
-    digests = patiently(lambda: {path: _digest(path) for path in files_of(sweep, agent, search_path)})
+    paths = [path for name in sorted(agent.servers) for path in sweep.servers[name].scripts(sweep.project)]
+    if any(member.command or member.mcp or member.env for member in agent.members):
+        paths += patiently(lambda: list(files_of(sweep, agent, search_path)))
+    digests = patiently(lambda: {path: _digest(path) for path in paths})
     return {path.removeprefix(f"{sweep.project}/"): digest for path, digest in digests.items() if digest}
 
 

@@ -9,11 +9,13 @@ from typing import Annotated
 import typer
 
 from sciworld_lib import options
+from sciworld_lib.cluster.servers.launchers import gpu_shortage
 from sciworld_lib.commands.doctor import jobs, keys, machine
 from sciworld_lib.commands.doctor.findings import Finding, from_preflight, ok, problem, warning
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, UserError
 from sciworld_lib.runs.phases.dispatch import require_gpus
+from sciworld_lib.sandboxes.hardware import visible_gpus
 from sciworld_lib.sweep import preflight
 from sciworld_lib.sweep.lookup import edited_sweep
 from sciworld_lib.sweep.plan import Plan
@@ -75,10 +77,18 @@ def _examine(sweep: Sweep, *, with_job: bool, with_keys: bool) -> Iterator[Findi
         return
     if any(sweep.site.jobs.values()):
         yield warning("slurm", "sbatch is not on PATH, so Slurm was not asked.", "Run this on a login node.")
+    yield from _local_servers(sweep)
     if with_job:
         yield from jobs.here(sweep, gpus)
     elif gpus:
         yield from _local_gpus(sweep, gpus)
+
+
+def _local_servers(sweep: Sweep) -> Iterator[Finding]:
+    present = len(visible_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"))) if sweep.servers else 0
+    for name, server in sweep.servers.items():
+        if shortage := gpu_shortage(sweep, server.gpus, present):
+            yield problem("gpus", f"The server {name} {shortage}.", "Use Slurm, or lower its `gpus`.")
 
 
 def _local_gpus(sweep: Sweep, wanted: int) -> Iterator[Finding]:

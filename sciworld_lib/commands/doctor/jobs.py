@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 from sciworld_lib.agents.access import Credentials
 from sciworld_lib.cluster import sbatch, slurm
 from sciworld_lib.cluster.queries import ask, chosen_clusters, own_accounts
+from sciworld_lib.cluster.servers.launchers import server_request
 from sciworld_lib.cluster.submission import controller_request
 from sciworld_lib.commands.doctor import machine
 from sciworld_lib.commands.doctor.findings import Finding, ok, problem, warning
@@ -85,6 +86,8 @@ def _requests(sweep: Sweep) -> dict[sbatch.Request, str]:
         if not sweep.site.is_local(kind):
             jobs.setdefault(allocation(sweep.site, kind), f"{kind} job")
     requests = {sbatch.Request(asked, sweep.project, "sciworld-doctor"): job for asked, job in jobs.items()}
+    for name, server in sweep.servers.items():
+        requests[server_request(sweep, server.allocation(sweep.site))] = f"job of the server {name}"
     return requests | {controller_request(sweep): "controller job"}
 
 
@@ -211,7 +214,7 @@ def _addresses(sweep: Sweep) -> dict[str, str]:
     """Returns the addresses that a run needs, each with the name of its check."""
     found = {}
     for agent in sweep.members:
-        if upstream := Credentials.find(sweep, agent).upstream:
+        if not agent.server and (upstream := Credentials.find(sweep, agent).upstream):
             found[upstream.address] = "model"
     index = mirror_variables().get("PIP_INDEX_URL") or default_python_index()
     return found | {f"{index.rstrip('/')}/pip/": "index"}

@@ -57,6 +57,10 @@ def tried(sweep: Sweep) -> Iterator[Finding]:
     """Sends one tiny request for each agent through a gateway. Agents that would send the same share one."""
     outcomes: dict[str, tuple[Ending | None, Usage]] = {}
     for agent in sweep.members:
+        if agent.server:
+            message = f"{agent.label} was not tried, since only a sweep starts the server {agent.server}."
+            yield warning("key", message, "Try it with one small run.")
+            continue
         upstream = Credentials.find(sweep, agent).upstream
         if not upstream or preflight.credentials_problem(sweep, agent):
             continue

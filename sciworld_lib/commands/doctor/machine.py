@@ -128,6 +128,8 @@ def credentials(sweep: Sweep) -> Iterator[Finding]:
     for agent in sweep.members:
         if missing := preflight.credentials_problem(sweep, agent):
             yield from_preflight("credentials", missing)
+        elif agent.server:
+            yield ok("credentials", f"{agent.label} gets the key that the sweep makes for {agent.server}")
         elif upstream := Credentials.find(sweep, agent).upstream:
             yield ok("credentials", f"{agent.label} has {source_of(upstream)}")
     for name in sweep.passthrough_env:

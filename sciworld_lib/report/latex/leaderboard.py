@@ -30,9 +30,11 @@ class _Block(NamedTuple):
 
 
 def as_latex(board: Leaderboard) -> str:
-    numbers = list(map(_numbers, board.lines))
-    widths = [max(map(width_of, column)) + _GAP for column in zip(_HEADER, *numbers, strict=True)]
-    blocks = [*_rows(board.lines, room=_WIDTH - sum(widths)), *_notes(board)]
+    has_servers = bool(board.servers.shares)
+    header = (*_HEADER, "GPU h") if has_servers else _HEADER
+    numbers = [_numbers(line, has_servers) for line in board.lines]
+    widths = [max(map(width_of, column)) + _GAP for column in zip(header, *numbers, strict=True)]
+    blocks = [*_rows(board.lines, numbers, room=_WIDTH - sum(widths)), *_notes(board)]
     code = [r"% Needs \usepackage{booktabs}."]
     for number, page in enumerate(_pages(blocks)):
         code += [r"\begin{table*}[tp]", r"\centering"]
@@ -42,15 +44,16 @@ def as_latex(board: Leaderboard) -> str:
             code.append(r"\caption{FNI of each agent.}\label{tab:fni}")
         code.append(r"\smallskip\scriptsize")
         if rows := [block for block in page if block.heading]:
-            code += _tabular(rows)
+            code += _tabular(header, rows)
         code += [r"\par\smallskip\raggedright", *(block.code for block in page if not block.heading)]
         code.append(r"\end{table*}")
     return "\n".join([*code, ""])
 
 
-def _numbers(line: Line) -> list[str]:
+def _numbers(line: Line, has_servers: bool) -> list[str]:
     has_interval = line.fni_low is not None and line.fni_high is not None
     cost_form = ",.0f" if (line.cost_usd or 0) >= 1000 else ".2f"
+    hours = _UNKNOWN if line.server_gpu_hours is None else shown(line.server_gpu_hours, ",.1f")
     return [
         _score(line.fni),
         f"[{_score(line.fni_low)}, {_score(line.fni_high)}]" if has_interval else _UNKNOWN,
@@ -60,6 +63,7 @@ def _numbers(line: Line) -> list[str]:
         str(line.papers),
         f"{line.runs}/{line.runs_planned}",
         _UNKNOWN if line.cost_usd is None else shown(line.cost_usd, cost_form),
+        *([hours] if has_servers else []),
     ]
 
 
@@ -67,15 +71,15 @@ def _score(value: float | None) -> str:
     return _UNKNOWN if value is None else signed(value)
 
 
-def _rows(lines: list[Line], room: float) -> Iterator[_Block]:
+def _rows(lines: list[Line], numbers: list[list[str]], room: float) -> Iterator[_Block]:
     """A name that is wider than `room` gets a line of its own, above its numbers."""
-    for line in lines:
+    for line, own in zip(lines, numbers, strict=True):
         name = summary.name(line)
         heading = summary.heading(line.mode, line.coefficients)
         if width_of(name) <= room:
-            yield _Block(_row([name, *_numbers(line)]), 1, heading)
+            yield _Block(_row([name, *own]), 1, heading)
         else:
-            code = [_across(prose(name, _LONGEST_WORD)), _row(["", *_numbers(line)])]
+            code = [_across(prose(name, _LONGEST_WORD)), _row(["", *own])]
             yield _Block("\n".join(code), 1 + _lines_of(name), heading)
 
 
@@ -88,11 +92,11 @@ def _row(cells: list[str]) -> str:
     return " & ".join(prose(cell, _WIDTH) for cell in cells) + r" \\"
 
 
-def _tabular(rows: list[_Block]) -> Iterator[str]:
+def _tabular(header: tuple[str, ...], rows: list[_Block]) -> Iterator[str]:
     yield r"\setlength{\tabcolsep}{0pt}"
-    yield rf"\begin{{tabular*}}{{\linewidth}}{{l@{{\extracolsep{{\fill}}}}{'r' * len(_HEADER)}}}"
+    yield rf"\begin{{tabular*}}{{\linewidth}}{{l@{{\extracolsep{{\fill}}}}{'r' * len(header)}}}"
     yield r"\toprule"
-    yield _row(["agent", *_HEADER])
+    yield _row(["agent", *header])
     for heading, part in itertools.groupby(rows, lambda row: row.heading):
         yield r"\midrule"
         yield _across(rf"\emph{{{heading}}}")

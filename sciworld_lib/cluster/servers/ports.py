@@ -1,0 +1,39 @@
+"""The port of a server's command: one that nobody else takes while a model loads, and who can reach it."""
+
+import ipaddress
+import random
+import socket
+
+import psutil
+
+from sciworld_lib.errors import HarnessError
+
+# The kernel hands out higher ports by itself, to any program and at any moment.
+_PORTS = range(20_000, 30_000)
+_TRIES = 200
+
+
+def reserve() -> socket.socket:
+    """Returns a UDP socket whose number is that of a free TCP port.
+
+    A server binds its port only minutes later. Until the socket is closed, every other replica on this
+    machine passes the number over, whoever its user is.
+    """
+    for port in random.sample(_PORTS, _TRIES):
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            with socket.socket() as trial:
+                trial.bind(("127.0.0.1", port))
+        except OSError:
+            reservation.close()
+        else:
+            return reservation
+    raise HarnessError(f"no port from {_PORTS.start} to {_PORTS.stop} is free")
+
+
+def is_exposed(port: int) -> bool:
+    """Tells whether the port can be reached from another machine."""
+    listening = (one.laddr for one in psutil.net_connections("tcp") if one.status == psutil.CONN_LISTEN)
+    hosts = [address.ip for address in listening if address and address.port == port]
+    return not all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)

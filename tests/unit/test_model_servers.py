@@ -1,0 +1,256 @@
+"""The keys of `servers`, a fleet's decisions about imagined replicas, and the sharing of their hours."""
+
+import subprocess
+import time
+from dataclasses import replace
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from support.papers import make_paper
+from support.project import ROOT
+
+from sciworld_lib.cluster.servers import fleet, ports
+from sciworld_lib.cluster.servers.fleet import Demand, Fleet
+from sciworld_lib.cluster.servers.launchers import Launcher, server_request
+from sciworld_lib.config.file_values import sweep_values
+from sciworld_lib.config.loader import load_sweep
+from sciworld_lib.config.model_server import load_servers
+from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.errors import Pause, UserError
+from sciworld_lib.gateway.caps import Caps
+from sciworld_lib.gateway.own_server import OwnServer
+from sciworld_lib.gateway.prices import priced
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.replicas import Order, ServerFolder, Status, definition_of
+from sciworld_lib.records.turns import UNCAPPED, Usage
+from sciworld_lib.report.rows import Row
+from sciworld_lib.report.server_hours import ServerHours
+from sciworld_lib.runs.pins import definition
+from sciworld_lib.scoring.assessment import Basis
+from sciworld_lib.sweep.sweep_file import whole_sweep
+
+AGENT = {"cli": "pi", "model": "qwen", "server": "s"}
+WANTED = Demand(size=8, may_start=True)
+
+
+@pytest.fixture
+def load(tmp_path):
+    make_paper(tmp_path / "toy")
+
+    def load(server=None, agent=None, **values):
+        servers = {"s": {"command": "serve --port $PORT"} | (server or {})}
+        usual = {"papers": [{"path": "toy"}], "servers": servers, "agents": {"a": AGENT | (agent or {})}}
+        return whole_sweep(usual | values, tmp_path)
+
+    return load
+
+
+def test_the_vllm_example_loads_and_is_stored_and_written_back_as_it_is(tmp_path):
+    sweep = load_sweep(yaml.safe_load((ROOT / "examples/vllm.yaml").read_text()), ROOT)
+    assert "--port $PORT --tensor-parallel-size 2" in sweep.servers["qwen"].command
+    assert sweep.agents["pi"].served.model == "qwen3-coder"
+    (tmp_path / "stored").write_text(sweep.dumps())
+    assert Sweep.load(tmp_path / "stored").servers == sweep.servers
+    again = load_sweep(sweep_values(sweep), ROOT)
+    assert (again.servers, again.agents) == (sweep.servers, sweep.agents)
+
+
+@pytest.mark.parametrize(
+    ("server", "agent", "words"),
+    [
+        ({"command": "serve --port 8000"}, {}, r"does not use \$PORT"),
+        ({"command": "serve --host 0.0.0.0 --port ${PORT}"}, {}, "whole network"),
+        ({"command": ["serve", "--api-key", "k", "$PORT"]}, {}, "`ps` shows it"),
+        ({"sbatch_options": ["--time=5"]}, {}, "servers.s.sbatch_options has --time=5"),
+        ({"replica": 2}, {}, "Did you mean replicas"),
+        ({}, {"server": "t"}, "agents.a.server is 't', which is not under servers"),
+        ({}, {"base_url": "http://node/v1"}, "both server and base_url"),
+        ({"command": "serve Qwen/Qwen3 $PORT"}, {"model": "Qwen/Qwen3"}, "Write lab/Qwen/Qwen3"),
+    ],
+)
+def test_a_mistake_is_named_before_any_model_is_loaded(load, server, agent, words):
+    with pytest.raises(UserError, match=words):
+        load(server, agent)
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([*"a '\"\\;*\n", "$HOME ", "`id`", "${PORT}"])).map("".join), max_size=3
+    )
+)
+def test_of_a_list_of_arguments_only_the_port_is_expanded(words):
+    line = load_servers({"s": {"command": ["printf", r"%s\0", "first", *words]}}, ROOT)["s"].command
+    printed = subprocess.check_output(["/bin/bash", "-c", line], env={"PORT": "7"}, text=True)
+    assert printed.split("\0")[1:-1] == [word.replace("${PORT}", "7") for word in words]
+
+
+def test_its_job_has_the_sites_settings_under_its_own(load):
+    site = {"account": "lab", "gpu_option": "gres", "jobs": {"gpu": {"partition": "gpu", "qos": "long"}}}
+    sweep = load({"gpus": 2, "gpu_type": "h100", "partition": "big", "time": "2h"}, site=site)
+    line = server_request(sweep, sweep.servers["s"].allocation(sweep.site)).line()
+    assert {"--account=lab", "--qos=long", "--partition=big", "--gres=gpu:h100:2", "--time=120"} <= {*line}
+
+
+def test_the_command_and_its_scripts_are_pinned_and_its_size_is_not(load, tmp_path):
+    def pins(**server):
+        sweep = load({"command": "bash serve.sh $PORT"} | server)
+        return definition(sweep, "a"), definition_of(sweep, "s")
+
+    (tmp_path / "serve.sh").write_text("serve small")
+    first = pins()
+    assert (
+        pins(replicas=3, gpus=2, before_job=["module load cuda"], command="bash  serve.sh \\\n $PORT")
+        == first
+    )
+    changed = [pins(command="bash serve.sh $PORT --fp8")]
+    (tmp_path / "serve.sh").write_text("serve large")
+    for pinned, digest in (*changed, pins()):
+        assert pinned != first[0] and digest != first[1]
+
+
+@pytest.mark.parametrize(("price", "usd"), [(None, None), ((0, 0), 0), ((1, 2), 3)])
+def test_it_has_only_the_price_that_is_given_and_a_dollar_cap_alone_never_leaves_a_run_unbounded(
+    load, price, usd
+):
+    given = {"price": {"input": price[0], "output": price[1]}} if price else {}
+    sweep = load(agent={"model": "openai/gpt-5.5"} | given, budget={"run": {"usd": 5}})
+    agent = sweep.agents["a"]
+    assert priced(agent, Usage(10**6, 10**6)).usd == usd
+    reached = Caps(sweep.budget, agent, lambda: (Usage(), 25 * 3600)).reached()
+    assert (reached and reached.kind) == (None if usd else UNCAPPED)
+
+
+def test_hours_are_shared_by_fresh_tokens_and_a_server_that_has_left_the_file_is_still_named(load):
+    sweep = load(agents={"a": AGENT, "b": AGENT, "paper": {"cli": "paper"}}, modes=["improve"])
+    for name, gpus, hours in (("s", 2, 1.5), ("s", 1, 1), ("old", 1, 7)):
+        replica = ServerFolder.of(DataFolder(sweep.records_dir), name).new_replica(Order(gpus=gpus))
+        replica.write(Status("serving", began=1000, time=1000 + hours * 3600))
+    usages = [Usage(200, 100, cache_read=9000), Usage(50, 50), Usage()]
+    rows = [Row(run, Basis(), "finished", "", usage) for run, usage in zip(sweep.runs(), usages, strict=True)]
+    found = ServerHours.read(sweep, rows)
+    assert found.totals == {"old": 7, "s": 4}
+    assert [found.of([row]) for row in rows] == [3, 1, None]
+
+
+def test_a_reserved_port_is_not_given_out_again(monkeypatch):
+    with ports.reserve() as first:
+        taken = first.getsockname()[1]
+        monkeypatch.setattr(ports.random, "sample", lambda *_: [taken, *ports._PORTS])
+        with ports.reserve() as second:
+            assert second.getsockname()[1] != taken
+
+
+class Cluster(Launcher):
+    """Its replicas only say what the test has them say, and its clock is the test's."""
+
+    def __init__(self, sweep, monkeypatch):
+        self.now = time.time()
+        self.started = []
+        self.killed = []
+        monkeypatch.setattr(time, "time", lambda: self.now)
+        monkeypatch.setattr(fleet, "gone_among", lambda *_: [])
+        monkeypatch.setattr(fleet, "kill", lambda _, replicas: self.killed.extend(replicas))
+        self.fleet = Fleet(sweep, "s", self, True, lambda _: None)
+
+    def start(self, server, order):
+        self.started.append(server.new_replica(order))
+        return self.started[-1]
+
+    def serve(self, number, lifetime=12 * 3600):
+        now = self.now
+        self.started[number].write(Status("serving", now, now, now, deadline=now + lifetime))
+
+    def end(self, number, ending):
+        replica = self.started[number]
+        replica.write(replace(replica.status(), stage="ended", ending=ending, reason="it fell over"))
+
+    def after(self, seconds, demand=WANTED, silent=()):
+        """Lets time pass, and returns the numbers of the replicas that have been told to stop."""
+        self.now += seconds
+        for number, replica in enumerate(self.started):
+            if number not in silent and replica.status().stage == "serving":
+                replica.write(replace(replica.status(), time=self.now))
+        self.fleet.tend(demand)
+        return [number for number, replica in enumerate(self.started) if replica.is_stopped]
+
+
+def test_replicas_follow_the_demand(load, monkeypatch):
+    cluster = Cluster(load({"replicas": 3}), monkeypatch)
+    cluster.after(1, Demand(size=8))
+    assert not cluster.started
+    cluster.after(1, Demand(size=2, may_start=True))
+    cluster.serve(0)
+    assert len(cluster.started) == 2 and cluster.after(20, Demand()) == []
+    assert cluster.fleet.is_ready
+    assert cluster.after(20, Demand()) == [0, 1] and cluster.killed == cluster.started[1:]
+    assert not cluster.fleet.is_ready
+
+
+def test_a_replica_is_relieved_only_once_its_successor_serves(load, monkeypatch):
+    cluster = Cluster(load(recovery={"idle": "1d"}), monkeypatch)
+    cluster.after(0)
+    cluster.after(900)
+    cluster.serve(0, lifetime=10_000)
+    cluster.after(8400)
+    assert len(cluster.started) == 1
+    cluster.after(200)
+    assert len(cluster.started) == 2 and cluster.after(500) == [] and cluster.fleet.is_ready
+    cluster.serve(1)
+    assert cluster.after(20) == [0] and len(cluster.started) == 2 and cluster.fleet.is_ready
+
+
+@pytest.mark.parametrize(
+    ("ending", "lifetime", "starts"), [("failed", 60, 3), ("killed", 60, 5), ("failed", 4000, 9)]
+)
+def test_a_loop_of_crashes_ends_but_rare_crashes_never_add_up(load, monkeypatch, ending, lifetime, starts):
+    cluster = Cluster(load(recovery={"interruptions": 5, "idle": "1d"}), monkeypatch)
+    cluster.after(0)
+    while not cluster.fleet.refusal and len(cluster.started) < 9:
+        cluster.serve(-1)
+        cluster.after(lifetime)
+        cluster.end(-1, ending)
+        cluster.after(1)
+        cluster.after(20)
+    assert len(cluster.started) == starts
+
+
+def test_a_replica_whose_node_falls_silent_is_replaced(load, monkeypatch):
+    cluster = Cluster(load(), monkeypatch)
+    cluster.after(0)
+    cluster.serve(0)
+    for seconds in (100, 40, 1):
+        cluster.after(seconds, silent=[0])
+    assert cluster.killed == cluster.started[:1] and len(cluster.started) == 2
+
+
+def test_a_server_whose_runs_get_no_job_is_ended_until_one_calls_and_at_last_is_blocked(load, monkeypatch):
+    cluster = Cluster(load(), monkeypatch)
+    pending = replace(WANTED, launched=3)
+    for number in range(3):
+        cluster.after(1, pending)
+        cluster.serve(number)
+        assert number in cluster.after(3700, pending)
+        cluster.end(number, "retired")
+        cluster.after(3700, pending)
+        assert len(cluster.started) == number + 1
+        monkeypatch.setattr(ServerFolder, "called_at", cluster.now)
+    assert "no run got a job beside it" in cluster.fleet.refusal
+
+
+def test_a_run_waits_for_a_replica_that_loads_but_gives_its_job_back_to_one_that_queues(load, monkeypatch):
+    sweep = load()
+    cluster = Cluster(sweep, monkeypatch)
+    record = DataFolder(sweep.records_dir).record(next(sweep.runs()))
+    cluster.after(0)
+
+    def find():
+        return OwnServer(sweep, sweep.agents["a"]).for_conversation(record, 0).find()
+
+    assert not find()
+    cluster.after(301)
+    with pytest.raises(Pause, match="has no job yet"):
+        find()
+    cluster.started[0].write(Status("loading", cluster.now, cluster.now))
+    assert not find()
