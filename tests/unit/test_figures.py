@@ -32,9 +32,9 @@ def by_kind(sweep, board, progress=None):
 
 
 def artists(figure):
-    """Draws the figure, and returns its lines by their ids and labels."""
+    """Draws the figure, and returns its lines by their labels."""
     panels = picture_of(figure.plot).figure.axes
-    return {line.get_gid() or line.get_label(): line for axes in panels for line in axes.lines}
+    return {line.get_label(): line for axes in panels for line in axes.lines}
 
 
 def height_at(line, x):
@@ -210,7 +210,7 @@ def test_no_text_collides_or_is_clipped_and_every_point_is_in_view(tmp_path, cas
         assert all(label in written for label in sweep.agents)
         for axes in page.figure.axes:
             assert min(axes.bbox.size) > 30 * PIXELS
-            marked = (line for line in axes.lines if (line.get_gid() or "").startswith("points"))
+            marked = (line for line in axes.lines if line.get_label().startswith("points"))
             for pixel in axes.transData.transform(np.concatenate([one.get_xydata() for one in marked])):
                 assert axes.bbox.contains(*pixel)
                 assert not any(

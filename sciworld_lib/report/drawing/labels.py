@@ -71,7 +71,7 @@ def label_points(
         centre, needs_line = _best_place(places, spot, spots, taken, crossed)
         label.set_position(tuple(to_data.transform(centre)))
         box = label.get_window_extent()
-        taken.append(box)
+        taken.append(box.padded(_SPACE))
         if needs_line:
             ends = np.array([spot.p0, np.clip(spot.p0, box.p0, box.p1)])
             axes.plot(*to_data.transform(ends).T, color="black", linewidth=0.4, zorder=3)

@@ -61,7 +61,7 @@ def _ranking(plot: Ranking) -> Page:
     axes.set(xlabel=f"Mean {plot.score}{scale}", ylim=(len(names) - 0.5, -0.5))
     for row, one in enumerate(plot.estimates):
         if ends := _ends(one):
-            axes.plot(ends, [row, row], color=one.look.colour, gid=f"interval {one.look.name}")
+            axes.plot(ends, [row, row], color=one.look.colour, label=f"interval {one.look.name}")
         if one.score is not None:
             axes.plot(within_reach(one.score), row, **_point_style(one.look))
     axes.axvline(0, **_GUIDE)
@@ -86,10 +86,10 @@ def _frontier(plot: Frontier) -> Page:
     axes.set_ylabel(f"Mean {plot.score}" + scale_scores(axes, "y", _extents(estimates)))
     axes.axhline(0, **_GUIDE)
     points = [(offer.cost, within_reach(offer.estimate.score or 0)) for offer in plot.offers]
-    lines = []
+    lines = [Bbox([(end, 0) for end in axes.get_xlim()])]
     for one, (cost, score) in zip(estimates, points, strict=True):
         if ends := _ends(one):
-            axes.plot([cost] * 2, ends, color=one.look.colour, alpha=0.5, gid=f"interval {one.look.name}")
+            axes.plot([cost] * 2, ends, color=one.look.colour, alpha=0.5, label=f"interval {one.look.name}")
             lines.append(Bbox([(cost, end) for end in ends]))
         axes.plot(cost, score, **_point_style(one.look))
     best = sorted(itertools.compress(points, (offer.is_on_frontier for offer in plot.offers)))
@@ -102,7 +102,7 @@ def _frontier(plot: Frontier) -> Page:
     if not has_room(axes, names, points):
         names = [str(offer.place) for offer in plot.offers]
         for number, look in zip(names, looks, strict=True):
-            keys.append(Line2D([], [], label=f"{number}: {look.name}", **_point_style(look)))
+            keys.append(Line2D([], [], **{**_point_style(look), "label": f"{number}: {look.name}"}))
     page.lay_out(keys)
     label_points(axes, names, points, lines)
     return page
@@ -142,7 +142,7 @@ def _profile(plot: Profile) -> Page:
             kept = np.unique(np.linspace(0, len(thresholds) - 1, _BAND_STEPS).round().astype(int))
             low, high = profiles.band(shares[:, kept])
             style: dict[str, Any] = {"color": look.colour, "alpha": 0.15, "linewidth": 0}
-            axes.fill_between(thresholds[kept], low, high, step="post", gid=f"band {look.name}", **style)
+            axes.fill_between(thresholds[kept], low, high, step="post", label=f"band {look.name}", **style)
     page.lay_out(list(map(_key, looks)))
     return page
 
@@ -183,7 +183,7 @@ def _one_panel(plot: Plot, looks: list[Look]) -> tuple[Page, Axes]:
 
 def _draw_steps(axes: Axes, look: Look, xs: list[float], ys: list[float], shift: float) -> None:
     """Draws a line with a few markers. `shift` keeps them apart from those of a line that lies on it."""
-    axes.step(xs, ys, where="post", color=look.colour, dashes=look.dashes, gid=f"line {look.name}")
+    axes.step(xs, ys, where="post", color=look.colour, dashes=look.dashes, label=f"line {look.name}")
     transform = axes.xaxis.get_transform()
     start, end = transform.transform([xs[0], xs[-1]])
     shares = (np.arange(_MARKS_ON_A_LINE) + 0.9 - 0.8 * shift) / _MARKS_ON_A_LINE
@@ -195,7 +195,7 @@ def _draw_steps(axes: Axes, look: Look, xs: list[float], ys: list[float], shift:
 def _point_style(look: Look, size: float = 5.5, alpha: float = 1) -> dict[str, Any]:
     style = {"marker": look.marker, "color": look.colour, "markeredgecolor": "black", "linestyle": "none"}
     sizes = {"markersize": size, "markeredgewidth": size / 14}
-    return style | sizes | {"alpha": alpha, "zorder": 4, "gid": f"points {look.name}"}
+    return style | sizes | {"alpha": alpha, "zorder": 4, "label": f"points {look.name}"}
 
 
 def _key(look: Look) -> Line2D:
