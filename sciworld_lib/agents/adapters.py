@@ -47,6 +47,10 @@ class Adapter(Cli, ABC):
     # Its events only outline these calls, so a transcript has them as the gateway saw them.
     outlined_calls: ClassVar[tuple[str, ...]] = ()
     writes_folder_name: ClassVar[bool] = False  # Its files hold the `folder_name` too.
+    # It takes a message of up to this many bytes from the mailbox as it works. Without that it is interrupted.
+    mailbox_limit: ClassVar[int] = 0
+    sub_agent_headers: ClassVar[tuple[str, ...]] = ()  # Only a sub-agent's request has one of these.
+    is_harmed_by_sigterm: ClassVar[bool] = False  # It is then killed, where another CLI is asked to end.
 
     def __init__(self, setting: TurnSetting) -> None:
         self.setting = setting
@@ -56,6 +60,11 @@ class Adapter(Cli, ABC):
         self.progress = 0  # It grows with every sign of real work in the CLI's output.
         # These lines were joined from earlier pieces. The trajectory gets them before the event just read.
         self.joined = ""
+
+    @property
+    def is_running_a_command(self) -> bool:
+        """Says whether a command goes on although its tool call has returned, so that the model waits."""
+        return False
 
     @classmethod
     def own_models(cls, agent: Agent) -> tuple[str, ...]:

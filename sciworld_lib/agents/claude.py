@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from sciworld_lib.agents import mailbox
 from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, RETRIES, WEEK_MS, ModelCli, Window
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
 from sciworld_lib.config.agent import Agent
@@ -60,6 +61,8 @@ class ClaudeCode(ModelCli):
     cloud_switches = tuple(name for name, switch in SWITCHES.items() if switch.api == "anthropic")
     first_prompt = 14_500
     is_in_default_image = True
+    mailbox_limit = mailbox.HOOK_LIMIT
+    sub_agent_headers = ("x-claude-code-agent-id",)
     installation = """
         from_npm "@anthropic-ai/claude-code-$platform@$CLAUDE_CODE_VERSION"
         ln -s "$modules/@anthropic-ai/claude-code-$platform/claude" /usr/local/bin/claude
@@ -93,6 +96,10 @@ class ClaudeCode(ModelCli):
         sandbox = self.setting.sandbox
         argv = ["claude", "-p", "--output-format", "stream-json", "--verbose"]
         argv += ["--setting-sources", "", "--strict-mcp-config"]
+        # Its standard input takes messages too, but must be closed for it to end, and then takes no more.
+        hooks = mailbox.hooks(sandbox, "PostToolUse", "PostToolUseFailure", "UserPromptSubmit")
+        self.store("hooks.json", hooks)
+        argv += ["--settings", f"{self.home}/hooks.json"]
         allowed = ["Bash,Edit,Write,Read,Glob,Grep"]
         servers = bridges(self.setting)
         if agent.web_search:

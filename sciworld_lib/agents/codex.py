@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from sciworld_lib.agents import mailbox
 from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, RETRIES, WEEK_MS, ModelCli, TurnSetting
 from sciworld_lib.agents.equipment import Bridge, bridges, place_skills, with_bridges
 from sciworld_lib.files import guarded
@@ -12,6 +13,7 @@ from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.hardware import GPU_VARIABLES
 from sciworld_lib.sandboxes.network import NETWORK
 
+_TRUST_HOOKS = "--dangerously-bypass-hook-trust"
 _CONFIG = """\
 check_for_update_on_startup = false
 analytics.enabled = false
@@ -40,17 +42,28 @@ class Codex(ModelCli):
         codex --version
     """
     outlined_calls = ("file_edit", "mcp_tool_call", "collab_tool_call", "todo_list", "web_search")
+    mailbox_limit = mailbox.HOOK_LIMIT
+    sub_agent_headers = ("x-openai-subagent",)
+    _running_commands = 0
+
+    @property
+    def is_running_a_command(self) -> bool:
+        return self._running_commands > 0
 
     def command(self) -> Command:
         sandbox = self.setting.sandbox
         servers = bridges(self.setting)
         place_skills(self.setting, "skills")
         guarded.write(sandbox.cli_state_folder, "config.toml", self._config(servers).encode())
+        hooks = mailbox.hooks(sandbox, "PostToolUse")
+        guarded.write(sandbox.cli_state_folder, "hooks.json", json.dumps(hooks).encode())
         env = {"CODEX_HOME": sandbox.cli_state, "CODEX_API_KEY": self.ticket.token}
         env |= self.ticket.variables(self.api)
         conversation = [self.setting.conversation] if self.setting.conversation else []
         argv = ["codex", "exec", "resume"] if conversation else ["codex", "exec"]
         argv += ["--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
+        # Otherwise it runs no hook until a person has approved that in its terminal.
+        argv.append(_TRUST_HOOKS)
         if model := self.setting.agent.served.model:
             argv += ["-m", model]
         for feature in ("unbounded_connection_retries", "apps", "plugins", "image_generation"):
@@ -82,10 +95,14 @@ class Codex(ModelCli):
                 self.conversation = conversation
             case {"type": "turn.completed"}:
                 self._ending = Ending("finished")
+            case {"type": "item.started", "item": {"type": "command_execution"}}:
+                self._running_commands += 1
+            case {"type": "item.completed", "item": {"type": "command_execution"}}:
+                self._running_commands -= 1
             case {"type": "error", "message": str(message)} | {
                 "item": {"type": "error", "message": str(message)}
             }:
-                return f"({message})"
+                return "" if _TRUST_HOOKS in message else f"({message})"
         return self.render(event)
 
     def read_text(self, text: str) -> None:

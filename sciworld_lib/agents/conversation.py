@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from sciworld_lib.agents import courier, mailbox
 from sciworld_lib.agents.access import Credentials, agents_hosts
 from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, state_variables
 from sciworld_lib.agents.custody import Custody
@@ -24,12 +25,12 @@ from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.providers import PROVIDERS, Ticket
-from sciworld_lib.records import side_files
+from sciworld_lib.records import messages
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import ConversationLost, TurnBegan
 from sciworld_lib.records.side_files import MemoryNote
 from sciworld_lib.records.state import EXECUTOR, OUT_OF_MEMORY, Move
-from sciworld_lib.records.turns import BAD, COUNTED, PASSING, REFUSALS, REJECTIONS, UNCAPPED, Ending
+from sciworld_lib.records.turns import BAD, COUNTED, PASSING, REFUSALS, REJECTIONS, STEERED, UNCAPPED, Ending
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.hardware import oom_kills
 from sciworld_lib.tasks.sources.allow_list import LOCKED
@@ -50,7 +51,10 @@ _RESTARTED = (
     "left it: read your notes and the git log, and go on from there."
 )
 _MOVED = "Your workspace has moved to {home}, with all its files. Paths that you used before are gone."
-_TOLD = "A message from the person who runs this benchmark:\n{text}"
+_INTERRUPTED = (
+    "You were paused so that a message could reach you. Your files are as you left them, but any command "
+    "that was still running has been ended. Take the message into account, and carry on."
+)
 
 
 def cli_version(sandbox: Sandbox, program: str) -> str | None:
@@ -141,16 +145,24 @@ class Conversation:
         """Tells whether the ending is a crash that counts against the agent. A CLI's crash never does."""
         return ending in ("crashed", "idle") and not self.agent.is_cli
 
-    def unread(self) -> dict[str, str]:
-        """Returns the messages of `sw tell` that the agent has yet to see, or lost with a conversation."""
+    def has_unread(self) -> bool:
+        """Says whether a message of `sw tell` needs another turn."""
         state = self.attempt.state
-        turns = state.answered_turns(self._move_number)
+        return bool(self._to_tell() or state.messages.keys() - messages.delivered(state))
+
+    def _to_tell(self) -> list[str]:
+        """Lists the messages for the next prompt: those that are new, or were lost with a conversation."""
+        courier.collect(self.attempt, self.sandbox.mask)
+        state = self.attempt.state
         if not self.agent.is_cli:
-            turns = [turn for turn in state.turns_of(self._move_number) if turn.ending == "finished"]
-        read = {name for turn in turns for name in turn.told}
-        return {
-            name: text for name, text in side_files.messages(self.attempt.record).items() if name not in read
-        }
+            finished = [turn for turn in state.turns_of(self._move_number) if turn.ending == "finished"]
+            read = {name for turn in finished for name in turn.told}
+            return [name for name in state.messages if name not in read]
+        given = messages.in_conversation(state, self._move_number)
+        # The next request shows whether a message in doubt is there. Until then the later ones wait.
+        if self.credentials.upstream and not all(given.values()):
+            return []
+        return [name for name in state.messages if not given.get(name)]
 
     def take_turn(self, phase: str, purpose: str, prompt: str, read_only: tuple[str, ...]) -> Ending:
         """Runs one turn, with whatever the agent must be told before `prompt`."""
@@ -196,7 +208,9 @@ class Conversation:
         """Journals the turn."""
         attempt = self.attempt
         is_own = self.agent is self._owner
-        told = self.unread() if phase == "main" else {}
+        told = self._to_tell() if phase == "main" else []
+        # A kill can leave a message there.
+        mailbox.take_back(self.sandbox)
         with attempt.lock:
             program = self.agent.abilities.program
             if is_own and program and not attempt.state.attempts[-1].cli_version:
@@ -209,7 +223,7 @@ class Conversation:
             if not is_own:
                 event["cli"] = self.agent.cli
             if told:
-                event["told"] = list(told)
+                event["told"] = told
             if command.hosts is not None:
                 event["is_limited"] = True
             attempt.append(event)
@@ -217,6 +231,8 @@ class Conversation:
 
     def recover_from(self, ending: Ending) -> None:
         """Deals with an ending that is not the agent's doing. Returns when a turn may start, or raises."""
+        if ending.kind == STEERED:
+            return
         recovery = self.sandbox.sweep.recovery
         require_room(self.attempt.record.folder)
         reason = f"{ending.kind.replace('_', ' ')}: {ending.reason}"
@@ -370,7 +386,7 @@ class Conversation:
         clis = [adapter.program for adapter in ADAPTERS.values() if self.agent.abilities.is_users_program]
         return tuple(filter(None, (*servers, *clis)))
 
-    def _briefed(self, prompt: str, told: dict[str, str]) -> str:
+    def _briefed(self, prompt: str, told: list[str]) -> str:
         """Builds a turn's whole prompt, with the task and what happened if the agent does not know them."""
         state = self.attempt.state
         assert state.setup
@@ -388,9 +404,11 @@ class Conversation:
         is_in_place = is_briefed or not (self.agent.is_cli or is_put_back)
         if last and last.ending in BAD:
             parts.append(_ENDED_BADLY.format(reason=last.reason))
+        elif last and last.ending == STEERED:
+            parts += [_INTERRUPTED] if is_briefed else []
         elif last and last.ending not in ("finished", "crashed") and is_in_place:
             parts.append(_CUT_SHORT.format(reason=last.reason or "its job was killed"))
         if is_briefed and state.is_unaware_of_move:
             parts.append(_MOVED.format(home=self.sandbox.home))
-        parts += [prompt, *(_TOLD.format(text=text) for text in told.values())]
+        parts += [prompt, courier.worded(self.attempt, told)]
         return "\n\n".join(filter(None, parts)).strip() + "\n"

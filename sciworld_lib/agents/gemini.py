@@ -53,6 +53,8 @@ class Gemini(ModelCli):
     provider = "google"
     cloud_switches = ("GOOGLE_GENAI_USE_VERTEXAI",)
     writes_folder_name = True
+    # SIGTERM during a request makes it erase all that was said and done since the turn's prompt.
+    is_harmed_by_sigterm = True
     first_prompt = 13_000
     version = "GEMINI_VERSION=0.72.0"
     installation = 'with_node gemini "@google/gemini-cli@$GEMINI_VERSION"'

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, RETRIES, WEEK_MS, ModelCli, thinking_problems
+from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, PROGRAMS, RETRIES, WEEK_MS, ModelCli, thinking_problems
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.providers import COMPATIBLE, maker_of
@@ -18,7 +18,10 @@ _SETTINGS = {
     "httpIdleTimeoutMs": WEEK_MS,
     # Those requests would be paid for while an experiment runs.
     "cacheWarming": "off",
+    # Otherwise it gives the model only one waiting message with each request.
+    "steeringMode": "all",
 }
+_MAILBOX = PROGRAMS / "pi_mailbox.js"
 # Each repeats a message that `message_end` has whole.
 _REPEATS = ("message_start", "message_update", "tool_execution_update", "turn_end", "agent_end")
 # It takes the gateway for Anthropic's own API, and a cloud may lack these parts of that.
@@ -35,6 +38,7 @@ class Pi(ModelCli):
     takes = EVERY_MODEL_KEY
     state_variables = ("PI_CODING_AGENT_DIR",)
     first_prompt = 2_500
+    mailbox_limit = 2**20
     version = "PI_VERSION=1.10.0"
     installation = 'with_node pi "@earendil-works/pi-coding-agent@$PI_VERSION"'
 
@@ -57,13 +61,15 @@ class Pi(ModelCli):
         self.store("mcp.json", {"mcpServers": {key: one.entry() | shown for key, one in servers.items()}})
         place_skills(self.setting, "pi/skills")
         argv = ["pi", "--print", "--mode", "json", "--no-approve", "--no-context-files"]
+        argv += ["--extension", str(_MAILBOX)]
         argv += ["--provider", self.api, "--model", agent.served.model or ""]
         if effort := agent.effort or ("none" if self._forbids_thinking else None):
             argv += ["--thinking", effort.replace("none", "off")]
         if self.setting.conversation:
             argv += ["--session", self.setting.conversation]
         env = {"PI_CODING_AGENT_DIR": self.home, "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
-        return with_bridges(Command(argv, env | self.ticket.variables(self.api)), self.setting, servers)
+        command = Command(argv, env | self.ticket.variables(self.api), host_files=(_MAILBOX,))
+        return with_bridges(command, self.setting, servers)
 
     def _provider(self) -> dict[str, Any]:
         agent = self.setting.agent

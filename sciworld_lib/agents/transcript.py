@@ -21,10 +21,15 @@ _TOOL_IN_SCRIPT = re.compile(r"tools\.(\w+)")
 _COMMAND_IN_SCRIPT = re.compile(r'exec_command\(\s*\{\s*"?cmd"?:\s*("(?:[^"\\]|\\.)*")\s*[,}]')
 
 
-def keep_seen(record: Record, number: int, entries: list[Entry], mask: Mask) -> None:
-    """Stores a request's entries, with how far the CLI's own events had got."""
+def reached(record: Record, number: int) -> int:
+    """Returns how far the CLI's own events have got, in bytes."""
     events = record.trajectory(number)
-    line = {"after": events.stat().st_size if events.exists() else 0, "steps": entries}
+    return events.stat().st_size if events.exists() else 0
+
+
+def keep_seen(record: Record, number: int, entries: list[Entry], mask: Mask, after: int | None = None) -> None:
+    """Stores a request's entries. They stand `after` so much of the CLI's own events, by default all."""
+    line = {"after": reached(record, number) if after is None else after, "steps": entries}
     with record.seen(number).open("ab") as file:
         if entries and file.tell() < MAX_TRAJECTORY:
             file.write(mask(json.dumps(line).encode()) + b"\n")

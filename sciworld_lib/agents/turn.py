@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sciworld_lib.agents.adapters import Adapter, TurnSetting
+from sciworld_lib.agents.courier import Courier
 from sciworld_lib.agents.custody import Custody
 from sciworld_lib.agents.evaluations import EvaluationWatch
 from sciworld_lib.agents.transcript import MAX_TRAJECTORY, keep_seen
@@ -28,7 +29,7 @@ from sciworld_lib.records.events import EndedRequest, UsageSoFar
 from sciworld_lib.records.layout import DRAFTS
 from sciworld_lib.records.results import write_stats
 from sciworld_lib.records.state import MOST_HOSTS
-from sciworld_lib.records.turns import BAD, REFUSALS, UNCAPPED, Ending, Usage
+from sciworld_lib.records.turns import BAD, REFUSALS, STEERED, UNCAPPED, Ending, Usage
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.network import with_way_out
 from sciworld_lib.sandboxes.process import Line, Process, Stopwatch
@@ -153,6 +154,9 @@ class RunningTurn:
         self._cpu = 0.0
         self._cut_short: Ending | None = None
         self._pause: Pause | None = None
+        # A program has no conversation that could go on after a message, and gets it at its next start.
+        takes_messages = self._setting.agent.is_cli and self._setting.phase == "main"
+        self._courier = Courier(attempt, adapter) if takes_messages else None
 
     def connect(self, gateway: "Gateway", upstream: Upstream) -> None:
         """Has the gateway pass the agent's requests on, and count them."""
@@ -168,7 +172,11 @@ class RunningTurn:
         helpers = (*adapter.helper_models(agent), *named)
         rules = Rules(agent, adapter.own_models(agent), helpers, adapter.stand_ins(agent))
         parts = (self._account.caps, self._account.meter, self.monitor, self._recovery)
-        gateway.open(Circuit(upstream, rules, *parts, self._note, self._keep))
+
+        def holds(request: Request) -> bool:
+            return bool(self._courier and self._courier.holds(request, is_own=rules.is_own(request)))
+
+        gateway.open(Circuit(upstream, rules, *parts, self._note, self._keep, holds=holds))
         self._gateway = gateway
 
     def run(self, command: Command, purpose: str) -> Ending:
@@ -185,6 +193,8 @@ class RunningTurn:
             self._follow(process)
         if self._gateway:
             self._gateway.close()
+        if self._courier:
+            self._courier.close()
         self._note_hosts(process)
         self._note_models()
         ending = self._unless_never_answered(self._ending(process))
@@ -245,14 +255,20 @@ class RunningTurn:
             return False
         if text := self._adapter.read(event):
             self._attempt.log.write(text)
+        if self._courier and not self._gateway:
+            self._courier.notice(self._adapter.entries(event))
         return text is not None
 
     def _note(self, text: str) -> None:
         self._attempt.log.note(one_line(self._setting.sandbox.mask.text(text), 1000))
 
     def _keep(self, request: Request) -> None:
-        entries = [*request.results(), *request.answer.entries()]
-        keep_seen(self._attempt.record, self._setting.number, entries, self._setting.sandbox.mask)
+        keep = partial(keep_seen, self._attempt.record, self._setting.number, mask=self._setting.sandbox.mask)
+        results = request.results()
+        if self._courier and (told := self._courier.answered(request)):
+            keep([*results, *told], after=self._courier.brought_at)
+            results = []
+        keep([*results, *request.answer.entries()])
 
     def _count_time(self) -> None:
         now = self._stopwatch.read()
@@ -307,6 +323,8 @@ class RunningTurn:
         if self._cut_short or self._pause:
             return
         self._pause = self._attempt.pause()
+        if self._courier:
+            self._courier.look()
         if self._custody.is_taken():
             self._cut_short = Ending("workspace_gone")
             process.kill()
@@ -318,11 +336,16 @@ class RunningTurn:
                 process.kill()
         elif self.monitor.ending:
             self._cut_short = self.monitor.ending
+        elif self._courier and self._courier.must_interrupt and not self.monitor.under_way:
+            self._cut_short = Ending(STEERED, "a message is waiting")
         elif self._is_idle(process):
             self._cut_short = self._idleness()
         if self._cut_short or self._pause:
             self.monitor.end_turn(self._cut_short or Ending("interrupted", str(self._pause)))
-            process.terminate()
+            if self._adapter.is_harmed_by_sigterm:
+                process.kill()
+            else:
+                process.terminate()
 
     def _out_of_time(self) -> Ending | None:
         """Returns the ending if the time is up. The gateway sees to the other caps."""

@@ -132,7 +132,7 @@ class Gateway:
         self._circuit.rules.apply(request)
         kind = OwnExchange if isinstance(self._circuit.upstream, OwnServer) else Exchange
         exchange = kind(self._circuit, self._session, client, request)
-        task = asyncio.create_task(self._run(exchange))
+        task = asyncio.create_task(self._run(exchange, request))
         self._exchanges[task] = exchange
         task.add_done_callback(self._exchanges.pop)
         try:
@@ -141,8 +141,11 @@ class Gateway:
             self._abandon(task)
             raise
 
-    async def _run(self, exchange: Exchange) -> web.StreamResponse:
+    async def _run(self, exchange: Exchange, request: Request) -> web.StreamResponse:
         try:
+            if self._circuit.holds(request):
+                # An error would enter the CLI's conversation, so this waits until the CLI hangs up.
+                await asyncio.Event().wait()
             return await exchange.run()
         except Exception as error:
             # What can't be counted must not be sent, so the turn ends here.

@@ -178,6 +178,21 @@ class TurnBegan(_Event, total=False):
     is_limited: bool
 
 
+class Message(_Event):
+    """A message of `sw tell`, as the run's job found it in the inbox."""
+
+    event: Literal["message"]
+    name: str
+    text: str
+
+
+class Delivery(_Event):
+    event: Literal["delivery"]
+    turn: int
+    state: str  # It is handed, delivered or missing.
+    names: list[str]
+
+
 class Hosts(_Event):
     event: Literal["hosts"]
     reached: list[str]
@@ -394,6 +409,8 @@ Event = (
     | Setup
     | Renamed
     | TurnBegan
+    | Message
+    | Delivery
     | Hosts
     | ConversationKnown
     | ConversationLost

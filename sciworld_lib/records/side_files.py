@@ -6,7 +6,9 @@
 """
 
 import os
+import re
 import time
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Self
@@ -16,14 +18,28 @@ from sciworld_lib.files.atomic import read_json, write_json, write_text
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import State
 
+_MESSAGE_FILE = re.compile(r"[0-9]+-[0-9]+\.txt")
+
 
 def post_message(record: Record, text: str) -> None:
-    write_text(record.inbox / f"{time.time_ns()}-{os.getpid()}.txt", text)
+    """Puts a message after all that are in the inbox, even if this machine's clock is behind."""
+    latest = max((int(name.partition("-")[0]) for name in message_names(record)), default=0)
+    write_text(record.inbox / f"{max(time.time_ns(), latest + 1)}-{os.getpid()}.txt", text)
 
 
-def messages(record: Record) -> dict[str, str]:
-    """Returns the inbox's messages by name, the oldest first."""
-    return {path.stem: path.read_text("utf-8") for path in sorted(record.inbox.glob("[0-9]*.txt"))}
+def message_names(record: Record) -> list[str]:
+    """Lists the inbox's messages, the oldest first."""
+    try:
+        files = os.listdir(record.inbox)
+    except FileNotFoundError:
+        return []
+    return sorted(file.removesuffix(".txt") for file in files if _MESSAGE_FILE.fullmatch(file))
+
+
+def messages(record: Record, without: Container[str] = ()) -> dict[str, str]:
+    """Returns the texts of the inbox's messages by name, the oldest first."""
+    names = [name for name in message_names(record) if name not in without]
+    return {name: (record.inbox / f"{name}.txt").read_text("utf-8", errors="replace") for name in names}
 
 
 def inventory(record: Record) -> list[str] | None:

@@ -77,9 +77,21 @@ class Turn:
     move: int = 0  # This is 0 outside a search.
     cli: str | None = None  # This is None for the run's own CLI.
     told: list[str] = field(default_factory=list)  # These messages of `sw tell` were in its prompt.
+    handed: list[str] = field(default_factory=list)  # These were left in its CLI's mailbox.
+    # These were in a request that the model answered. Each has the number of the turn's answers by then.
+    delivered: dict[str, int] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)  # Its conversation was found to lack these.
     is_limited: bool = False  # Its paper's `network` was not `true`.
     confinement: str | None = None  # This is the confinement of its attempt.
     attempt: int = -1  # This is the index of its attempt.
+
+    def note_delivery(self, state: str, names: list[str]) -> None:
+        if state == "handed":
+            self.handed = [*self.handed, *names]
+        elif state == "delivered":
+            self.delivered = self.delivered | dict.fromkeys(names, self.answers)
+        elif state == "missing":
+            self.missing = [*self.missing, *names]
 
     @property
     def did_work(self) -> bool:
@@ -138,6 +150,7 @@ class State:
     latest_evaluation: events.Progress | events.MoveEnded | None = None
     conversation: str | None = None
     lost_conversations: int = 0
+    messages: dict[str, str] = field(default_factory=dict)  # These are the texts of `sw tell`, by name.
     answered_at: float = 0.0
     main: events.MainEnded | None = None
     frozen: events.Frozen | None = None
@@ -200,6 +213,11 @@ class State:
             case "progress":
                 self.progress.append(event)
                 self.latest_evaluation = event
+            case "message":
+                # The dict is replaced, since another worker may be going through the old one.
+                self.messages = self.messages | {event["name"]: event["text"]}
+            case "delivery" if turn := self.turns.get(event["turn"]):
+                turn.note_delivery(event["state"], event["names"])
             case "hosts":
                 self.reached += event["reached"]
                 self.refused += event["refused"]
@@ -358,8 +376,8 @@ class State:
 
     @property
     def told(self) -> set[str]:
-        """The messages of `sw tell` that have been in a prompt."""
-        return {name for turn in self.turns.values() for name in turn.told}
+        """The messages of `sw tell` that have been in a prompt or in a CLI's mailbox."""
+        return {name for turn in self.turns.values() for name in (*turn.told, *turn.handed)}
 
     def counted_turns(self, *purposes: str) -> int:
         return sum(turn.ending in COUNTED and turn.purpose in purposes for turn in self.turns.values())

@@ -19,6 +19,8 @@ REFUSALS = ("auth", "billing", "unknown_model")
 REJECTIONS = ("context_full", "rejected")
 # A run without a cap of its own has reached the limit at which it pauses.
 UNCAPPED = "uncapped"
+# The harness ended the turn to give the agent a message. That counts against no limit.
+STEERED = "steered"
 
 
 @dataclass(frozen=True)

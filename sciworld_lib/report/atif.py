@@ -58,6 +58,9 @@ def _joined(steps: Iterator[Entry], prefix: str) -> Iterator[dict[str, Any]]:
     joined: dict[str, Any] = {}
     for step in steps:
         if step.kind == "prompt":
+            if joined:
+                yield joined
+            joined = {}
             yield {"source": "user", "message": step.text}
             continue
         if step.kind != "result" and "observation" in joined:

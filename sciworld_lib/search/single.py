@@ -10,7 +10,7 @@ from sciworld_lib.files.atomic import require_room
 from sciworld_lib.measure.evaluators import read_scores
 from sciworld_lib.measure.submission import method_values, named_row, read_status
 from sciworld_lib.records.state import State
-from sciworld_lib.records.turns import COUNTED
+from sciworld_lib.records.turns import COUNTED, STEERED
 from sciworld_lib.tasks.sources.allow_list import read_only
 
 SEND_BACKS = 3
@@ -31,15 +31,20 @@ def work(conversation: Conversation) -> tuple[str, str]:
     is_first_turn = True
     protected = read_only(conversation.source)
     while True:
-        review = _review(conversation) if state.turns else _Review()
+        last = state.last_turn()
+        # A turn that was interrupted for a message goes on as it was, and its work is not yet up for review.
+        resumed = last.purpose if last and last.ending == STEERED else None
+        review = _review(conversation) if last and not resumed else _Review()
         if outcome := _outcome(conversation, review):
             return outcome
         allowed = conversation.sandbox.sweep.pause_after_turns or math.inf
-        if not review.objection and state.counted_turns("work") >= allowed:
+        is_working = not (review.objection or review.said_done or resumed)
+        if is_working and state.counted_turns("work") >= allowed:
             raise Pause("stopped", "the agent is not done after the turns that this launch allows")
-        purpose = "send_back" if review.objection else "work"
+        purpose = resumed or ("send_back" if review.objection else "work")
+        prompt = "" if resumed else _prompt(state, review)
         try:
-            ending = conversation.take_turn("main", purpose, _prompt(state, review), protected)
+            ending = conversation.take_turn("main", purpose, prompt, protected)
         except Pause as pause:
             # The paper's scripts start from nothing each time.
             if pause.ending == "handed_over" and is_papers_method and is_first_turn:
@@ -62,7 +67,7 @@ def _outcome(conversation: Conversation, review: _Review) -> tuple[str, str] | N
     if not cap and state.counted_turns("work", "send_back") >= sweep.budget.turns:
         cap = f"the cap of {sweep.budget.turns} turns was reached"
     # A message of `sw tell` gets its turn, even from an agent that is done.
-    if review.said_done and not review.objection and (cap or not conversation.unread()):
+    if review.said_done and not review.objection and (cap or not conversation.has_unread()):
         return "finished", ""
     if review.objection and state.counted_turns("send_back") >= SEND_BACKS:
         return "finished", f"sent back {SEND_BACKS} times: {review.objection}"

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import cast
 
+from sciworld_lib.agents import courier
+from sciworld_lib.records import messages
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.errors import HarnessError, Pause, RunError
@@ -54,7 +56,8 @@ def test(conversation: Conversation) -> None:
         _reflect(conversation)
         sandbox.mask.folder(sandbox.workspace, frozenset({"/.venv", "/.cache", "/data"}))
     dropped_workspaces.keep_notes(attempt.record, sandbox.mask)
-    if late := side_files.messages(attempt.record).keys() - state.told:
+    courier.collect(attempt, sandbox.mask)
+    if late := state.messages.keys() - messages.delivered(state):
         reason = "; ".join(filter(None, [reason, f"{count(len(late), 'message')} of sw tell came too late"]))
     attempt.append({"event": "tested", "outcome": outcome, "reason": one_line(reason)})
     if sandbox.sweep.drop_workspaces:

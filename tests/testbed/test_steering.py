@@ -1,0 +1,161 @@
+"""Messages to the six real CLIs in the middle of a turn."""
+
+import json
+import threading
+from dataclasses import replace
+
+import pytest
+from support.model_server import Delegate, Say, ScriptedModel, Shell, Tokens
+from support.project import wait_for
+from support.scientist import EVERY_AGENT, PRICE, connect, research
+
+from sciworld_lib.agents.transcript import turn_entries
+from sciworld_lib.records import messages
+from sciworld_lib.runs import steering
+
+FIRST = 'Halve the $(batch) "now",\n<b>100%</b> café ALPHA'
+SECOND = "And keep notes. BRAVO"
+WITH_A_MAILBOX = ("claude", "codex", "pi")
+TASK = "Look around the place."
+# The test sends its messages while this runs.
+WAITING = "touch waiting; until [ -e go ]; do sleep 0.1; done"
+
+
+def start(project, model, label, **settings):
+    connect(project, model)
+    project.configure(agents={label: EVERY_AGENT[label] | {"price": PRICE} | settings}, budget={"run": {"turns": 1}})
+    project.jobs("fetch", "setup")
+    return project.start_job("main")
+
+
+def tell_while_waiting(project, job, *texts):
+    record = project.record()
+    wait_for(lambda: (record.workspace / "waiting").exists() or job.poll() is not None)
+    for text in texts:
+        steering.tell(record, text)
+    wait_for(lambda: len(project.state().messages) == len(texts), 60)
+
+
+def counts(model, word):
+    return [json.dumps(request.body).count(word) for request in model.requests]
+
+
+@pytest.mark.parametrize("label", EVERY_AGENT)
+def test_messages_are_in_the_next_request_once_and_in_order(project, label):
+    background = "setsid nohup flock held sleep 600 >/dev/null 2>&1 & :"
+    script = research(f"{background}; {WAITING}; echo once >>ran", "flock -n held true || touch outlived")
+    with ScriptedModel(script) as model:
+        job = start(project, model, label)
+        record = project.record()
+        tell_while_waiting(project, job, FIRST, SECOND)
+        (record.workspace / "go").touch()
+        project.finish(job, seconds=150)
+    assert counts(model, "ALPHA") == counts(model, "BRAVO") == [0, 1, 1, 1]
+    sent = json.dumps(model.requests[1].body)
+    assert json.dumps(FIRST)[1:-1] in sent and sent.index("ALPHA") < sent.index("BRAVO")
+    assert (record.workspace / "ran").read_text() == "once\n"
+
+    state = project.state()
+    assert state.main["outcome"] == "finished" and state.usage.counts() == pytest.approx(model.bill.usage(PRICE))
+    endings = [turn.ending for turn in state.turns.values()]
+    assert endings == (["finished"] if label in WITH_A_MAILBOX else ["steered", "finished"])
+    assert (record.workspace / "outlived").exists() or label not in WITH_A_MAILBOX
+    assert list(state.messages.values()) == [FIRST, SECOND]
+    assert messages.delivered(state) == state.told == set(state.messages)
+    cli = EVERY_AGENT[label]["cli"]
+    entries = [entry for number in state.turns for entry in turn_entries(record, number, cli)]
+    [place] = [place for place, entry in enumerate(entries) if FIRST in entry.text]
+    assert [entry.kind for entry in entries[:place] if entry.kind != "prompt"] == ["call", "result"]
+
+
+@pytest.mark.parametrize("label", ["claude", "codex", "opencode"])
+def test_a_sub_agent_finishes_its_work_and_the_message_goes_to_the_agent(project, label):
+    own = research()
+
+    def script(request):
+        if any(TASK in prompt for prompt in request.prompts):
+            steps = [WAITING, "echo more", "echo more", "touch looked"]
+            done = len(request.tool_outputs)
+            return Shell(steps[done]) if done < len(steps) else Say("Seen.")
+        return Delegate(TASK) if len(model.requests) == 1 else own(request)
+
+    with ScriptedModel(script) as model:
+        job = start(project, model, label, **({"model": "gpt-6.3-astra"} if label == "codex" else {}))
+        tell_while_waiting(project, job, FIRST)
+        (project.record().workspace / "go").touch()
+        project.finish(job, seconds=150)
+    assert (project.record().workspace / "looked").exists()
+    assert counts(model, "ALPHA") == [0] * 6 + [1, 1]
+
+
+@pytest.mark.parametrize("moment", ["in the mailbox", "in a request"])
+@pytest.mark.parametrize("label", ["claude", "codex"])
+def test_a_message_is_there_once_after_a_kill(project, label, moment):
+    own = research(WAITING)
+    held = []
+
+    def script(request):
+        if moment == "in a request" and "ALPHA" in json.dumps(request.body) and not held:
+            held.append(request)
+            return replace(own(request), hold=threading.Event())
+        return own(request)
+
+    with ScriptedModel(script) as model:
+        job = start(project, model, label)
+        go = project.record().workspace / "go"
+        tell_while_waiting(project, job, FIRST)
+        wait_for(lambda: project.state().told, 60)
+        if moment == "in a request":
+            go.touch()
+            wait_for(lambda: held, 60)
+        job.kill()
+        job.wait()
+        wait_for(lambda: not any(label in " ".join(one.cmdline()[:1]) for one in project.processes()), 60)
+        go.touch()
+        steering.tell(project.record(), SECOND)
+        before = len(model.requests)
+        project.finish(project.start_job("main"), seconds=150)
+    assert set(counts(model, "ALPHA")[before:]) == {1} and counts(model, "BRAVO")[-1] == 1
+    last = json.dumps(model.requests[-1].body)
+    assert last.index("ALPHA") < last.index("BRAVO")
+    assert len(messages.delivered(project.state())) == 2
+
+
+def test_codex_is_not_interrupted_while_it_waits_for_a_command(project):
+    own = research()
+
+    def script(request):
+        if len(model.requests) == 1:
+            return Shell(f"{WAITING}; touch completed")
+        return own(request)
+
+    with ScriptedModel(script) as model, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("support.protocols.openai.SHELL_WAIT_MS", 250)
+        job = start(project, model, "codex")
+        tell_while_waiting(project, job, FIRST)
+        polls = len(model.bill.requests) + 2
+        wait_for(lambda: len(model.bill.requests) >= polls, 60)
+        print([json.dumps(request.body).count("ALPHA") for request in model.bill.requests])
+        (project.record().workspace / "go").touch()
+        project.finish(job, seconds=150)
+    assert (project.record().workspace / "completed").exists() and len(project.state().turns) == 1
+    assert counts(model, "ALPHA") == [0, 1, 1]
+
+
+@pytest.mark.parametrize("label", ["claude", "codex"])
+def test_a_message_comes_again_if_a_summary_has_replaced_it(project, label):
+    def script(request):
+        number = len(model.requests)
+        if number == 3:
+            return Shell("echo full", tokens=Tokens(input=99_000))
+        if number < 7:
+            return Shell(WAITING if number == 1 else f"echo {number}")
+        return research()(request)
+
+    with ScriptedModel(script) as model:
+        job = start(project, model, label, context_window=100_000)
+        tell_while_waiting(project, job, FIRST)
+        (project.record().workspace / "go").touch()
+        project.finish(job, seconds=150)
+    assert counts(model, "ALPHA") == [0, 1, 1, 0, 1, 1, 1, 1]
+    assert len(project.state().turns) == 1
