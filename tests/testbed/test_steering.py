@@ -21,7 +21,7 @@ TASK = "Look around the place."
 WAITING = "touch waiting; until [ -e go ]; do sleep 0.1; done"
 
 
-def start(project, model, label, **settings):
+def start(project, model, label, /, **settings):
     connect(project, model)
     project.configure(agents={label: EVERY_AGENT[label] | {"price": PRICE} | settings}, budget={"run": {"turns": 1}})
     project.jobs("fetch", "setup")
