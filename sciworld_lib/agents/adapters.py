@@ -47,7 +47,7 @@ class Adapter(Cli, ABC):
     # Its events only outline these calls, so a transcript has them as the gateway saw them.
     outlined_calls: ClassVar[tuple[str, ...]] = ()
     writes_folder_name: ClassVar[bool] = False  # Its files hold the `folder_name` too.
-    # It takes a message of up to this many bytes from the mailbox as it works. Without that it is interrupted.
+    # It takes a message of up to this many bytes from the mailbox as it works, and else is interrupted.
     mailbox_limit: ClassVar[int] = 0
     sub_agent_headers: ClassVar[tuple[str, ...]] = ()  # Only a sub-agent's request has one of these.
     is_harmed_by_sigterm: ClassVar[bool] = False  # It is then killed, where another CLI is asked to end.

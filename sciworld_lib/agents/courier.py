@@ -18,6 +18,7 @@ from sciworld_lib.agents.adapters import Adapter
 from sciworld_lib.agents.transcript import reached
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway.protocols.base import Request
+from sciworld_lib.gateway.protocols.responses import Responses
 from sciworld_lib.records import messages, side_files
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.turns import Entry
@@ -25,7 +26,7 @@ from sciworld_lib.text import one_line
 
 # A CLI gets this long to save the last result before its turn is ended.
 _SECONDS_TO_SAVE = 1.5
-_REMINDER = "You got the following before your conversation was summarised. Don't redo what you have done for it."
+_REMINDER = "You got the following earlier, and it has left your context. Don't redo what you did for it."
 
 
 def collect(attempt: Attempt, mask: Mask) -> None:
@@ -65,12 +66,16 @@ class Courier:
         state = attempt.state
         given = messages.in_conversation(state, setting.move)
         # These need nothing more in this turn.
-        self._settled = {*state.turns[setting.number].told, *(name for name, is_sure in given.items() if is_sure)}
+        self._settled = {
+            *state.turns[setting.number].told,
+            *(name for name, is_sure in given.items() if is_sure),
+        }
         # A kill may have come before the CLI saved these. The turn's first request shows it.
         self._in_doubt = [name for name in given if name not in self._settled]
         self._handed: list[str] = []
         self._in_mailbox: list[str] = []
         self._overdue: set[str] = set()  # One request has gone out without these.
+        self._lent: dict[str, int] = {}  # The gateway adds these to each request, at these places.
         self._repeated: set[str] = set()  # A summary replaced these, and they are on their way again.
         self._tools: object = None
         self._open_calls: set[str] | None = None
@@ -101,6 +106,8 @@ class Courier:
             if self._held_at is None and is_own and self._is_of_the_conversation(request):
                 self._latest = request
                 self._look()
+                if isinstance(request, Responses):
+                    self._lend(request)
                 if self._lacks_a_message(request):
                     self._held_at = time.monotonic()
                 elif self._adapter.mailbox_limit and not self._waiting():
@@ -125,15 +132,15 @@ class Courier:
 
     def close(self) -> None:
         """Takes back what the CLI has left in the mailbox, so that the next turn has it in its prompt."""
-        if untaken := self._take_back():
+        if untaken := [name for name in self._take_back() if name not in self._lent]:
             self._journal("missing", untaken)
 
     def _take_back(self) -> list[str]:
-        """Empties the mailbox, and returns the undelivered messages that were still in it."""
+        """Empties the mailbox, and returns the messages in it that the CLI has never had."""
         if not self._in_mailbox or not mailbox.take_back(self._setting.sandbox):
             return []
         self._repeated.difference_update(self._in_mailbox)
-        return [name for name in self._in_mailbox if name not in self._settled]
+        return [name for name in self._in_mailbox if name in self._lent or name not in self._settled]
 
     def _waiting(self) -> list[str]:
         return [name for name in self._attempt.state.messages if name not in self._settled]
@@ -148,7 +155,7 @@ class Courier:
         # No message may overtake one that is in doubt.
         if not new or self._in_doubt or self._held_at is not None:
             return
-        if len(worded(self._attempt, self._waiting()).encode()) > self._adapter.mailbox_limit:
+        if len(worded(self._attempt, {*self._lent, *self._waiting()}).encode()) > self._adapter.mailbox_limit:
             return
         self._journal("handed", new)
         self._handed += new
@@ -170,6 +177,24 @@ class Courier:
                 return False
         self._tools = tools
         return True
+
+    def _lend(self, request: Responses) -> None:
+        """Adds the mailbox's messages to the request, for as long as the CLI has not taken them.
+
+        Codex runs no hook while its model polls a command, which may go on for hours.
+        """
+        if self._adapter.is_running_a_command and request.results():
+            for name in self._waiting():
+                if name in self._in_mailbox:
+                    self._lent.setdefault(name, request.length)
+        # A place is worthless once compaction has shortened the conversation.
+        self._lent = {
+            name: place
+            for name, place in self._lent.items()
+            if place <= request.length and not _is_in(request, name)
+        }
+        for name, place in reversed(self._lent.items()):
+            request.insert_prompt(place, worded(self._attempt, [name]))
 
     def _lacks_a_message(self, request: Request) -> bool:
         """Notes which messages the request brings, and says whether it is too late to bring the others."""
@@ -200,10 +225,10 @@ class Courier:
         return is_overdue
 
     def _repeat_what_is_gone(self, request: Request) -> None:
-        """Puts back the messages that compaction has dropped, which keeps less of a hook's than of a prompt."""
+        """Puts back the messages that compaction has dropped. To a CLI, a hook's text is no prompt."""
         gone = [name for name in self._attempt.state.messages if not _is_in(request, name)]
         self._repeated.intersection_update(gone)
-        if self._repeated.issuperset(gone):
+        if self._lent or self._repeated.issuperset(gone):
             return
         text = f"{_REMINDER}\n\n{worded(self._attempt, gone)}"
         if len(text.encode()) <= self._adapter.mailbox_limit:
@@ -212,4 +237,6 @@ class Courier:
             mailbox.put(self._setting.sandbox, text)
 
     def _journal(self, state: Literal["handed", "delivered", "missing"], names: list[str]) -> None:
-        self._attempt.append({"event": "delivery", "turn": self._setting.number, "state": state, "names": names})
+        self._attempt.append(
+            {"event": "delivery", "turn": self._setting.number, "state": state, "names": names}
+        )

@@ -31,7 +31,9 @@ def hooks(sandbox: Sandbox, *events: str) -> dict[str, Any]:
     """Returns the settings with which Claude Code or Codex adds the message after each of these events."""
     path = shlex.quote(path_in(sandbox))
     commands = {event: _HOOK.format(path=path, event=event) for event in events}
-    return {"hooks": {event: [{"hooks": [{"type": "command", "command": commands[event]}]}] for event in events}}
+    return {
+        "hooks": {event: [{"hooks": [{"type": "command", "command": commands[event]}]}] for event in events}
+    }
 
 
 def put(sandbox: Sandbox, text: str) -> None:

@@ -4,7 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sciworld_lib.agents.adapters import EVERY_MODEL_KEY, PROGRAMS, RETRIES, WEEK_MS, ModelCli, thinking_problems
+from sciworld_lib.agents.adapters import (
+    EVERY_MODEL_KEY,
+    PROGRAMS,
+    RETRIES,
+    WEEK_MS,
+    ModelCli,
+    thinking_problems,
+)
 from sciworld_lib.agents.equipment import bridges, place_skills, with_bridges
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.providers import COMPATIBLE, maker_of

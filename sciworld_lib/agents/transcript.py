@@ -27,7 +27,9 @@ def reached(record: Record, number: int) -> int:
     return events.stat().st_size if events.exists() else 0
 
 
-def keep_seen(record: Record, number: int, entries: list[Entry], mask: Mask, after: int | None = None) -> None:
+def keep_seen(
+    record: Record, number: int, entries: list[Entry], mask: Mask, after: int | None = None
+) -> None:
     """Stores a request's entries. They stand `after` so much of the CLI's own events, by default all."""
     line = {"after": reached(record, number) if after is None else after, "steps": entries}
     with record.seen(number).open("ab") as file:

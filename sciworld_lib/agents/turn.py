@@ -154,6 +154,8 @@ class RunningTurn:
         self._cpu = 0.0
         self._cut_short: Ending | None = None
         self._pause: Pause | None = None
+        has_workers = any(move.worker for move in attempt.state.moves.values())
+        self._speaker = f"move {self._setting.move}" if has_workers and self._setting.move else ""
         # A program has no conversation that could go on after a message, and gets it at its next start.
         takes_messages = self._setting.agent.is_cli and self._setting.phase == "main"
         self._courier = Courier(attempt, adapter) if takes_messages else None
@@ -251,10 +253,10 @@ class RunningTurn:
                 event = guarded.parse_object(line.text.encode(), "the event")
         if event is None:
             self._adapter.read_text(line.text)
-            self._attempt.log.write(line.text)
+            self._attempt.log.write(line.text, self._speaker)
             return False
         if text := self._adapter.read(event):
-            self._attempt.log.write(text)
+            self._attempt.log.write(text, self._speaker)
         if self._courier and not self._gateway:
             self._courier.notice(self._adapter.entries(event))
         return text is not None

@@ -1,4 +1,4 @@
-"""`sw stop` and `sw tell`, which reach runs while they are at work."""
+"""`sw stop`, `sw resume` and `sw tell`, which reach runs while they are at work."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +8,7 @@ import typer
 from sciworld_lib import options
 from sciworld_lib.commands import selection
 from sciworld_lib.compat.sessions import stop_single_run
+from sciworld_lib.errors import UserError
 from sciworld_lib.records import lookup
 from sciworld_lib.runs import steering
 from sciworld_lib.sweep import controls
@@ -34,6 +35,25 @@ def sw_stop(
     data = lookup.sweep_folder(configfile, data_dir)
     runs = controls.stop(data, chosen)
     print(f"Told {count(len(runs), 'run')} in {data.folder} to stop." if runs else "No open run matches.")
+
+
+def sw_resume(
+    names: selection.Names = None,
+    paper: selection.Papers = None,
+    agent: selection.Agents = None,
+    mode: selection.Modes = None,
+    seed: selection.Seeds = None,
+    configfile: selection.Configfile = None,
+    data_dir: selection.DataDir = None,
+) -> None:
+    data = lookup.sweep_folder(configfile, data_dir)
+    runs = controls.resume(data, selection.selected(names, paper, agent, mode, seed))
+    if not runs:
+        print("No run of the sweep that matches is stopped by sw stop.")
+    elif controls.has_controller(data):
+        print(f"The controller starts {count(len(runs), 'run')} again.")
+    else:
+        raise UserError("The sweep has no controller now, so nothing starts. Run the sweep to carry it on.")
 
 
 def sw_tell(

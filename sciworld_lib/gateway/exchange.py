@@ -59,7 +59,9 @@ class Circuit:
     recovery: Recovery
     note: Callable[[str], None]  # Writes a line to the run's log.
     keep: Callable[[Request], None]  # Stores what an answered request shows of the agent's work.
-    holds: Callable[[Request], bool] = lambda _: False  # Says that a request waits for the turn's end, unsent.
+    holds: Callable[[Request], bool] = lambda _: (
+        False
+    )  # Says that a request waits for the turn's end, unsent.
 
 
 def refusal(status: int, message: str) -> web.Response:

@@ -27,7 +27,16 @@ SIGNALS = (
     (signal.SIGTERM, signal.SIGINT) if _IS_UNDER_NOHUP else (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 )
 # These events hold whatever the disk has shown. Any other may rest on a file that only seemed to be missing.
-_OBSERVATIONS = ("attempt_ended", "usage", "conditions", "conversation", "hosts", "progress", "message", "delivery")
+_OBSERVATIONS = (
+    "attempt_ended",
+    "usage",
+    "conditions",
+    "conversation",
+    "hosts",
+    "progress",
+    "message",
+    "delivery",
+)
 
 
 def peak_memory_mb() -> int:

@@ -14,6 +14,7 @@ from sciworld_lib.text import printable, say
 MAX_BYTES = 256 * 2**20
 NOTE = "[sciworld] "  # Each of the harness's own lines begins with this.
 _QUIET_SECONDS = 3.0
+_LAST_BYTES = 2**22
 
 
 class Log:
@@ -21,9 +22,16 @@ class Log:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._speaker = ""
+        self._lock = threading.Lock()
 
-    def write(self, text: str) -> None:
-        patiently(lambda: self._write(text))
+    def write(self, text: str, speaker: str = "") -> None:
+        """Adds the text. Where several write side by side, a note says when the `speaker` changes."""
+        with self._lock:
+            if speaker and speaker != self._speaker:
+                self.note(f"From {speaker}:")
+            self._speaker = speaker
+            patiently(lambda: self._write(text))
 
     def note(self, text: str) -> None:
         line = f"{NOTE}{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}\n"
@@ -55,9 +63,15 @@ class Tail:
                     self._position += len(line)
                     yield printable(line.decode(errors="replace")).removesuffix("\n")
 
+    def last(self, count: int) -> list[str]:
+        """Passes over all that is new but for the last lines, without reading the whole of a long log."""
+        start = self._path.stat().st_size - _LAST_BYTES if self._path.exists() else 0
+        self._position = max(self._position, start)
+        return list(deque(self.lines(), count))
+
 
 def last_lines(path: Path, count: int) -> list[str]:
-    return list(deque(Tail(path).lines(), count))
+    return Tail(path).last(count)
 
 
 @contextmanager

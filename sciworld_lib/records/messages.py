@@ -1,5 +1,6 @@
 """What a run's journal says of the messages of `sw tell`: which of them each conversation has."""
 
+from sciworld_lib.config.plugins import abilities_of
 from sciworld_lib.records.state import State, Turn
 from sciworld_lib.records.turns import COUNTED, STEERED
 
@@ -9,7 +10,14 @@ _ANSWERS_UNTIL_SAVED = 3
 
 def delivered(state: State) -> set[str]:
     """Returns the messages that have reached the agent, in any of its conversations."""
-    return {name for turn in state.turns.values() for name in _received_in(turn)}
+    found: set[str] = set()
+    for turn in state.turns.values():
+        found.update(_received_in(turn))
+        if turn.told and state.setup:
+            # A program has the message as soon as it has started.
+            abilities = abilities_of(turn.cli or state.setup["run"]["agent"])
+            found.update(() if abilities.is_model_cli or abilities.is_control else turn.told)
+    return found
 
 
 def in_conversation(state: State, move: int) -> dict[str, bool]:

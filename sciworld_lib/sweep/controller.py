@@ -130,7 +130,8 @@ class Controller:
             self._prepare()
             self._warn()
         except Busy as holder:
-            sys.exit(f"This sweep already has a controller: {holder}. Let it finish, or use `sw stop`.")
+            advice = "Let it finish, or use `sw stop`. `sw resume` has it start stopped runs again."
+            sys.exit(f"This sweep already has a controller: {holder}. {advice}")
         except (UserError, OSError) as error:
             sys.exit(printable(str(error)))
 

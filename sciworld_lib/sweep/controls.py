@@ -1,4 +1,4 @@
-"""Stopping runs and starting them afresh, from outside the controller."""
+"""Stopping runs, resuming them and starting them afresh, from outside the controller."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -146,6 +146,27 @@ def stop(data: DataFolder, selection: Selection) -> list[Run]:
         if not is_held(data.lease):
             stop_every_replica(data)
     return list(dict.fromkeys([*runs, *followed]))
+
+
+def resume(data: DataFolder, selection: Selection) -> list[Run]:
+    """Removes the stop files of the last call's runs, so that a controller that lives starts them again."""
+    rows = selection.rows(data)
+    planned = set(Sweep.load(data.latest_config).runs())
+    resumed = []
+    for run in (row.run for row in rows if row.run in planned):
+        record = data.record(run)
+        files = [record.stop, *(stop_file(follow_up, record) for follow_up in follow_ups())]
+        if any(file.exists() for file in files):
+            # The run can't start without the work that it shares with its paper's other runs.
+            for file in (*(shared.stop for shared in record.paper.preparations), *files):
+                patiently(partial(file.unlink, missing_ok=True))
+            resumed.append(run)
+    return resumed
+
+
+def has_controller(data: DataFolder) -> bool:
+    """Says whether a controller is at work on the sweep, or waits in Slurm's queue."""
+    return is_held(data.lease) or bool(_controllers(data))
 
 
 def _stop_preparations(data: DataFolder, selection: Selection, runs: list[Run]) -> set[str]:

@@ -4,7 +4,6 @@ The journal counts failures, not Snakemake, which would retry a step for ever.
 """
 
 import math
-import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -99,6 +98,7 @@ class Gate:
         self.serving = Serving(
             plan, fleets or {}, self._retries, self._ledger, self._queue, self.troubles, self.notifier.send
         )
+        self.stops = self._retries.stops
         for run in self._order:
             if reason := plan.damaged.get(run) or plan.left_out.get(run.paper):
                 self.notes[run] = ("harness_error", reason)
@@ -269,7 +269,7 @@ class Gate:
                         now.decisions[step] = decision
         if not busy and not self._may_free_money(ready, now):
             for step, run, shortfall in unfunded:
-                now.decisions[step] = self._decline_unfunded(run, shortfall)
+                now.decisions[step] = self._decline_unfunded(step, run, shortfall)
         return now.decisions
 
     def _sift(self, ready: list[Step], busy: list[Step], now: _Round) -> list[tuple[Step, Run]]:
@@ -313,7 +313,9 @@ class Gate:
             if decision == Decision.HOLD and not self._queue.is_known:
                 now.ahead[run.agent] += 1
             return decision
-        if is_preparation and all(self._data.record(one).stop.exists() for one in self._open[run.paper]):
+        if is_preparation and self.stops.hold(
+            step, *(self._data.record(one).stop for one in self._open[run.paper])
+        ):
             return Decision.DECLINE
         if now.shortage and (is_new or step.rule == "main"):
             self._say(f"No run starts while {now.shortage}. `sw clean` can make room.")
@@ -343,9 +345,10 @@ class Gate:
         steps = {*now.funded, *now.decisions} - now.behind_preparation
         return any(now.decisions.get(step) != Decision.DECLINE for step in steps)
 
-    def _decline_unfunded(self, run: Run, shortfall: str) -> Decision:
-        if os.path.exists(self._data.record(run).stop):
-            return Decision.DECLINE
+    def _decline_unfunded(self, step: Step, run: Run, shortfall: str) -> Decision:
+        with suppress(OSError):
+            if self.stops.hold(step, self._data.record(run).stop):
+                return Decision.DECLINE
         self.notifier.send("a budget is spent", f"{run} can't start: {shortfall}.")
         return self._retries.decline(run, "pending", shortfall)
 
@@ -356,14 +359,21 @@ class Gate:
     def _for_preparation(self, step: Step) -> Decision | None:
         """Returns None for a preparation that may start as soon as its paper's runs could."""
         paper_id = step.paper_id
+        tries = self._retries.tries.get(step, Tries(0))
+        paper_folder = self._data.paper(paper_id)
+        record = {"admit": paper_folder.admission_record, "anchor": paper_folder.anchor_record}.get(step.rule)
+        if tries.unseen and self.stops.hold(step, (record or paper_folder.preparation_record).stop):
+            # A try that `sw stop` has ended is no failure.
+            tries.unseen = 0
+            return Decision.DECLINE
         decision = self._for_admission(step) if step.rule == "admit" else self._try_once(step)
-        if decision == Decision.DECLINE:
+        # The runs behind a stopped preparation keep their money, since they may yet start.
+        if decision == Decision.DECLINE and step not in self.stops:
             for run in self._fresh.intersection(self._open[paper_id]):
                 self._ledger.settle(run, Usage())
         if decision != Decision.START:
             return decision
         if step not in self._has_work:
-            paper_folder = self._data.paper(paper_id)
             self._has_work[step] = preparations.has_work(self._sweep, paper_folder, paper_id, step.rule)
         if not self._has_work[step]:
             return Decision.REWRITE

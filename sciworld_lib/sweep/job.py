@@ -54,7 +54,8 @@ class _Job:
         except Pause as pause:
             if pause.cause != "SIGINT":
                 self._say(f"paused: {pause}")
-            if pause.cause == HICCUP and self.rule in ("software", "download", "anchor"):
+            may_pass = pause.cause == HICCUP or pause.ending == "stopped"
+            if may_pass and self.rule in ("software", "download", "anchor"):
                 self._store_error(HarnessError.outcome, pause, may_pass=True)
             return TRY_AGAIN
         except (RunError, UserError, OSError) as error:

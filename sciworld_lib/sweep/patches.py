@@ -51,7 +51,7 @@ from sciworld_lib import interrupts
 from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.hiccups import patiently
-from sciworld_lib.sweep.steps import JOB_MODULE, Decision, step_of
+from sciworld_lib.sweep.steps import JOB_MODULE, Decision, Step, step_of
 from sciworld_lib.text import printable
 
 if TYPE_CHECKING:
@@ -205,6 +205,7 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
         self._controller = controller
         self._gate: Gate | None = None  # A dry run and --touch have none.
         self._rewriting: set[Any] = set()
+        self._declined: dict[Step, Any] = {}
         self._timer: threading.Timer | None = None
 
     def schedule(self) -> Any:
@@ -272,7 +273,18 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
     def _decline(self, job: Any) -> None:
         self.workflow.dag._ready_jobs.discard(job)
         self.failed.add(job)
+        self._declined[step_of(job)] = job
         self._open_jobs.release()
+
+    def _offer_resumed_jobs(self, gate: "Gate") -> None:
+        """Takes back the jobs that were declined for `sw stop`, once `sw resume` has undone that."""
+        for step in gate.stops.lifted():
+            if job := self._declined.pop(step, None):
+                self.failed.discard(job)
+                self.workflow.dag._ready_jobs.add(job)
+        # With no job ready, Snakemake would sleep until one ends.
+        if gate.stops:
+            self._schedule_reevalutation(_SECONDS_BETWEEN_ROUNDS)
 
     def _schedule_reevalutation(self, delay: float) -> None:
         """Keeps one timer. Snakemake starts another in every round, and each timer starts a round."""
@@ -314,6 +326,8 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
             if self._user_kill or not any(self.open_jobs):
                 self._gate.serving.tend([step_of(job) for job in self.running])
             self._schedule_reevalutation(_SECONDS_BETWEEN_ROUNDS)
+        if self._gate:
+            self._offer_resumed_jobs(self._gate)
 
     def end_jobs(self) -> None:
         """Passes Ctrl-C on again and again, for a job that started just after it or that it didn't reach."""

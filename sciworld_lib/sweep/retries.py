@@ -27,6 +27,7 @@ from sciworld_lib.sweep.follow_ups import Chain
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.steps import Decision, Step
+from sciworld_lib.sweep.stops import Stops
 from sciworld_lib.tasks.workspace import gone
 
 _KILLED = ("", "interrupted")
@@ -57,6 +58,7 @@ class Retries:
     say: Callable[[str], None]
     notes: Notes = field(default_factory=dict)
     tries: dict[Step, Tries] = field(default_factory=dict)
+    stops: Stops = field(default_factory=Stops)
     _states: dict[Run | Step, tuple[int, State]] = field(default_factory=dict)  # Each has its journal's size.
 
     def __post_init__(self) -> None:
@@ -110,7 +112,8 @@ class Retries:
         is_unseen = len(attempts) == tries.launched_at
         tries.launched_at = None
         self.queue.doubt()
-        if tries.is_excused:
+        # `sw stop` cancels a job that is still in the queue.
+        if tries.is_excused or (step.run and self._data.record(step.run).stop.exists()):
             return
         if is_unseen and not (step.run and is_held(self._data.record(step.run).lease)):
             tries.unseen += 1
@@ -127,7 +130,7 @@ class Retries:
             return self.decline(run, *cause)
         if state.is_complete(step.rule) and (step.rule != "setup" or state.has_begun):
             return Decision.REWRITE
-        if record.stop.exists():
+        if self.stops.hold(step, record.stop):
             return Decision.DECLINE
         # A search has its candidates' files in the record.
         if state.has_begun and not (state.frozen or state.moves) and not record.workspace.exists():
@@ -151,7 +154,7 @@ class Retries:
             return self.put_off(step, tries.refusal or "its job died before it could begin")
         if not chain.run or step.rule not in chain.follow_up.due(chain.sweep, chain.record):
             return Decision.REWRITE
-        if self._record(step).stop.exists():
+        if self.stops.hold(step, self._record(step).stop):
             return Decision.DECLINE
         state = self.state(step)
         if objection := self.kills.too_many(state.attempts[tries.earlier :]):

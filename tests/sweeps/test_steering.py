@@ -1,5 +1,7 @@
 """What passes between people and sweeps, and between sweeps: notify and memory."""
 
+import time
+
 import pytest
 import yaml
 from support.papers import make_paper, submit
@@ -101,3 +103,22 @@ def test_an_address_that_cannot_work_stops_the_sweep_before_it_starts(project):
         "notify[0] needs HOOK" in output and "notify[1] is no URL" in output and "secret-token" not in output
     )
     assert not project.record().journal.exists()
+
+
+def test_the_living_controller_starts_a_resumed_run_again(project):
+    agent = shell_agent(f"echo >>starts; until [ -e go ]; do sleep 0.1; done; {submit()}")
+    project.configure(agents={"a": agent, "b": agent})
+    a, b = (project.record(Run("toy", label, "improve", 0)) for label in "ab")
+    sweep = project.start("--cores", "2")
+    wait_for(lambda: all((record.workspace / "starts").exists() for record in (a, b)))
+    assert "No run of the sweep that matches is stopped" in project.sw("resume")
+    project.sw("stop", a.name)
+    wait_for(lambda: "paused: stopped" in sweep.log.read_text())
+    # A round of the gate must have declined it by now, or the test would show less.
+    time.sleep(2)
+    assert "The controller starts 1 run again" in project.sw("resume", "--agent", "a")
+    wait_for(lambda: (a.workspace / "starts").read_text() == "\n\n")
+    for record in (a, b):
+        (record.workspace / "go").touch()
+    project.finish(sweep)
+    assert [(row["outcome"], row["flags"]) for row in project.table()] == [("finished", "")] * 2

@@ -1,11 +1,12 @@
 """Messages to the six real CLIs in the middle of a turn."""
 
 import json
+import re
 import threading
 from dataclasses import replace
 
 import pytest
-from support.model_server import Delegate, Say, ScriptedModel, Shell, Tokens
+from support.model_server import Call, Delegate, Say, ScriptedModel, Shell, Tokens
 from support.project import wait_for
 from support.scientist import EVERY_AGENT, PRICE, connect, research
 
@@ -23,7 +24,9 @@ WAITING = "touch waiting; until [ -e go ]; do sleep 0.1; done"
 
 def start(project, model, label, /, **settings):
     connect(project, model)
-    project.configure(agents={label: EVERY_AGENT[label] | {"price": PRICE} | settings}, budget={"run": {"turns": 1}})
+    project.configure(
+        agents={label: EVERY_AGENT[label] | {"price": PRICE} | settings}, budget={"run": {"turns": 1}}
+    )
     project.jobs("fetch", "setup")
     return project.start_job("main")
 
@@ -56,7 +59,9 @@ def test_messages_are_in_the_next_request_once_and_in_order(project, label):
     assert (record.workspace / "ran").read_text() == "once\n"
 
     state = project.state()
-    assert state.main["outcome"] == "finished" and state.usage.counts() == pytest.approx(model.bill.usage(PRICE))
+    assert state.main["outcome"] == "finished" and state.usage.counts() == pytest.approx(
+        model.bill.usage(PRICE)
+    )
     endings = [turn.ending for turn in state.turns.values()]
     assert endings == (["finished"] if label in WITH_A_MAILBOX else ["steered", "finished"])
     assert (record.workspace / "outlived").exists() or label not in WITH_A_MAILBOX
@@ -65,7 +70,7 @@ def test_messages_are_in_the_next_request_once_and_in_order(project, label):
     cli = EVERY_AGENT[label]["cli"]
     entries = [entry for number in state.turns for entry in turn_entries(record, number, cli)]
     [place] = [place for place, entry in enumerate(entries) if FIRST in entry.text]
-    assert [entry.kind for entry in entries[:place] if entry.kind != "prompt"] == ["call", "result"]
+    assert [entry.kind for entry in entries[:place] if entry.id] == ["call", "result"]
 
 
 @pytest.mark.parametrize("label", ["claude", "codex", "opencode"])
@@ -121,12 +126,15 @@ def test_a_message_is_there_once_after_a_kill(project, label, moment):
     assert len(messages.delivered(project.state())) == 2
 
 
-def test_codex_is_not_interrupted_while_it_waits_for_a_command(project):
+def test_codex_gets_a_message_while_it_polls_a_command_which_goes_on(project):
     own = research()
 
     def script(request):
         if len(model.requests) == 1:
             return Shell(f"{WAITING}; touch completed")
+        if not (project.record().workspace / "completed").exists():
+            session = int(re.search(r"session ID (\d+)", request.tool_outputs[0])[1])
+            return Call("write_stdin", {"session_id": session})
         return own(request)
 
     with ScriptedModel(script) as model, pytest.MonkeyPatch.context() as patch:
@@ -135,11 +143,13 @@ def test_codex_is_not_interrupted_while_it_waits_for_a_command(project):
         tell_while_waiting(project, job, FIRST)
         polls = len(model.bill.requests) + 2
         wait_for(lambda: len(model.bill.requests) >= polls, 60)
-        print([json.dumps(request.body).count("ALPHA") for request in model.bill.requests])
+        assert "ALPHA" in json.dumps(model.bill.requests[polls - 1].body)
         (project.record().workspace / "go").touch()
         project.finish(job, seconds=150)
     assert (project.record().workspace / "completed").exists() and len(project.state().turns) == 1
-    assert counts(model, "ALPHA") == [0, 1, 1]
+    assert set(counts(model, "ALPHA")[1:]) == {1}
+    [rollout] = project.record().cli_state.glob("sessions/**/*.jsonl")
+    assert "ALPHA" in rollout.read_text()
 
 
 @pytest.mark.parametrize("label", ["claude", "codex"])

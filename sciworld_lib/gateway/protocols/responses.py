@@ -64,6 +64,17 @@ class Responses(Request):
         # A stored prompt brings tools of its own.
         yield from (key for key in ("background", "prompt") if self.body.get(key))
 
+    @property
+    def length(self) -> int:
+        """The number of items in the conversation."""
+        return len(self._items())
+
+    def insert_prompt(self, place: int, text: str) -> None:
+        """Adds a message of the user's after so many items."""
+        items = self._items()
+        prompt = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+        self.change(input=[*items[:place], prompt, *items[place:]])
+
     def _items(self) -> list[Json]:
         return objects(self.body.get("input"))
 

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import cast
 
 from sciworld_lib.agents import courier
-from sciworld_lib.records import messages
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.errors import HarnessError, Pause, RunError
@@ -17,7 +16,7 @@ from sciworld_lib.measure.changes import Changes
 from sciworld_lib.measure.diffs import changed_files
 from sciworld_lib.measure.snapshot import freeze, restore
 from sciworld_lib.measure.submission import Fingerprint
-from sciworld_lib.records import side_files
+from sciworld_lib.records import messages
 from sciworld_lib.records.events import Finding, Frozen
 from sciworld_lib.records.layout import LESSONS, Record
 from sciworld_lib.records.log import NOTE
