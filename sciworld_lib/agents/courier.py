@@ -21,6 +21,7 @@ from sciworld_lib.gateway.protocols.base import Request
 from sciworld_lib.gateway.protocols.responses import Responses
 from sciworld_lib.records import messages, side_files
 from sciworld_lib.records.attempt import Attempt
+from sciworld_lib.records.events import Message
 from sciworld_lib.records.turns import Entry
 from sciworld_lib.text import one_line
 
@@ -31,13 +32,15 @@ _REMINDER = "You got the following earlier, and it has left your context. Don't 
 
 def collect(attempt: Attempt, mask: Mask) -> None:
     """Journals the messages that are new in the inbox."""
-    if new := side_files.messages(attempt.record, without=attempt.state.messages):
+    for name, text in side_files.messages(attempt.record, without=attempt.state.messages).items():
+        event = Message(event="message", name=name, text=mask.text(text))
+        if sender := side_files.sender_of(attempt.record, name):
+            event["sender"] = sender
         with attempt.lock:
-            for name, text in new.items():
-                if name not in attempt.state.messages:
-                    attempt.append({"event": "message", "name": name, "text": mask.text(text)})
-                    said = one_line(attempt.state.messages[name])
-                    attempt.log.note(f"Message {len(attempt.state.messages)} has come from sw tell: {said}")
+            # Another worker may have been quicker.
+            if name not in attempt.state.messages:
+                attempt.append(event)
+                attempt.log.note(f"Message {len(attempt.state.messages)} has come: {one_line(event['text'])}")
 
 
 def worded(attempt: Attempt, names: Iterable[str]) -> str:

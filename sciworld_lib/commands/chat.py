@@ -23,7 +23,7 @@ def chat(watch: Watch, seconds_between_looks: float) -> None:
     print(_HELP)
     is_interrupted = asyncio.run(_chat(watch, seconds_between_looks))
     if not watch.is_final:
-        print(f"You have left {watch.record.name}, which is not stopped by that.")
+        print(f"You have left {watch.record.name}. That does not stop it.")
     if is_interrupted:
         raise KeyboardInterrupt
 
@@ -31,16 +31,19 @@ def chat(watch: Watch, seconds_between_looks: float) -> None:
 async def _chat(watch: Watch, seconds_between_looks: float) -> bool:
     with patch_stdout():
         listening = asyncio.create_task(_listen(watch))
+        lines: list[str] = []
         while not listening.done() and not watch.is_final:
+            if lines:
+                print("\n".join(lines))
             await asyncio.wait([listening], timeout=seconds_between_looks)
             # A slow disk must not hold up the typing.
-            if lines := await asyncio.to_thread(watch.news):
-                print("\n".join(lines))
-        if listening.done():
-            return listening.result()
+            lines = await asyncio.to_thread(watch.news)
         listening.cancel()
         await asyncio.wait([listening])
-    return False
+    # What is printed while the prompt is ending would be lost.
+    if lines:
+        print("\n".join(lines))
+    return not listening.cancelled() and listening.result()
 
 
 async def _listen(watch: Watch) -> bool:

@@ -184,6 +184,7 @@ class Message(_Event):
     event: Literal["message"]
     name: str
     text: str
+    sender: NotRequired[str]  # Only a message from the channel has one.
 
 
 class Delivery(_Event):

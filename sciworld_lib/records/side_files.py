@@ -5,6 +5,7 @@
 - The memory note has what the controller has learnt of the run's need for memory, for its next job.
 """
 
+import hashlib
 import os
 import re
 import time
@@ -18,13 +19,27 @@ from sciworld_lib.files.atomic import read_json, write_json, write_text
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import State
 
-_MESSAGE_FILE = re.compile(r"[0-9]+-[0-9]+\.txt")
+_MESSAGE_FILE = re.compile(r"[0-9]+-[0-9a-f]+\.txt")
 
 
-def post_message(record: Record, text: str) -> None:
-    """Puts a message after all that are in the inbox, even if this machine's clock is behind."""
-    latest = max((int(name.partition("-")[0]) for name in message_names(record)), default=0)
-    write_text(record.inbox / f"{max(time.time_ns(), latest + 1)}-{os.getpid()}.txt", text)
+def post_message(record: Record, text: str, sender: str = "", key: str = "") -> None:
+    """Puts a message after all that are in the inbox, even if this machine's clock is behind.
+
+    It does nothing if one with the same `key` is there.
+    """
+    names = message_names(record)
+    ending = f"-{hashlib.sha256(key.encode()).hexdigest()[:16] if key else os.getpid()}"
+    if key and any(name.endswith(ending) for name in names):
+        return
+    latest = max((int(name.partition("-")[0]) for name in names), default=0)
+    name = f"{max(time.time_ns(), latest + 1)}{ending}"
+    if sender:
+        write_json(record.inbox / f"{name}.json", {"sender": sender})
+    write_text(record.inbox / f"{name}.txt", text)
+
+
+def sender_of(record: Record, name: str) -> str:
+    return str(read_json(record.inbox / f"{name}.json").get("sender", ""))
 
 
 def message_names(record: Record) -> list[str]:

@@ -12,10 +12,11 @@ from sciworld_lib.records.state import State
 LONGEST_MESSAGE = 20_000
 
 
-def tell(record: Record, text: str) -> str:
+def tell(record: Record, text: str, *, sender: str = "", key: str = "") -> str:
     """Leaves a message for the run's agent, and returns a sentence that says when the agent gets it.
 
-    Raises UserError if nothing was sent.
+    The journal keeps `sender`. A message with the `key` of an earlier one is that same message. Raises
+    UserError if nothing was sent.
     """
     text = text.replace("\r\n", "\n").strip()
     if not text:
@@ -25,7 +26,7 @@ def tell(record: Record, text: str) -> str:
     state = read_state(record.journal)
     if reason := why_no_message(record, state):
         raise UserError(f"{reason} Nothing was sent.")
-    side_files.post_message(record, text)
+    side_files.post_message(record, text, sender, key)
     return f"{record.name} gets the message {_when(record, state)}."
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from support.papers import submit
-from support.project import shell_agent, wait_for
+from support.project import BIN, shell_agent, wait_for
 
 MESSAGE = "Try $(five) `now`,\n<b>please</b> {{ 5 }}"
 
@@ -20,6 +20,23 @@ def test_every_later_move_of_a_search_gets_a_message_and_one_that_none_gets_is_r
     project.finish(job)
     assert all(MESSAGE in record.turn_prompt(turn).read_text() for turn in (1, 2))
     assert "1 message of sw tell came too late" in project.jobs("test", "evaluate")["reason"]
+    shown = project.sw("attach", "--data-dir", "data", record.name)
+    assert "Message 1 was delivered.\nMessage 2 came too late" in shown and "· final: " in shown
+
+
+def test_attach_without_a_terminal_follows_a_run_until_nothing_works_on_it(project):
+    agent = shell_agent(f"echo early; until [ -e go ]; do sleep 0.1; done; echo late; {submit()}")
+    project.configure(agents={"a": agent}).jobs("fetch", "setup")
+    record = project.record()
+    assert "No job or controller is at work" in project.sw("attach", "--data-dir", "data", record.name)
+    job = project.start_job("main")
+    wait_for(lambda: record.log.exists() and "early" in record.log.read_text())
+    attach = project.spawn(BIN / "sw", "attach", "--data-dir", "data", record.name)
+    wait_for(lambda: "main: working" in attach.log.read_text())
+    (record.workspace / "go").touch()
+    project.finish(job)
+    shown = project.finish(attach)
+    assert shown.count("| early\n") == shown.count("| late\n") == 1 and not record.inbox.exists()
 
 
 def learner(lessons):

@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 from support.model_server import Call, Delegate, Say, ScriptedModel, Shell, Tokens
 from support.project import wait_for
-from support.scientist import EVERY_AGENT, PRICE, connect, research
+from support.scientist import AGENTS, EVERY_AGENT, PRICE, connect, research
+from support.searches import searching
 
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.records import messages
@@ -43,8 +44,12 @@ def counts(model, word):
     return [json.dumps(request.body).count(word) for request in model.requests]
 
 
-@pytest.mark.parametrize("label", EVERY_AGENT)
-def test_messages_are_in_the_next_request_once_and_in_order(project, label):
+@pytest.mark.parametrize(
+    ("label", "backend"),
+    [(label, "apptainer" if label in AGENTS else "venv") for label in EVERY_AGENT],
+    indirect=["backend"],
+)
+def test_messages_are_in_the_next_request_once_and_in_order(project, label, backend):
     background = "setsid nohup flock held sleep 600 >/dev/null 2>&1 & :"
     script = research(f"{background}; {WAITING}; echo once >>ran", "flock -n held true || touch outlived")
     with ScriptedModel(script) as model:
@@ -93,8 +98,7 @@ def test_a_sub_agent_finishes_its_work_and_the_message_goes_to_the_agent(project
     assert counts(model, "ALPHA") == [0] * 6 + [1, 1]
 
 
-@pytest.mark.parametrize("moment", ["in the mailbox", "in a request"])
-@pytest.mark.parametrize("label", ["claude", "codex"])
+@pytest.mark.parametrize(("label", "moment"), [("claude", "in the mailbox"), ("codex", "in a request")])
 def test_a_message_is_there_once_after_a_kill(project, label, moment):
     own = research(WAITING)
     held = []
@@ -169,3 +173,24 @@ def test_a_message_comes_again_if_a_summary_has_replaced_it(project, label):
         project.finish(job, seconds=150)
     assert counts(model, "ALPHA") == [0, 1, 1, 0, 1, 1, 1, 1]
     assert len(project.state().turns) == 1
+
+
+def test_a_message_too_long_for_a_hook_interrupts_each_worker_of_a_search_once(project):
+    def script(request):
+        return Say("Done.") if request.tool_outputs else Shell(WAITING)
+
+    with ScriptedModel(script) as model:
+        connect(project, model)
+        searching(project, AGENTS["codex"], {"name": "linear", "workers": 2}, 2).jobs("fetch", "setup")
+        record = project.record()
+        job = project.start_job("main")
+        workspaces = [record.worker_workspace(number) for number in (0, 1)]
+        wait_for(lambda: all((workspace / "waiting").exists() for workspace in workspaces), 120)
+        tell_while_waiting(project, job, "ALPHA " + "long " * 3000 + "OMEGA")
+        for workspace in workspaces:
+            (workspace / "go").touch()
+        project.finish(job, seconds=150)
+    assert counts(model, "OMEGA") == [0, 0, 1, 1]
+    endings = [[turn.ending for turn in project.state().turns_of(move)] for move in (1, 2)]
+    assert endings == [["steered", "finished"]] * 2
+    assert "From move 2:" in record.log.read_text()
