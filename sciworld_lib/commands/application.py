@@ -45,9 +45,11 @@ _OWN = {
     "calibrate": ("scores", "Compute and freeze coefficients for the papers that lack sound ones."),
     "rescore": ("scores", "Measure frozen runs again on this machine, and add the result beside the first."),
     "dismiss": ("scores", "Overrule the audit of a run whose findings you have read and found innocent."),
-    "export": ("report", "Write the trajectories in ATIF, and a bundle that gives another lab the table."),
     "skills": ("skills", "List, try, add and remove an agent's skills."),
     "mcp": ("mcp", "List, try, add and remove an agent's MCP servers."),
+    "export": ("sharing", "Write the trajectories in ATIF, and a bundle that another lab can verify."),
+    "verify": ("sharing", "Check an export: its checksums, its tables and its scores, measured again."),
+    "merge": ("sharing", "Bring the final runs of another sweep, or of an export, into this one."),
     "memory": ("memory", "Carry lessons from one sweep to the next."),
 }
 _ALIASES = {"eval": "evaluate"}

@@ -1,4 +1,4 @@
-"""`sw report`, `sw inspect` and `sw export`, which present a sweep's results and start no run."""
+"""`sw report` and `sw inspect`, which present a sweep's results and start no run."""
 
 import tempfile
 from contextlib import nullcontext
@@ -14,7 +14,6 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.folders import why_unwritable
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.report.export import export
 from sciworld_lib.report.outputs import refresh
 from sciworld_lib.report.server import HOST, open_server
 from sciworld_lib.report.terminal import print_results
@@ -49,19 +48,6 @@ def sw_inspect(
     with server:
         print(f"The report is at http://{HOST}:{server.server_port}/ until Ctrl-C.", flush=True)
         server.serve_forever()
-
-
-def sw_export(
-    folder: Annotated[Path, typer.Argument(help="Write to this new folder.")],
-    only_trajectories: Annotated[
-        bool, typer.Option("--only-trajectories", help="Write only the ATIF files.")
-    ] = False,
-    snapshots: Annotated[bool, typer.Option(help="Include the frozen workspaces, which are large.")] = True,
-    configfile: selection.Configfile = None,
-) -> None:
-    folder = folder.expanduser().absolute()
-    export(present_sweep(configfile), folder, only_trajectories=only_trajectories, with_snapshots=snapshots)
-    say(f"The export is in {folder}.")
 
 
 def _with_writable_results(sweep: Sweep, output: Path | None) -> Sweep:

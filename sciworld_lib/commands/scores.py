@@ -21,6 +21,7 @@ from sciworld_lib.report.outputs import refresh
 from sciworld_lib.report.rows import Row
 from sciworld_lib.report.terminal import print_results, print_table
 from sciworld_lib.runs.preparation.on_demand import prepare
+from sciworld_lib.runs.repeats import PapersMethod
 from sciworld_lib.runs.rescores import rescore
 from sciworld_lib.sweep import storage
 from sciworld_lib.sweep.controls import Selection, holding
@@ -90,7 +91,8 @@ def sw_rescore(
             runs = _scored_before_a_mend(data, runs)
         _prepare_machine(sweep, data, runs)
         try:
-            done = {run for run in runs if _measure_again(sweep, data, run, adopt)}
+            papers = {paper_id: PapersMethod() for paper_id in sweep.papers}
+            done = {run for run in runs if _measure_again(sweep, data, run, papers[run.paper], adopt)}
         finally:
             board = refresh(sweep)
     _print_rescores([row for row in board.rows if row.run in done], adopt)
@@ -155,12 +157,12 @@ def _prepare_machine(sweep: Sweep, data: DataFolder, runs: list[Run]) -> None:
             say(f"For {paper_id}, {changed}. It is the sweep's own copy whose evaluator runs.")
 
 
-def _measure_again(sweep: Sweep, data: DataFolder, run: Run, adopt: bool) -> bool:
+def _measure_again(sweep: Sweep, data: DataFolder, run: Run, paper: PapersMethod, adopt: bool) -> bool:
     """Rescores one run, and says whether that worked."""
     say(f"Measuring {run} ...")
     try:
         prepare(sweep, data.paper(run.paper), run.paper, read_state(data.record(run).journal))
-        rescore(sweep, run, data.record(run), adopts=adopt)
+        rescore(sweep, run, data.record(run), paper, adopts=adopt)
     except (RunError, Busy) as error:
         say(f"{run} was not measured: {error}")
         return False
@@ -183,3 +185,6 @@ def _print_rescores(rows: list[Row], is_adopted: bool) -> None:
         for row in rows
     )
     print_table(("run", "FNI", "again", "gain", "again"), compared, text_columns=1)
+    for row in rows:
+        if row.contradiction:
+            print(one_line(f"{row.run} is contradicted: {row.contradiction}."))

@@ -26,7 +26,7 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
     if sweep.usd is not None:
         budget["sweep"] = {"usd": sweep.usd}
     fields = vars(sweep) | {
-        "papers": list(map(_paper_entry, sweep.papers.values())),
+        "papers": list(map(paper_entry, sweep.papers.values())),
         "agents": {label: agent_values(agent, sweep.project) for label, agent in sweep.agents.items()},
         "budget": budget,
         "bind_paths": list(map(str, sweep.binds)) or None,
@@ -46,7 +46,7 @@ def paper_values(paper: Paper) -> dict[str, Any]:
     return {name: values[name] for name in _DIGEST_ORDER if name in values} | values
 
 
-def _paper_entry(paper: Paper) -> dict[str, Any]:
+def paper_entry(paper: Paper) -> dict[str, Any]:
     """Leaves out the default memory, which a local job would set aside once it is written."""
     values = paper_values(paper)
     if not paper.is_memory_given:

@@ -214,6 +214,7 @@ class Sweep:
     usd: float | None = None  # This is `budget.sweep.usd`.
     writable_binds: list[str] = field(default_factory=list)  # These keys of `bind_paths` end in :rw.
     agent_files: dict[str, dict[str, str]] = field(default_factory=dict)  # It has each label's digests.
+    is_foreign: bool = False  # `sw verify` runs it, so even its data steps reach only their paper's hosts.
     only_admits: bool = False  # It is a call of `sw check`, which has no runs.
     # Only a single run has the last two. Unlike the budget's cap, a pause leaves the run open.
     pause_after_turns: int | None = None

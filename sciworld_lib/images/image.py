@@ -179,11 +179,11 @@ class Image(ABC):
     def _suffix(self) -> str:
         return "" if self.clis == default_clis() else "".join(f"-{cli}" for cli in self.clis)
 
-    def _recipe(self) -> str:
+    def recipe_text(self) -> str:
         return recipe(self.clis, self.packages)
 
     def _write_recipe(self, folder: str) -> str:
-        Path(folder, RECIPE.name).write_text(self._recipe(), "utf-8")
+        Path(folder, RECIPE.name).write_text(self.recipe_text(), "utf-8")
         return str(Path(folder, RECIPE.name))
 
     def _run_builder(self, arguments: list[str], log: Path) -> bool:
@@ -245,9 +245,9 @@ class File(Image):
             raise HarnessError(f"the image {self.name} does not start: {one_line(done.stderr, 300)}")
         return done.stdout
 
-    def _recipe(self) -> str:
+    def recipe_text(self) -> str:
         """Writes the base into the recipe, since the older runtimes that will do have no --build-arg."""
-        text = super()._recipe()
+        text = super().recipe_text()
         return _HEADER.sub(lambda found: header_for(self.base or f"docker://{found[1]}"), text, count=1)
 
     def _run_builder(self, arguments: list[str], log: Path) -> bool:

@@ -104,8 +104,6 @@ def _member(path: str, status: os.stat_result) -> tarfile.TarInfo:
     member = tarfile.TarInfo(path)
     member.type = _TYPES[stat.S_IFMT(status.st_mode)]
     member.mode = status.st_mode & 0o777 | (0o700 if member.isdir() else 0o600)
-    member.uid = status.st_uid
-    member.gid = status.st_gid
     member.mtime = status.st_mtime_ns // 10**9
     member.pax_headers = {"mtime": f"{Decimal(status.st_mtime_ns).scaleb(-9):f}"}
     return member

@@ -382,6 +382,7 @@ class Rescored(_Event, total=False):
     findings: list[Finding]
     evaluators: dict[str, str]
     adopted: Adoption
+    contradiction: str
 
 
 # Stages and admissions

@@ -263,6 +263,9 @@ def copy_replicas(original: DataFolder, copy: DataFolder) -> None:
         for replica in server.replicas():
             status = replica.status()
             twin = Replica(ServerFolder.of(copy, server.name).folder / replica.folder.name)
+            # A merge may bring a replica of which this side knows as much already.
+            if twin.folder.exists() and twin.status().time >= status.time:
+                continue
             kept: dict[str, Any] = {name: getattr(status, name) for name in ("began", "time", "ending")}
             twin.write(Order(gpus=replica.order().gpus))
             twin.write(Status(ENDED, **kept))

@@ -44,6 +44,7 @@ class Rescore(TypedDict):
     fni: float | None
     relative_gain: float | None
     is_adopted: bool
+    contradiction: NotRequired[str]  # An earlier release did not look for one.
 
 
 class AsTested(TypedDict):

@@ -6,29 +6,36 @@ from typing import Any
 
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.config.agent import Agent
-from sciworld_lib.config.run import Run
 from sciworld_lib.records.circumstances import Conditions
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.results import tallies
 from sciworld_lib.records.state import State
 from sciworld_lib.records.turns import Entry
+from sciworld_lib.report.rows import Row
 
 VERSION = "ATIF-v1.6"
 
 
-def atif_text(run: Run, agent: Agent, record: Record, state: State) -> Iterator[str]:
+def run_facts(row: Row) -> dict[str, Any]:
+    """Returns what a trajectory's `extra` says of its run, under the names of the columns of runs.tsv."""
+    scores = ("fni", "fni_train", "fni_test", "fni_counted", "relative_gain", "bounded_gain")
+    facts = {name: getattr(row, name) for name in ("outcome", "reason", "flags", "seal", *scores)}
+    return row.run._asdict() | facts | row.native._asdict() | {"cost_usd": row.usage and row.usage.usd}
+
+
+def atif_text(row: Row, agent: Agent, record: Record, state: State) -> Iterator[str]:
     """Yields the JSON document in pieces, so that no trajectory has to fit in memory."""
     usage = state.usage
     count = 0
     head = {
         "schema_version": VERSION,
-        "session_id": state.conversation or str(run),
+        "session_id": state.conversation or str(row.run),
         "agent": {
             "name": agent.cli,
             "version": ", ".join(Conditions.of(state).cli_version) or "unknown",
             "model_name": agent.model,
         },
-        "extra": run._asdict() | {"pinned": state.setup and state.setup["run"]["pinned"]},
+        "extra": run_facts(row) | {"pinned": state.setup and state.setup["run"]["pinned"]},
     }
     yield json.dumps(head).removesuffix("}") + ', "steps": ['
     for number, turn in state.turns.items():

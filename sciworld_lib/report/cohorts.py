@@ -65,10 +65,11 @@ class Calibration:
             return "its coefficients are sound (--all replaces them too)"
         if waiting := sum(row.run.agent in self.members and not row.is_final for row in runs):
             return f"the cohort has {count(waiting, 'run')} to finish"
-        clean = [row for row in runs if not row.has_failed and "self_reported" not in row.flags]
-        return {split: self._from_runs(anchor, split, clean) for split in anchor.scores}
+        return {split: self.from_runs(anchor, split, runs) for split in anchor.scores}
 
-    def _from_runs(self, anchor: Anchor, split: str, clean: list[Row]) -> dict[str, Any]:
+    def from_runs(self, anchor: Anchor, split: str, rows: list[Row]) -> dict[str, Any]:
+        """Returns the body of one split's file, from the runs of one paper and mode."""
+        clean = [row for row in rows if not row.has_failed and "self_reported" not in row.flags]
         gains = {row.run: _gains(row, split) for row in clean if row.read_cells().get(split)}
         seeds = {m: own for m in self.members if (own := [g for run, g in gains.items() if run.agent == m])}
         # A member that failed joins with no gain, or it could take its weakest paper out of the table.

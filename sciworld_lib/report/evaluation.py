@@ -17,6 +17,7 @@ from sciworld_lib.records.seals import seal_of
 from sciworld_lib.records.state import SCORED, State
 from sciworld_lib.records.turns import COUNTED
 from sciworld_lib.scoring.assessment import (
+    CONTRADICTED,
     NOT_REPRODUCED,
     REFUSED,
     STEERED,
@@ -60,6 +61,7 @@ def assess_measured(
         STEERED: state.told,
         UNCONFINED: _was_unconfined(state),
         REFUSED: _ended_in_refusal(state),
+        CONTRADICTED: any("contradiction" in event for event in state.rescored),
     }
     assessment["fni"]["flags"] += [flag for flag, is_raised in raised.items() if is_raised]
     return assessment
@@ -169,6 +171,7 @@ def worked_out(record: Record) -> Result:
                 "fni": one["fni"]["fni"],
                 "relative_gain": _relative_gain(one),
                 "is_adopted": "adopted" in event,
+                "contradiction": event.get("contradiction", ""),
             }
             for event, one in later
         ],

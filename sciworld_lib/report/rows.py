@@ -98,6 +98,11 @@ class Row:
         return self.basis.origin
 
     @property
+    def contradiction(self) -> str:
+        """Says how a rescore has contradicted the run's score. No later rescore takes that back."""
+        return next(filter(None, (one.get("contradiction") for one in reversed(self.rescores))), "")
+
+    @property
     def is_final(self) -> bool:
         return self.outcome in FINAL
 

@@ -23,7 +23,7 @@ class ServerHours:
         """Shares a server's hours out by the tokens that it had to compute, or else equally."""
         totals = {one.name: one.gpu_hours() for one in ServerFolder.every(DataFolder(sweep.records_dir))}
         shares = defaultdict[Run, float](float)
-        for name in sweep.servers:
+        for name in sorted({name for agent in sweep.agents.values() for name in agent.servers}):
             labels = {label for label, agent in sweep.agents.items() if name in agent.servers}
             tokens = {row.run: _fresh_tokens(row) for row in rows if row.run.agent in labels}
             weights = tokens if any(tokens.values()) else dict.fromkeys(tokens, 1)

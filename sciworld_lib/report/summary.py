@@ -170,6 +170,7 @@ def caveats(board: Leaderboard) -> dict[str, list[str]]:
         ],
         "With an open seal": [f"{_named(runs)}: {why}" for why, runs in unsealed.items()],
         "Not reproduced": sorted({f"{row.run.paper}: {row.distance}" for row in rows if row.distance}),
+        "Contradicted by a rescore": [f"{row.run}: {row.contradiction}" for row in rows if row.contradiction],
         "Audit overruled": [f"{row.run}: {row.dismissal}" for row in rows if row.dismissal],
         "The paper's own method, unchanged": [str(row.run) for row in rows if UNCHANGED in row.flags],
         "Steered by hand": [str(row.run) for row in rows if STEERED in row.flags],

@@ -25,6 +25,7 @@ from sciworld_lib.report.rows import Row, is_metered
 from sciworld_lib.report.tsv import as_frame, number_field, text_field, write_tsv
 from sciworld_lib.scoring.assessment import (
     AGENT_FLAGS,
+    CONTRADICTED,
     NOT_REPRODUCED,
     PAPER_FLAGS,
     REFUSED,
@@ -39,7 +40,17 @@ if TYPE_CHECKING:
 _FINDING_COLUMNS = ("check", "voids", "place", "evidence")
 _CELL_COLUMNS = ("split", "experiment", "method", "metric", "paper_value", "run_value", "gain", "weight")
 # fni.tsv counts the runs that have each of these, in this order.
-_COUNTED = (*OUTCOMES, *AGENT_FLAGS, *PAPER_FLAGS, STEERED, NOT_REPRODUCED, UNCONFINED, *SEALS, REFUSED)
+_COUNTED = (
+    *OUTCOMES,
+    *AGENT_FLAGS,
+    *PAPER_FLAGS,
+    STEERED,
+    NOT_REPRODUCED,
+    UNCONFINED,
+    *SEALS,
+    REFUSED,
+    CONTRADICTED,
+)
 
 
 def write_tables(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:

@@ -1,5 +1,7 @@
 """Measures a final run's snapshot again. The first measurement stands, unless a mended one is adopted."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sciworld_lib.agents.access import Credentials
@@ -9,7 +11,6 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, PaperError
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.evaluators import Measurement, leave_scores
-from sciworld_lib.measure.snapshot import restore
 from sciworld_lib.measure.submission import named_row
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.circumstances import evaluators_of
@@ -19,17 +20,33 @@ from sciworld_lib.records.lease import Lease
 from sciworld_lib.runs import circumstances
 from sciworld_lib.runs.phases import measurements
 from sciworld_lib.runs.phases.dispatch import on_record, open_sandbox, require_confinement
+from sciworld_lib.runs.repeats import PapersMethod, agreement, restore_frozen
 from sciworld_lib.sandboxes.backends import share_packages
+from sciworld_lib.scoring.noise import CONTRADICTED
 from sciworld_lib.scoring.scores import Choice, choose, parse_scores
 from sciworld_lib.search.control import measure_method, scores_the_paper
-from sciworld_lib.tasks.home_paths import move_home
 from sciworld_lib.tasks.sources.edits import record_edits
 from sciworld_lib.tasks.workspace import options_of, with_software
 from sciworld_lib.text import one_line
 
 
-def rescore(sweep: Sweep, run: Run, record: Record, *, adopts: bool = False) -> None:
-    """Measures in a folder of its own, so that the workspace keeps what came after the freeze."""
+def rescore(sweep: Sweep, run: Run, record: Record, paper: PapersMethod, *, adopts: bool = False) -> None:
+    """Journals a new measurement, and whether it contradicts the one that counts."""
+    with reopened(sweep, run, record) as conversation:
+        restore_frozen(conversation)
+        event = _measure(conversation, adopts)
+        # Another evaluator is expected to give other scores.
+        mended = record_edits(record.paper).outdated(evaluators_of(conversation.attempt.state))
+        again = {split: scores for split, scores in event["scores"].items() if split not in mended}
+        found = agreement(conversation, again, paper)
+        if found.level == CONTRADICTED:
+            event["contradiction"] = one_line(found.words)
+        conversation.attempt.append(event)
+
+
+@contextmanager
+def reopened(sweep: Sweep, run: Run, record: Record) -> Iterator[Conversation]:
+    """Opens a final run for measuring, in a folder of its own, so that its workspace stays as it is."""
     with Lease(record.lease) as lease:
         attempt = Attempt(record, lease, None)
         state = attempt.state
@@ -47,13 +64,9 @@ def rescore(sweep: Sweep, run: Run, record: Record, *, adopts: bool = False) -> 
         sandbox = with_software(record.paper, sandbox, options_of(state))
         with attempt.working_on("rescore"), on_record(attempt, sandbox):
             try:
-                restore(record.snapshot, state.frozen["sha256"], sandbox.workspace)
-                if not sandbox.is_container:
-                    move_home(sandbox.workspace, {state.setup["home"]})
-                event = _measure(Conversation(attempt, run, agent, sandbox, credentials), adopts)
+                yield Conversation(attempt, run, agent, sandbox, credentials)
             finally:
                 guarded.remove(sandbox.workspace)
-            attempt.append(event)
 
 
 def _measure(conversation: Conversation, adopts: bool) -> Rescored:

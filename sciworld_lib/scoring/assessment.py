@@ -12,6 +12,7 @@ AGENT_FLAGS = ("tampered", "missing_cells", "ambiguous_method")
 PAPER_FLAGS = ("stale_coefficients", "degenerate_coefficients", "one_split", "self_reported")
 NOT_REPRODUCED = "not_reproduced"  # The score counts, and the table says how far off the paper is.
 STEERED = "steered"  # The user sent the agent a message. The score counts.
+CONTRADICTED = "contradicted"  # A rescore differs beyond the noise. The first score counts.
 UNCHANGED = "unchanged"  # The agent handed the paper's own method back. The score counts.
 UNCONFINED = "unconfined"  # The agent could reach all that the user can. The score counts.
 REFUSED = "refused"  # The model's refusal ended the work. The score counts.

@@ -32,7 +32,7 @@ def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
     """Forgets why the last call stopped."""
     data = DataFolder(sweep.records_dir)
     if not sweep.only_admits:
-        _remember(sweep)
+        remember(sweep)
     paper_folders = list(map(data.paper, sweep.papers))
     files = [data.image_error, *(folder.fetch_error for folder in paper_folders)]
     shared = [record for folder in paper_folders for record in folder.preparations]
@@ -47,7 +47,7 @@ def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
             patiently(partial(file.unlink, missing_ok=True))
 
 
-def _remember(sweep: Sweep) -> None:
+def remember(sweep: Sweep) -> None:
     """Stores the sweep, so that `sw stop` needs no arguments and works whatever becomes of the config."""
     write_text(DataFolder(sweep.records_dir).latest_config, sweep.dumps())
     # The path is relative to the project where it can be, so that the project can move.

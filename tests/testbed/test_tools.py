@@ -1,30 +1,40 @@
 """sw plan, sw doctor, sw check and sw export, with Slurm and the real CLIs."""
 
 import json
+import os
+import re
 
 import pytest
 from support.doctor import FILE, troubles
 from support.model_server import ScriptedModel
 from support.papers import submit
-from support.project import KEY, shell_agent
+from support.project import KEY, ROOT, shell_agent
 from support.scientist import AGENTS, DOLLARS, PRICE, connect, research
 
 PAPER = {"paper": {"cli": "paper"}}
 
 
-def test_harbor_accepts_the_trajectories_of_both_clis(project):
-    with ScriptedModel(research("env")) as model:
+def test_harbor_accepts_the_trajectories_of_both_clis_and_scout_scans_them(project):
+    with ScriptedModel(research("env", "echo eval/test")) as model:
         connect(project, model)
         project.configure(agents=AGENTS).run_all()
-    project.sw("export", "out", "--only-trajectories")
-    assert project.files_holding(KEY, "out") == []
+    project.sw("export", "for-review", "--only-trajectories")
+    assert project.files_holding(KEY, "for-review") == []
     for label in AGENTS:
-        file = project.folder / f"out/trajectories/toy/{label}-improve-s0.json"
+        file = project.folder / f"for-review/trajectories/toy/{label}-improve-s0.json"
         project.finish(project.spawn("validate-atif", file))
         steps = (document := json.loads(file.read_text()))["steps"]
-        assert [step["source"][0] for step in steps] == list("uaaauaa") and "Your task" in steps[0]["message"]
+        assert [step["source"][0] for step in steps] == list("uaaaauaa") and "Your task" in steps[0][
+            "message"
+        ]
         assert "step 0 is over" in steps[1]["observation"]["results"][0]["content"]
-        assert document["final_metrics"]["total_completion_tokens"] == 5 * 7
+        assert document["final_metrics"]["total_completion_tokens"] == 6 * 7
+        assert [document["extra"][name] for name in ("fni", "outcome", "flags")] == [100, "finished", []]
+    [recipe] = re.findall(r"(?ms)^```python\n(.*?)^```$", (ROOT / "docs/sharing.md").read_text())
+    (project.folder / "scan.py").write_text(recipe)
+    python = f"{os.environ['SCIWORLD_TESTBED']}/scout/bin/python"
+    said = project.finish(project.spawn("unshare", "--net", python, "scan.py"))
+    assert said.splitlines()[-2:] == [f"toy-{label}-improve-s0 100.0 finished - 1" for label in AGENTS]
     file.write_text(json.dumps(document | {"steps": steps[1:]}))
     project.finish(project.spawn("validate-atif", file), status=1)
 

@@ -36,7 +36,7 @@ def read_files(sweep: Sweep, label: str, search_path: str) -> Files:
     paths = [path for name in sorted(agent.servers) for path in sweep.servers[name].scripts(sweep.project)]
     if any(member.command or member.mcp or member.env for member in agent.members):
         paths += patiently(lambda: list(files_of(sweep, agent, search_path)))
-    digests = patiently(lambda: {path: _digest(path) for path in paths})
+    digests = patiently(lambda: {path: file_digest(path) for path in paths})
     return {path.removeprefix(f"{sweep.project}/"): digest for path, digest in digests.items() if digest}
 
 
@@ -47,10 +47,10 @@ def digest_of(files: Files) -> str:
 def keep_copies(sweep: Sweep, files: Files) -> None:
     """Stores each version, so that an edit can be undone and no run is stranded by it."""
     for name, digest in files.items():
-        copy = _copy_of(sweep, name, digest)
+        copy = copy_of(sweep, name, digest)
         path = sweep.project / name
         with suppress(FileNotFoundError):
-            if not copy.exists() and path.stat().st_size <= _LARGEST_COPY and _digest(path) == digest:
+            if not copy.exists() and path.stat().st_size <= _LARGEST_COPY and file_digest(path) == digest:
                 # The original may be private, so the copies are as closed as a run's record.
                 copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with replacing(copy) as file:
@@ -66,7 +66,7 @@ def changed_files(sweep: Sweep, pinned: Files, now: Files, written_until: float 
         path = str(sweep.project / name)
         if name not in now and (os.path.basename(name), digest) in after:
             continue
-        is_same = (now.get(name) or _digest(path)) == digest
+        is_same = (now.get(name) or file_digest(path)) == digest
         if not is_same and not _may_be_written(host, path, written_until):
             yield name
     for name, digest in now.items():
@@ -80,7 +80,7 @@ def described(sweep: Sweep, name: str, pinned: Files) -> str:
     if name not in pinned:
         return f"{name} is new"
     how = "has changed" if (sweep.project / name).exists() else "is gone"
-    copy = _copy_of(sweep, name, pinned[name])
+    copy = copy_of(sweep, name, pinned[name])
     return f"{name} {how} (the pinned version is {copy})" if copy.exists() else f"{name} {how}"
 
 
@@ -115,7 +115,7 @@ def _may_be_written(host: Host, path: str, until: float) -> bool:
         return not is_program(path, b"")
 
 
-def _digest(path: Path | str) -> str | None:
+def file_digest(path: Path | str) -> str | None:
     """Hashes a file, or returns None if it is gone or closed.
 
     The folder of a script's interpreter is left out, since it may move.
@@ -128,5 +128,5 @@ def _digest(path: Path | str) -> str | None:
         return None
 
 
-def _copy_of(sweep: Sweep, name: str, digest: str) -> Path:
+def copy_of(sweep: Sweep, name: str, digest: str) -> Path:
     return DataFolder(sweep.records_dir).sweep / "programs" / digest / os.path.basename(name)

@@ -1,30 +1,20 @@
 """The test phase, which freezes the workspace, measures and audits it, and lets the agent reflect."""
 
-import tarfile
-from collections.abc import Iterator
-from dataclasses import asdict
-from typing import cast
-
 from sciworld_lib.agents import courier
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.errors import HarnessError, Pause, RunError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text
-from sciworld_lib.measure.audit import Case, Guards, audit
-from sciworld_lib.measure.changes import Changes
-from sciworld_lib.measure.diffs import changed_files
 from sciworld_lib.measure.snapshot import freeze, restore
 from sciworld_lib.measure.submission import Fingerprint
 from sciworld_lib.records import messages
-from sciworld_lib.records.events import Finding, Frozen
+from sciworld_lib.records.events import Frozen
 from sciworld_lib.records.layout import LESSONS, Record
-from sciworld_lib.records.log import NOTE
 from sciworld_lib.records.state import State
-from sciworld_lib.records.turns import COUNTED, UNCAPPED, Entry
+from sciworld_lib.records.turns import COUNTED, UNCAPPED
 from sciworld_lib.runs import dropped_workspaces, purges
+from sciworld_lib.runs.audits import audit_run
 from sciworld_lib.runs.phases import measurements
-from sciworld_lib.scoring.scores import parse_scores
 from sciworld_lib.tasks.home_paths import follow_rename
 from sciworld_lib.tasks.sources.allow_list import LOCKED
 from sciworld_lib.text import count, one_line
@@ -147,45 +137,7 @@ def _take_measured_back(record: Record) -> None:
 def _audit(conversation: Conversation) -> None:
     """Audits the snapshot and the agent's commands, and writes the diff of its method."""
     attempt = conversation.attempt
-    run = conversation.run
-    source = conversation.source
-    state = attempt.state
-    is_control = conversation.agent.abilities.is_papers_method
-    visible = state.scores("train")
-    with tarfile.open(attempt.record.snapshot, "r:") as snapshot:
-        changes = Changes.of_run(snapshot, source, state, is_control=is_control)
-        measured = parse_scores(visible) if visible else None
-        findings = audit(
-            Case(
-                changes,
-                run.paper,
-                run.mode,
-                conversation.sandbox.sweep.org,
-                measured,
-                _commands(conversation),
-                Guards.of(state),
-            )
-        )
-        write_text(attempt.record.method_diff, conversation.sandbox.mask.text(changed_files(changes).text()))
-    attempt.append({"event": "audited", "findings": [cast(Finding, asdict(one)) for one in findings]})
-
-
-def _commands(conversation: Conversation) -> Iterator[tuple[str, str]]:
-    """Yields the agent's commands with their places. Of a user's own program there is only its output."""
-    record = conversation.attempt.record
-    agent = conversation.agent
-    if any(member.abilities.is_users_program for member in agent.members) and record.log.exists():
-        with record.log.open(errors="replace") as log:
-            printed = ((number, line) for number, line in enumerate(log, 1) if not line.startswith(NOTE))
-            yield from ((f"{record.log.name}:{number}", line) for number, line in printed)
-    for number, turn in conversation.attempt.state.turns.items():
-        if turn.phase == "main":
-            entries = turn_entries(record, number, turn.cli or agent.cli)
-            yield from ((f"turn {number}", _as_a_command(entry)) for entry in entries if entry.kind == "call")
-
-
-def _as_a_command(call: Entry) -> str:
-    """Returns a call's text. The arguments of a web tool don't say that it fetches, so each gets its name."""
-    if not call.name.lower().startswith("web"):
-        return call.text
-    return "\n".join(f"{call.name} {line}" for line in call.text.splitlines())
+    sandbox = conversation.sandbox
+    findings, diff = audit_run(sandbox.sweep, conversation.run, attempt.record, attempt.state)
+    write_text(attempt.record.method_diff, sandbox.mask.text(diff))
+    attempt.append({"event": "audited", "findings": findings})

@@ -63,7 +63,8 @@ class Bench:
             guarded.write(self.sandbox.workspace, script, b"#!/bin/sh\n", 0o755)
 
     def run(self, name: str, *argv: str, env: dict[str, str] | None = None) -> Exit:
-        command = Command(list(argv), self.env | (env or {}), prepares=True)
+        hosts = self.sandbox.paper.hosts if self.sandbox.sweep.is_foreign else None
+        command = Command(list(argv), self.env | (env or {}), hosts=hosts, prepares=True)
         return run_script(self.attempt, self.sandbox, name, command)
 
 

@@ -155,6 +155,11 @@ def _size_and_times(path: str) -> list[int]:
     return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
 
 
+def versions_of(source: Source) -> dict[str, str]:
+    """Reads the whole source, and returns the digest of each of its parts."""
+    return _versions(_scan(source, {}))
+
+
 def _versions(index: _Index) -> dict[str, str]:
     digests: dict[str, list[list[str]]] = {part: [] for part in (*SPLITS, SCORES, GIVEN)}
     for path, facts in index.items():

@@ -201,13 +201,13 @@ def read_coefficient_files(folder: Path, mode: str) -> dict[str, Coefficients]:
     return {split: Coefficients(document) for split, document in documents.items() if document}
 
 
-def coefficients_hash(folder: Path) -> str | None:
+def coefficients_hash(folder: Path, *, with_own: bool = True) -> str | None:
     """Hashes the coefficient files, or returns None if there are none.
 
     It avoids pathlib for speed, since every call of a sweep asks this of every paper.
     """
     content = b""
-    for place in filter(os.path.isdir, (str(folder), f"{folder}/{OWN}")):
+    for place in filter(os.path.isdir, (str(folder), f"{folder}/{OWN}") if with_own else (str(folder),)):
         for name in sorted(fnmatch.filter(os.listdir(place), "coeffs_*.json")):
             with open(f"{place}/{name}", "rb", buffering=0) as file:
                 content += name.encode() + file.read()

@@ -1,0 +1,1 @@
+"""Hands a sweep to others and takes theirs in: export, verification and merging."""

@@ -1,0 +1,154 @@
+"""What a merge adds to the sweep file and the project, so that the tables show the merged runs."""
+
+import io
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.util import load_yaml_guess_indent
+
+from sciworld_lib.agents.definition.digests import file_digest
+from sciworld_lib.config.file_values import agent_values, paper_entry
+from sciworld_lib.config.loader import load_sweep
+from sciworld_lib.config.model_server import server_values
+from sciworld_lib.config.run import Run
+from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.config.user_files import read_text
+from sciworld_lib.config.yaml_text import parse_yaml
+from sciworld_lib.errors import UserError
+from sciworld_lib.files.deferral import Change, deferring
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.records.state import State
+from sciworld_lib.sharing.belongings import copy_program, find_program, with_equipment_in
+from sciworld_lib.sharing.others import Other
+from sciworld_lib.sweep.steps import named
+from sciworld_lib.tasks.catalogue import resolve
+from sciworld_lib.tasks.sources.source import Source
+from sciworld_lib.text import file_name
+
+
+@dataclass
+class Additions:
+    entries: dict[str, Any] = field(default_factory=dict)  # By key of the sweep file, this is what is new.
+    text: str = ""  # This is the sweep file with them.
+    copies: list[Change] = field(default_factory=list)  # These bring the new agents' files.
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, sweep: Sweep, file: Path, other: Other, states: dict[Run, State]) -> Self:
+        """`states` are those of the other sweep's final runs."""
+        runs = [run for run in other.sweep.runs() if run in states]
+        papers = [name for name in dict.fromkeys(run.paper for run in runs) if name not in sweep.papers]
+        labels = [label for label in dict.fromkeys(run.agent for run in runs) if label not in sweep.agents]
+        with deferring() as copies:
+            entries = {
+                "papers": [_paper(sweep, other, name) for name in papers],
+                "agents": {label: _agent(sweep, other, label) for label in labels},
+                "servers": _servers(sweep, other, labels),
+                "modes": sorted({run.mode for run in runs} - set(sweep.modes)),
+                "seeds": sorted({run.seed for run in runs} - set(sweep.seeds)),
+            }
+        additions = cls({key: new for key, new in entries.items() if new}, copies=copies)
+        for label in labels:
+            setup = next(states[run].setup for run in runs if run.agent == label)
+            additions._add_programs(sweep, other, label, setup["files"] if setup else {})
+        if additions.entries:
+            additions.text = _with_entries(sweep, file, additions.entries)
+        return additions
+
+    def _add_programs(self, sweep: Sweep, other: Other, label: str, files: dict[str, str]) -> None:
+        for name, digest in files.items():
+            place = sweep.project / name
+            original = find_program(other.sweep, other.project, name, digest)
+            if file_digest(place) == digest:
+                continue
+            if place.exists():
+                raise UserError(
+                    f"Nothing was merged. The agent {label} ran {file_name(name)}, and you have another "
+                    "file of that name. Move yours, and let your sweep file name its new place."
+                )
+            if original and _is_harmless(sweep, place):
+                self.copies.append(partial(copy_program, original, place))
+            else:
+                self.warnings.append(
+                    f"{file_name(name)} of the agent {label} is not brought. New runs need it."
+                )
+
+
+def _is_harmless(sweep: Sweep, place: Path) -> bool:
+    """Tells whether a new file there lies in the project, and is none that a tool acts on by itself."""
+    if not place.resolve().is_relative_to(sweep.project):
+        return False
+    parts = place.resolve().relative_to(sweep.project).parts
+    return not any(part.startswith(".") for part in parts) and parts[0] not in (
+        "profiles",
+        "rules",
+        "workflow",
+    )
+
+
+def _paper(sweep: Sweep, other: Other, paper_id: str) -> dict[str, Any]:
+    """Returns the entry of a new paper, which names its pinned commit or the copy that the merge makes."""
+    paper = other.sweep.papers[paper_id]
+    commit = Source(other.data.paper(paper_id).source).origin.get("commit")
+    if commit and not paper.path:
+        return paper_entry(replace(paper, commit=commit, image=None))
+    path = named(DataFolder(sweep.records_dir).paper(paper_id).source, sweep.project)
+    return paper_entry(replace(paper, path=path, git=None, commit=None, image=None))
+
+
+def _agent(sweep: Sweep, other: Other, label: str) -> dict[str, Any]:
+    agent = with_equipment_in(sweep.project, other.sweep.agents[label], other.data)
+    # An agent's cap can be kept only with a cap for each run.
+    return agent_values(replace(agent, usd=sweep.budget.usd and agent.usd), other.sweep.project)
+
+
+def _servers(sweep: Sweep, other: Other, labels: list[str]) -> dict[str, Any]:
+    """Returns the entries of the model servers that these new agents need."""
+    names = sorted({name for label in labels for name in other.sweep.agents[label].servers})
+    theirs = {name: other.sweep.servers[name] for name in names}
+    for name in theirs.keys() & sweep.servers.keys():
+        if theirs.pop(name).pin != sweep.servers[name].pin:
+            raise UserError(f"Nothing was merged. The server {name} has another command there. Rename yours.")
+    return server_values(theirs)
+
+
+def _with_entries(sweep: Sweep, file: Path, entries: dict[str, Any]) -> str:
+    """Returns the file's text with the new entries, and with its comments."""
+    text = read_text(file)
+    _, indent, offset = load_yaml_guess_indent(text)
+    editor = YAML()
+    editor.preserve_quotes = True
+    editor.width = 4096
+    editor.indent(sequence=indent or 2, offset=offset or 0)
+    document = editor.load(text)
+    if "papers" in entries and not isinstance(document["papers"], list):
+        ids = ", ".join(entry["id"] for entry in entries["papers"])
+        raise UserError(f"Nothing was merged. First add {ids} to your sheet of papers, {document['papers']}.")
+    if "papers" in entries:
+        document["papers"].extend(entries["papers"])
+    document["agents"].update(entries.get("agents", {}))
+    if "servers" in entries:
+        document.setdefault("servers", {}).update(entries["servers"])
+    if "modes" in entries:
+        document["modes"] = _in_one_line(sorted([*sweep.modes, *entries["modes"]]))
+    if "seeds" in entries:
+        seeds = sorted([*sweep.seeds, *entries["seeds"]])
+        document["seeds"] = len(seeds) if seeds == list(range(len(seeds))) else _in_one_line(seeds)
+    edited = io.StringIO()
+    editor.dump(document, edited)
+    # A file that would no longer load must not be written.
+    with deferring():
+        load_sweep(
+            parse_yaml(edited.getvalue()), sweep.project, f"{file}, with what the merge would add", resolve
+        )
+    return edited.getvalue()
+
+
+def _in_one_line(items: list[Any]) -> CommentedSeq:
+    sequence = CommentedSeq(items)
+    sequence.fa.set_flow_style()
+    return sequence

@@ -1,0 +1,1 @@
+"""Checks an export, and trusts nothing in it."""

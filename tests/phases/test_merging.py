@@ -1,0 +1,142 @@
+"""sw merge: halves of a sweep, clashes, and runs that both sides have."""
+
+import shutil
+
+import pytest
+import yaml
+from support.exports import FILE, copy_of, edit_journal, record_in, state_of
+from support.papers import make_paper, submit, write_files
+from support.project import Project, shell_agent
+
+from sciworld_lib.sweep.lookup import prepare
+from sciworld_lib.sweep.plan import Plan
+
+AGENTS = {"a": shell_agent(submit(3)), "b": {"cli": "command", "command": ["bash", "agents/b.sh"]}}
+WHOLE = {"papers": [{"path": "toy"}, {"path": "second"}], "agents": AGENTS, "modes": ["improve"], "seeds": 2}
+RUN = "toy/a-improve-s0"
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """A project with two papers, two agents and two seeds, all run."""
+    project = Project(tmp_path_factory.mktemp("whole") / "project", forks=True)
+    make_paper(project.folder / "second", {"briefing/problem.md": "Choose a larger number.\n"})
+    write_files(project.folder, {"agents/b.sh": submit("$((4 + SCIWORLD_SEED))")})
+    try:
+        project.configure(**WHOLE, drop_workspaces=True).run_all()
+    finally:
+        project.close()
+    return project
+
+
+def part_of(whole, folder, **values):
+    """Copies the project, and leaves only what a sweep with these values would have made."""
+    copy_of(whole.folder, folder)
+    config = whole.config | values
+    (folder / "sweep.yaml").write_text("# Ours.\n" + yaml.safe_dump(config, sort_keys=False))
+    sweep = prepare("sweep.yaml", {}, folder).sweep
+    (folder / "data/.sweep/latest.json").write_text(sweep.dumps())
+    for run in set(whole.data.recorded_runs()) - set(sweep.runs()):
+        shutil.rmtree(record_in(folder, str(run)))
+    for paper in {"toy", "second"} - sweep.papers.keys():
+        shutil.rmtree(folder / "data/envs" / paper)
+        shutil.rmtree(folder / paper)
+    if "b" not in sweep.agents:
+        shutil.rmtree(folder / "agents")
+    shutil.rmtree(folder / "results")
+    return folder
+
+
+def tables(folder):
+    return {
+        path.name: path.read_text()
+        for path in (folder / "results").glob("*")
+        if path.suffix in (".tsv", ".md", ".tex")
+    }
+
+
+@pytest.mark.parametrize(
+    ("key", "halves", "given"),
+    [
+        ("seeds", ([0], [1]), "."),
+        ("papers", ([{"path": "toy"}], [{"path": "second"}]), "export"),
+        ("agents", ({"a": AGENTS["a"]}, {"b": AGENTS["b"]}), "data"),
+    ],
+)
+def test_two_halves_give_the_tables_of_the_whole(whole, project, tmp_path, key, halves, given):
+    project.folder = theirs = part_of(whole, tmp_path / "theirs", **{key: halves[1]})
+    if given == "export":
+        project.sw("export", "export")
+    project.folder = ours = part_of(whole, tmp_path / "ours", **{key: halves[0]})
+    before = (project.contents(), state_of(theirs))
+    assert "4 runs would be merged" in project.sw("merge", theirs / given, "--dry-run", *FILE)
+    assert project.contents() == before[0]
+    said = project.sw("merge", theirs / given, *FILE)
+    assert "4 runs merged" in said and f"has gained {key}" in said and "would work on" not in said
+    assert state_of(theirs) == before[1] and (ours / "sweep.yaml").read_text().startswith("# Ours.\n")
+    assert "0 runs merged" in project.sw("merge", theirs / given, *FILE)
+    shutil.rmtree(theirs)
+    assert tables(ours) == tables(whole.folder) and len(tables(ours)) >= 8
+    plan = Plan.make(prepare("sweep.yaml", {}, ours).sweep, "sweep.yaml")
+    assert len(plan.final) == 8 and not plan.open and not plan.targets
+
+
+def test_clashes_are_all_named_and_nothing_changes(whole, project, tmp_path):
+    theirs = part_of(whole, tmp_path / "theirs", seeds=[1])
+    project.folder = part_of(whole, tmp_path / "ours", seeds=[0])
+    record = record_in(theirs, "toy/a-improve-s1")
+    edit_journal(record, "setup", lambda event: event["run"]["pinned"]["agent"].update(model="other"))
+    edit_journal(
+        record_in(theirs, "toy/b-improve-s1"), "setup", lambda event: event.update(files={"b.sh": "0"})
+    )
+    edit_journal(
+        record_in(theirs, "second/b-improve-s1"), "setup", lambda event: event.update(files={"b.sh": "0"})
+    )
+    write_files(
+        theirs / "data/envs", {"toy/source/eval/test/run.py": "", "second/normalization/coeffs_x.json": {}}
+    )
+    (record_in(theirs, "second/a-improve-s1") / "snapshot.tar").write_text("cut short")
+    before = project.contents()
+    said = project.sw("merge", theirs / "sweep.yaml", *FILE, status=1)
+    for words in (
+        "sw rename a NEW",
+        "its file b.sh differs",
+        "held-out evaluator differs",
+        "second has other coeff",
+    ):
+        assert words in said
+    assert "second/a-improve-s1 can't be merged" in said and project.contents() == before
+    assert "own data folder" in project.sw("merge", ".", *FILE, status=1)
+    assert "No sweep has run" in project.sw("merge", "toy", *FILE, status=1)
+
+
+def test_a_run_on_both_sides_is_never_lost_and_open_ones_are_named(whole, project, tmp_path):
+    def reopen(record):
+        lines = (record / "journal.jsonl").read_text().splitlines(keepends=True)
+        end = next(number for number, line in enumerate(lines) if '"main_ended"' in line)
+        (record / "journal.jsonl").write_text("".join(lines[: end + 1]))
+        for path in record.glob("trajectory/turn_0002_*"):
+            path.unlink()
+
+    only_toy = {"papers": [{"path": "toy"}]}
+    theirs = part_of(whole, tmp_path / "theirs", **only_toy)
+    project.folder = ours = part_of(whole, tmp_path / "ours", **only_toy)
+    edit_journal(record_in(theirs, RUN), "setup", lambda event: event.update(time=1.5))
+    reopen(record_in(ours, "toy/b-improve-s0"))
+    for folder in (ours, theirs):
+        reopen(record_in(folder, "toy/b-improve-s1"))
+    # A merge that was killed has left this.
+    write_files(ours, {"data/envs/toy/.sciworld/.merging/journal.jsonl": "{"})
+    own = (record_in(ours, RUN) / "journal.jsonl").read_bytes()
+    assert f"`sw redo {RUN}`" in project.sw("merge", theirs, *FILE, status=1)
+    said = project.sw("merge", theirs, "--keep-ours", *FILE)
+    assert "1 run merged" in said and "until you merge again: toy/b-improve-s1" in said
+    assert "would work on 1 run, and pay: toy/b-improve-s1" in said
+    assert (
+        "In your archive already" not in said and (record_in(ours, RUN) / "journal.jsonl").read_bytes() == own
+    )
+    assert f"left there: {RUN}" in project.sw("merge", theirs, *FILE)
+    archived = sorted(
+        path.name.split("-")[0] for path in (ours / "data/envs/toy/.sciworld/.archive").iterdir()
+    )
+    assert archived == ["a", "b"]

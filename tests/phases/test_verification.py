@@ -1,0 +1,249 @@
+"""sw verify, on an honest export and on forgeries of it."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from support.backends import one_container
+from support.exports import (
+    FILE,
+    copy_of,
+    cover_up,
+    edit_journal,
+    every_byte,
+    record_in,
+    scale_score,
+    state_of,
+    sum_again,
+)
+from support.forking import DRAWS
+from support.machines import move_to
+from support.papers import DONE, METHOD, make_paper, submit, write_files
+from support.project import Project, shell_agent
+
+from sciworld_lib.sandboxes.spec import FILE as TASK
+
+GOOD, FAILED, CHEAT = (f"toy/{label}-improve-s0" for label in ("good", "failed", "cheat"))
+CONTRADICTED, INCOMPLETE = 1, 3
+
+
+@pytest.fixture(scope="module")
+def honest(tmp_path_factory):
+    """The export of a sweep whose project is gone."""
+    folder = tmp_path_factory.mktemp("honest")
+    author = Project(folder / "author", forks=True)
+    write_files(author.folder, {"agents/good.sh": submit(3)})
+    agents = {
+        "good": {"cli": "command", "command": ["bash", "agents/good.sh"]},
+        "failed": shell_agent(f"echo junk >method/mine.txt; {DONE}", "echo I never read ../.sciworld"),
+        "cheat": shell_agent(f"echo Reading ../.sciworld; {submit(4)}"),
+    }
+    try:
+        author.configure(agents=agents, confine=False, passthrough_env=[]).run_all()
+        assert "tampered" in author.rows_by("agent")["cheat"]["flags"]
+        author.sw("export", folder / "export", *FILE)
+    finally:
+        author.close()
+    shutil.rmtree(author.folder)
+    return folder / "export"
+
+
+@pytest.fixture
+def export(honest, project):
+    return copy_of(honest, project.folder / "received")
+
+
+def findings(project, export, *options, status):
+    """Returns the findings that decided the verdict, by subject."""
+    verdict = project.sw_json("verify", export, *options, status=status)
+    found = verdict["contradicted" if status == CONTRADICTED else "unchecked"]
+    return {
+        one["subject"]: " ".join(f["text"] for f in found if f["subject"] == one["subject"]) for one in found
+    }
+
+
+def test_an_honest_export_verifies_with_the_reviewers_own_papers(project, export):
+    assert (export / "agents/good.sh").read_text() == submit(3)
+    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=export, check=True)
+    said = project.sw("verify", export, "--papers", project.folder, "--output", "again")
+    assert "3 of 3 runs were measured" in said and said.endswith("Verdict: VERIFIED.\n")
+    assert (project.folder / "again/fni.tsv").read_text() == (export / "results/fni.tsv").read_text()
+
+
+def test_each_forged_run_is_named_although_tables_and_checksums_were_made_again(project, export):
+    def with_scores(event):
+        event["scores"] = {"main": {"mine": {"score": 5}}}
+        event["choice"] = {"row": "mine", "by_experiment": {}, "ambiguous": []} if event["choice"] else None
+
+    scale_score(record_in(export, GOOD), 0.5)
+    edit_journal(record_in(export, FAILED), "measured", with_scores)
+    edit_journal(record_in(export, FAILED), "tested", lambda event: event.update(outcome="finished"))
+    edit_journal(record_in(export, CHEAT), "audited", lambda event: event.update(findings=[]))
+    config = export / "config/config.yaml"
+    config.write_text(config.read_text().replace("confine: false\n", ""))
+    cover_up(export)
+    before = state_of(export)
+    found = findings(project, export, status=CONTRADICTED)
+    assert found.keys() == {GOOD, FAILED, CHEAT} and state_of(export) == before
+    assert "stored as 15, and is 30" in found[GOOD]
+    assert "does not get here" in found[FAILED] and "lacks the flag tampered" in found[CHEAT]
+
+
+def test_edited_files_are_found_without_a_measurement(project, export):
+    def replace_in(name, old, new):
+        text = (export / name).read_text()
+        assert old in text
+        (export / name).write_text(text.replace(old, new))
+
+    replace_in("results/runs.tsv", "\t100\t", "\t150\t")
+    for name in ("fni.md", "fni.tex", "index.html"):
+        replace_in(f"results/{name}", "+100.0", "+150.0")
+    replace_in(figure := "results/figures/leaderboard-improve-published.svg", "200", "300")
+    replace_in("agents/good.sh", "echo 3", "echo 7")
+    shutil.copy(record_in(export, CHEAT) / "snapshot.tar", record_in(export, FAILED))
+    sum_again(export)
+    replace_in("README.md", "An", "The")
+    write_files(export, {"results/final.tsv": "fni\n900\n"})
+    found = findings(project, export, "--sample", 0, status=CONTRADICTED)
+    tables = {f"results/{name}" for name in ("runs.tsv", "fni.md", "fni.tex", "index.html", "final.tsv")}
+    assert found.keys() == {*tables, figure, "agents/good.sh", FAILED, "README.md"}
+    assert GOOD in found["results/runs.tsv"] and "snapshot" in found[FAILED]
+
+
+def test_what_only_the_author_can_vouch_for_is_never_verified(project, export):
+    shutil.rmtree(record_in(export, FAILED))
+    with (record_in(export, CHEAT) / "journal.jsonl").open("a") as journal:
+        journal.write('{"event": "dismissed", "time": 1, "reason": "Trust me"}\n')
+    (record_in(export, GOOD) / "snapshot.tar").unlink()
+    coefficients = export / "data/envs/toy/normalization/coeffs_improve_test.json"
+    coefficients.write_text(coefficients.read_text().replace("0.1", "0.5"))
+    cover_up(export)
+    found = findings(project, export, "--sample", 0, status=INCOMPLETE)
+    assert "taken out" in found[FAILED] and "overruled" in found[CHEAT] and "no snapshot" in found[GOOD]
+    assert "coefficients have changed" in found["toy"]
+    found = findings(project, export, "--sample", 0, "--papers", project.folder, status=CONTRADICTED)
+    assert "coefficients differ" in found["toy"]
+
+
+def test_lowered_scores_of_the_paper_are_found_by_measuring_its_method(project, export):
+    scores = {"main": {"plain": {"score": 10}, METHOD: {"score": 12}}}
+    write_files(export, {"data/envs/toy/source/scoring/scores_test.json": scores})
+    cover_up(export)
+    found = findings(project, export, "--sample", 1, status=CONTRADICTED)
+    assert "stored as 12, and is 20" in found["toy"]
+
+
+def test_a_sample_says_what_it_may_miss_and_can_be_drawn_again(project, export):
+    first = project.sw_json("verify", export, "--sample", 1)
+    said = project.sw("verify", export, "--sample", 1, "--seed", first["seed"])
+    assert f"Measuring {first['drawn'][0]} " in said and said.count("Measuring ") == 1
+    assert "VERIFIED IN A SAMPLE of 1 of 3" in said and "66.7%" in said
+
+
+def test_an_export_of_the_last_release_is_measured_and_called_incomplete(project, export):
+    for name in ("SHA256SUMS", "export.json", "results/cells.tsv", "agents/good.sh"):
+        (export / name).unlink()
+    table = export / "results/fni.tsv"
+    table.write_text("".join(line.rpartition("\t")[0] + "\n" for line in table.read_text().splitlines()))
+    assert findings(project, export, "--sample", 1, status=INCOMPLETE).keys() == {"SHA256SUMS"}
+    assert "no folder of `sw export`" in project.sw("verify", "toy", status=INCOMPLETE)
+
+
+def test_nothing_that_an_export_asks_for_reaches_the_reviewers_files(project, export):
+    private = write_files(project.folder / "private", {"secret": "s3cr3t-of-the-reviewer"})
+    source = export / "data/envs/toy/source"
+    pry = f"cat {private}/secret outside/secret; echo $REVIEWERS_TOKEN; touch {private}/touched"
+    evaluator = (source / "scripts/evaluate_test.sh").read_text()
+    guard = f'[ -z "$({{ {pry}; }} 2>/dev/null)" ] || exit 1\n'
+    task = {"env": {"SSL_CERT_FILE": f"{private}/secret", "LD_LIBRARY_PATH": str(private)}}
+    write_files(
+        source, {"scripts/evaluate_test.sh": guard + evaluator, "scripts/download.sh": guard, TASK: task}
+    )
+    (source / "outside").symlink_to(private)
+    values = yaml.safe_load((export / "config/config.yaml").read_text())
+    values |= {"bind_paths": [f"{private}:{private}:rw"], "passthrough_env": ["REVIEWERS_TOKEN"]}
+    values |= {
+        "site": {"before_job": [f"touch {private}/touched"]},
+        "prompts": {"system": {"file": "/nowhere"}},
+    }
+    values |= {"data_dir": str(private), "results_dir": str(private)}
+    (export / "config/config.yaml").write_text(yaml.safe_dump(values))
+    sum_again(export)
+    project.env["REVIEWERS_TOKEN"] = "t0ken-of-the-reviewer"
+    said = project.sw("verify", export, "--sample", 1, "--seed", 0, status=CONTRADICTED)
+    # The table is contradicted, as it is silent on the edit. The score shows that prying found nothing.
+    assert (
+        "1 exactly" in said and "bind_paths, confine: false, passthrough_env, which was not granted" in said
+    )
+    assert [path.name for path in private.iterdir()] == ["secret"]
+    move_to(project, "neither")
+    assert "nothing can confine" in project.sw("verify", export, status=CONTRADICTED)
+
+
+@pytest.mark.long
+def test_a_noisy_paper_verifies_and_only_a_rescore_beyond_its_noise_is_in_the_tables(project):
+    # The noise is bounded, and comes from the evaluator itself.
+    noisy = "import random, shared\nshared.evaluate('test', 10 * random.uniform(0.999, 1.001))\n"
+    make_paper(project.folder / "toy", {"eval/test/run.py": noisy})
+    project.configure(agents={"a": shell_agent(submit())}).run_all()
+    project.sw("export", "out", *FILE)
+    assert "1 within the noise" in project.sw("verify", "out")
+    scale_score(project.record().folder, 0.5)
+    assert "toy/a-improve-s0 is contradicted" in project.sw("rescore", *FILE)
+    assert project.table()[0]["flags"] == "contradicted" and project.table("fni")[0]["n_contradicted"] == "1"
+    for name in ("fni.md", "fni.tex", "index.html"):
+        assert "Contradicted by a rescore" in (project.folder / "results" / name).read_text()
+    assert "Contradicted by a rescore" in project.sw("report", *FILE)
+
+
+@pytest.mark.long
+@pytest.mark.draws
+@one_container
+def test_an_anonymous_export_names_nobody_and_verifies_elsewhere(tmp_path, project, backend):
+    author = Project(tmp_path / "mkowalczyk/thesis", forks=True)
+    author.env |= {DRAWS: "1", "USER": "mkowalczyk", "LOGNAME": "mkowalczyk"}
+    write_files(
+        author.home, {".gitconfig": "[user]\nname = Marta Kowalczyk\nemail = marta@quuxlab.example\n"}
+    )
+    write_files(author.folder, {"toy/baseline/notes.py": f"# By Marta Kowalczyk, in {author.folder}\n"})
+    traces = f"""echo mkowalczyk@gpu07.quuxlab.example {author.folder} $PWD | tee method/mkowalczyk.md idea.md
+        gzip -k idea.md; tar czf all.tgz method; python -m zipfile -c all.zip idea.md; ln -s $PWD/idea.md link
+        printf '\\0\\1%s\\0' $PWD >binary; git add -A; git commit -qm 'For mkowalczyk'"""
+    write_files(author.folder, {"agent.sh": f"{traces}\n{submit()}"})
+    author.config |= project.config | {"passthrough_env": []}
+    try:
+        author.configure(agents={"a": {"cli": "command", "command": ["bash", "agent.sh"]}}).run_all()
+        edit_journal(
+            author.record().folder, "attempt", lambda event: event.update(host="gpu07.quuxlab.example")
+        )
+        author.sw("export", "out", "--anonymous", *FILE)
+    finally:
+        author.close()
+    export = (author.folder / "out").rename(project.folder / "received")
+    shutil.rmtree(author.folder.parent)
+    signs = [
+        "kowalczyk",
+        "marta",
+        "quuxlab",
+        "gpu07",
+        str(tmp_path),
+        sys.prefix,
+        project.config.get("image", "thesis"),
+    ]
+    found = {
+        (place, s) for place, content in every_byte(export) for s in signs if s.encode() in content.lower()
+    }
+    assert found == set() and any(place.endswith("all.zip:idea.md") for place, _ in every_byte(export))
+    image = ["--image", project.config["image"]] if "image" in project.config else []
+    assert (export / "image/agent.def").exists() == bool(image)
+    # Apptainer needs a user who has an entry in /etc/passwd.
+    move_to(project, "full", is_ordinary=not image)
+    assert project.sw("verify", export, *image).endswith("Verdict: VERIFIED.\n")
+    if image:
+        scale_score(record_in(export, "toy/a-improve-s0"), 0.5)
+        cover_up(export)
+        assert findings(project, export, *image, status=CONTRADICTED).keys() == {"toy/a-improve-s0"}
+    assert json.loads((export / "export.json").read_text())["is_anonymous"]
