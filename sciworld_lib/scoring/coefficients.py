@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sciworld_lib.scoring.scores import Cell, Choice, Scores, gain, number
@@ -80,17 +81,27 @@ class Coefficients:
                 totals[member] = totals.get(member, 0) + term
         return {member: total for member, total in totals.items() if math.isfinite(total)}
 
-    def terms(self, scores: Scores, choice: Choice) -> dict[Cell, Term]:
+    @cached_property
+    def _terms_without_values(self) -> dict[Cell, Term]:
         pruned = self._entries("pruned_cells")
         return {
             cell: Term(
                 number(entry.get("source")) or 0.0,
-                scores.get(choice.cell(cell)),
+                None,
                 entry.get("higher_is_better") is not False,
                 number(entry.get("coefficient")),
                 cell in pruned,
             )
             for cell, entry in self.cells.items()
+        }
+
+    def terms(self, scores: Scores, choice: Choice) -> dict[Cell, Term]:
+        """Returns the terms of the split's sum. An excluded paper has none."""
+        if self.is_excluded:
+            return {}
+        return {
+            cell: Term(source, scores.get(choice.cell(cell)), is_higher_better, coefficient, is_pruned)
+            for cell, (source, _, is_higher_better, coefficient, is_pruned) in self._terms_without_values.items()
         }
 
     def score(self, scores: Scores | None, choice: Choice) -> dict[str, Any]:

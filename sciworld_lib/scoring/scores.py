@@ -128,7 +128,7 @@ class Choice:
 
     def cell(self, paper_cell: Cell) -> Cell:
         row = self.by_experiment.get(paper_cell.experiment) or self.row
-        return paper_cell._replace(method=row) if row else paper_cell
+        return Cell(paper_cell.experiment, row, paper_cell.metric) if row else paper_cell
 
     def missing(self, expected: Scores, scores: Scores) -> list[Cell]:
         return [cell for cell in expected if self.cell(cell) not in scores]

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from sciworld_lib.scoring.coefficients import Coefficients
+from sciworld_lib.scoring.coefficients import Term
 from sciworld_lib.scoring.scores import Cell, Choice, Scores
 
 DECIMALS = 2
@@ -17,15 +17,12 @@ class Shares(NamedTuple):
     cells: dict[Cell, float]
 
 
-def shares_of(
-    coefficients: dict[str, Coefficients], scores: dict[str, Scores], choice: Choice
-) -> dict[str, Shares]:
+def shares_of(terms: dict[str, dict[Cell, Term]]) -> dict[str, Shares]:
     """Returns the shares by split. A split without an FNI is absent, and the other then has the whole."""
     points = {}
-    for split, file in coefficients.items():
-        terms = file.terms(scores.get(split, {}), choice)
-        own = {cell: 100 * term.part for cell, term in terms.items() if term.part is not None}
-        if own and not file.is_excluded and math.isfinite(sum(own.values())):
+    for split, cells in terms.items():
+        own = {cell: 100 * part for cell, term in cells.items() if (part := term.part) is not None}
+        if own and math.isfinite(sum(own.values())):
             points[split] = own
     exact = [[value / len(points) for value in own.values()] for own in points.values()]
     totals = _rounded_to(sum(map(sum, exact)), list(map(sum, exact)))

@@ -61,7 +61,7 @@ def test_the_shares_as_shown_add_up_to_the_fni_as_shown(seed):
     fni = assess(Anchor(paper, Contract({})), coefficients, "improve", scores, choice, self_reported=False)[
         "fni"
     ]
-    shares = shares_of(coefficients, scores, choice)
+    shares = shares_of({split: file.terms(scores.get(split, {}), choice) for split, file in coefficients.items()})
     assert set(shares) == {split for split in SPLITS if fni[f"fni_{split}"] is not None}
     if shares:
         assert sum(as_shown(own.total) for own in shares.values()) == as_shown(fni["fni"])
@@ -76,8 +76,8 @@ def test_the_shares_as_shown_add_up_to_the_fni_as_shown(seed):
 @pytest.mark.parametrize(("value", "total"), [(1e200, 1e202), (1e308, None)])
 def test_a_diverged_score_has_its_share_unless_it_overflows(value, total):
     cell = Cell("e", "theirs", "m")
-    coefficients = {"test": Coefficients({"cells": [cell._asdict() | {"source": 0, "coefficient": 1}]})}
-    shares = shares_of(coefficients, {"test": {cell: value}}, Choice())
+    file = Coefficients({"cells": [cell._asdict() | {"source": 0, "coefficient": 1}]})
+    shares = shares_of({"test": file.terms({cell: value}, Choice())})
     assert [own.total for own in shares.values()] == ([pytest.approx(total)] if total else [])
 
 

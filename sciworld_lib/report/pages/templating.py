@@ -13,6 +13,7 @@ from markupsafe import Markup
 from sciworld_lib import __version__
 from sciworld_lib.report import summary
 from sciworld_lib.report.pages import addresses, tags, terms
+from sciworld_lib.report.pages.run_rows import run_rows
 from sciworld_lib.text import count, printable, shown
 
 _FOLDER = Path(__file__).with_name("templates")
@@ -53,7 +54,7 @@ _TEMPLATES.globals |= {
     "tag": tags.tag,
     "troubles": tags.troubles,
     "is_failure": tags.is_failure,
-    "why": tags.why,
+    "run_rows": run_rows,
 }
 
 
