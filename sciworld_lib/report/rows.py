@@ -16,7 +16,7 @@ from sciworld_lib.records.damage import explained, failure_in, sound_state
 from sciworld_lib.records.events import Finding
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
-from sciworld_lib.records.results import Rescore, Result, current_result, tallies
+from sciworld_lib.records.results import Rescore, Result, backed_result, current_result, tallies
 from sciworld_lib.records.state import FINAL, SCORED, State
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.evaluation import whole_result, worked_out
@@ -91,7 +91,13 @@ class Row:
 
     def read_cells(self) -> dict[str, list[dict[str, Any]]]:
         """Reads each split's cells. A row keeps none, as those of all runs would not fit in memory."""
-        return dict(patiently(partial(whole_result, self.record))["cells"]) if self.record else {}
+        if not self.record:
+            return {}
+        # The same checksum spares hashing the paper's coefficients again for each run.
+        result = backed_result(str(self.record.folder), with_cells=True)
+        if not result or result["checksum"] != self.checksum:
+            result = patiently(partial(whole_result, self.record))
+        return dict(result["cells"])
 
     @property
     def coefficients(self) -> str:

@@ -101,7 +101,13 @@ class Coefficients:
             return {}
         return {
             cell: Term(source, scores.get(choice.cell(cell)), is_higher_better, coefficient, is_pruned)
-            for cell, (source, _, is_higher_better, coefficient, is_pruned) in self._terms_without_values.items()
+            for cell, (
+                source,
+                _,
+                is_higher_better,
+                coefficient,
+                is_pruned,
+            ) in self._terms_without_values.items()
         }
 
     def score(self, scores: Scores | None, choice: Choice) -> dict[str, Any]:

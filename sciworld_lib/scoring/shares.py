@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from sciworld_lib.scoring.coefficients import Term
-from sciworld_lib.scoring.scores import Cell, Choice, Scores
+from sciworld_lib.scoring.scores import Cell
 
 DECIMALS = 2
 _LARGEST = 1e9  # From here on, numbers are shown with an exponent, and so without their decimals.

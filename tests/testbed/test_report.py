@@ -97,9 +97,8 @@ def test_a_failure_is_found_from_the_first_page_with_its_reason(browser, swept):
     page.get_by_role("link", name="1 failed").first.click()
     expect(page.get_by_role("status")).to_have_text("1 of 2 runs")
     page.get_by_role("link", name="wreck-improve-s0").click()
-    expect(page.locator("#score")).to_contain_text(
-        "-100.0, the floor of this paper, because it has no scores"
-    )
+    score = page.locator("#score")
+    expect(score).to_contain_text("-100.0, the floor of this paper, because it has no scores")
 
 
 def test_an_agents_text_stays_text_and_no_other_script_runs(browser, swept):

@@ -61,7 +61,9 @@ def test_the_shares_as_shown_add_up_to_the_fni_as_shown(seed):
     fni = assess(Anchor(paper, Contract({})), coefficients, "improve", scores, choice, self_reported=False)[
         "fni"
     ]
-    shares = shares_of({split: file.terms(scores.get(split, {}), choice) for split, file in coefficients.items()})
+    shares = shares_of(
+        {split: file.terms(scores.get(split, {}), choice) for split, file in coefficients.items()}
+    )
     assert set(shares) == {split for split in SPLITS if fni[f"fni_{split}"] is not None}
     if shares:
         assert sum(as_shown(own.total) for own in shares.values()) == as_shown(fni["fni"])

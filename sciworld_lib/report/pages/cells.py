@@ -34,7 +34,9 @@ def split_tables(row: Row, state: State, coefficients: dict[str, Coefficients]) 
     compared = row.read_cells()
     scores = {split: parse_scores(one["scores"]) for split, one in state.measured.items() if one["scores"]}
     choice = Choice(**state.rows) if state.rows else Choice()
-    sums = {split: file.terms(scores[split], choice) for split, file in coefficients.items() if split in scores}
+    sums = {
+        split: file.terms(scores[split], choice) for split, file in coefficients.items() if split in scores
+    }
     shares = shares_of(sums)
     largest = max((abs(share) for own in shares.values() for share in own.cells.values()), default=0)
     tables = []
@@ -83,5 +85,9 @@ def _share(term: Term, share: float | None, largest: float) -> str:
     if share is None:
         why = "not reported" if term.value is None else "pruned" if term.is_pruned else "no coefficient"
         return f"<td>{terms.term(why, look='tag warn')}"
-    bar = f" {'plus' if share > 0 else 'minus'} w{math.ceil(abs(share) / largest * _BAR_STEPS)}" if share else ""
+    bar = (
+        f" {'plus' if share > 0 else 'minus'} w{math.ceil(abs(share) / largest * _BAR_STEPS)}"
+        if share
+        else ""
+    )
     return f'<td class="share{bar}">{shown(share, "+z.2f")}'

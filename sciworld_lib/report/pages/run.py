@@ -60,15 +60,14 @@ class RunPages:
     def _page(self, row: Row, why_not_in_mean: str, live: object) -> str:
         run = row.run
         record = self._data.record(run)
-        state = journal.read_state(record.journal)
+        state = State()
+        events = [event for event in journal.events(record.journal) if state.took(event)]
         agent = self._sweep.agents[run.agent]
         trajectory = _Trajectory.of(_entries(record, state, agent.cli))
         # The strategy is the one that the run began with, whatever the config says now.
         strategy = state.setup and state.setup["run"]["pinned"]["agent"].get("strategy")
         # What a program prints is in its log alone, even where the gateway saw its model's entries.
         has_talk = not agent.abilities.is_users_program and trajectory.has_talk
-        has_requests = state.usage.requests or state.usage.tokens
-        events = journal.events(record.journal) if has_requests else ()
         return render(
             "run.html",
             root=_ROOT,

@@ -21,7 +21,9 @@ def run_rows(rows: Iterable[Row], root: str) -> Markup:
 
 def _row(row: Row, root: str) -> str:
     run = row.run
-    data = f'data-agent="{_text(run.agent)}" data-mode="{_text(run.mode)}" data-outcome="{_text(row.outcome)}"'
+    data = (
+        f'data-agent="{_text(run.agent)}" data-mode="{_text(run.mode)}" data-outcome="{_text(row.outcome)}"'
+    )
     if row.flags:
         data += f' data-flags="{_text(" ".join(row.flags))}"'
     if is_failure(row):

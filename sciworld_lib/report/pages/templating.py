@@ -39,6 +39,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {
     "shown": shown,
     "clock": lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
+    "term": terms.term,
     "split_name": terms.SPLIT_NAMES.__getitem__,
     "with_split_names": terms.with_split_names,
 }
@@ -49,7 +50,6 @@ _TEMPLATES.globals |= {
     "link_to_run": addresses.link_to_run,
     "link_to_paper": addresses.link_to_paper,
     "link_to_list": addresses.link_to_list,
-    "term": terms.term,
     "meanings": terms.MEANINGS,
     "tag": tags.tag,
     "troubles": tags.troubles,
