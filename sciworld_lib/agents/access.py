@@ -121,6 +121,8 @@ def _secrets(sweep: Sweep, agent: Agent, known: dict[str, str]) -> list[str]:
     secrets += sorted({*values.values(), *for_bridge(values).values()})
     secrets += secrets_among(stored_variables(sweep.project))
     secrets += (known.get(name, "") for address in sweep.notify for name in VARIABLE.findall(address))
+    if sweep.channel:
+        secrets.append(known.get(sweep.channel.token_variable, "").strip())
     for name in (*NETWORK, *sweep.passthrough_env, *named_variables(agent)):
         secrets += URL_PASSWORD.findall(known.get(name, ""))
     return secrets + URL_PASSWORD.findall(" ".join(mirror_variables().values()))

@@ -11,7 +11,7 @@ from sciworld_lib.config.plugins import BACKEND_ABILITIES, STRATEGIES
 from sciworld_lib.config.sweep import Sweep
 
 # These keys hold only where the sweep runs.
-_OF_THE_PLACE = ("data_dir", "records_dir", "results_dir", "site", "drop_workspaces", "notify")
+_OF_THE_PLACE = ("data_dir", "records_dir", "results_dir", "site", "drop_workspaces", "notify", "channel")
 # An admission's record has a digest of a paper's keys in this order. Any newer key follows them.
 _DIGEST_ORDER = (
     *("id", "path", "git", "commit", "gpus", "cpus", "test_network", "self_report"),

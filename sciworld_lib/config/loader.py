@@ -59,6 +59,8 @@ def load_sweep(
     refuse(origin, [*_submission_problems(entries), *writeup.problems(values)])
 
     sweep = _without_papers(values, project, backend)
+    if sweep.channel:
+        refuse(origin, list(sweep.channel.problems()))
     if "writeup" in values:
         sweep = replace(sweep, writeup=writeup.read(values["writeup"], sweep))
     refuse(origin, list(model_server.problems(sweep.servers, sweep.members)))

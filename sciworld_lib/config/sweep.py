@@ -14,6 +14,7 @@ from sciworld_lib.config import plugins
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.binds import Bind
 from sciworld_lib.config.budget import Budget, Budgets, Recovery
+from sciworld_lib.config.channel import Channel
 from sciworld_lib.config.keys import (
     Arguments,
     Kind,
@@ -205,6 +206,7 @@ class Sweep:
         usual=f"`$SCIWORLD_ORG`, else `{DEFAULT_ORG}`",
     )
     notify: _Notify = key("Where to send news of the sweep.", [])
+    channel: Channel | None = key("Where the controller takes commands, and sends answers and news.", None)
     # Its dataclass is `Writeup` in extras/writeup/settings.py.
     writeup: Annotated[Any, Kind(written=lambda: SECTIONS["writeup"])] = key(
         "Ablations, a manuscript and its reviews for finished runs.", None
@@ -295,6 +297,7 @@ class Sweep:
         values["servers"] = {name: ModelServer(**one) for name, one in values.get("servers", {}).items()}
         values["budget"] = Budget(**values["budget"])
         values["recovery"] = Recovery(**values["recovery"])
+        values["channel"] = values.get("channel") and Channel(**values["channel"])
         values["site"] = Site(**values["site"])
         values["writeup"] = values.get("writeup") and SECTIONS["writeup"].restore(values["writeup"])
         return cls(**values)

@@ -245,6 +245,7 @@ class DataFolder:
     renaming = _Below(".sweep/renaming.json")  # It is there while `sw rename` has work left.
     submitted = _Below(".sweep/submitted.json")
     check_lease = _Below(".sweep/check-lease")  # The controller of `sw check` may run beside the sweep's.
+    channels = _Below(".sweep/channels")
     queries = _Below(".sweep/queries")
     skills = _Below(".sweep/skills")
     memories = _Below(".sweep/memories")

@@ -108,7 +108,7 @@ def _admit(
     own = replace(sweep, papers={name: replace(sweep.papers[name], admit=True) for name in papers})
     values = (
         sweep_values(replace(own, writeup=None))
-        | place_values(replace(own, notify=[]))
+        | place_values(replace(own, notify=[], channel=None))
         | {"agents": {"paper": {"cli": "paper"}}, "image_clis": list(sweep.clis), "budget": {}}
     )
     file = DataFolder(sweep.records_dir).sweep / "check.yaml"

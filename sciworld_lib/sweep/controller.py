@@ -22,6 +22,7 @@ from sciworld_lib.files.hiccups import patiently, watch_lookups
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy, Lease, live_holder
 from sciworld_lib.sweep import patches, preflight, storage
+from sciworld_lib.sweep.channel.supervision import Supervisor
 from sciworld_lib.sweep.controls import begin_call
 from sciworld_lib.sweep.gate import Gate
 from sciworld_lib.sweep.plan import Plan
@@ -161,6 +162,8 @@ class Controller:
             gate.on_runs_done = self._write_tables_early
         if on_slurm:
             on_slurm.serve(executor.SweepLink(self._data, self.resources, gate.refused, self._say))
+        if self.sweep.channel and (self.plan.open or self.plan.chains) and not self.sweep.only_admits:
+            atexit.register(Supervisor(self.config, lambda: self.has_lease, self._say).close)
         self._gate = gate
         return gate
 

@@ -1,4 +1,4 @@
-"""Tells the user, through Apprise, what they would otherwise find in the morning.
+"""Tells the user, through Apprise and the channel, what they would otherwise find in the morning.
 
 Apprise takes its proxy from the environment, and the controller's own must not have what `.env` holds,
 since Slurm would store it. So this module sends each notice as a program, which reads it from its input.
@@ -14,6 +14,7 @@ from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.equipment import VARIABLE
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.sandboxes.network import client_env
+from sciworld_lib.sweep.channel.outbox import Outbox, Post
 from sciworld_lib.text import one_line, say
 
 _TIME_LIMIT = 120
@@ -40,6 +41,11 @@ class Notifier:
         if title in self._sent:
             return
         self._sent.add(title)
+        if self._sweep.channel:
+            try:
+                Outbox(self._sweep).put(title, Post(f"{title[0].upper()}{title[1:]}.\n{body}"))
+            except OSError as error:
+                say(f"The channel misses this: {title} ({error}).")
         heading = one_line(f"Sciworld Sweep in {self._sweep.project.name}: {title}", 200)
         for index, address in enumerate(self._sweep.notify):
             if not self._deliver(address, heading, body):

@@ -21,6 +21,7 @@ from sciworld_lib.sandboxes import runtime
 from sciworld_lib.sandboxes.attendants import REFEREES
 from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sweep import notices, storage
+from sciworld_lib.sweep.channel import supervision
 from sciworld_lib.sweep.follow_ups import agents_of, follow_ups
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.tasks import software
@@ -86,6 +87,8 @@ def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
     agents = _working(plan)
     if plan.open:
         yield from notices.problems(sweep)
+    if plan.open or plan.chains:
+        yield from supervision.problems(sweep)
     # With `before_job`, only a job knows what is on its PATH, and says so before it spends anything.
     knows_path = not sweep.site.before_job
     for agent in _working(plan, with_imported=False):

@@ -64,10 +64,11 @@ class Project:
         inherited = ("PATH", "TMPDIR", "SLURM_CONF", *NETWORK)
         self.env = {name: os.environ[name] for name in inherited if name in os.environ}
         self.env |= {"HOME": str(self.home), "LANG": "C.UTF-8", OWNER: str(folder)}
-        # Nothing may reach GitHub itself, or the user's own tmux and screen.
+        # Nothing may reach GitHub or Slack themselves, or the user's own tmux and screen.
         self._sockets = tempfile.TemporaryDirectory()
         self.env |= {"TMUX_TMPDIR": self._sockets.name, "SCREENDIR": self._sockets.name}
         self.env["SCIWORLD_GITHUB_API"] = "http://127.0.0.1:0"
+        self.env["SCIWORLD_SLACK_API"] = "http://127.0.0.1:0"
         self.config = {
             "papers": [{"path": "toy"}],
             "modes": ["improve"],

@@ -10,7 +10,7 @@ import typer
 
 from sciworld_lib import options
 from sciworld_lib.cluster.servers.launchers import gpu_shortage
-from sciworld_lib.commands.doctor import jobs, keys, machine
+from sciworld_lib.commands.doctor import channel, jobs, keys, machine
 from sciworld_lib.commands.doctor.findings import Finding, from_preflight, ok, problem, warning
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, UserError
@@ -56,6 +56,7 @@ def _examine(sweep: Sweep, *, with_job: bool, with_keys: bool) -> Iterator[Findi
     # The controller looks for these without site.before_job.
     yield from machine.credentials(sweep)
     yield from keys.configured_windows(sweep)
+    yield from channel.tried(sweep)
     yield from machine.site_settings(sweep)
     if with_keys:
         yield from keys.tried(sweep)
