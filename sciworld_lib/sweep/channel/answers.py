@@ -53,8 +53,8 @@ class Answers:
             return not order.rest
         if order.verb == "figure":
             return len(order.rest.split()) <= 2
-        words = order.rest.replace(":", " ").split()
-        return not words or words[0].lower() == "all" or bool(orders.runs_named(words[0], self._runs))
+        words = order.rest.partition(":")[0].split()
+        return len(words) <= 1 or bool(orders.runs_named(words[0], self._runs))
 
     def to(self, order: Order, message: Message) -> Post:
         """Carries the order out. Doing so again after a kill has no further effect."""

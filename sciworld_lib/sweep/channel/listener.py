@@ -40,7 +40,7 @@ _FILE_BYTES = 2_000_000
 class _Pace:
     """Spaces out the tries at reading or at sending while they fail."""
 
-    loss: str  # This says what the user is without meanwhile.
+    task: str
     pause: float = 0.0
     not_before: float = 0.0
 
@@ -57,9 +57,9 @@ class Listener:
         bookmark.save(sweep)
         self.number = bookmark.number(sweep)
         self._answers = Answers(sweep, self.number, self._mask)
-        self._reading = _Pace("takes no commands")
-        self._answering = _Pace("carries out no commands")
-        self._sending = _Pace("sends nothing")
+        self._reading = _Pace("take commands")
+        self._answering = _Pace("carry out commands")
+        self._sending = _Pace("send messages")
         self._said: set[str] = set()
 
     def poll(self) -> None:
@@ -80,10 +80,12 @@ class Listener:
         except Exception as error:
             trouble = error if isinstance(error, Trouble) else Trouble(f"{type(error).__name__}: {error}")
             if not pace.pause:
-                self._say(f"The channel {pace.loss} for now, as {trouble}. The sweep goes on. {trouble.fix}")
+                self._say(f"The channel can't {pace.task} for now, as {trouble}. The sweep goes on. {trouble.fix}")
             pace.pause = min(2 * (pace.pause or self._channel.poll), _LONGEST_PAUSE)
             pace.not_before = time.monotonic() + max(pace.pause, trouble.wait)
         else:
+            if pace.pause:
+                self._say(f"The channel can {pace.task} again.")
             pace.pause = 0
 
     def _say(self, message: str) -> None:
