@@ -22,7 +22,8 @@ _Member = Annotated[
     str, Kind("a member's ID from their profile in Slack, such as U0123ABCD", pattern=r"^[UW][A-Z0-9]{2,20}$")
 ]
 _TokenVariable = Annotated[
-    str, Kind("the name of the variable that holds the token, such as NTFY_TOKEN", pattern="^[A-Z_][A-Z0-9_]*$")
+    str,
+    Kind("the name of the variable that holds the token, such as NTFY_TOKEN", pattern="^[A-Z_][A-Z0-9_]*$"),
 ]
 
 

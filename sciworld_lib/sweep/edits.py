@@ -2,7 +2,9 @@
 
 import codecs
 import os
+import re
 import stat
+import statistics
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -133,8 +135,9 @@ class SweepEdit:
         )
 
     def _write(self) -> None:
-        """Replaces the file, with the line ends, the byte order mark and the permissions that it had."""
-        text = self._text.replace("\n", "\r\n") if b"\r\n" in self._content else self._text
+        """Replaces the file, with the usual line end, the byte order mark and the permissions that it had."""
+        line_ends = re.findall(r"\r\n?|\n", self._content.decode())
+        text = self._text.replace("\n", statistics.mode(line_ends or ["\n"]))
         encoding = "utf-8-sig" if self._content.startswith(codecs.BOM_UTF8) else "utf-8"
         if not os.access(self._file, os.W_OK):
             raise UserError(f"Nothing was changed, since {self.name} is read-only.")

@@ -98,7 +98,9 @@ def test_only_a_senders_clear_command_to_this_sweep_acts(sweep, slack, listener,
     other = int(listener.number) % 9000 + 1000 + 1
     assert answers(listener, slack, f"{other} stop s0", "stop by my office", "help me with this") == []
     assert "slack:U0EVE is ignored" in capsys.readouterr().err
-    found = answers(listener, slack, "stop s0", "#### stop toy", "#### stop", "#### tell a go", "#### tell s1 go")
+    found = answers(
+        listener, slack, "stop s0", "#### stop toy", "#### stop", "#### tell a go", "#### tell s1 go"
+    )
     assert len(found) == 5 and all("Nothing was done" in one for one in found) and stop in found[0]
     assert not list(sweep.records_dir.rglob("stop")) and not list(sweep.records_dir.rglob("inbox"))
 

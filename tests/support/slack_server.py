@@ -60,7 +60,9 @@ class Slack(ThreadingHTTPServer):
 
     def answer(self, method, given):
         if method == "conversations.history":
-            return _page([one for one in self.messages if one.get("thread_ts", one["ts"]) == one["ts"]][::-1], given)
+            return _page(
+                [one for one in self.messages if one.get("thread_ts", one["ts"]) == one["ts"]][::-1], given
+            )
         if method == "conversations.replies":
             return _page([one for one in self.messages if one.get("thread_ts") == given["ts"]], given)
         if method == "files.getUploadURLExternal":
@@ -77,7 +79,11 @@ def _page(messages, given):
     messages = [one for one in messages if float(one["ts"]) > float(given["oldest"])]
     end = int(given.get("cursor", 0)) + _PAGE
     more = {"next_cursor": str(end) if end < len(messages) else ""}
-    return {"messages": messages[end - _PAGE : end], "has_more": end < len(messages), "response_metadata": more}
+    return {
+        "messages": messages[end - _PAGE : end],
+        "has_more": end < len(messages),
+        "response_metadata": more,
+    }
 
 
 @contextmanager

@@ -47,7 +47,11 @@ class Phone:
 
     def received(self, words=""):
         answer = self.session.get(f"{self.topic}/json?poll=1", headers={"Authorization": f"Bearer {TOKEN}"})
-        return [one for one in map(json.loads, answer.content.splitlines()) if "title" in one and words in one["message"]]
+        return [
+            one
+            for one in map(json.loads, answer.content.splitlines())
+            if "title" in one and words in one["message"]
+        ]
 
     def allow_everyone(self, right):
         command = ["ntfy", "access", "--config", self.settings, "everyone", "sweeps", right]
@@ -100,7 +104,9 @@ def phone(project, monkeypatch):
 def test_a_tell_and_a_stop_are_carried_across_a_restart(project, phone):
     shared = project.shared
     # Each turn keeps its prompt and its variables. It ends when the test says so, and never as done.
-    script = f"cat >>{shared}/prompts; env >{shared}/env; until rm {shared}/next; do sleep 0.2; done 2>/dev/null"
+    script = (
+        f"cat >>{shared}/prompts; env >{shared}/env; until rm {shared}/next; do sleep 0.2; done 2>/dev/null"
+    )
     project.configure(agents={"a": shell_agent(script)})
     assert phone.send("status") == 200
     first = project.start()

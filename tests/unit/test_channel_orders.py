@@ -43,7 +43,14 @@ def test_an_order_is_read(text, order):
 
 @pytest.mark.parametrize(
     ("words", "index"),
-    [("S10.", 1), ("“Opus\u2013improve\u2013s1”", 0), ("big s1", 2), ("GPT", 3), ("5.5", 3), ("13759 s10", 1)],
+    [
+        ("S10.", 1),
+        ("“Opus\u2013improve\u2013s1”", 0),
+        ("big s1", 2),
+        ("GPT", 3),
+        ("5.5", 3),
+        ("13759 s10", 1),
+    ],
 )
 def test_a_run_is_named_by_a_part(words, index):
     assert one_run(words, RUNS) == RUNS[index]
@@ -75,7 +82,9 @@ def test_a_message_for_a_doubtful_run_goes_nowhere(rest):
         run_and_message(rest, RUNS)
 
 
-@given(st.lists(st.sampled_from(["4821", "tell", "gpt", "s1", ":", " ", "\n", "“", "<", "|", ">", "\0", "é"])))
+@given(
+    st.lists(st.sampled_from(["4821", "tell", "gpt", "s1", ":", " ", "\n", "“", "<", "|", ">", "\0", "é"]))
+)
 def test_any_text_is_an_order_or_none_and_names_only_a_run_that_it_mentions(parts):
     order = Order.parse(as_typed("4821 tell " + "".join(parts)))
     try:
@@ -90,7 +99,9 @@ def test_slacks_markup_is_undone():
 
 
 def sweep_with(channel, folder=Path("/none"), **more):
-    return load_sweep({"papers": ["2502.13759"], "agents": {"a": {"cli": "paper"}}, "channel": channel} | more, folder)
+    return load_sweep(
+        {"papers": ["2502.13759"], "agents": {"a": {"cli": "paper"}}, "channel": channel} | more, folder
+    )
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ table: the results so far
 figure [NAME]: a figure
 {number} tell RUN: MESSAGE
 {number} stop RUN, or {number} stop all
-RUN is any part of a name that only one run has, such as opus s1. Tell and stop need this sweep's number first."""
+RUN is any part of a name that only one run has, such as opus s1."""
 
 
 class Answers:

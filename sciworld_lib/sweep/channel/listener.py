@@ -80,7 +80,9 @@ class Listener:
         except Exception as error:
             trouble = error if isinstance(error, Trouble) else Trouble(f"{type(error).__name__}: {error}")
             if not pace.pause:
-                self._say(f"The channel can't {pace.task} for now, as {trouble}. The sweep goes on. {trouble.fix}")
+                self._say(
+                    f"The channel can't {pace.task} for now, as {trouble}. The sweep goes on. {trouble.fix}"
+                )
             pace.pause = min(2 * (pace.pause or self._channel.poll), _LONGEST_PAUSE)
             pace.not_before = time.monotonic() + max(pace.pause, trouble.wait)
         else:

@@ -25,7 +25,9 @@ from sciworld_lib.sweep.channel.service import (
 
 _OURS = "sciworld"  # Every sweep puts this tag on what it sends.
 _DENIED = (401, 403)
-_CLOSE_IT = "Reserve the topic and deny everyone else access, or use a server with `auth-default-access: deny-all`."
+_CLOSE_IT = (
+    "Reserve the topic and deny everyone else access, or use a server with `auth-default-access: deny-all`."
+)
 
 
 class Ntfy(Service):

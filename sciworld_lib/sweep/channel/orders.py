@@ -12,7 +12,10 @@ from sciworld_lib.text import some
 
 _VERBS = {
     **{verb: verb for verb in ("help", "status", "log", "tell", "stop", "figure", "table")},
-    **{"logs": "log", "tail": "log", "figures": "figure", "plot": "figure"},
+    "logs": "log",
+    "tail": "log",
+    "figures": "figure",
+    "plot": "figure",
 }
 # Quotes, and the marks of bold and code, may stand around a word.
 _MARKS = "\"'`*\u2018\u2019\u201a\u201c\u201d\u201e\xab\xbb"
@@ -23,7 +26,7 @@ _ORDER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ADDRESSED = re.compile(rf"{_AROUND}(?:sweep\s*)?#?(\d{{4}})(?![\w.])", re.IGNORECASE)
-_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u201e", "''\"\"\"")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u201e", '\'\'"""')
 _QUOTED = re.compile(r'"([^"]*)"')
 _SEED = re.compile(r"s\d+")
 
@@ -60,7 +63,7 @@ def is_named(name: str, words: str) -> bool:
 
 
 def runs_named(words: str, runs: list[Run]) -> list[Run]:
-    """Returns the runs that the words could mean. A whole name means its run, even if it is part of another."""
+    """Returns the runs that the words could mean. A whole name means its run, even if another holds it."""
     wanted = pieces(words)
     exact = [run for run in runs if wanted in (pieces(str(run)), pieces(run.name))]
     return exact or [run for run in runs if is_named(str(run), words)]

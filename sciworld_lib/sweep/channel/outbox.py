@@ -26,7 +26,9 @@ class Post:
 def folder_of(sweep: Sweep) -> Path:
     """Returns the folder of the sweep's channel. Another topic or channel begins afresh."""
     assert sweep.channel
-    return DataFolder(sweep.records_dir).channels / short_digest(str(sweep.channel.ntfy or sweep.channel.slack))
+    return DataFolder(sweep.records_dir).channels / short_digest(
+        str(sweep.channel.ntfy or sweep.channel.slack)
+    )
 
 
 class Outbox:
@@ -45,4 +47,5 @@ class Outbox:
     def _read(self) -> Iterator[tuple[Path, Post]]:
         for path in self._folder.glob("[!.]*.json"):
             if stored := read_json(path):
-                yield path, Post(**stored | {"file": base64.b64decode(stored["file"])})
+                stored["file"] = base64.b64decode(stored["file"])
+                yield path, Post(**stored)

@@ -68,7 +68,9 @@ class Supervisor:
 
     def _run_once(self) -> None:
         # In a session of its own, Ctrl-C does not reach it, and it can still send the last news.
-        with subprocess.Popen(self._command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as child:
+        with subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+        ) as child:
             assert child.stdin
             try:
                 while child.poll() is None and self._has_lease():
