@@ -25,6 +25,7 @@ from sciworld_lib.gateway.providers import every_key
 from sciworld_lib.report.terminal import print_table
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sweep import preflight
+from sciworld_lib.sweep.channel.supervision import leaks
 from sciworld_lib.sweep.edits import SweepEdit
 from sciworld_lib.text import count, one_line, say, some
 
@@ -83,7 +84,7 @@ def try_servers(
     site.enter(sweep)
     if not machine.can_start_sandbox(sweep):
         raise UserError("The container's runtime or image is not here. `sw check` builds the image.")
-    if problem := preflight.confinement_problem(sweep):
+    if problem := preflight.confinement_problem(sweep) or next(leaks(sweep), None):
         raise UserError(problem)
     chosen = sweep.papers[paper or next(iter(sweep.papers))]
     outcomes = [_try(sweep, chosen, one, own) for one, own in wanted]

@@ -174,7 +174,8 @@ def _chosen(shelf: skills.Shelf, names: list[str] | None, *, everything: bool) -
     if len(found) == 1:
         return [None]
     if not everything:
-        raise UserError(f"That holds {len(found)} skills: {some(found, 60)}. Pick with --name, or add --all.")
+        way = "Pick with --name. `sw skills add` also takes --all."
+        raise UserError(f"That holds {len(found)} skills: {some(found, 60)}. {way}")
     return [*found]
 
 

@@ -80,7 +80,7 @@ def test_each_command_is_answered(sweep, slack, listener):
     record(sweep).log.write_text("".join(f"line {number}\n" for number in range(50)))
     texts = ("Status", "log S0", "table", "figure", "#### Tell s0: “Go on”", "#### stop s0.", "#### hm")
     status, log, table, figure, tell, stop, unknown = answers(listener, slack, *texts)
-    assert "3 runs" in status and "s1: done, FNI +100.0" in status
+    assert "3 runs" in status and "s1: finished, FNI +100.0" in status
     assert "line 49" in log and "line 29" not in log
     assert "FNI +100.0" in table and "leaderboard" in figure and len(slack.uploads) == 1
     assert "gets the message" in tell and told(sweep) == ["Go on"]

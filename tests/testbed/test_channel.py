@@ -7,10 +7,11 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
 import pytest
 import requests
 from support.papers import submit, write_files
-from support.project import shell_agent, wait_for
+from support.project import is_alive, shell_agent, wait_for
 from support.proxy import site_tls
 
 from sciworld_lib.config.loader import load_sweep
@@ -32,6 +33,12 @@ def free_port(host):
 def is_listening(host, port):
     with suppress(OSError), socket.create_connection((host, port)):
         return True
+    return False
+
+
+def is_listener(process):
+    with suppress(psutil.Error):
+        return "sciworld_lib.sweep.channel.listener" in process.cmdline()
     return False
 
 
@@ -120,9 +127,13 @@ def test_a_tell_and_a_stop_are_carried_across_a_restart(project, phone):
     wait_for(lambda: phone.received("gets the message"))
     assert not project.record().stop.exists()
 
+    # An answer that is sent and not yet struck off would come again.
+    wait_for(lambda: not list(project.data.channels.glob("*/outbox/*")))
+    children = psutil.Process(first.pid).children()
+    [listener] = [one.pid for one in children if is_listener(one)]
     first.kill()
     first.wait()
-    wait_for(lambda: not [one for one in project.processes() if "listener" in str(one.as_dict(["cmdline"]))])
+    wait_for(lambda: not is_alive(listener))
     phone.send(f"{number} tell a Then double it")
     second = project.start()
     wait_for(lambda: len(phone.received("gets the message")) == 2)

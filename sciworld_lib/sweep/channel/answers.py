@@ -108,7 +108,7 @@ class Answers:
         if row.is_final:
             return f"{row.run}: {state}, FNI {shown(row.fni)}"
         if state != live.WORKING:
-            return self._narrow(f"{row.run}: {state}. {row.reason}")
+            return self._narrow(f"{row.run}: {state}, {row.reason}".removesuffix(", "))
         try:
             now = live.live_state(record, sound_state(record), self._jobs.of(row.run))
         except (RunError, OSError) as error:

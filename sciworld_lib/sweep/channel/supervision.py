@@ -25,18 +25,24 @@ def problems(sweep: Sweep) -> Iterator[str]:
     if not sweep.channel:
         return
     name = sweep.channel.token_variable
-    known = variables(sweep.project)
-    if name not in known:
+    if name not in variables(sweep.project):
         yield f"channel needs {name}, which is not set. Export it, or put it in .env."
-        return
-    if problem := pasting_problem(sweep.project, [name]):
+    elif problem := pasting_problem(sweep.project, [name]):
         yield problem
+    yield from leaks(sweep)
+
+
+def leaks(sweep: Sweep) -> Iterator[str]:
+    """Finds the keys that would bring the channel's token to an agent, under whatever name."""
+    known = variables(sweep.project)
+    if not sweep.channel or not (token := known.get(sweep.channel.token_variable, "").strip()):
+        return
     given = dict.fromkeys(sweep.passthrough_env, "passthrough_env")
     for agent in sweep.members:
         given |= {other: f"agents.{agent.label}.{key}" for other, key in named_variables(agent).items()}
         given |= dict.fromkeys(VARIABLE.findall(agent.base_url or ""), f"agents.{agent.label}.base_url")
     for other, key in given.items():
-        if known[name].strip() in known.get(other, ""):
+        if token in known.get(other, ""):
             yield f"{key} gives the channel's token to an agent, in {other}. Use a token of its own for each."
 
 
