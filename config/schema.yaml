@@ -195,6 +195,9 @@ properties:
       expected: an Apprise URL, or "${VARIABLE}"
       type: string
     description: Where to send news of the sweep.
+  channel:
+    $ref: '#/$defs/Channel'
+    description: Where the controller takes commands, and sends answers and news.
   writeup:
     $ref: '#/$defs/Writeup'
     description: Ablations, a manuscript and its reviews for finished runs.
@@ -1487,6 +1490,41 @@ $defs:
         format: time-span
         description: How long a turn may show no output and use no processor time.
         default: 3600s
+  Channel:
+    expected: '{ntfy: ADDRESS}, or {slack: CHANNEL_ID, senders: [MEMBER_ID]}'
+    type: object
+    additionalProperties: false
+    properties:
+      ntfy:
+        expected: a topic's address without a login, such as https://ntfy.example.org/sweeps
+        type: string
+        pattern: ^(https://[^\s/@?#$]+|http://(127\.0\.0\.1|localhost)(:\d+)?)(/[\w.-]+)*/[\w-]{1,64}/?$(?!\n)
+        description: A topic that its server closes to all who have no token.
+      slack:
+        expected: a channel's ID from its details in Slack, such as C0123ABCD
+        type: string
+        pattern: ^[CDG][A-Z0-9]{2,20}$
+        description: A channel that the bot is a member of, in place of `ntfy`.
+      senders:
+        expected: a list of member IDs, such as [U0123ABCD]
+        type: array
+        items:
+          expected: a member's ID from their profile in Slack, such as U0123ABCD
+          type: string
+          pattern: ^[UW][A-Z0-9]{2,20}$
+        description: 'For `slack`: who may give commands. Without any, the channel only gets news.'
+      token_env:
+        expected: the name of the variable that holds the token, such as NTFY_TOKEN
+        type: string
+        pattern: ^[A-Z_][A-Z0-9_]*$
+        description: The variable that holds the token.
+        usual: '`NTFY_TOKEN` or `SLACK_BOT_TOKEN`'
+      poll:
+        expected: a time with its unit, such as 30s, 90min, 12h or 2d, or one such as 1:30:00
+        type: string
+        format: time-span
+        description: How often the controller asks for new messages.
+        default: 15s
   Resources:
     expected: 'every paper''s defaults, such as {gpus: 1, cpus: 8, memory: 32G, time: 12h}'
     type: object

@@ -27,15 +27,21 @@ def post_message(record: Record, text: str, sender: str = "", key: str = "") -> 
 
     It does nothing if one with the same `key` is there.
     """
-    names = message_names(record)
-    ending = f"-{hashlib.sha256(key.encode()).hexdigest()[:16] if key else os.getpid()}"
-    if key and any(name.endswith(ending) for name in names):
+    if key and has_message(record, key):
         return
-    latest = max((int(name.partition("-")[0]) for name in names), default=0)
-    name = f"{max(time.time_ns(), latest + 1)}{ending}"
+    latest = max((int(name.partition("-")[0]) for name in message_names(record)), default=0)
+    name = f"{max(time.time_ns(), latest + 1)}-{_digest(key) if key else os.getpid()}"
     if sender:
         write_json(record.inbox / f"{name}.json", {"sender": sender})
     write_text(record.inbox / f"{name}.txt", text)
+
+
+def has_message(record: Record, key: str) -> bool:
+    return any(name.endswith(f"-{_digest(key)}") for name in message_names(record))
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 def sender_of(record: Record, name: str) -> str:

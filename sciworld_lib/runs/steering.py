@@ -18,6 +18,9 @@ def tell(record: Record, text: str, *, sender: str = "", key: str = "") -> str:
     The journal keeps `sender`. A message with the `key` of an earlier one is that same message. Raises
     UserError if nothing was sent.
     """
+    # The run may have ended since it got the message.
+    if key and side_files.has_message(record, key):
+        return f"{record.name} has the message."
     text = text.replace("\r\n", "\n").strip()
     if not text:
         raise UserError("The message is empty.")

@@ -87,6 +87,7 @@ def test_each_command_is_answered(sweep, slack, listener):
     assert "Told toy/a-improve-s0 to stop" in stop
     assert list(sweep.records_dir.rglob("stop")) == [record(sweep).stop]
     assert "status [PART]" in unknown
+    assert "again" in answers(listener, slack, "#### resume s0")[0] and not record(sweep).stop.exists()
     assert "Told toy/a-improve-s0 and toy/a-improve-s2" in answers(listener, slack, "#### STOP ALL")[0]
 
 

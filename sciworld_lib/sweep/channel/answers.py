@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 
-from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files.masks import Mask
@@ -23,7 +22,6 @@ from sciworld_lib.text import count, one_line, shown, some
 _RUNS_SHOWN = 12
 _LINES_SHOWN = 20
 _LINE_WIDTH = 160
-_CHANGING = ("tell", "stop")
 _HELP = """\
 status [PART]: how the runs stand
 log RUN: a run's last lines
@@ -31,6 +29,7 @@ table: the results so far
 figure [NAME]: a figure
 {number} tell RUN: MESSAGE
 {number} stop RUN, or {number} stop all
+{number} resume RUN: undo a stop
 RUN is any part of a name that only one run has, such as opus s1."""
 
 
@@ -58,7 +57,7 @@ class Answers:
 
     def to(self, order: Order, message: Message) -> Post:
         """Carries the order out. Doing so again after a kill has no further effect."""
-        if order.verb in _CHANGING and not order.number:
+        if order.changes_runs and not order.number:
             again = one_line(f"{self._number} {order.verb} {order.rest}", 300)
             return Post(f"Nothing was done. If you mean this sweep, put its number first:\n{again}")
         actions: dict[str, Callable[[], Post]] = {
@@ -66,13 +65,14 @@ class Answers:
             "log": lambda: self._log(order.rest),
             "tell": lambda: self._tell(order.rest, message),
             "stop": lambda: self._stop(order.rest),
+            "resume": lambda: self._resume(order.rest),
             "table": self._table,
             "figure": lambda: self._figure(order.rest),
         }
         try:
             return actions.get(order.verb, self.help)()
         except UserError as error:
-            return Post(f"Nothing was done. {error}" if order.verb in _CHANGING else str(error))
+            return Post(f"Nothing was done. {error}" if order.changes_runs else str(error))
 
     def help(self) -> Post:
         return Post(_HELP.format(number=self._number))
@@ -133,14 +133,22 @@ class Answers:
         return Post(tell(self._data.record(run), text, sender=message.sender, key=message.id))
 
     def _stop(self, words: str) -> Post:
-        means_all = orders.pieces(words) == ["all"]
-        if means_all and orders.runs_named(words, self._runs):
-            raise UserError("`all` is also a part of a run's name. Name a whole run, or use `sw stop`.")
-        names = [] if means_all else [str(orders.one_run(words, self._runs))]
-        stopped: list[Run] = controls.stop(self._data, controls.Selection(names=names))
-        if not stopped:
-            return Post(f"{names[0] if names else 'The sweep'} has no work left to stop.")
-        return Post(f"Told {some(list(map(str, stopped)), 3)} to stop. The work so far is kept.")
+        if not (runs := controls.stop(self._data, self._selected(words))):
+            raise UserError("That has no work left to stop.")
+        return Post(f"Told {some(list(map(str, runs)), 3)} to stop. The work so far is kept.")
+
+    def _resume(self, words: str) -> Post:
+        if not (runs := controls.resume(self._data, self._selected(words))):
+            raise UserError("That is not stopped.")
+        return Post(f"The controller starts {some(list(map(str, runs)), 3)} again.")
+
+    def _selected(self, words: str) -> controls.Selection:
+        """Selects one run, or with the word `all` the whole sweep."""
+        if orders.pieces(words) != ["all"]:
+            return controls.Selection(names=[str(orders.one_run(words, self._runs))])
+        if orders.runs_named(words, self._runs):
+            raise UserError("`all` is also a part of a run's name. Name a whole run, or use a terminal.")
+        return controls.Selection()
 
     def _table(self) -> Post:
         from sciworld_lib.report import summary

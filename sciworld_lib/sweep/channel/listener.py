@@ -168,7 +168,7 @@ class Listener:
             post = self._answers.to(order, message)
         except Exception as error:
             post = Post(f"{quoted} failed: {error or type(error).__name__}")
-        if order.verb in ("tell", "stop") and order.number:
+        if order.changes_runs and order.number:
             with suppress(OSError):
                 say(one_line(self._mask.text(f"From {message.sender}, {quoted}: {post.text}")))
         return post

@@ -11,7 +11,7 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.text import some
 
 _VERBS = {
-    **{verb: verb for verb in ("help", "status", "log", "tell", "stop", "figure", "table")},
+    **{verb: verb for verb in ("help", "status", "log", "tell", "stop", "resume", "figure", "table")},
     "logs": "log",
     "tail": "log",
     "figures": "figure",
@@ -38,6 +38,10 @@ class Order:
     number: str | None
     verb: str
     rest: str = ""
+
+    @property
+    def changes_runs(self) -> bool:
+        return self.verb in ("tell", "stop", "resume")
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
