@@ -220,8 +220,6 @@ class Courier:
             return False
         if not self._adapter.mailbox_limit:
             return True
-        if self._adapter.is_running_a_command:
-            return False
         # A message may have come into the mailbox just after the CLI looked there.
         is_overdue = any(name in self._overdue or name not in self._handed for name in lacking)
         self._overdue.update(lacking)

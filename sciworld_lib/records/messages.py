@@ -41,5 +41,5 @@ def in_conversation(state: State, move: int) -> dict[str, bool]:
 
 def _received_in(turn: Turn) -> dict[str, int]:
     """Maps each message that reached the agent in the turn to the number of the turn's answers by then."""
-    has_read_prompt = turn.answers or turn.ending == "finished"
+    has_read_prompt = turn.answers or turn.tool_uses or turn.ending == "finished"
     return dict.fromkeys(turn.told if has_read_prompt else (), 1) | turn.delivered

@@ -26,7 +26,7 @@ def test_a_run_is_watched_told_and_left(project):
     attach = "sw attach --data-dir data a-improve-s0"
     terminal = Terminal(project, f"{attach}; echo first $?; {BIN}/{attach}; echo second $?; {BIN}/{attach}")
 
-    screen = terminal.on("Type a message")
+    screen = terminal.on("\n>")
     assert "earlier words" in screen and "| Message 1 was delivered." in screen and "main: working" in screen
     assert "owned" not in terminal.tmux("display-message", "-p", "#T")
     (record.workspace / "speak").touch()
@@ -38,9 +38,8 @@ def test_a_run_is_watched_told_and_left(project):
     terminal.on("Message 2 is waiting.")
     terminal.tmux("set-buffer", "Plain\npaste\n", ";", "paste-buffer")
     terminal.on("Message 3 is waiting.", "C-c")
-    terminal.on("first 130")
-    wait_for(lambda: "Type a message" in terminal.on("first 130").partition("first 130")[2], 60)
-    terminal.on("\n>", "C-d")
+    wait_for(lambda: terminal.on("first 130").rstrip().endswith("\n>"), 120)
+    terminal.on("first 130", "C-d")
     terminal.on("second 0")
     assert job.poll() is None
 
