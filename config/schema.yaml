@@ -122,7 +122,7 @@ properties:
     expected: a list of further CLIs for the image, such as [codex]
     type: array
     items:
-      expected: claude-code, codex, gemini, opencode, pi or evoscientist
+      expected: claude-code, codex, gemini, opencode, pi, evoscientist, qwen, kimi or cursor
       enum:
       - claude-code
       - codex
@@ -130,6 +130,9 @@ properties:
       - opencode
       - pi
       - evoscientist
+      - qwen
+      - kimi
+      - cursor
       type: string
       plugins: sciworld.agents
     description: Further CLIs for the image, as those that a `command` calls.
@@ -380,7 +383,7 @@ $defs:
     additionalProperties: false
     properties:
       cli:
-        expected: claude-code, codex, gemini, opencode, pi, evoscientist, command, paper or tuner
+        expected: claude-code, codex, gemini, opencode, pi, evoscientist, command, paper, tuner, qwen, kimi, cursor or acp
         enum:
         - claude-code
         - codex
@@ -391,15 +394,19 @@ $defs:
         - command
         - paper
         - tuner
+        - qwen
+        - kimi
+        - cursor
+        - acp
         type: string
         plugins: sciworld.agents
-        description: A model CLI, your own `command`, or a control.
+        description: A model CLI, your own `command` or `acp` agent, or a control.
       model:
         expected: a model's name, such as claude-opus-4-6
         type: string
         pattern: ^[^-\s]\S*$
         description: The model. A model CLI needs it, since its default changes with its version. For one that speaks to any
-          provider, and for `command`, it is `PROVIDER/MODEL` or a name that tells its provider.
+          provider, `command` and `acp`, it is `PROVIDER/MODEL` or a name that tells its provider.
       effort:
         expected: none, minimal, low, medium, high, xhigh or max
         enum:
@@ -535,6 +542,31 @@ $defs:
         minimum: 1
         description: How many changes it tries. In a search each turn is one trial.
         default: 10
+      auth_method:
+        expected: the id of one of its auth methods
+        type: string
+        minLength: 1
+        description: The method with which it is told to sign in.
+      session_options:
+        expected: 'its options by their ids, such as {mode: yolo}'
+        type: object
+        additionalProperties:
+          expected: text or a whole number
+          type:
+          - string
+          - integer
+        propertyNames:
+          expected: text
+          type: string
+        description: The options to set in each of its sessions.
+      hosts:
+        expected: a list of hosts, such as [api.example.org]
+        type: array
+        items:
+          expected: a host's name, such as api.example.org
+          type: string
+          pattern: ^[\w*.-]+(:\d+)?$
+        description: 'Without a `model`: the hosts at which it asks its own.'
     required:
     - cli
   Price:

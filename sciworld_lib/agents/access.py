@@ -77,6 +77,7 @@ class Credentials:
         if upstream:
             secrets += upstream.secrets
             passed_through = _without_the_key(passed_through, upstream)
+        passed_through |= _own_key(agent, known)
         return cls(upstream, _for_tools(agent, known), passed_through, Mask(dict.fromkeys(secrets)))
 
     @property
@@ -85,14 +86,32 @@ class Credentials:
         return (self.upstream.variables if self.upstream else {}) | self.for_tools | self.passed_through
 
 
+def own_env(agent: Agent, credentials: Credentials) -> dict[str, str]:
+    """Returns the agent's `env`, less what only the gateway needs in order to reach the model."""
+    if not (upstream := credentials.upstream):
+        return agent.env
+    withheld = {PROVIDERS[agent.served.api].address, *upstream.withheld}
+    own = {name: value for name, value in agent.env.items() if name not in withheld}
+    return {**upstream.agents_variables, **own}
+
+
 def named_variables(agent: Agent) -> dict[str, str]:
     """Maps each variable that the agent's settings need to the key that needs it."""
     found = {name: f"mcp.{label}" for label, server in agent.mcp.items() for name in server.variables}
     if agent.api_key_env:
         found[agent.api_key_env] = "api_key_env"
+    elif agent.is_unmetered and agent.abilities.key_variables:
+        found[agent.abilities.key_variables[0]] = "cli"
     if agent.web_search and (key := agent.abilities.search_key):
         found[key] = "web_search"
     return found
+
+
+def _own_key(agent: Agent, known: dict[str, str]) -> dict[str, str]:
+    """Returns the key of a CLI that the gateway can't meter, under the name that the CLI reads."""
+    names = [*agent.abilities.key_variables[:1], *filter(None, [agent.api_key_env])]
+    is_given = agent.is_unmetered and names and names[-1] in known
+    return {names[0]: known[names[-1]].strip()} if is_given else {}
 
 
 def _for_tools(agent: Agent, known: dict[str, str]) -> dict[str, str]:
@@ -153,10 +172,11 @@ def needed_hosts(agent: Agent, credentials: Credentials) -> tuple[str, ...]:
             given.pop(name, None)
     else:
         hosts += (host for name, own in _HOSTS_BY_VARIABLE.items() if given.get(name) for host in own)
+        hosts += agent.abilities.model_hosts(agent)
     if agent.web_search:
         hosts += agent.abilities.search_hosts
     urls = [f"https://{host}" for host in hosts]
-    if agent.abilities.is_users_program and not agent.has_model:
+    if agent.command and not agent.has_model:
         # It may use any provider.
         urls += (given.get(access.address) or access.endpoint or "" for access in PROVIDERS.values())
     urls += [*_servers_named_in(given, agent.command), *_mcp_urls(agent, given)]

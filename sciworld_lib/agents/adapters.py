@@ -48,7 +48,7 @@ class Adapter(Cli, ABC):
     outlined_calls: ClassVar[tuple[str, ...]] = ()
     writes_folder_name: ClassVar[bool] = False  # Its files hold the `folder_name` too.
     # It takes a message of up to this many bytes from the mailbox as it works, and else is interrupted.
-    mailbox_limit: ClassVar[int] = 0
+    mailbox_limit: int = 0
     sub_agent_headers: ClassVar[tuple[str, ...]] = ()  # Only a sub-agent's request has one of these.
     is_harmed_by_sigterm: ClassVar[bool] = False  # It is then killed, where another CLI is asked to end.
 
@@ -56,6 +56,7 @@ class Adapter(Cli, ABC):
         self.setting = setting
         self.options = type(self).Options(**setting.agent.options)
         self.conversation: str | None = None
+        self.reported_version = ""  # A CLI that has no `program` to ask may tell its version in an event.
         self.tool_uses: Counter[str] = Counter()
         self.progress = 0  # It grows with every sign of real work in the CLI's output.
         # These lines were joined from earlier pieces. The trajectory gets them before the event just read.

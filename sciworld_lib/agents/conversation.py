@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from sciworld_lib.agents import courier, mailbox
-from sciworld_lib.agents.access import Credentials, agents_hosts
+from sciworld_lib.agents.access import Credentials, agents_hosts, own_env
 from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, state_variables
 from sciworld_lib.agents.custody import Custody
 from sciworld_lib.agents.definition.digests import require_unchanged
@@ -24,7 +24,7 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.gateway.own_server import OwnServer
-from sciworld_lib.gateway.providers import PROVIDERS, Ticket
+from sciworld_lib.gateway.providers import Ticket
 from sciworld_lib.records import messages
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import ConversationLost, TurnBegan
@@ -365,20 +365,11 @@ class Conversation:
             if self.move.wanted:
                 facts["PLANS"] = self.move.wanted
         facts["BUDGET"] = f"{self.sandbox.cli_state}/{LEFT}"
-        env = self.credentials.passed_through | command.env | self._own_env()
+        env = self.credentials.passed_through | command.env | own_env(self.agent, self.credentials)
         env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
         hosts = agents_hosts(self.sandbox, self.agent, self.credentials)
-        return replace(
-            command, env=env, stdin=prompt, with_cli_state=True, hosts=hosts, programs=self._programs()
-        )
-
-    def _own_env(self) -> dict[str, str]:
-        """Returns the agent's `env`, less what only the gateway needs in order to reach the model."""
-        if not (upstream := self.credentials.upstream):
-            return self.agent.env
-        withheld = {PROVIDERS[self.agent.served.api].address, *upstream.withheld}
-        own = {name: value for name, value in self.agent.env.items() if name not in withheld}
-        return {**upstream.agents_variables, **own}
+        programs = (*command.programs, *self._programs())
+        return replace(command, env=env, stdin=prompt, with_cli_state=True, hosts=hosts, programs=programs)
 
     def _programs(self) -> tuple[str, ...]:
         """Lists the programs that the agent may start: its MCP servers, and for a `command` agent any CLI."""
@@ -397,7 +388,7 @@ class Conversation:
         if not is_briefed:
             parts += [state.setup["prompts"]["main"], self.assignment]
             turns = state.turns_of(self._move_number) if self.move else state.turns.values()
-            if self.agent.is_cli and any(turn.usage.requests for turn in turns):
+            if self.agent.is_cli and any(turn.usage.requests or turn.answers for turn in turns):
                 parts.append(_RESTARTED)
         # A search puts a program's files back before it tries again, except after a job's time limit.
         is_put_back = self.move and last and last.ending != "handed_over"

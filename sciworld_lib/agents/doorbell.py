@@ -12,6 +12,7 @@ from typing import Self, cast
 
 from sciworld_lib.gateway.providers import Ticket
 from sciworld_lib.sandboxes.base import Command, Sandbox
+from sciworld_lib.sandboxes.process import Line, Process
 
 _PATIENCE = 120
 
@@ -23,6 +24,7 @@ class Doorbell:
         listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = listener.getsockname()[1]
         self.ticket = Ticket(f"http://127.0.0.1:{self.port}", f"sciworld-{secrets.token_hex(20)}")
+        self.is_rung = False
         self._sockets = selectors.DefaultSelector()
         self._sockets.register(listener, selectors.EVENT_READ, "listener")
 
@@ -39,16 +41,20 @@ class Doorbell:
         self._sockets.register(listener, selectors.EVENT_READ, "listener")
 
     def is_rung_by(self, sandbox: Sandbox, command: Command, check: Callable[[], None]) -> bool:
-        """Runs the command until it rings, ends or takes too long. `check` may end the wait by raising."""
+        """Tells whether the command gets as far as a request. `check` may end the wait by raising."""
+        self.wait_for(sandbox, command, lambda _: check())
+        return self.is_rung
+
+    def wait_for(self, sandbox: Sandbox, command: Command, read: Callable[[Line | None], None]) -> Process:
+        """Runs the command until it rings, ends or takes too long, and hands its lines to `read`."""
         deadline = time.monotonic() + _PATIENCE
         with sandbox.start(replace(command, gateway=self)) as process:
-            for _ in process.lines():
-                check()
-                if self._has_rung():
-                    return True
-                if time.monotonic() > deadline:
+            for line in process.lines():
+                read(line)
+                self.is_rung = self._has_rung()
+                if self.is_rung or time.monotonic() > deadline:
                     break
-        return False
+        return process
 
     def _has_rung(self) -> bool:
         for key, _ in self._sockets.select(0):

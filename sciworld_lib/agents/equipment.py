@@ -41,9 +41,12 @@ def for_bridge(variables: dict[str, str]) -> dict[str, str]:
     }
 
 
-def place_skills(setting: TurnSetting, folder: str) -> None:
-    """Copies the skills to `folder` in the CLI's state, in place of those of an earlier turn's agent."""
-    state = setting.sandbox.cli_state_folder
+def place_skills(setting: TurnSetting, folder: str, root: Path | None = None) -> None:
+    """Copies the skills to `folder`, in place of those of an earlier turn's agent.
+
+    The folder is below `root`, which by default is the CLI's state.
+    """
+    state = root or setting.sandbox.cli_state_folder
     store = DataFolder(setting.sandbox.sweep.records_dir).skills
     if guarded.is_real(state, folder):
         for earlier in (state / folder).glob("[!.]*"):

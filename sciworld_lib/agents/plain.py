@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sciworld_lib.agents.adapters import PROGRAMS, Adapter, on_host
+from sciworld_lib.agents.adapters import PROGRAMS, Adapter, TurnSetting, on_host
 from sciworld_lib.config.agent import MODEL_KEYS, Agent
 from sciworld_lib.config.keys import Positive, key
 from sciworld_lib.config.providers import COMPATIBLE
@@ -55,19 +55,21 @@ class UsersProgram(Program):
 
     def command(self) -> Command:
         argv, files = on_host(self.setting.sandbox.sweep.project, self.setting.agent.command)
-        # Without this, Node's `fetch` passes over the proxy, which may be the only way to a model.
-        env = {"NODE_USE_ENV_PROXY": "1"} | self._model_variables()
-        return Command(argv, env, host_files=tuple(files))
+        return Command(argv, model_variables(self.setting), host_files=tuple(files))
 
-    def _model_variables(self) -> dict[str, str]:
-        ticket = self.setting.ticket
-        served = self.setting.agent.served
-        if not ticket:
-            return {}
-        usual = ticket.variables("openai" if served.api == COMPATIBLE else served.api)
-        usual |= {other: usual[name] for name, other in _OTHER_NAMES.items() if name in usual}
-        own = {"MODEL": served.model or "", "MODEL_URL": ticket.url(served.api), "MODEL_KEY": ticket.token}
-        return usual | {f"SCIWORLD_{name}": value for name, value in own.items()}
+
+def model_variables(setting: TurnSetting) -> dict[str, str]:
+    """Returns the variables with which a user's own program finds its model."""
+    # Without this, Node's `fetch` passes over the proxy, which may be the only way to a model.
+    env = {"NODE_USE_ENV_PROXY": "1"}
+    ticket = setting.ticket
+    served = setting.agent.served
+    if not ticket:
+        return env
+    env |= ticket.variables("openai" if served.api == COMPATIBLE else served.api)
+    env |= {other: env[name] for name, other in _OTHER_NAMES.items() if name in env}
+    own = {"MODEL": served.model or "", "MODEL_URL": ticket.url(served.api), "MODEL_KEY": ticket.token}
+    return env | {f"SCIWORLD_{name}": value for name, value in own.items()}
 
 
 class PaperMethod(Program):

@@ -55,7 +55,9 @@ def turn_entries(record: Record, number: int, cli: str) -> Iterator[Entry]:
 
 def _own_entries(record: Record, number: int, cli: str) -> Iterator[tuple[int, Entry]]:
     adapter = ADAPTERS[cli]
-    outlined = adapter.outlined_calls if record.seen(number).exists() else ()
+    # The gateway sees no calls where a model writes them as plain text.
+    has_seen_calls = any(entry.kind == "call" for _, entry in _seen_entries(record, number))
+    outlined = adapter.outlined_calls if has_seen_calls else ()
     for position, event in _events(record.trajectory(number)):
         yield from ((position, entry) for entry in adapter.entries(event) if entry.name not in outlined)
 

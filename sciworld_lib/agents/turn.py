@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from sciworld_lib.agents import witness
 from sciworld_lib.agents.adapters import Adapter, TurnSetting
 from sciworld_lib.agents.courier import Courier
 from sciworld_lib.agents.custody import Custody
@@ -29,7 +30,7 @@ from sciworld_lib.records.events import EndedRequest, UsageSoFar
 from sciworld_lib.records.layout import DRAFTS
 from sciworld_lib.records.results import write_stats
 from sciworld_lib.records.state import MOST_HOSTS
-from sciworld_lib.records.turns import BAD, REFUSALS, STEERED, UNCAPPED, Ending, Usage
+from sciworld_lib.records.turns import BAD, REFUSALS, STEERED, UNCAPPED, UNMETERED, Ending, Usage
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.network import with_way_out
 from sciworld_lib.sandboxes.process import Line, Process, Stopwatch
@@ -82,6 +83,8 @@ class Account:
         self.meter = Meter(setting.agent, self._save_reading)
         self.monitor = Monitor()
         self.seconds = 0.0
+        # What an agent spends without the gateway is unknown.
+        self.is_cost_unknown = not setting.agent.has_model and not setting.agent.abilities.is_control
         self.saved_at = time.monotonic()
 
     @property
@@ -112,13 +115,12 @@ class Account:
         agent = self._setting.agent
         with self._attempt.lock:
             usage, estimates = self.meter.reading
-            if not agent.has_model and not agent.abilities.is_control:
-                # What a program spends without the gateway is unknown.
-                usage = Usage(usd=None)
+            if self.is_cost_unknown:
+                usage = replace(usage, usd=None)
             event = UsageSoFar(
                 event="usage", turn=self._setting.number, usage=usage.counts(), seconds=round(self.seconds, 3)
             )
-            if agent.has_model:
+            if agent.has_model or agent.is_cli:
                 event["answers"] = self.answers
             if estimates:
                 event["estimates"] = estimates
@@ -199,7 +201,10 @@ class RunningTurn:
             self._courier.close()
         self._note_hosts(process)
         self._note_models()
+        self._note_own_reports()
         ending = self._unless_never_answered(self._ending(process))
+        if ending.kind == UNMETERED and self._adapter.tool_uses:
+            self._account.is_cost_unknown = True
         self._account.save()
         attempt.append(
             {
@@ -229,6 +234,7 @@ class RunningTurn:
                     self._count_time()
                     self._note_hosts(process)
                     self._note_models()
+                    self._note_own_reports()
                     self._watch(process)
         self._count_time()
 
@@ -300,6 +306,18 @@ class RunningTurn:
         if self._setting.agent is self._account.caps.agent and not self.monitor.models <= known:
             self._attempt.append({"event": "conditions", "models": sorted(known | self.monitor.models)})
 
+    def _note_own_reports(self) -> None:
+        """Journals what only the CLI's events can tell: its version, and answers that no gateway counts."""
+        state = self._attempt.state
+        version = self._adapter.reported_version
+        if version and self._setting.agent is self._account.caps.agent and not state.attempts[-1].cli_version:
+            self._attempt.append({"event": "conditions", "cli_version": version})
+        if self._account.answers:
+            return
+        if witness.shows_an_answer(self._adapter, self.monitor, has_worked_before=bool(state.answered_at)):
+            self.monitor.answers_with_tools = 1
+            self._account.save()
+
     def _note_hosts(self, process: Process) -> None:
         """Journals the hosts that were reached or refused as they come, so that a kill loses none."""
         if not (proxy := process.attendants.proxy):
@@ -338,6 +356,8 @@ class RunningTurn:
                 process.kill()
         elif self.monitor.ending:
             self._cut_short = self.monitor.ending
+        elif bypass := witness.bypass(self._adapter, self.monitor):
+            self._cut_short = bypass
         elif self._courier and self._courier.must_interrupt and not self.monitor.under_way:
             self._cut_short = Ending(STEERED, "a message is waiting")
         elif self._is_idle(process):
@@ -382,6 +402,8 @@ class RunningTurn:
         if not self._custody.take_back():
             return Ending("workspace_gone")
         own = self._adapter.ending(process)
+        if bypass := witness.bypass(self._adapter, self.monitor, own):
+            return bypass
         failure = self.monitor.last_failure
         is_finished = own is not None and own.kind == "finished"
         if not self._cut_short and not self._pause and not is_finished:

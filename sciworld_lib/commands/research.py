@@ -103,9 +103,7 @@ def sw_research(
     ] = None,
     agent: Annotated[
         str | None,
-        options.one_of(
-            model_clis, help="Run claude-code, codex, gemini, opencode, pi, evoscientist or a plugin's CLI."
-        ),
+        options.one_of(model_clis, help="Run this CLI, such as claude-code, codex, gemini or qwen."),
     ] = None,
     model: Annotated[str | None, typer.Option(help="Use this model. The default is the CLI's own.")] = None,
     env: Annotated[

@@ -104,6 +104,8 @@ class Request:
         if setup_only:
             return
         found = served(cli, self.model, has_base_url=False)
+        if not abilities_of(cli).is_metered(self.model):
+            return
         if found.cloud:
             if problem := cloud_problem(cli, found):
                 raise UserError(f"The model is {self.model!r}, but {problem}")
@@ -152,6 +154,11 @@ def require_price(sweep: Sweep, spent: Usage) -> None:
     The price of a CLI's default model is known only once the model has answered.
     """
     [agent] = sweep.agents.values()
+    if agent.is_unmetered and (caps := preflight.caps_on_requests(sweep.budget)):
+        raise UserError(
+            f"The setting {caps[0]} can't be enforced, as the gateway can't see what {agent.cli} spends. "
+            f"Take that cap away with `sw config set {caps[0]}`, and give `sw config set hours AMOUNT`."
+        )
     if not sweep.budget.usd or spent.usd or has_price(agent):
         return
     model = agent.model or f"the default model of {agent.cli}"

@@ -23,7 +23,7 @@ from sciworld_lib.config.plugins import CLIS, STRATEGIES
 from sciworld_lib.config.providers import Served, names_a_server, served
 
 DEFAULT_STRATEGY = "single"
-_USUAL_OUTPUT = 32_000
+USUAL_OUTPUT = 32_000
 
 # A reflector or a writer is written so. `agent_entries.py` reads it.
 LabelOrAgent = Kind(
@@ -132,10 +132,10 @@ class Agent:
     expected: ClassVar = "an agent's settings, such as {cli: codex, model: gpt-5.5}"
 
     label: str
-    cli: Annotated[str, CLIS.kind()] = key("A model CLI, your own `command`, or a control.")
+    cli: Annotated[str, CLIS.kind()] = key("A model CLI, your own `command` or `acp` agent, or a control.")
     model: _Model | None = key(
         "The model. A model CLI needs it, since its default changes with its version. For one that speaks to "
-        "any provider, and for `command`, it is `PROVIDER/MODEL` or a name that tells its provider.",
+        "any provider, `command` and `acp`, it is `PROVIDER/MODEL` or a name that tells its provider.",
         None,
     )
     effort: _Effort | None = key("How hard the model thinks, where the CLI can set that.", None)
@@ -199,7 +199,7 @@ class Agent:
 
     @property
     def is_paid(self) -> bool:
-        return self.has_model or self.reflector.has_model
+        return any(member.has_model or member.is_cli for member in self.members)
 
     @property
     def is_free(self) -> bool:
@@ -208,7 +208,7 @@ class Agent:
 
     @property
     def costs_dollars(self) -> bool:
-        return any(member.has_model and not member.is_free for member in self.members)
+        return any((member.has_model or member.is_cli) and not member.is_free for member in self.members)
 
     @property
     def servers(self) -> set[str]:
@@ -227,7 +227,7 @@ class Agent:
     @property
     def output_limit(self) -> int | None:
         """Returns the most tokens of one answer. A CLI's own default can be nearly all of a small window."""
-        by_window = self.context_window and min(self.context_window // 4, _USUAL_OUTPUT)
+        by_window = self.context_window and min(self.context_window // 4, USUAL_OUTPUT)
         return self.max_output or by_window
 
     @property
@@ -237,7 +237,12 @@ class Agent:
     @property
     def has_model(self) -> bool:
         """Tells whether its requests go through the gateway."""
-        return bool(self.model) or self.is_cli
+        return self.abilities.is_metered(self.model)
+
+    @property
+    def is_unmetered(self) -> bool:
+        """Tells whether it is a CLI that holds its own key, and asks its model without the gateway."""
+        return self.is_cli and not self.has_model
 
     @property
     def is_cli(self) -> bool:

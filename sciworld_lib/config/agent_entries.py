@@ -96,19 +96,27 @@ def helper_problems(key: str, entry: Entry) -> Iterator[str]:
 def cli_problems(key: str, entry: Entry) -> Iterator[str]:
     """Checks that an agent asks for nothing that its CLI can't do, and that it holds no secret."""
     cli = CLIS[entry["cli"]]
-    yield from _key_problems(key, entry)
-    agent = from_file(Agent, entry, Path(), label=key, strategy=None)
+    key_problems = list(_key_problems(key, entry))
+    yield from key_problems
+    options = {} if key_problems else options_of(cli, entry, Path())
+    agent = from_file(Agent, entry, Path(), label=key, strategy=None, options=options)
     yield from _model_problems(key, agent)
     yield from cli.problems(key, agent)
     for index, skill in enumerate(entry.get("skills", ())):
         yield from _skill_problems(f"{key}.skills[{index}]", skill)
     for label, server in entry.get("mcp", {}).items():
         yield from server_problems(f"{key}.mcp.{label}", server)
-    for variable in filter(is_secret, agent.env):
+    for variable in filter(is_secret, _literal_env(agent)):
         yield (
             f"{key}.env.{variable} looks like a secret, and env is stored. "
             "Put it in .env and name it in passthrough_env."
         )
+
+
+def _literal_env(agent: Agent) -> list[str]:
+    """Lists the variables of an agent's `env`, but for those that begin with a placeholder of its CLI's."""
+    starts = tuple(form for name in agent.abilities.placeholders for form in (f"${{{name}}}", f"${name}"))
+    return [name for name, value in agent.env.items() if not str(value).startswith(starts)]
 
 
 def _key_problems(key: str, entry: Entry) -> Iterator[str]:
@@ -123,10 +131,12 @@ def _key_problems(key: str, entry: Entry) -> Iterator[str]:
     yield from option_problems(key, allowed, CLIS, name)
     if "model" in entry:
         return
-    if cli.is_model_cli:
+    if cli.is_model_cli and not cli.runs_command:
         yield f"{key}.model is missing. Name one: a CLI's default changes with its version."
-    else:
-        for other in filter(allowed.__contains__, MODEL_KEYS):
+        return
+    for other in filter(allowed.__contains__, MODEL_KEYS):
+        # A CLI without the gateway is given its key.
+        if other != "api_key_env" or not cli.is_model_cli:
             yield f"{key}.{other} is set, but {key}.model is missing. Name the model, or remove {other}."
 
 
@@ -139,13 +149,15 @@ def _model_problems(key: str, agent: Agent) -> Iterator[str]:
         return
     if URL_LOGIN.match(agent.base_url or ""):
         yield f"{key}.base_url holds a login, which would be stored. Name a variable in api_key_env."
-    for variable in agent.env:
+    for variable in _literal_env(agent):
         if variable.endswith("_BASE_URL"):
             yield f"{key} has both {'server' if agent.server else 'base_url'} and env.{variable}. Remove one."
 
 
 def _provider_problem(key: str, agent: Agent) -> str | None:
     """Says, as the end of a sentence, why the model's name leads to no server that the CLI can use."""
+    if agent.is_unmetered:
+        return None
     found = agent.served
     if found.cloud:
         problem = cloud_problem(agent.cli, found)
@@ -205,7 +217,7 @@ def _reflector_problems(key: str, entry: Entry, entries: dict[str, Entry]) -> It
 
 
 def _has_model(entry: Entry) -> bool:
-    return "model" in entry or ("cli" in entry and CLIS[entry["cli"]].is_model_cli)
+    return "cli" in entry and CLIS[entry["cli"]].is_metered(entry.get("model"))
 
 
 def _strategy(entry: Entry) -> Entry:

@@ -115,6 +115,8 @@ class Cli(Plugin):
     # A model CLI keeps a conversation, and its crash is not the agent's. A program begins anew each turn.
     is_model_cli: ClassVar[bool] = False
     is_users_program: ClassVar[bool] = False  # It runs the agent's `command`, which may start any CLI.
+    runs_command: ClassVar[bool] = False  # It is a model CLI, and the agent's `command` starts it.
+    placeholders: ClassVar[tuple[str, ...]] = ()  # In the agent's `env`, it fills ${NAME} in for these.
     is_control: ClassVar[bool] = False  # It reads no prompt and costs nothing.
     is_papers_method: ClassVar[bool] = False  # It only submits the paper's own method.
 
@@ -139,6 +141,16 @@ class Cli(Plugin):
     @classmethod
     def problems(cls, key: str, agent: "Agent") -> Iterable[str]:
         """Yields a message for each setting that it can't honour. `key` is where the agent stands."""
+        return ()
+
+    @classmethod
+    def is_metered(cls, model: str | None) -> bool:
+        """Tells whether an agent with this `model` asks it through the gateway."""
+        return bool(model) or cls.is_model_cli
+
+    @classmethod
+    def model_hosts(cls, agent: "Agent") -> tuple[str, ...]:
+        """Returns the hosts at which it asks its model, where the gateway can't meter it."""
         return ()
 
 
@@ -171,7 +183,8 @@ def abilities_of(cli: str) -> type[Cli]:
 
 
 def model_clis() -> list[str]:
-    return [name for name, cli in CLIS.items() if cli.is_model_cli]
+    """Returns the CLIs that need only a name and a model, and that an image can hold."""
+    return [name for name, cli in CLIS.items() if cli.is_model_cli and not cli.runs_command]
 
 
 def default_clis() -> tuple[str, ...]:

@@ -169,8 +169,9 @@ class Gateway:
 
     def _refuse_path(self, client: web.BaseRequest) -> web.StreamResponse:
         objection = f"Only requests to a model pass, and {client.method} {client.path[:100]} is none."
-        # CLIs try a few other addresses on their own, and do without them.
-        if not self._circuit.rules.agent.is_cli:
+        # Our CLIs try a few other addresses on their own, and do without them.
+        agent = self._circuit.rules.agent
+        if not agent.is_cli or agent.abilities.runs_command:
             self._note_objection(objection)
             self._blame_unless_answered(Ending("unknown_model", objection))
         return refusal(404, objection)

@@ -17,7 +17,6 @@ from pathlib import Path
 from sciworld_lib.config.plugins import (
     BACKEND_ABILITIES,
     CLIS,
-    USUAL_RANK,
     default_clis,
     is_engine,
     model_clis,
@@ -36,6 +35,7 @@ INSTALLERS = Path(__file__).with_name("installers.sh")
 # The part of RECIPE that installs the default CLIs lies between these.
 _CLIS_BEGIN = "    # The platform packages hold"
 _CLIS_END = "    $apt clean"
+_ALWAYS_DEFINED = 6  # A recipe has a function for each CLI up to this rank, whether it calls that or not.
 # The header of RECIPE, which takes its base from the build's arguments.
 _HEADER = re.compile(r"(?s)Bootstrap: .*?BASE=(\S+)\n")
 
@@ -69,12 +69,12 @@ def recipe(clis: tuple[str, ...], packages: tuple[str, ...] = ()) -> str:
 def _installation(clis: tuple[str, ...]) -> str:
     """Returns the shell commands that install these CLIs.
 
-    An image is named after this text. So all our CLIs are defined in it, as they always were, and another
-    package's only where it is installed in the image.
+    An image is named after this text. So our first six CLIs are defined in it, as they always were, and
+    any other only where it is installed in the image.
     """
     if not clis:
         return ""
-    defined = [name for name in model_clis() if name in clis or rank_of(CLIS[name]) < USUAL_RANK]
+    defined = [name for name in model_clis() if name in clis or rank_of(CLIS[name]) <= _ALWAYS_DEFINED]
     text = "# One function for each CLI. "
     text += "For any other set than agent.def's own, these take the place of its two.\n"
     text += "".join(f"{CLIS[name].version}\n" for name in defined if CLIS[name].version)

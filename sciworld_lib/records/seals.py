@@ -81,3 +81,7 @@ def _openings(state: State) -> Iterator[str]:
     agent = state.setup["run"]["pinned"]["agent"]
     if agent.get("web_search") or agent.get("strategy.reflector", {}).get("web_search"):
         yield "its agent could search the web"
+    for member in (agent, agent.get("strategy.reflector", {})):
+        cli = abilities_of(member.get("cli", ""))
+        if cli.is_model_cli and not cli.is_metered(member.get("model")):
+            yield "its agent asked its model without the gateway, so its provider could search the web for it"

@@ -95,7 +95,8 @@ class Turn:
 
     @property
     def did_work(self) -> bool:
-        return bool(self.usage.requests) or self.ending not in (*REFUSALS, *REJECTIONS, "never_started")
+        has_asked = bool(self.usage.requests or self.answers)
+        return has_asked or self.ending not in (*REFUSALS, *REJECTIONS, "never_started")
 
     @property
     def has_overflowed(self) -> bool:
@@ -259,7 +260,11 @@ class State:
         is_telling = not turn.cli or (
             self.setup and not abilities_of(self.setup["run"]["agent"]).is_model_cli
         )
-        if usage.requests > turn.usage.requests and is_telling:
+        # A CLI without the gateway has answers, but no requests.
+        is_answered = usage.requests > turn.usage.requests or (
+            not usage.requests and event["answers"] > turn.answers
+        )
+        if is_answered and is_telling:
             self.answered_at = event["time"]
         turn.usage = usage
         turn.seconds = event["seconds"]

@@ -13,8 +13,10 @@ BAD = ("refused", "cut_off", "looped")
 COUNTED = ("finished", *BAD)
 # Waiting mends these.
 PASSING = ("rate_limit", "outage")
+# An agent that has a `model` has worked without asking it through the gateway.
+UNMETERED = "unmetered"
 # No wait mends these, and every run of the agent would meet them.
-REFUSALS = ("auth", "billing", "unknown_model")
+REFUSALS = ("auth", "billing", "unknown_model", UNMETERED)
 # The provider would answer the same conversation in the same way again.
 REJECTIONS = ("context_full", "rejected")
 # A run without a cap of its own has reached the limit at which it pauses.

@@ -46,10 +46,13 @@ def atif_text(row: Row, agent: Agent, record: Record, state: State) -> Iterator[
                 extra |= {"move": turn.move, "role": turn.purpose}
             separator = ",\n" if count > 1 else "\n"
             yield separator + json.dumps({"step_id": count} | step | {"extra": extra})
-    totals = {
+    tokens = {
         "total_prompt_tokens": usage.tokens - usage.output,
         "total_completion_tokens": usage.output,
         "total_cached_tokens": usage.cache_read,
+    }
+    totals = {
+        **(dict.fromkeys(tokens) if agent.is_unmetered else tokens),
         "total_cost_usd": usage.usd,
         "total_steps": count,
         "extra": {"requests": usage.requests, "estimated_requests": tallies(state)["estimates"]},

@@ -141,8 +141,9 @@ class Row:
 
 
 def is_metered(cli: str | None, model: str | None) -> bool:
-    """The harness can't see what a user's own program asks of a model that the config doesn't name."""
-    return not abilities_of(cli or "").is_users_program or bool(model)
+    """The harness can't see what a program or a CLI asks of a model without the gateway."""
+    abilities = abilities_of(cli or "")
+    return abilities.is_metered(model) or not (abilities.is_users_program or abilities.is_model_cli)
 
 
 def group(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:

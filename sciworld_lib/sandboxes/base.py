@@ -82,6 +82,11 @@ class Sandbox(Backend, ABC):
     _python = "python3"  # A Python that every command has.
 
     @property
+    def python(self) -> str:
+        """Names a Python that every command has, whatever has become of the workspace's own."""
+        return self._python
+
+    @property
     def options(self) -> Any:
         """Returns the backend's own keys, as its `Options`."""
         return type(self).Options(**self.sweep.options)

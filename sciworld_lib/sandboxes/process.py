@@ -166,6 +166,11 @@ class Process:
     def last_words(self) -> str:
         return one_line(" | ".join(self._last_lines[True] or self._last_lines[False]))
 
+    @property
+    def last_errors(self) -> str:
+        """Returns the last lines of standard error alone."""
+        return one_line(" | ".join(self._last_lines[True]))
+
     def _split(self, pending: bytearray, chunk: bytes, is_stderr: bool) -> Iterator[Line]:
         pending += chunk
         if not chunk or len(pending) > MAX_LINE:

@@ -111,7 +111,7 @@ class Outlook:
         """Returns what they can still cost."""
         most = 0.0
         for chain in self._plan.chains:
-            if any(agent.has_model and not agent.is_free for agent in agents_of([chain])):
+            if any(agent.costs_dollars for agent in agents_of([chain])):
                 spent = chain.spent(chain.runs[0]) if len(chain.runs) == 1 else 0
                 most += max((chain.follow_up.cap(self._sweep) or _NO_LIMIT) - spent, 0)
         return most

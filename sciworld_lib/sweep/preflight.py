@@ -8,6 +8,7 @@ from pathlib import Path
 from sciworld_lib.agents.access import Credentials, named_variables
 from sciworld_lib.agents.adapters import ADAPTERS
 from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.budget import Budget
 from sciworld_lib.config.credentials import pasting_problem, variables
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, PaperError, UserError
@@ -59,10 +60,12 @@ def config_problems(plan: Plan) -> Iterator[str]:
 
 
 def price_problems(plan: Plan) -> Iterator[str]:
-    """Finds the dollar caps that can't hold, because a model's price is unknown."""
+    """Finds the caps that can't hold, because a model's price is unknown or an agent has no meter."""
     sweep = plan.sweep
     for follow_up in follow_ups():
         for agent in agents_of(plan.chains_of(follow_up)):
+            if agent.is_unmetered and follow_up.cap(sweep):
+                yield f"A {follow_up.noun} has a dollar cap, but {_no_meter(agent)}. Cap its hours instead."
             if agent.has_model and follow_up.cap(sweep) and not (has_price(agent) or agent.is_free):
                 model = agent.model or f"the default model of {agent.cli}"
                 yield (
@@ -72,6 +75,12 @@ def price_problems(plan: Plan) -> Iterator[str]:
     # A request without a price would leave the whole cost of such a run unknown.
     paying = {one.label for agent in sweep.agents.values() if agent.costs_dollars for one in agent.members}
     for agent in _working(plan):
+        if agent.is_unmetered and (caps := caps_on_requests(sweep.budget)):
+            mend = "Give it a `model`, or cap" if agent.abilities.runs_command else "Cap"
+            yield (
+                f"budget.run.{caps[0]} can't be enforced, as {_no_meter(agent)}. "
+                f"{mend} its runs with budget.run.hours alone, in a sweep file of their own if need be."
+            )
         is_exempt = agent.is_free and agent.label not in paying
         if agent.has_model and sweep.budget.usd and not (has_price(agent) or is_exempt):
             yield (
@@ -79,6 +88,15 @@ def price_problems(plan: Plan) -> Iterator[str]:
                 f"({agent.model}) is unknown, so the cap can't be enforced. Set agents.{agent.label}.price, "
                 "in dollars per million tokens: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}."
             )
+
+
+def caps_on_requests(budget: Budget) -> list[str]:
+    """Lists the caps that are set, and that only the gateway can enforce."""
+    return [name for name in described(budget) if name != "hours"]
+
+
+def _no_meter(agent: Agent) -> str:
+    return f"the gateway can't see what {agent.label} spends"
 
 
 def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
@@ -139,6 +157,8 @@ def credentials_problem(sweep: Sweep, agent: Agent) -> str | None:
 
 def program_problem(sweep: Sweep, agent: Agent) -> str | None:
     program = ADAPTERS[agent.cli].program
+    if agent.abilities.runs_command and not (sweep.binds or "PATH" in agent.env or "/" in agent.command[0]):
+        program = agent.command[0]
     if program and not BACKENDS[sweep.backend].has_image and not shutil.which(program):
         return f"The agent {agent.label} needs `{program}`, which is not on PATH. Install it."
     return None
@@ -196,8 +216,13 @@ def warnings(plan: Plan) -> Iterator[str]:
 def _agent_warnings(plan: Plan, agent: Agent) -> Iterator[str]:
     sweep = plan.sweep
     budget = sweep.budget
-    has_caps_on_requests = budget.usd or budget.tokens or budget.fresh_tokens or budget.requests
-    if agent.abilities.is_users_program and not agent.has_model and has_caps_on_requests:
+    if agent.is_unmetered:
+        pause = "" if budget.hours else f" A run pauses at {described(SAFETY)['hours']}."
+        yield (
+            f"{agent.label} holds its own key, and its cost is unknown. Only the caps on hours and turns "
+            f"bind it, so set a spending limit with its provider.{pause}"
+        )
+    if agent.abilities.is_users_program and not agent.has_model and caps_on_requests(budget):
         yield (
             f"What {agent.label} spends can't be seen, so only the caps on hours and turns bind it. "
             "Give it a `model`."

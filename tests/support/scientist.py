@@ -17,6 +17,10 @@ MORE_AGENTS = {
     "evoscientist": {"cli": "evoscientist", "model": "anthropic/claude-sonnet-4-6"},
 }
 EVERY_AGENT = AGENTS | MORE_AGENTS
+ACP_AGENTS = {
+    "qwen": {"cli": "qwen", "model": "anthropic/claude-sonnet-4-6"},
+    "kimi": {"cli": "kimi", "model": "anthropic/claude-sonnet-4-6"},
+}
 _SHARED = server.INPUT_TOKENS + server.CACHE_READ_TOKENS + server.OUTPUT_TOKENS
 # These are the tokens of one request, and its dollars at PRICE.
 TOKENS = {"claude": _SHARED + server.CACHE_WRITE_TOKENS, "codex": _SHARED}

@@ -1,4 +1,4 @@
-"""Messages to the six real CLIs in the middle of a turn."""
+"""Messages to the real CLIs in the middle of a turn."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from support.model_server import Call, Delegate, Say, ScriptedModel, Shell, Tokens
 from support.project import wait_for
-from support.scientist import AGENTS, EVERY_AGENT, PRICE, connect, research
+from support.scientist import ACP_AGENTS, AGENTS, EVERY_AGENT, PRICE, connect, research
 from support.searches import searching
 
 from sciworld_lib.agents.transcript import turn_entries
@@ -17,7 +17,8 @@ from sciworld_lib.runs import steering
 
 FIRST = 'Halve the $(batch) "now",\n<b>100%</b> café ALPHA'
 SECOND = "And keep notes. BRAVO"
-WITH_A_MAILBOX = ("claude", "codex", "pi")
+WITH_A_MAILBOX = ("claude", "codex", "pi", "qwen")
+TOLD_AGENTS = EVERY_AGENT | ACP_AGENTS
 TASK = "Look around the place."
 # The test sends its messages while this runs.
 WAITING = "touch waiting; until [ -e go ]; do sleep 0.1; done"
@@ -26,7 +27,7 @@ WAITING = "touch waiting; until [ -e go ]; do sleep 0.1; done"
 def start(project, model, label, /, **settings):
     connect(project, model)
     project.configure(
-        agents={label: EVERY_AGENT[label] | {"price": PRICE} | settings}, budget={"run": {"turns": 1}}
+        agents={label: TOLD_AGENTS[label] | {"price": PRICE} | settings}, budget={"run": {"turns": 1}}
     )
     project.jobs("fetch", "setup")
     return project.start_job("main")
@@ -46,7 +47,7 @@ def counts(model, word):
 
 @pytest.mark.parametrize(
     ("label", "backend"),
-    [(label, "apptainer" if label in AGENTS else "venv") for label in EVERY_AGENT],
+    [(label, "apptainer" if label in AGENTS else "venv") for label in TOLD_AGENTS],
     indirect=["backend"],
 )
 def test_messages_are_in_the_next_request_once_and_in_order(project, label, backend):
@@ -72,7 +73,7 @@ def test_messages_are_in_the_next_request_once_and_in_order(project, label, back
     assert (record.workspace / "outlived").exists() or label not in WITH_A_MAILBOX
     assert list(state.messages.values()) == [FIRST, SECOND]
     assert messages.delivered(state) == state.told == set(state.messages)
-    cli = EVERY_AGENT[label]["cli"]
+    cli = TOLD_AGENTS[label]["cli"]
     entries = [entry for number in state.turns for entry in turn_entries(record, number, cli)]
     [place] = [place for place, entry in enumerate(entries) if FIRST in entry.text]
     assert [entry.kind for entry in entries[:place] if entry.id] == ["call", "result"]

@@ -10,7 +10,7 @@ import typer
 
 from sciworld_lib import options
 from sciworld_lib.cluster.servers.launchers import gpu_shortage
-from sciworld_lib.commands.doctor import channel, jobs, keys, machine
+from sciworld_lib.commands.doctor import acp, channel, jobs, keys, machine
 from sciworld_lib.commands.doctor.findings import Finding, from_preflight, ok, problem, warning
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError, UserError
@@ -65,7 +65,7 @@ def _examine(sweep: Sweep, *, with_job: bool, with_keys: bool) -> Iterator[Findi
     yield from machine.runtime(sweep)
     if machine.can_start_sandbox(sweep):
         with machine.trial_sandbox(sweep) as sandbox:
-            yield from machine.rehearsal(sandbox) or machine.clis(sweep, sandbox)
+            yield from machine.rehearsal(sandbox) or [*machine.clis(sweep, sandbox), *acp.started(sweep)]
     yield from machine.disk(sweep)
     yield from machine.programs(sweep)
     if has_slurm:

@@ -149,7 +149,9 @@ class Request:
         if isinstance(reply, Delegate):
             return self._delegation(reply.task)
         name = next(name for name in ("Bash", "bash", "execute", "run_shell_command") if name in self.tools)
-        return name, {"command": reply.command} | ({"timeout": SHELL_WAIT_MS} if name == "Bash" else {})
+        # Kimi has a tool of the same name as Claude Code's, whose timeout is in seconds.
+        wait = {"timeout": 300 if "AgentSwarm" in self.tools else SHELL_WAIT_MS}
+        return name, {"command": reply.command} | (wait if name == "Bash" else {})
 
     def _delegation(self, task: str) -> tuple[str, dict]:
         """The CLI is known by its tool for the shell."""
