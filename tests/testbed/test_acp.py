@@ -40,8 +40,7 @@ def test_a_run_in_apptainer_goes_on_after_a_kill_with_the_servers_own_count(proj
         project.finish(job, status=-9)
         # What is left is the MCP server.
         wait_for(lambda: len(project.processes()) == 1)
-        project.jobs("main", "test")
-        result = project.jobs("evaluate")
+        result = project.jobs("main", "test", "evaluate")
 
     state = project.state()
     assert (result["outcome"], result["fni"], result["flags"]) == ("finished", 100, [])
@@ -53,7 +52,8 @@ def test_a_run_in_apptainer_goes_on_after_a_kill_with_the_servers_own_count(proj
     first = model.requests[0]
     assert (first.body["reasoning_effort"], first.output_limit, first.key) == ("high", 5000, KEY)
     assert not set(WEB_TOOLS) & set(first.tools) and "web_fetch" not in "".join(first.prompts)
-    assert state.reached == state.refused == project.files_holding(KEY, "data") == []
+    assert state.reached == [agent["mcp"]["notes"]["url"].split("/")[2]]
+    assert state.refused == project.files_holding(KEY, "data") == []
     assert not list(record.workspace.glob(f".{cli}*"))
     entries = [entry for number in state.turns for entry in turn_entries(record, number, cli)]
     assert [entry.kind for entry in entries if "step 0 is over" in entry.text] == ["call", "result"]
