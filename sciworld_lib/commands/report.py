@@ -1,7 +1,8 @@
 """`sw report` and `sw inspect`, which present a sweep's results and start no run."""
 
+import socket
 import tempfile
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -15,9 +16,12 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.files.folders import why_unwritable
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.outputs import refresh
-from sciworld_lib.report.server import HOST, open_server
 from sciworld_lib.report.terminal import print_results
 from sciworld_lib.sweep.controls import holding
+from sciworld_lib.sweep.inspection.access import HOST
+from sciworld_lib.sweep.inspection.server import Server
+from sciworld_lib.sweep.inspection.site import Site
+from sciworld_lib.sweep.inspection.survey import Surveyor
 from sciworld_lib.sweep.lookup import present_sweep
 from sciworld_lib.sweep.storage import results_problem
 from sciworld_lib.text import say
@@ -40,14 +44,19 @@ def sw_inspect(
         int, typer.Option(min=0, max=65535, help="Listen on this port. 0 takes a free one.")
     ] = 8765,
 ) -> None:
-    sweep = present_sweep(configfile)
-    try:
-        server = open_server(sweep, port)
-    except OSError as error:
-        raise UserError(f"Port {port} can't be used ({error.strerror}). Give another with --port.") from None
-    with server:
-        print(f"The report is at http://{HOST}:{server.server_port}/ until Ctrl-C.", flush=True)
-        server.serve_forever()
+    with closing(Site(Surveyor(configfile))) as site:
+        try:
+            server = Server(site, port)
+        except OSError as error:
+            problem = f"Port {port} can't be used ({error.strerror})"
+            raise UserError(f"{problem}. Give another with --port.") from None
+        with server:
+            tunnel = f"{server.server_port}:{HOST}:{server.server_port}"
+            print(f"The report is at {server.address} until Ctrl-C.")
+            print(f"From another machine, first run: ssh -L {tunnel} {socket.gethostname()}", flush=True)
+            if not server.access.checks_accounts:
+                say("This machine does not show whose a connection is, so keep the address to yourself.")
+            server.serve_forever()
 
 
 def _with_writable_results(sweep: Sweep, output: Path | None) -> Sweep:

@@ -14,14 +14,17 @@ from sciworld_lib.report.figures import write_figures
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.pages.folder import write_report
-from sciworld_lib.report.rows import Notes, read_rows
+from sciworld_lib.report.rows import Notes, Row, read_rows
 from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.tasks.sources.source import scoring_hash
 
 
 def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
-    rows = read_rows(DataFolder(sweep.records_dir), sorted(sweep.runs()), notes or {})
+    return leaderboard_of(sweep, read_rows(DataFolder(sweep.records_dir), sorted(sweep.runs()), notes or {}))
+
+
+def leaderboard_of(sweep: Sweep, rows: list[Row]) -> Leaderboard:
     controls = (label for label, agent in sweep.agents.items() if agent.is_control)
     memo = Memo(sweep.results_dir, "intervals")
     servers = patiently(lambda: ServerHours.read(sweep, rows))

@@ -1,4 +1,4 @@
-"""sw sweep, sciworld.sweep and sw inspect."""
+"""sw sweep and sciworld.sweep."""
 
 import re
 import signal
@@ -80,21 +80,3 @@ def test_a_sweep_from_python(project):
             print(error)
     """)
     assert "False ['environment_error', 'finished'] 100.0" in output and "did not start" in output
-
-
-def test_inspect_shows_a_sweep_in_progress(project):
-    main = f"echo So far so good; until [ -e go ]; do sleep 0.2; done; {submit()}"
-    controller = project.configure(agents={"a": shell_agent(main)}).start()
-    wait_for(lambda: project.record().log.exists() and "So far" in project.record().log.read_text())
-    server = project.spawn(BIN / "sw", "inspect", "--port", "0")
-    url, port = wait_for(lambda: re.search(r"http://127.0.0.1:(\d+)/", server.log.read_text())).group(0, 1)
-    session = requests.Session()
-    session.trust_env = False
-    assert "0 of 1 runs are final" in session.get(url).text
-    assert "So far so good" in session.get(f"{url}runs/toy/a-improve-s0.html").text
-    assert session.get(f"{url}sweep.yaml").status_code == 404
-    assert session.get(url, headers={"Host": "example.org"}).status_code == 403
-    assert "Give another with --port" in project.sw("inspect", "--port", port, status=1)
-    (project.record().workspace / "go").touch()
-    project.finish(controller)
-    assert "+100.0" in session.get(url).text

@@ -1,0 +1,149 @@
+"""All that `sw inspect` can serve, by address. A page is made again only when its records have changed."""
+
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+
+from markupsafe import escape
+
+from sciworld_lib.config.run import Run
+from sciworld_lib.records import journal
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.report.additions import linked_files
+from sciworld_lib.report.figures import Figure, figures_of, pdf_of, svg_of
+from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.report.outputs import leaderboard_of
+from sciworld_lib.report.pages.addresses import INDEX, page_of
+from sciworld_lib.report.pages.lookup import page_at
+from sciworld_lib.report.pages.templating import STYLE
+from sciworld_lib.report.tables import write_tables
+from sciworld_lib.sweep.inspection import now
+from sciworld_lib.sweep.inspection.recent import Recent
+from sciworld_lib.sweep.inspection.survey import Survey, Surveyor
+
+# A page has this where the state of the runs goes. No agent can forge it, as all its text is escaped.
+_SLOT = '<div id="now"></div>'
+_PAGES_KEPT = 16
+# A section that an extra adds rests on files that no survey looks at, so no page is kept for longer.
+_LONGEST_KEPT = 60
+_TABLE_SUFFIXES = (".tsv", ".md", ".tex")
+
+
+@dataclass(frozen=True)
+class Page:
+    """A page of the report. `now` and `notice` change by the second, and so are made for each request."""
+
+    edition: str
+    html: str
+    now: str = ""
+    notice: str = ""
+
+    @property
+    def whole(self) -> str:
+        notice = f'<p id="notice" role="status">{escape(self.notice)}</p>'
+        html = self.html.replace("<body>", f'<body data-edition="{self.edition}">{notice}', 1)
+        return html.replace(_SLOT, f'<div id="now">{self.now}</div>', 1)
+
+
+class _Edition:
+    """What is worked out from a survey. It holds for later surveys too, until one finds a change."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.number = survey.edition
+        self.sweep = survey.sweep
+        self._rows = [sighting.row for sighting in survey.runs.values()]
+
+    @cached_property
+    def board(self) -> Leaderboard:
+        return leaderboard_of(self.sweep, self._rows)
+
+    @cached_property
+    def figures(self) -> list[Figure]:
+        return figures_of(self.sweep, self.board)
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        """Maps the address of each run's page to the run."""
+        return {page_of(row.run): row.run for row in self._rows}
+
+
+class Site:
+    """Its methods may be called from several threads at once."""
+
+    def __init__(self, surveyor: Surveyor) -> None:
+        self._surveyor = surveyor
+        self._surveys = Recent(self._survey)
+        self._latest: tuple[Survey, _Edition] | None = None
+        self._pages = lru_cache(_PAGES_KEPT)(lambda address: Recent(partial(self._made, address)))
+        # The figures are those of the last first page, since a new leaderboard for each would take long.
+        self._shown: _Edition | None = None
+        self._tables = tempfile.TemporaryDirectory(prefix="sciworld-tables-")
+        self._tables_lock = threading.Lock()
+
+    def close(self) -> None:
+        self._tables.cleanup()
+
+    def page(self, address: str) -> Page | None:
+        survey, edition = self._surveys.get()
+        page: Page | None = self._pages(address).get()
+        if not page:
+            return None
+        if address == INDEX:
+            page = replace(page, now=now.of_sweep(survey))
+        elif run := edition.runs.get(address):
+            page = replace(page, now=now.of_run(survey, run))
+        if survey.problem:
+            notice = f"The sweep file can't be read, so this is the sweep as it last was: {survey.problem}"
+            page = replace(page, notice=notice)
+        return page
+
+    def file(self, address: str) -> bytes | None:
+        """Returns a file that a page links to. No other file can be had."""
+        if address == STYLE.name:
+            return STYLE.read_bytes()
+        _, edition = self._surveys.get()
+        parts = address.split("/")
+        if run := edition.runs.get("/".join(parts[:3]) + ".html"):
+            linked = linked_files(DataFolder(edition.sweep.records_dir).record(run)).get("/".join(parts[3:]))
+            return linked.read_bytes() if linked else None
+        if len(parts) == 1 and address.endswith(_TABLE_SUFFIXES):
+            return self._table(edition, address)
+        return self._figure(self._shown or edition, address) if parts[0] == "figures" else None
+
+    def _survey(self, before: tuple[Survey, _Edition] | None) -> tuple[Survey, _Edition]:
+        survey = self._surveyor.survey()
+        is_same = before and before[1].number == survey.edition
+        self._latest = (survey, before[1] if before and is_same else _Edition(survey))
+        return self._latest
+
+    def _made(self, address: str, before: Page | None) -> Page | None:
+        assert self._latest
+        survey, edition = self._latest
+        marks = [edition.number]
+        if run := edition.runs.get(address):
+            # The log grows with the trajectory, and other papers' runs have no part in the page.
+            record = DataFolder(edition.sweep.records_dir).record(run)
+            marks = [survey.editions[run.paper], journal.size(record.log)]
+        name = ".".join(map(str, [*marks, int(time.time() / _LONGEST_KEPT)]))
+        if before and before.edition == name:
+            return before
+        html = page_at(edition.sweep, address, lambda: edition.board, live=survey)
+        if address == INDEX:
+            self._shown = edition
+        return Page(name, html) if html else None
+
+    def _figure(self, edition: _Edition, address: str) -> bytes | None:
+        for figure in edition.figures:
+            if address in (figure.svg, figure.pdf):
+                return svg_of(figure) if address == figure.svg else pdf_of(figure)
+        return None
+
+    def _table(self, edition: _Edition, name: str) -> bytes | None:
+        """Writes the tables to a folder of its own, as those in `results_dir` are from the last call."""
+        folder = Path(self._tables.name)
+        with self._tables_lock:
+            write_tables(replace(edition.sweep, results_dir=folder), edition.board)
+            return next((path.read_bytes() for path in folder.iterdir() if path.name == name), None)
