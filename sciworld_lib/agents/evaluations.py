@@ -140,6 +140,8 @@ class EvaluationWatch:
             return
         if self._last and sight != self._last and sight.scores:
             self._written = self._evaluation_in(sight.scores) or self._written
+            # A file system that did not report the writing may not report the evaluator either.
+            self._has_run |= not was_written
         self._first = self._first or sight
         self._last = sight
 

@@ -23,6 +23,8 @@ _SCRIPT = evaluator("train")
 _SCORES = score_file("train")
 _CODE_FOLDERS = ("eval", "eval/train")
 _POLL_SECONDS = 0.25
+# With inotify a wait lasts up to this long, which spares a shared file system.
+_LISTEN_SECONDS = 2
 
 
 class Signs(NamedTuple):
@@ -84,7 +86,7 @@ class Listener:
         waiting = select.poll()
         waiting.register(self._inotify, select.POLLIN)
         waiting.register(self._bell, select.POLLIN)
-        if not waiting.poll(1000 * _POLL_SECONDS):
+        if not waiting.poll(1000 * _LISTEN_SECONDS):
             # The agent or the evaluator may have made the folder anew.
             self._watch_scores()
         folders = {watch: folder for folder, watch in self._watches.items()}
