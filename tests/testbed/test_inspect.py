@@ -8,7 +8,7 @@ from support.cluster import ask, queue
 from support.inspection import get, start_inspect
 from support.model_server import ScriptedModel
 from support.papers import submit
-from support.project import shell_agent, wait_for
+from support.project import ROOT, shell_agent, wait_for
 from support.scientist import AGENTS, DOLLARS, PRICE, TOKENS, connect, research
 
 from sciworld_lib.cluster import slurm
@@ -70,12 +70,18 @@ def test_pages_left_open_follow_a_second_sweep(project):
 
 
 def test_a_job_in_the_queue_is_queued_until_it_is_gone(project):
+    (project.folder / "slurm").symlink_to(ROOT / "slurm")
     hold = 'case "$*" in *rule_main*) set -- --hold "$@";; esac'
     project.add_program("sbatch", f'{hold}; exec /usr/bin/sbatch "$@"')
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
     controller = project.start("--profile", "slurm")
     label = slurm.label(project.first_run)
-    (job,) = wait_for(lambda: [one.id for one in slurm.noted_jobs(project.data) if one.label == label and one.id])
+
+    def submitted():
+        assert controller.poll() is None, controller.log.read_text()
+        return [one.id for one in slurm.noted_jobs(project.data) if one.label == label and one.id]
+
+    (job,) = wait_for(submitted, 120)
     try:
         (run,) = project.sw_json("status")
         assert (run["activity"], run["phase"], run["job"]) == ("queued", "main", job)

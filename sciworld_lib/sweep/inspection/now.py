@@ -3,7 +3,6 @@
 from collections import Counter
 
 from sciworld_lib.config.run import Run
-from sciworld_lib.report.pages.addresses import link_to_run
 from sciworld_lib.report.pages.templating import STYLE, templates_in
 from sciworld_lib.sweep.inspection.survey import Sighting, Survey
 from sciworld_lib.sweep.live import FINAL, QUEUED, WAITING, WORKING
@@ -21,7 +20,6 @@ def of_sweep(survey: Survey) -> str:
         counts={activity: counts[activity] for activity in (*_MOST_LISTED, FINAL)},
         listed=listed,
         unlisted=len(survey.runs) - counts[FINAL] - len(listed),
-        link_to_run=link_to_run,
     )
 
 

@@ -15,10 +15,13 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.additions import linked_files
 from sciworld_lib.report.figures import Figure, figures_of, pdf_of, svg_of
 from sciworld_lib.report.leaderboard import Leaderboard
+from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.outputs import leaderboard_of
 from sciworld_lib.report.pages.addresses import INDEX, page_of
+from sciworld_lib.report.pages.index import index_page
 from sciworld_lib.report.pages.lookup import page_at
 from sciworld_lib.report.pages.templating import STYLE
+from sciworld_lib.report.progress import progress_frame
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.sweep.inspection import now
 from sciworld_lib.sweep.inspection.recent import Recent
@@ -51,10 +54,12 @@ class Page:
 class _Edition:
     """What is worked out from a survey. It holds for later surveys too, until one finds a change."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, before: "_Edition | None") -> None:
         self.number = survey.edition
         self.sweep = survey.sweep
         self._rows = [sighting.row for sighting in survey.runs.values()]
+        # This has the progress of final runs, so that no edition reads their journals again.
+        self._memo: Memo = before._memo if before else Memo(self.sweep.results_dir, "progress")
 
     @cached_property
     def board(self) -> Leaderboard:
@@ -62,7 +67,9 @@ class _Edition:
 
     @cached_property
     def figures(self) -> list[Figure]:
-        return figures_of(self.sweep, self.board)
+        progress = progress_frame(self.sweep, self._rows, self._memo)
+        self._memo.before |= self._memo.now
+        return figures_of(self.sweep, self.board, progress)
 
     @cached_property
     def runs(self) -> dict[str, Run]:
@@ -115,8 +122,10 @@ class Site:
 
     def _survey(self, before: tuple[Survey, _Edition] | None) -> tuple[Survey, _Edition]:
         survey = self._surveyor.survey()
-        is_same = before and before[1].number == survey.edition
-        self._latest = (survey, before[1] if before and is_same else _Edition(survey))
+        edition = before[1] if before else None
+        if not edition or edition.number != survey.edition:
+            edition = _Edition(survey, edition)
+        self._latest = (survey, edition)
         return self._latest
 
     def _made(self, address: str, before: Page | None) -> Page | None:
@@ -130,9 +139,11 @@ class Site:
         name = ".".join(map(str, [*marks, int(time.time() / _LONGEST_KEPT)]))
         if before and before.edition == name:
             return before
-        html = page_at(edition.sweep, address, lambda: edition.board, live=survey)
         if address == INDEX:
+            index = index_page(edition.sweep, edition.board, edition.figures, live=True)
             self._shown = edition
+            return Page(name, index)
+        html = page_at(edition.sweep, address, lambda: edition.board, live=True)
         return Page(name, html) if html else None
 
     def _figure(self, edition: _Edition, address: str) -> bytes | None:

@@ -11,13 +11,20 @@
   const notice = document.getElementById("notice");
   let answeredAt = new Date();
 
-  // Gives the name by which a node is recognised in the next edition. Figures in a heading may change.
+  // Gives the first words of an element's heading, without a count and its plural, since those change.
+  function titleOf(element) {
+    const heading = element.firstElementChild;
+    if (!heading?.matches("summary, h2, h3")) return "";
+    const words = (heading.firstChild?.textContent ?? "").trim();
+    return /^\d/.test(words) ? words.replace(/^[\d,]+|s$/g, "") : words;
+  }
+
+  // Gives the name by which a node is recognised in the next edition.
   function keyOf(node) {
     if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
     if (node.id) return `#${node.id}`;
     if (node.matches("tr")) return `TR ${node.querySelector("a")?.getAttribute("href") ?? ""}`;
-    const title = node.firstElementChild?.matches("summary, h2, h3") ? node.firstElementChild.textContent : "";
-    return `${node.nodeName} ${node.classList[0] ?? ""} ${title.replace(/[\d.,]+/g, "")}`;
+    return `${node.nodeName} ${node.classList[0] ?? ""} ${titleOf(node)}`;
   }
 
   function patchAttributes(old, fresh) {
