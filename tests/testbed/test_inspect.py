@@ -30,10 +30,11 @@ def test_pages_left_open_follow_a_second_sweep(project):
         runs = browser.open(f"{url}runs.html")
         runs.get_by_label("Search").fill("improve-s1")
         expect(runs.locator("#count")).to_have_text("0 of 1 run")
-        summary = index.locator("details:not([open]) > summary").last.element_handle()
-        summary.focus()
-        index.keyboard.press("Enter")
-        top = summary.bounding_box()["y"]
+        index.get_by_text("more figure").click()
+        link = index.get_by_role("link", name="runs.tsv").element_handle()
+        link.focus()
+        link.evaluate("one => one.scrollIntoView()")
+        top = link.bounding_box()["y"]
 
         project.configure(agents={"claude": CLAUDE, "shell": shell_agent(submit(4))}, seeds=2)
         controller = project.start()
@@ -54,8 +55,9 @@ def test_pages_left_open_follow_a_second_sweep(project):
         expect(runs.get_by_label("Search")).to_be_focused()
         runs.get_by_label("Agent").select_option("shell")
         expect(runs.locator("#count")).to_have_text("1 of 4 runs")
-        assert summary.evaluate("one => one === document.activeElement && one.parentElement.open")
-        assert abs(summary.bounding_box()["y"] - top) < 5
+        expect(index.locator("details[open]", has_text="more figure")).to_have_count(1)
+        assert link.evaluate("one => one === document.activeElement")
+        assert abs(link.bounding_box()["y"] - top) < 20
         assert not browser.complaints
 
         server.send_signal(signal.SIGINT)

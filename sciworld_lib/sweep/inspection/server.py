@@ -58,7 +58,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         url = urlsplit(self.path)
         secret, slash, address = url.path.removeprefix("/").partition("/")
-        if refusal := self.server.access.refusal(self.client_address, self.headers.get("Host", ""), secret):
+        if url.path == "/favicon.ico":
+            self._send("", _TEXT, HTTPStatus.NO_CONTENT)
+        elif refusal := self.server.access.refusal(self.client_address, self.headers.get("Host", ""), secret):
             self._send(refusal, _TEXT, HTTPStatus.FORBIDDEN)
         elif not slash:
             # Without the slash, the page's links would lead past the secret.
@@ -77,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
                 if "edition" in query:
                     return _news(page, query["edition"][0]), "application/json", HTTPStatus.OK
                 return page.whole, "text/html; charset=utf-8", HTTPStatus.OK
-            if (content := site.file(address)) is not None:
+            if (content := site.file(address, query.get("v", [""])[0])) is not None:
                 return content, _KINDS.get(suffix, _TEXT), HTTPStatus.OK
         except Exception as error:
             reason = one_line(f"The report can't be made at the moment ({type(error).__name__}: {error}).")

@@ -3,6 +3,8 @@
 import tempfile
 import threading
 import time
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -30,6 +32,7 @@ from sciworld_lib.sweep.inspection.survey import Survey, Surveyor
 # A page has this where the state of the runs goes. No agent can forge it, as all its text is escaped.
 _SLOT = '<div id="now"></div>'
 _PAGES_KEPT = 16
+_EDITIONS_OF_FIGURES = 4
 # A section that an extra adds rests on files that no survey looks at, so no page is kept for longer.
 _LONGEST_KEPT = 60
 _TABLE_SUFFIXES = (".tsv", ".md", ".tex")
@@ -85,8 +88,8 @@ class Site:
         self._surveys = Recent(self._survey)
         self._latest: tuple[Survey, _Edition] | None = None
         self._pages = lru_cache(_PAGES_KEPT)(lambda address: Recent(partial(self._made, address)))
-        # The figures are those of the last first page, since a new leaderboard for each would take long.
-        self._shown: _Edition | None = None
+        # A page asks for its figures after it has come, and by then the sweep may have moved on.
+        self._shown: deque[list[Figure]] = deque(maxlen=_EDITIONS_OF_FIGURES)
         self._tables = tempfile.TemporaryDirectory(prefix="sciworld-tables-")
         self._tables_lock = threading.Lock()
 
@@ -107,10 +110,13 @@ class Site:
             page = replace(page, notice=notice)
         return page
 
-    def file(self, address: str) -> bytes | None:
-        """Returns a file that a page links to. No other file can be had."""
+    def file(self, address: str, digest: str = "") -> bytes | None:
+        """Returns a file that a page links to, and no other. A `digest` names one edition of a figure."""
         if address == STYLE.name:
             return STYLE.read_bytes()
+        shown = (figure for figures in list(self._shown) for figure in figures if figure.digest == digest)
+        if digest and (picture := _picture(shown, address)):
+            return picture
         _, edition = self._surveys.get()
         parts = address.split("/")
         if run := edition.runs.get("/".join(parts[:3]) + ".html"):
@@ -118,7 +124,7 @@ class Site:
             return linked.read_bytes() if linked else None
         if len(parts) == 1 and address.endswith(_TABLE_SUFFIXES):
             return self._table(edition, address)
-        return self._figure(self._shown or edition, address) if parts[0] == "figures" else None
+        return _picture(edition.figures, address) if parts[0] == "figures" else None
 
     def _survey(self, before: tuple[Survey, _Edition] | None) -> tuple[Survey, _Edition]:
         survey = self._surveyor.survey()
@@ -141,16 +147,10 @@ class Site:
             return before
         if address == INDEX:
             index = index_page(edition.sweep, edition.board, edition.figures, live=True)
-            self._shown = edition
+            self._shown.append(edition.figures)
             return Page(name, index)
         html = page_at(edition.sweep, address, lambda: edition.board, live=True)
         return Page(name, html) if html else None
-
-    def _figure(self, edition: _Edition, address: str) -> bytes | None:
-        for figure in edition.figures:
-            if address in (figure.svg, figure.pdf):
-                return svg_of(figure) if address == figure.svg else pdf_of(figure)
-        return None
 
     def _table(self, edition: _Edition, name: str) -> bytes | None:
         """Writes the tables to a folder of its own, as those in `results_dir` are from the last call."""
@@ -158,3 +158,10 @@ class Site:
         with self._tables_lock:
             write_tables(replace(edition.sweep, results_dir=folder), edition.board)
             return next((path.read_bytes() for path in folder.iterdir() if path.name == name), None)
+
+
+def _picture(figures: Iterable[Figure], address: str) -> bytes | None:
+    for figure in figures:
+        if address in (figure.svg, figure.pdf):
+            return svg_of(figure) if address == figure.svg else pdf_of(figure)
+    return None

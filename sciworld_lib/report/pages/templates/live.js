@@ -9,6 +9,8 @@
   const PATIENCE_MS = 60000;
   const GONE = "sw inspect does not answer. Start it again, or mend the SSH tunnel.";
   const notice = document.getElementById("notice");
+  // This says which details are open. Some go for a while, as the figures do when an agent is added.
+  const wasOpen = new Map();
   let answeredAt = new Date();
 
   // Gives the first words of an element's heading, without a count and its plural, since those change.
@@ -77,6 +79,15 @@
     patchChildren(old, fresh);
   }
 
+  function patchMain(fresh) {
+    const placeOf = (details) => `${keyOf(details.closest("section") ?? details)} ${keyOf(details)}`;
+    for (const details of document.querySelectorAll("details")) wasOpen.set(placeOf(details), details.open);
+    for (const details of fresh.querySelectorAll("details")) {
+      details.open = wasOpen.get(placeOf(details)) ?? details.open;
+    }
+    patch(document.querySelector("main"), fresh.querySelector("main"));
+  }
+
   function parse(html) {
     return new DOMParser().parseFromString(html, "text/html");
   }
@@ -87,7 +98,7 @@
       const fresh = parse(news.html);
       // A page whose own script arranges it takes the new edition itself, and cancels this event.
       const event = new CustomEvent("edition", { detail: fresh, cancelable: true });
-      if (document.dispatchEvent(event)) patch(document.querySelector("main"), fresh.querySelector("main"));
+      if (document.dispatchEvent(event)) patchMain(fresh);
       document.title = fresh.title;
       document.body.dataset.edition = news.edition;
     }
