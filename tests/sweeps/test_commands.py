@@ -1,11 +1,9 @@
 """sw sweep and sciworld.sweep."""
 
-import re
 import signal
 import subprocess
 
 import pytest
-import requests
 from support.papers import submit
 from support.project import BIN, shell_agent, wait_for
 

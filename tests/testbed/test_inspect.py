@@ -39,7 +39,7 @@ def test_pages_left_open_follow_a_second_sweep(project):
         project.configure(agents={"claude": CLAUDE, "shell": shell_agent(submit(4))}, seeds=2)
         controller = project.start()
         row = index.locator("#now tr", has_text=str(LATE))
-        for text in ("Bash: echo \"<img src=x>\"", "working", "main", "2.5 (agent's own)", "$0.02"):
+        for text in ('Bash: echo "<img src=x>"', "working", "main", "2.5 (agent's own)", "$0.02"):
             expect(row).to_contain_text(text)
         assert not index.locator("#now img").count()
         page = browser.open(url + row.get_by_role("link").get_attribute("href"))

@@ -26,16 +26,21 @@ class Recent(Generic[_Value]):
         self._last: Future[_Value] | None = None
         self._rests_until = 0.0
 
-    def get(self) -> _Value:
-        """Returns the value, or raises what working it out has raised."""
+    def get(self, meanwhile: _Value | None = None) -> _Value:
+        """Returns the value, or raises what working it out has raised.
+
+        It waits for the first value however long that takes, unless there is one for the `meanwhile`.
+        """
         with self._lock:
             if not self._worker or (not self._worker.is_alive() and time.monotonic() >= self._rests_until):
                 self._worker = threading.Thread(target=self._work, daemon=True)
                 self._worker.start()
             worker = self._worker
-        worker.join(_PATIENCE if self._last else None)
-        assert self._last
-        return self._last.result()
+        worker.join(_PATIENCE if self._last or meanwhile else None)
+        if self._last:
+            return self._last.result()
+        assert meanwhile
+        return meanwhile
 
     def _work(self) -> None:
         began = time.thread_time()

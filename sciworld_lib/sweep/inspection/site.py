@@ -22,7 +22,7 @@ from sciworld_lib.report.outputs import leaderboard_of
 from sciworld_lib.report.pages.addresses import INDEX, page_of
 from sciworld_lib.report.pages.index import index_page
 from sciworld_lib.report.pages.lookup import page_at
-from sciworld_lib.report.pages.templating import STYLE
+from sciworld_lib.report.pages.templating import STYLE, render
 from sciworld_lib.report.progress import progress_frame
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.sweep.inspection import now
@@ -32,6 +32,8 @@ from sciworld_lib.sweep.inspection.survey import Survey, Surveyor
 # A page has this where the state of the runs goes. No agent can forge it, as all its text is escaped.
 _SLOT = '<div id="now"></div>'
 _PAGES_KEPT = 16
+# With more runs than this, the first page shows what they are doing before it has the leaderboard.
+_MANY_RUNS = 1000
 _EDITIONS_OF_FIGURES = 4
 # A section that an extra adds rests on files that no survey looks at, so no page is kept for longer.
 _LONGEST_KEPT = 60
@@ -98,7 +100,10 @@ class Site:
 
     def page(self, address: str) -> Page | None:
         survey, edition = self._surveys.get()
-        page: Page | None = self._pages(address).get()
+        meanwhile = None
+        if address == INDEX and len(survey.runs) > _MANY_RUNS:
+            meanwhile = Page("none", render("now_only.html", live=True, runs=len(survey.runs)))
+        page: Page | None = self._pages(address).get(meanwhile)
         if not page:
             return None
         if address == INDEX:
