@@ -80,7 +80,8 @@ def _print_cost_warnings(summary: dict[str, Any]) -> None:
     if pause := summary["pause"]:
         print(
             f"With no cap on money or time, each of {count(pause['runs'], 'run')} pauses at "
-            f"${pause['usd']:g} or {pause['hours']:g} hours. Set budget.run.usd or budget.run.hours."
+            f"${pause['usd']:g} or {pause['hours']:g} hours. "
+            "Set budget.run.hours, or for a model with a price budget.run.usd."
         )
     for label in summary["without_price"]:
         print(f"The dollars of {label} are not counted, as its model has no known price. Set its `price`.")

@@ -211,6 +211,11 @@ class Agent:
         return any((member.has_model or member.is_cli) and not member.is_free for member in self.members)
 
     @property
+    def runs_for_free(self) -> bool:
+        """Tells whether its runs ask models and yet no cap on dollars would ever end one."""
+        return self.is_paid and not self.costs_dollars
+
+    @property
     def servers(self) -> set[str]:
         """Returns the entries of `servers` that its runs use."""
         return {member.server for member in self.members if member.server}

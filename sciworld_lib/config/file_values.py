@@ -28,6 +28,7 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
     fields = vars(sweep) | {
         "papers": list(map(paper_entry, sweep.papers.values())),
         "agents": {label: agent_values(agent, sweep.project) for label, agent in sweep.agents.items()},
+        "servers": {name: server.anywhere() for name, server in sweep.servers.items()},
         "budget": budget,
         "bind_paths": list(map(str, sweep.binds)) or None,
         "writeup": sweep.writeup and sweep.writeup.values(sweep),
@@ -37,8 +38,8 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
 
 
 def place_values(sweep: Sweep) -> dict[str, Any]:
-    """Returns the values that hold only where the sweep runs."""
-    return written_fields(Sweep, {name: getattr(sweep, name) for name in _OF_THE_PLACE})
+    """Returns the values that hold only where the sweep runs, and the servers with their site's settings."""
+    return written_fields(Sweep, {name: getattr(sweep, name) for name in (*_OF_THE_PLACE, "servers")})
 
 
 def paper_values(paper: Paper) -> dict[str, Any]:

@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
+from sciworld_lib.config.credentials import is_secret
 from sciworld_lib.config.keys import (
     Arguments,
     Kind,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 _PORT = re.compile(r"\$PORT\b|\$\{PORT\}")
 _EVERY_INTERFACE = re.compile(r"""--host[ =]+["']?(0\.0\.0\.0|::)(?![\w.:])""")
 _KEY_OPTION = re.compile(r"--api[-_]key")
+# This finds a variable or an option whose value is written out, and is long enough for a token.
+_GIVEN = re.compile(r"""(?:(\w+)=|--([\w-]+)[= ])["']?[A-Za-z0-9][\w.-]{15}""")
 _WORD = re.compile(r"""[^\s=;&|()<>"']+""")
 _SCRIPT_SUFFIXES = (".sh", ".py", ".jinja", ".yaml", ".yml", ".toml")
 
@@ -92,6 +95,10 @@ class ModelServer:
         words = (word for word in _WORD.findall(self.command) if word.endswith(_SCRIPT_SUFFIXES))
         return [os.path.normpath(project / os.path.expanduser(word)) for word in words]
 
+    def anywhere(self) -> "ModelServer":
+        """Returns it without the settings that hold only on this site."""
+        return replace(self, placement={}, before_job=[])
+
     def allocation(self, site: Site) -> Allocation:
         size = {"gpus": self.gpus, "cpus": self.cpus, "memory_mb": self.memory_mb, "seconds": self.seconds}
         kinds = ["all", "gpu"] if self.gpus else ["all"]
@@ -118,6 +125,12 @@ def problems(servers: dict[str, ModelServer], agents: Iterable["Agent"]) -> Iter
 
     for name, server in servers.items():
         yield from _command_problems(f"servers.{name}.command", server.command)
+        for variable, option in _GIVEN.findall("\n".join([*server.before_job, server.command])):
+            if is_secret(variable or option.upper().replace("-", "_")):
+                yield (
+                    f"servers.{name} sets {variable or '--' + option}, which looks like a secret and "
+                    f"would be stored. Put it in .env, and name it in servers.{name}.passthrough_env."
+                )
     for agent in agents:
         setting = agent.label if agent.label == "writeup.agent" else f"agents.{agent.label}"
         if not agent.server:

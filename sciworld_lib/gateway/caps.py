@@ -72,13 +72,8 @@ class Caps:
 
         A control needs none, since it does a fixed amount of work and asks no model.
         """
-        has_own = self.budget.hours or (self.budget.usd and not self._is_free)
+        has_own = self.budget.hours or (self.budget.usd and not self.agent.runs_for_free)
         return Budget() if has_own or self.agent.is_control else SAFETY
-
-    @property
-    def _is_free(self) -> bool:
-        """No cap on dollars would ever end the run, since the sweep serves its models at no price."""
-        return self.agent.is_paid and not self.agent.costs_dollars
 
     def reached(self) -> Ending | None:
         return self._ending(*self.spent())

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -37,6 +38,8 @@ class OwnServer(Upstream):
     is_direct = True
     _conversation: str
     _lease: Path
+    _definition: str
+    _finding: threading.Lock  # An agent may send several requests at once.
 
     def __init__(self, sweep: Sweep, agent: Agent) -> None:
         assert agent.server
@@ -44,8 +47,7 @@ class OwnServer(Upstream):
         self._key = replicas.read_key(self._data)
         super().__init__(f"the server {agent.server}", {}, [self._key] if self._key else [])
         self._folder = ServerFolder.of(self._data, agent.server)
-        self._definition = replicas.definition_of(sweep, agent.server)
-        self._patience = sweep.recovery.longest_wait
+        self._sweep = sweep
         self.replica: Replica | None = None  # The conversation's latest request was meant for this one.
         self._origin = ""
         self._missed_since = 0.0
@@ -54,6 +56,8 @@ class OwnServer(Upstream):
         own = copy.copy(self)
         own._conversation = f"{record.key}-{worker}"
         own._lease = record.lease
+        own._definition = replicas.definition_of(self._sweep, self._folder.name)
+        own._finding = threading.Lock()
         return own
 
     async def outgoing(self, request: Request) -> Outgoing:
@@ -65,6 +69,10 @@ class OwnServer(Upstream):
 
         It raises where waiting is of no use: ProviderError for a blocked server, and otherwise a Pause.
         """
+        with self._finding:
+            return self._find()
+
+    def _find(self) -> bool:
         usable = {self.replica: self.replica.status()} if self.replica else {}
         if not any(status.is_in(SERVING) for status in usable.values()):
             usable = self._folder.usable(self._definition)
@@ -119,7 +127,7 @@ class OwnServer(Upstream):
             reason = f"{self.address} is not running, and only a sweep's controller starts it"
             raise Pause("waiting", reason, cause=NO_SERVER)
         # This job may be what keeps the server's job in the queue.
-        if time.time() - min([self._missed_since, *queued]) > self._patience:
+        if time.time() - min([self._missed_since, *queued]) > self._sweep.recovery.longest_wait:
             raise Pause("waiting", f"{self.address} has no job yet", cause=NO_SERVER)
 
 

@@ -110,7 +110,8 @@ def notes(board: Leaderboard) -> Iterator[str]:
     yield from _who_beats_whom(board)
     yield from _seals(board)
     for server, hours in board.servers.totals.items():
-        yield f"The server {server} took {hours:,.2f} GPU hours, with loading and idling."
+        if hours:
+            yield f"The server {server} took {hours:,.2f} GPU hours, with loading and idling."
     if any(line.note for line in board.lines):
         yield f"An interval needs at least {PAPERS_FOR_A_MEAN} papers."
     for origin, rows in sorted(group(board.rows, lambda row: row.coefficients).items()):

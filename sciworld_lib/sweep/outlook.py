@@ -98,7 +98,7 @@ class Outlook:
         uncapped = [
             row
             for row in self._open
-            if not (sweep.agents[row.run.agent].is_control or (sweep.budget.usd and not self._is_free(row)))
+            if not (sweep.agents[row.run.agent].is_control or self._has_dollar_cap(row))
             and not sweep.budget_on(row.run.paper).hours
         ]
         return {"runs": len(uncapped), "usd": SAFETY.usd, "hours": SAFETY.hours} if uncapped else None
@@ -165,9 +165,8 @@ class Outlook:
     def _has_server_with_gpus(self, row: Row) -> bool:
         return any(self._sweep.servers[name].gpus for name in self._sweep.agents[row.run.agent].servers)
 
-    def _is_free(self, row: Row) -> bool:
-        agent = self._sweep.agents[row.run.agent]
-        return agent.is_paid and not agent.costs_dollars
+    def _has_dollar_cap(self, row: Row) -> bool:
+        return bool(self._sweep.budget.usd) and not self._sweep.agents[row.run.agent].runs_for_free
 
     def _servers(self) -> Iterator[dict[str, Any]]:
         for name, server in self._sweep.servers.items():

@@ -230,10 +230,10 @@ def _agent_warnings(plan: Plan, agent: Agent) -> Iterator[str]:
     is_researcher = any(
         agent.label == member.label for one in sweep.agents.values() for member in one.members
     )
-    if agent.is_free and is_researcher and not budget.hours:
-        pause = when_it_pauses(agent)
+    if agent.runs_for_free and agent.label in sweep.agents and not budget.hours:
+        pause = f"pauses at {described(SAFETY)['hours']}"
         yield f"{agent.label} costs no dollars, so with no cap on time a run {pause}. Set budget.run.hours."
-    elif agent.has_model and is_researcher and not (budget.usd or budget.hours):
+    elif agent.has_model and not agent.is_free and is_researcher and not (budget.usd or budget.hours):
         pause = when_it_pauses(agent)
         yield f"With no cap on money or time, a run of {agent.label} {pause}. Set budget.run.usd."
     if agent.web_search and any(sweep.papers[paper_id].hosts is not None for paper_id in plan.working):

@@ -48,10 +48,12 @@ def test_a_server_lives_only_for_its_runs_and_one_that_cant_start_blocks_only_it
     hours = {line["agent"]: float(line["server_gpu_hours"]) for line in project.table("fni")}
     assert hours == {"a": pytest.approx(2 * (status.time - status.began) / 3600, abs=1e-6), "b": 0}
     assert all("GPU h " in (project.folder / f"results/fni.{form}").read_text() for form in ("md", "tex"))
+    assert "Server GPU hours" in (project.folder / "results/index.html").read_text()
     project.sw("export", "exported", "--configfile", "sweep.yaml")
     with (project.folder / "exported/results/fni.tsv").open() as file:
         exported = csv.DictReader(file, delimiter="\t")
         assert {line["agent"]: float(line["server_gpu_hours"]) for line in exported} == hours
+    project.sw("verify", "exported")
     holders = project.files_holding(read_key(project.data), ".")
     assert [path.name for path in holders] == [".key.json"]
     assert [path.name for path in project.files_holding(start["key"], ".")] == ["starts"]

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from support.papers import make_paper
 from support.project import ROOT
 
+from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.cluster.servers import fleet, ports
 from sciworld_lib.cluster.servers.fleet import Demand, Fleet
 from sciworld_lib.cluster.servers.launchers import Launcher, server_request
-from sciworld_lib.config.file_values import sweep_values
+from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.model_server import load_servers
 from sciworld_lib.config.sweep import Sweep
@@ -29,6 +30,10 @@ from sciworld_lib.report.rows import Row
 from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.runs.pins import definition
 from sciworld_lib.scoring.assessment import Basis
+from sciworld_lib.sweep.controls import Selection, begin_call, stop
+from sciworld_lib.sweep.gate import Gate
+from sciworld_lib.sweep.plan import Plan
+from sciworld_lib.sweep.steps import Decision, Step
 from sciworld_lib.sweep.sweep_file import whole_sweep
 
 AGENT = {"cli": "pi", "model": "qwen", "server": "s"}
@@ -53,7 +58,8 @@ def test_the_vllm_example_loads_and_is_stored_and_written_back_as_it_is(tmp_path
     assert sweep.agents["pi"].served.model == "qwen3-coder"
     (tmp_path / "stored").write_text(sweep.dumps())
     assert Sweep.load(tmp_path / "stored").servers == sweep.servers
-    again = load_sweep(sweep_values(sweep), ROOT)
+    assert "before_job" not in sweep_values(sweep)["servers"]["qwen"]
+    again = load_sweep(sweep_values(sweep) | place_values(sweep), ROOT)
     assert (again.servers, again.agents) == (sweep.servers, sweep.agents)
 
 
@@ -64,6 +70,8 @@ def test_the_vllm_example_loads_and_is_stored_and_written_back_as_it_is(tmp_path
         ({"command": "serve --host 0.0.0.0 --port ${PORT}"}, {}, "whole network"),
         ({"command": ["serve", "--api-key", "k", "$PORT"]}, {}, "`ps` shows it"),
         ({"sbatch_options": ["--time=5"]}, {}, "servers.s.sbatch_options has --time=5"),
+        ({"before_job": ["export HF_TOKEN=hf_4f9d2c7a1b6e8053"]}, {}, "sets HF_TOKEN, which looks like"),
+        ({"command": "serve $PORT --hf-token hf_4f9d2c7a1b6e8053"}, {}, "sets --hf-token"),
         ({"replica": 2}, {}, "Did you mean replicas"),
         ({}, {"server": "t"}, "agents.a.server is 't', which is not under servers"),
         ({}, {"base_url": "http://node/v1"}, "both server and base_url"),
@@ -254,3 +262,57 @@ def test_a_run_waits_for_a_replica_that_loads_but_gives_its_job_back_to_one_that
         find()
     cluster.started[0].write(Status("loading", cluster.now, cluster.now))
     assert not find()
+
+
+class Gated(Cluster):
+    """A gate with the fleet. Its rounds are seconds apart, as far as the servers can tell."""
+
+    def __init__(self, sweep, monkeypatch):
+        super().__init__(sweep, monkeypatch)
+        monkeypatch.setattr("sciworld_lib.sweep.serving._TEND_EVERY", 0)
+        self.plan = Plan.make(sweep, "it")
+        self.gate = Gate(self.plan, Resources(sweep), False, 0, print, {"s": self.fleet})
+
+    def decision(self, step):
+        self.now += 1
+        return self.gate.decide([step], []).get(step)
+
+
+def test_no_server_starts_for_an_admission_a_setup_or_a_run_without_money(load, monkeypatch):
+    budget = {"run": {"usd": 10}, "sweep": {"usd": 10}}
+    priced_agent = {"price": {"input": 1, "output": 1}}
+    sweep = load(agent=priced_agent, budget=budget, seeds=2, modes=["improve"], site={"min_free": "1M"})
+    gated = Gated(sweep, monkeypatch)
+    funded, unfunded = sweep.runs()
+    gated.gate.decide([], [Step("admit", None, "toy")])
+    assert gated.decision(Step("setup", funded)) == Decision.START
+    assert gated.decision(Step("main", unfunded)) == Decision.DECLINE and not gated.started
+    assert gated.decision(Step("main", funded)) == Decision.HOLD and len(gated.started) == 1
+
+
+@pytest.mark.parametrize("helper", ["reflector", "writer"])
+def test_a_step_waits_for_the_server_of_its_reflector_or_its_writer(load, monkeypatch, helper):
+    hosted = {"cli": "codex", "model": "gpt-5.5"}
+    values = {"agents": {"a": hosted | {"strategy": {"name": "tree", "reflector": AGENT}}}}
+    if helper == "writer":
+        values = {"agents": {"a": hosted}, "writeup": {"stages": ["paper"], "agent": AGENT}}
+    sweep = load(site={"min_free": "1M"}, **values)
+    gated = Gated(sweep, monkeypatch)
+    step = Step("main", next(sweep.runs()))
+    if helper == "writer":
+        assert gated.decision(step) == Decision.START and not gated.started
+        step = next(iter(gated.plan.chain_of))
+    assert gated.decision(step) == Decision.HOLD
+    gated.serve(0)
+    assert gated.decision(step) == Decision.START
+
+
+def test_stopping_a_sweep_without_a_controller_stops_its_replicas(load):
+    sweep = load()
+    data = DataFolder(sweep.records_dir)
+    begin_call(sweep, [])
+    replica = ServerFolder.of(data, "s").new_replica(Order(host="elsewhere"))
+    stop(data, Selection(seeds=[0]))
+    assert not replica.is_stopped
+    stop(data, Selection())
+    assert replica.is_stopped

@@ -82,7 +82,8 @@ class Supervisor:
     def _serve(self) -> None:
         if not self._is_local:
             self._status.deadline = slurm.hand_over_time(self._server.seconds)
-        site.enter(self._sweep)
+        # `cache_dir` would move the cache in which the user has put the weights.
+        site.enter(replace(self._sweep, site=replace(self._sweep.site, cache_dir=None)))
         servers_key = f"sciworld-{secrets.token_hex(24)}"
         key = replicas.read_key(DataFolder(self._sweep.records_dir))
         with ports.reserve() as reservation:
@@ -103,6 +104,9 @@ class Supervisor:
         marker = self._replica.folder.name
         env = os.environ | passed | self._claimed | dict.fromkeys(KEY_VARIABLES, servers_key)
         env |= {"PORT": str(self._port), "PYTHONUNBUFFERED": "1", MARKER: marker}
+        # A server may send requests to itself, which the site's proxy could not pass on.
+        direct = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1,localhost"]))
+        env |= dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
         before = [f"{{ {command}\n}} || exit" for command in self._server.before_job]
         order = {
             "argv": ["bash", "-c", "\n".join([*before, self._server.command])],
@@ -118,9 +122,10 @@ class Supervisor:
         is_ending = False
         for line in process.lines():
             with suppress(OSError):
-                if line:
+                # The checks of health would bury the log's last words.
+                if line and f"GET {self._server.health} " not in line.text:
                     print(printable(line.text), flush=True)
-                elif not is_ending and self._must_end():
+                elif not line and not is_ending and self._must_end():
                     is_ending = True
                     process.terminate()
 

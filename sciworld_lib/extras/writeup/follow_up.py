@@ -98,12 +98,13 @@ class Writeups:
         needs_tex = any(stage in ("paper", "revision") for chain in chains for stage in chain.rules)
         if needs_tex and not sweep.site.before_job and (problem := why_no_pdf()):
             yield f"Where jobs have no TeX, a paper is only its .tex, and is not reviewed. Here {problem}."
-        if sweep.writeup.budget.usd or sweep.writeup.budget.hours:
+        if sweep.writeup.budget.hours:
             return
         for writer in agents_of(chains):
-            if writer.has_model:
+            if writer.is_free or (writer.has_model and not sweep.writeup.budget.usd):
                 pause = when_it_pauses(writer)
-                yield f"Without a cap, each stage of a write-up {pause}. Set writeup.budget.usd."
+                cap = "hours" if writer.is_free else "usd"
+                yield f"Without a cap, each stage of a write-up {pause}. Set writeup.budget.{cap}."
 
     def programs(self, sweep: Sweep) -> Iterator[tuple[str, str, str | None]]:
         if not sweep.writeup or "paper" not in sweep.writeup.stages:

@@ -85,6 +85,11 @@ def _do_stage(sweep: Sweep, run: Run, record: Record, stage: str) -> str:
 def _check(sweep: Sweep, run: Run, record: Record, redo: bool, is_capped: bool) -> None:
     assert sweep.writeup
     refuse("the settings", list(WRITEUPS.obstacles(sweep, run, record, [] if redo else sweep.writeup.stages)))
+    if server := sweep.writer(run.agent).server:
+        raise UserError(
+            f"The writer needs the server {server}, which only a sweep starts. "
+            "Put `writeup` in the sweep file and run the sweep, or give --agent."
+        )
     site.enter(sweep)
     chain = Chain(WRITEUPS, sweep, run.paper, run.name, [run], sweep.writeup.stages)
     chain.run = run
