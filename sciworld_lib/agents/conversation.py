@@ -12,11 +12,12 @@ from pathlib import Path
 
 from sciworld_lib.agents import courier, mailbox
 from sciworld_lib.agents.access import Credentials, agents_hosts, own_env
+from sciworld_lib.agents.account import LEFT, caps_of
 from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, state_variables
 from sciworld_lib.agents.custody import Custody
 from sciworld_lib.agents.definition.digests import require_unchanged
 from sciworld_lib.agents.doorbell import Doorbell
-from sciworld_lib.agents.turn import LEFT, RunningTurn, caps_of
+from sciworld_lib.agents.turn import RunningTurn
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError, Pause, ProviderError

@@ -22,7 +22,7 @@ def test_a_run_is_watched_told_and_left(project):
     project.jobs("fetch", "setup")
     record = project.record()
     job = project.start_job("main")
-    wait_for(lambda: record.log.exists() and "earlier words" in record.log.read_text(), 60)
+    wait_for(lambda: record.log.exists() and "earlier words" in record.log.read_text())
     attach = "sw attach --data-dir data a-improve-s0"
     terminal = Terminal(project, f"{attach}; echo first $?; {BIN}/{attach}; echo second $?; {BIN}/{attach}")
 
@@ -38,7 +38,7 @@ def test_a_run_is_watched_told_and_left(project):
     terminal.on("Message 2 is waiting.")
     terminal.tmux("set-buffer", "Plain\npaste\n", ";", "paste-buffer")
     terminal.on("Message 3 is waiting.", "C-c")
-    wait_for(lambda: terminal.on("first 130").rstrip().endswith("\n>"), 120)
+    wait_for(lambda: terminal.on("first 130").rstrip().endswith("\n>"))
     terminal.on("first 130", "C-d")
     terminal.on("second 0")
     assert job.poll() is None

@@ -38,7 +38,7 @@ def tell_while_waiting(project, job, *texts):
     wait_for(lambda: (record.workspace / "waiting").exists() or job.poll() is not None)
     for text in texts:
         steering.tell(record, text)
-    wait_for(lambda: len(project.state().messages) == len(texts), 60)
+    wait_for(lambda: len(project.state().messages) == len(texts))
 
 
 def counts(model, word):
@@ -58,7 +58,7 @@ def test_messages_are_in_the_next_request_once_and_in_order(project, label, back
         record = project.record()
         tell_while_waiting(project, job, FIRST, SECOND)
         (record.workspace / "go").touch()
-        project.finish(job, seconds=150)
+        project.finish(job)
     assert counts(model, "ALPHA") == counts(model, "BRAVO") == [0, 1, 1, 1]
     sent = json.dumps(model.requests[1].body)
     assert json.dumps(FIRST)[1:-1] in sent and sent.index("ALPHA") < sent.index("BRAVO")
@@ -94,7 +94,7 @@ def test_a_sub_agent_finishes_its_work_and_the_message_goes_to_the_agent(project
         job = start(project, model, label, **({"model": "gpt-6.3-astra"} if label == "codex" else {}))
         tell_while_waiting(project, job, FIRST)
         (project.record().workspace / "go").touch()
-        project.finish(job, seconds=150)
+        project.finish(job)
     assert (project.record().workspace / "looked").exists()
     assert counts(model, "ALPHA") == [0] * 6 + [1, 1]
 
@@ -114,17 +114,17 @@ def test_a_message_is_there_once_after_a_kill(project, label, moment):
         job = start(project, model, label)
         go = project.record().workspace / "go"
         tell_while_waiting(project, job, FIRST)
-        wait_for(lambda: project.state().told, 60)
+        wait_for(lambda: project.state().told)
         if moment == "in a request":
             go.touch()
-            wait_for(lambda: held, 60)
+            wait_for(lambda: held)
         job.kill()
         job.wait()
-        wait_for(lambda: not any(label in " ".join(one.cmdline()[:1]) for one in project.processes()), 60)
+        wait_for(lambda: not any(label in " ".join(one.cmdline()[:1]) for one in project.processes()))
         go.touch()
         steering.tell(project.record(), SECOND)
         before = len(model.requests)
-        project.finish(project.start_job("main"), seconds=150)
+        project.finish(project.start_job("main"))
     assert set(counts(model, "ALPHA")[before:]) == {1} and counts(model, "BRAVO")[-1] == 1
     last = json.dumps(model.requests[-1].body)
     assert last.index("ALPHA") < last.index("BRAVO")
@@ -147,10 +147,10 @@ def test_codex_gets_a_message_while_it_polls_a_command_which_goes_on(project):
         job = start(project, model, "codex")
         tell_while_waiting(project, job, FIRST)
         polls = len(model.bill.requests) + 2
-        wait_for(lambda: len(model.bill.requests) >= polls, 60)
+        wait_for(lambda: len(model.bill.requests) >= polls)
         assert "ALPHA" in json.dumps(model.bill.requests[polls - 1].body)
         (project.record().workspace / "go").touch()
-        project.finish(job, seconds=150)
+        project.finish(job)
     assert (project.record().workspace / "completed").exists() and len(project.state().turns) == 1
     assert set(counts(model, "ALPHA")[1:]) == {1}
     [rollout] = project.record().cli_state.glob("sessions/**/*.jsonl")
@@ -171,7 +171,7 @@ def test_a_message_comes_again_if_a_summary_has_replaced_it(project, label):
         job = start(project, model, label, context_window=100_000)
         tell_while_waiting(project, job, FIRST)
         (project.record().workspace / "go").touch()
-        project.finish(job, seconds=150)
+        project.finish(job)
     assert counts(model, "ALPHA") == [0, 1, 1, 0, 1, 1, 1, 1]
     assert len(project.state().turns) == 1
 
@@ -186,11 +186,11 @@ def test_a_message_too_long_for_a_hook_interrupts_each_worker_of_a_search_once(p
         record = project.record()
         job = project.start_job("main")
         workspaces = [record.worker_workspace(number) for number in (0, 1)]
-        wait_for(lambda: all((workspace / "waiting").exists() for workspace in workspaces), 120)
+        wait_for(lambda: all((workspace / "waiting").exists() for workspace in workspaces))
         tell_while_waiting(project, job, "ALPHA " + "long " * 3000 + "OMEGA")
         for workspace in workspaces:
             (workspace / "go").touch()
-        project.finish(job, seconds=150)
+        project.finish(job)
     assert counts(model, "OMEGA") == [0, 0, 1, 1]
     endings = [[turn.ending for turn in project.state().turns_of(move)] for move in (1, 2)]
     assert endings == [["steered", "finished"]] * 2
