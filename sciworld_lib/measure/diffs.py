@@ -44,13 +44,20 @@ def changed_files(changes: Changes) -> ChangedFiles:
         member = changes.members.get(path)
         kind = DELETED if not member else EDITED if path in changes.given else ADDED
         size = member.size if member and member.isreg() else None
-        files.append(ChangedFile(file_name(path), kind, size=size, is_method=is_method(path)))
+        files.append(ChangedFile(_name(path), kind, size=size, is_method=is_method(path)))
         if number < _MOST_COMPARED:
             _compare(changes, path, files[-1])
     found = ChangedFiles(files, unlisted=len(changed) - len(files))
     _share_room(found.of_method, *_METHOD_ROOM)
     _share_room(found.others, *_OTHER_ROOM)
     return found
+
+
+def _name(path: str) -> str:
+    """Shortens a path in its middle, since a workspace may be of any depth."""
+    name = file_name(path)
+    half = _LONGEST_LINE // 2
+    return name if len(name) <= _LONGEST_LINE else f"{name[:half]}…{name[-half:]}"
 
 
 def _compare(changes: Changes, path: str, file: ChangedFile) -> None:

@@ -100,14 +100,14 @@ class Coefficients:
         if self.is_excluded:
             return {}
         return {
-            cell: Term(source, scores.get(choice.cell(cell)), is_higher_better, coefficient, is_pruned)
-            for cell, (
-                source,
-                _,
-                is_higher_better,
-                coefficient,
-                is_pruned,
-            ) in self._terms_without_values.items()
+            cell: Term(
+                one.source,
+                scores.get(choice.cell(cell)),
+                one.higher_is_better,
+                one.coefficient,
+                one.is_pruned,
+            )
+            for cell, one in self._terms_without_values.items()
         }
 
     def score(self, scores: Scores | None, choice: Choice) -> dict[str, Any]:

@@ -55,7 +55,19 @@ def _testbed():
 class Benchmark:
     """`papers` sets every size: 1,000 is the whole benchmark."""
 
-    MEASURES = ("plan", "replan", "tables", "status", "run", "scheduler", "help", "disk", "stream", "slurm")
+    MEASURES = (
+        "plan",
+        "replan",
+        "tables",
+        "run_list",
+        "status",
+        "run",
+        "scheduler",
+        "help",
+        "disk",
+        "stream",
+        "slurm",
+    )
 
     def __init__(self, folder, papers):
         self._folder = folder
@@ -109,6 +121,15 @@ class Benchmark:
         yield Row("Tables with statistics", ours.seconds, "s", *bare, 0.2)
         first, again = (cost_of(project, BIN / "sw", "report", "--configfile", "sweep.yaml") for _ in "12")
         yield Row("Tables and report again", again.seconds, "s", first.seconds, "the first report")
+
+    def run_list(self):
+        _testbed()
+        from scale.browsing import run_list_costs
+
+        (folder := self._folder / "run-list").mkdir()
+        opened, sorting, plain = run_list_costs(folder, self._runs // RUNS_A_PAPER)
+        yield Row(f"Open the list of {self._runs:,} runs", opened, "ms", plain, "the table without a script")
+        yield Row("Sort that list", sorting, "ms")
 
     def status(self):
         project = self._finished

@@ -75,7 +75,7 @@ def listed(page):
 
 def test_a_runs_page_explains_its_number_changes_and_cost(browser, swept):
     page = browser.open(swept.results / "index.html")
-    page.get_by_role("link", name="Papers").click()
+    page.get_by_role("link", name="Papers", exact=True).click()
     page.get_by_role("link", name="toy").click()
     page.get_by_role("link", name="claude-improve-s0").click()
     expect(page).to_have_title(re.compile("toy/claude-improve-s0"))

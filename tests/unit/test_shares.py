@@ -58,12 +58,10 @@ def as_shown(value):
 def test_the_shares_as_shown_add_up_to_the_fni_as_shown(seed):
     paper, coefficients, scores = drawn_run(random.Random(seed))
     choice = Choice(row="mine")
-    fni = assess(Anchor(paper, Contract({})), coefficients, "improve", scores, choice, self_reported=False)[
-        "fni"
-    ]
-    shares = shares_of(
-        {split: file.terms(scores.get(split, {}), choice) for split, file in coefficients.items()}
-    )
+    anchor = Anchor(paper, Contract({}))
+    fni = assess(anchor, coefficients, "improve", scores, choice, self_reported=False)["fni"]
+    terms = {split: file.terms(scores.get(split, {}), choice) for split, file in coefficients.items()}
+    shares = shares_of(terms)
     assert set(shares) == {split for split in SPLITS if fni[f"fni_{split}"] is not None}
     if shares:
         assert sum(as_shown(own.total) for own in shares.values()) == as_shown(fni["fni"])

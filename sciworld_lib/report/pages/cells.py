@@ -34,9 +34,8 @@ def split_tables(row: Row, state: State, coefficients: dict[str, Coefficients]) 
     compared = row.read_cells()
     scores = {split: parse_scores(one["scores"]) for split, one in state.measured.items() if one["scores"]}
     choice = Choice(**state.rows) if state.rows else Choice()
-    sums = {
-        split: file.terms(scores[split], choice) for split, file in coefficients.items() if split in scores
-    }
+    usable = (split for split in coefficients if split in scores)
+    sums = {split: coefficients[split].terms(scores[split], choice) for split in usable}
     shares = shares_of(sums)
     largest = max((abs(share) for own in shares.values() for share in own.cells.values()), default=0)
     tables = []
@@ -85,9 +84,7 @@ def _share(term: Term, share: float | None, largest: float) -> str:
     if share is None:
         why = "not reported" if term.value is None else "pruned" if term.is_pruned else "no coefficient"
         return f"<td>{terms.term(why, look='tag warn')}"
-    bar = (
-        f" {'plus' if share > 0 else 'minus'} w{math.ceil(abs(share) / largest * _BAR_STEPS)}"
-        if share
-        else ""
-    )
+    bar = ""
+    if share:
+        bar = f" {'plus' if share > 0 else 'minus'} w{math.ceil(abs(share) / largest * _BAR_STEPS)}"
     return f'<td class="share{bar}">{shown(share, "+z.2f")}'

@@ -42,7 +42,7 @@ def _row(row: Row, root: str) -> str:
 
 
 def _outcome(row: Row) -> str:
-    """Shows the outcome, the flags and the reason. The usual outcome is plain, so that the others stand out."""
+    """Shows the outcome, flags and reason. The usual outcome is plain, so that the others stand out."""
     parts = ["finished" if row.outcome == "finished" else tag(row.outcome, is_repeated=True)]
     parts += (tag(flag, is_repeated=True) for flag in row.flags)
     if row.reason or row.flags:
