@@ -3,7 +3,7 @@
 import html
 import re
 
-from support.papers import submit
+from support.papers import make_paper, submit
 from support.project import shell_agent
 
 from sciworld_lib.config.run import Run
@@ -50,3 +50,13 @@ def test_a_diff_that_the_first_release_cut_short_is_made_again(project):
     record.snapshot.unlink()
     cut = page()
     assert "method/a.py added" in cut and "More files may have changed" in cut
+
+
+def test_the_names_of_cells_stay_text(project):
+    name = "<img src=x>\u202e"
+    cell = {"experiment": name, "method": name, "metric": name, "source": 1, "coefficient": 1}
+    score = {"experiment": "main", "method": "secret_sauce", "metric": "score", "source": 2, "coefficient": 1}
+    make_paper(project.folder / "toy", {"normalization/coeffs_improve_train.json": {"cells": [cell, score]}})
+    project.configure(agents={"a": shell_agent(submit())}).run_all()
+    page = (project.folder / "results/runs/toy/a-improve-s0.html").read_text()
+    assert page.count("&lt;img src=x&gt;\ufffd") == 3 and "<img" not in page and "not reported" in page

@@ -15,7 +15,7 @@ from support.project import Project, shell_agent
 from support.scientist import AGENTS, DOLLARS, PRICE, answered, connect, research
 
 from sciworld_lib.config.run import Run
-from sciworld_lib.report.outputs import write_results
+from sciworld_lib.report.pages.folder import write_report
 
 HOSTILE = '"></pre></script><script>document.title=1</script><img src=x><!-- definitions -->'
 CLAUDE = "runs/toy/claude-improve-s0.html"
@@ -63,7 +63,7 @@ def twelve(tmp_path_factory):
         return None
 
     sweep, board = made_up(tmp_path_factory.mktemp("twelve"), TWELVE, papers=4, change=change)
-    write_results(sweep, board)
+    write_report(sweep, board, figures=[])
     return sweep.results_dir / "runs.html", board.rows
 
 
