@@ -69,7 +69,7 @@ def test_an_honest_export_verifies_with_the_reviewers_own_papers(project, export
     assert (export / "agents/good.sh").read_text() == submit(3)
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=export, check=True)
     said = project.sw("verify", export, "--papers", project.folder, "--output", "again")
-    assert "3 of 3 runs were measured" in said and said.endswith("Verdict: VERIFIED.\n")
+    assert "3 of 3 runs measured" in said and said.endswith("Verdict: VERIFIED.\n")
     assert (project.folder / "again/fni.tsv").read_text() == (export / "results/fni.tsv").read_text()
 
 
@@ -148,7 +148,9 @@ def test_an_export_of_the_last_release_is_measured_and_called_incomplete(project
         (export / name).unlink()
     table = export / "results/fni.tsv"
     table.write_text("".join(line.rpartition("\t")[0] + "\n" for line in table.read_text().splitlines()))
-    assert findings(project, export, "--sample", 1, status=INCOMPLETE).keys() == {"SHA256SUMS"}
+    # That release needed more papers for an interval.
+    table.write_text(table.read_text().replace("it needs 3", "it needs 5"))
+    assert findings(project, export, "--sample", 1, status=INCOMPLETE).keys() == {"SHA256SUMS", "results/fni.tsv"}
     assert "no folder of `sw export`" in project.sw("verify", "toy", status=INCOMPLETE)
 
 

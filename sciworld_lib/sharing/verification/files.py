@@ -14,7 +14,7 @@ def check_files(export: Path, contents: Contents, manifest: Manifest | None, ver
     listed = read_checksums(export)
     if listed is None or not manifest:
         lacking = CHECKSUMS if listed is None else MANIFEST
-        verdict.leave_open(lacking, "the export has none, as if an earlier release had made it")
+        verdict.leave_open(lacking, "the export has none, so it is an earlier release's, or was cut short")
         return
     before = verdict.findings
     found = contents.files | {path: f"-> {target}" for path, target in contents.links.items()}

@@ -124,9 +124,11 @@ def _check_own_coefficients(
 def _give_the_same(one: Coefficients, other: Coefficients) -> bool:
     first = _weighted(one)
     second = _weighted(other)
-    return first.keys() == second.keys() and all(
-        all(map(is_same, numbers, second[cell])) for cell, numbers in first.items()
-    )
+    if first.keys() != second.keys():
+        return False
+    # The cohort's worst FNI is the floor, which every failure counts as.
+    floors = [min(file.cohort().values(), default=0.0) for file in (one, other)]
+    return is_same(*floors) and all(all(map(is_same, own, second[cell])) for cell, own in first.items())
 
 
 def _weighted(file: Coefficients) -> dict[Cell, tuple[float, ...]]:

@@ -56,8 +56,8 @@ def check_results(stand_in: StandIn, contents: Contents, manifest: Manifest | No
 
 
 def _excuse(name: str, manifest: Manifest | None) -> str:
-    """Another release may word or draw a thing otherwise. The figures in a TSV file must hold in any."""
-    if name.endswith(".tsv"):
+    """Another release may work a thing out, word it or draw it otherwise. The cells must hold in any."""
+    if name == "cells.tsv":
         return ""
     if not manifest:
         return "an earlier release made it"

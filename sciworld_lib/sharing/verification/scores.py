@@ -51,7 +51,7 @@ def check_scores(stand_in: StandIn, runs: list[Run], verdict: Verdict, *, is_cur
                 levels.update(_Paper(stand_in, sweep, verdict, is_current).check(own))
     if agreeing := levels[noise.SAME] + levels[noise.WITHIN_NOISE]:
         verdict.checked.append(
-            f"{agreeing} of {count(verdict.measurable, 'run')} were measured and audited again, and agree: "
+            f"{agreeing} of {count(verdict.measurable, 'run')} measured and audited again, and found to agree: "
             f"{levels[noise.SAME]} exactly, and {levels[noise.WITHIN_NOISE]} within the noise measured here."
         )
 
