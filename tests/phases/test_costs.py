@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.chat_model import ChatModel, in_turn
+from support.exports import sum_again
 from support.model_server import Say, Tokens
 from support.papers import make_repository, submit, write_files
 from support.project import KEY, OWNER, shell_agent
@@ -83,6 +84,14 @@ def test_a_programs_requests_are_in_the_tables_its_page_and_the_export(project, 
     assert atif["final_metrics"]["extra"] == {"requests": 3, "estimated_requests": 1}
     [seen] = project.folder.glob("bundle/data/**/turn_0001_gateway.jsonl")
     assert "Try a three." in seen.read_text() and not project.files_holding("Still three.", "bundle")
+    trajectory = project.folder / "bundle/trajectories/toy/mine-improve-s0.json"
+    trajectory.write_text(trajectory.read_text().replace('"fni": 100.0', '"fni": 900.0'))
+    sum_again(project.folder / "bundle")
+    verdict = project.sw_json("verify", "bundle", "--sample", 0, status=1)
+    assert [one["text"] for one in verdict["contradicted"]] == [
+        "its fni is 900.0, and the records give 100.0"
+    ]
+    assert [one["subject"] for one in verdict["unchecked"]] == ["2 runs"]
 
 
 def test_a_result_of_an_earlier_release_gets_its_counts_from_the_journal(project, model):

@@ -74,11 +74,20 @@ def test_two_halves_give_the_tables_of_the_whole(whole, project, tmp_path, key, 
     said = project.sw("merge", theirs / given, *FILE)
     assert "4 runs merged" in said and f"has gained {key}" in said and "would work on" not in said
     assert state_of(theirs) == before[1] and (ours / "sweep.yaml").read_text().startswith("# Ours.\n")
-    assert "0 runs merged" in project.sw("merge", theirs / given, *FILE)
+    # A kill may come after some of the runs, and before the sweep file.
+    (ours / "sweep.yaml").write_bytes(before[0][ours / "sweep.yaml"][0])
+    shutil.rmtree(record_in(ours, str(max(prepare("sweep.yaml", {}, theirs).sweep.runs()))))
+    assert "1 run merged" in project.sw("merge", theirs / given, *FILE)
     shutil.rmtree(theirs)
     assert tables(ours) == tables(whole.folder) and len(tables(ours)) >= 8
     plan = Plan.make(prepare("sweep.yaml", {}, ours).sweep, "sweep.yaml")
     assert len(plan.final) == 8 and not plan.open and not plan.targets
+
+
+def test_a_project_that_has_run_nothing_takes_a_whole_sweep(whole, project):
+    project.configure(agents={"a": AGENTS["a"]}, papers=[{"path": "toy"}], seeds=1)
+    assert "8 runs merged" in project.sw("merge", whole.folder, *FILE)
+    assert tables(project.folder) == tables(whole.folder)
 
 
 def test_clashes_are_all_named_and_nothing_changes(whole, project, tmp_path):

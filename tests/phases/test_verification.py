@@ -150,7 +150,10 @@ def test_an_export_of_the_last_release_is_measured_and_called_incomplete(project
     table.write_text("".join(line.rpartition("\t")[0] + "\n" for line in table.read_text().splitlines()))
     # That release needed more papers for an interval.
     table.write_text(table.read_text().replace("it needs 3", "it needs 5"))
-    assert findings(project, export, "--sample", 1, status=INCOMPLETE).keys() == {"SHA256SUMS", "results/fni.tsv"}
+    assert findings(project, export, "--sample", 1, status=INCOMPLETE).keys() == {
+        "SHA256SUMS",
+        "results/fni.tsv",
+    }
     assert "no folder of `sw export`" in project.sw("verify", "toy", status=INCOMPLETE)
 
 

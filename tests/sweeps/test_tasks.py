@@ -62,6 +62,7 @@ def test_a_broken_task_stops_no_other_and_can_be_mended(project):
     assert float(project.rows_by("paper")["broken"]["relative_gain"]) == 2
     write_files(root, {"results/metrics.json": "{}", ".env": "A=1"})
     project.sw("export", "export")
+    assert "1 exactly" in project.sw("verify", "export", "--sample", 1)
     (project.folder / "suite").rename(project.folder / "away")
     project.sweep()
     assert list(project.rows_by("paper")) == ["broken", "sound"]

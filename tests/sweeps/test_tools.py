@@ -5,6 +5,7 @@ import shutil
 from statistics import fmean
 
 import pytest
+from support.exports import cover_up
 from support.papers import METHOD, make_paper, submit, write_files
 from support.project import KEY, shell_agent
 
@@ -33,6 +34,13 @@ def test_calibration_gives_an_fni_and_is_frozen(project):
     file = json.loads((project.record().paper.coefficients / "own/coeffs_improve_test.json").read_text())
     assert file["cells"][0]["cohort_imp"] == {"a": 10, "b": 20, "c": 50} and file["locked"]
     assert project.table("fni")[0]["coefficients_date"] == file["last_updated"][:10]
+    project.sw("export", "out")
+    doubt = "own coefficients for improve are not those"
+    assert doubt not in project.sw("verify", "out", "--sample", 0, status=3)
+    file["cells"][0]["coefficient"] *= 2
+    write_files(project.folder / "out/data/envs/toy/normalization", {"own/coeffs_improve_test.json": file})
+    cover_up(project.folder / "out")
+    assert doubt in project.sw("verify", "out", "--sample", 0, status=3)
 
     named = [word for name in ("a", "b", "paper") for word in ("--agent", name)]
     assert "are frozen" in project.sw("calibrate", *named)
