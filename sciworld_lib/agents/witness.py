@@ -3,9 +3,12 @@
 from sciworld_lib.agents.adapters import Adapter
 from sciworld_lib.gateway.monitor import Monitor
 from sciworld_lib.records.turns import COUNTED, UNMETERED, Ending
+from sciworld_lib.text import count
 
 # An agent may make a call or two of its own as it starts.
 _CALLS_BEFORE_AN_ANSWER = 3
+# No model makes so many calls in each of its answers. Its agent sends the gateway only titles, or the like.
+_CALLS_AN_ANSWER = 50
 _MEND = "Give it the gateway's address with ${SCIWORLD_MODEL_URL}, as docs/acp.md shows"
 
 
@@ -29,10 +32,10 @@ def bypass(adapter: Adapter, monitor: Monitor, own: Ending | None = None) -> End
     agent = adapter.setting.agent
     if not (agent.is_cli and agent.has_model and agent.abilities.runs_command):
         return None
-    if monitor.answers or monitor.under_way:
-        return None
-    if adapter.tool_uses.total() >= _CALLS_BEFORE_AN_ANSWER:
-        return Ending(UNMETERED, f"it used tools, but no answer of its model passed the gateway. {_MEND}")
+    calls = adapter.tool_uses.total()
+    if calls >= _CALLS_BEFORE_AN_ANSWER + _CALLS_AN_ANSWER * (monitor.answers + monitor.under_way):
+        answers = count(monitor.answers, "answer")
+        return Ending(UNMETERED, f"it made {calls} tool calls, but the gateway saw {answers}. {_MEND}")
     if not own or own.kind not in COUNTED or monitor.has_asked:
         return None
     if adapter.setting.conversation and not adapter.tool_uses:

@@ -85,6 +85,8 @@ def _print_cost_warnings(summary: dict[str, Any]) -> None:
         )
     for label in summary["without_price"]:
         print(f"The dollars of {label} are not counted, as its model has no known price. Set its `price`.")
+    for label in summary["unmetered"]:
+        print(f"The dollars of {label} can't be counted or capped, as it doesn't use the gateway.")
 
 
 def _print_without_fni(entries: list[dict[str, str]]) -> None:

@@ -114,9 +114,9 @@ def cli_problems(key: str, entry: Entry) -> Iterator[str]:
 
 
 def _literal_env(agent: Agent) -> list[str]:
-    """Lists the variables of an agent's `env`, but for those that begin with a placeholder of its CLI's."""
-    starts = tuple(form for name in agent.abilities.placeholders for form in (f"${{{name}}}", f"${name}"))
-    return [name for name, value in agent.env.items() if not str(value).startswith(starts)]
+    """Lists the variables of an agent's `env`, but for those that hold a placeholder of its CLI's."""
+    forms = [form for name in agent.abilities.placeholders for form in (f"${{{name}}}", f"${name}")]
+    return [name for name, value in agent.env.items() if not any(form in value for form in forms)]
 
 
 def _key_problems(key: str, entry: Entry) -> Iterator[str]:

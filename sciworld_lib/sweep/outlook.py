@@ -76,6 +76,7 @@ class Outlook:
                 one.label for one in sweep.members if one.has_model and not (has_price(one) or one.is_free)
             ],
             "servers": list(self._servers()),
+            "unmetered": [one.label for one in sweep.members if one.is_unmetered],
             "gpu_hours": self._gpu_hours(),
             "disk": list(self._disk()),
             **self._of_follow_ups(),

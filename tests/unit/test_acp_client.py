@@ -13,7 +13,9 @@ from support.project import KEY
 from support.streams import read
 
 from sciworld_lib.agents.acp import CLIENT, AcpCli
-from sciworld_lib.agents.programs.acp_client import Recorder
+from sciworld_lib.agents.programs.acp_client import Recorder, filled_command
+from sciworld_lib.agents.witness import bypass
+from sciworld_lib.gateway.monitor import Monitor
 
 # For each request it takes the steps under that method's name. A text is Python, and the rest are messages.
 AGENT = """
@@ -124,6 +126,23 @@ def test_a_turn_is_set_up_as_the_plan_says(drive):
         ("session/prompt", {"sessionId": "s1", "prompt": [{"type": "text", "text": "Wörk."}]}),
     ]
     assert (turn.status, turn.ending.kind, turn.errors) == (0, "finished", "a/m\n")
+
+
+def test_a_shells_script_is_left_to_the_shell(monkeypatch):
+    monkeypatch.setenv("SCIWORLD_MODEL_KEY", KEY)
+    word = "--key=${SCIWORLD_MODEL_KEY}"
+    assert filled_command(["/bin/bash", "-lc", word, word])[2:] == [word, f"--key={KEY}"]
+    assert filled_command(["agent", "-c", word])[2] == f"--key={KEY}"
+
+
+@pytest.mark.parametrize(
+    ("answers", "calls", "is_stopped"), [(0, 2, False), (0, 3, True), (1, 40, False), (1, 53, True)]
+)
+def test_far_more_calls_than_answers_show_a_way_past_the_gateway(answers, calls, is_stopped):
+    adapter = read("acp", [{"type": "call", "id": "c", "title": "ls", "input": None}] * calls)
+    monitor = Monitor()
+    monitor.answers = answers
+    assert bool(bypass(adapter, monitor)) == is_stopped
 
 
 def test_every_request_of_the_agents_is_answered(drive):

@@ -62,7 +62,16 @@ def objects(value: Any) -> list[dict[str, Any]]:
 
 
 def filled(text: str) -> str:
-    return _PLACEHOLDER.sub(lambda found: os.environ[found[2]], text)
+    return _PLACEHOLDER.sub(lambda found: os.environ.get(found[2], found[0]), text)
+
+
+def filled_command(words: list[str]) -> list[str]:
+    """Leaves a shell's script to the shell, so that the token stays off its command line."""
+    is_shell = os.path.basename(words[0]) in ("sh", "bash")
+    return [
+        word if is_shell and re.fullmatch(r"-\w*c", before) else filled(word)
+        for before, word in zip(["", *words], words)  # noqa: B905 (An image's Python may be old.)
+    ]
 
 
 def as_text(value: Any) -> str:
@@ -246,7 +255,7 @@ class Client:
     def __init__(self, plan: dict[str, Any]) -> None:
         self._plan = plan
         env = {**os.environ, **{name: filled(os.environ.get(name, "")) for name in plan["env"]}}
-        self.agent = Agent(list(map(filled, plan["command"])), env)
+        self.agent = Agent(filled_command(plan["command"]), env)
         self.recorder = Recorder()
         self.signalled_at = 0.0
         self._requests = 0

@@ -132,6 +132,9 @@ def credentials(sweep: Sweep) -> Iterator[Finding]:
             yield ok("credentials", f"{agent.label} gets the key that the sweep makes for {agent.server}")
         elif upstream := Credentials.find(sweep, agent).upstream:
             yield ok("credentials", f"{agent.label} has {source_of(upstream)}")
+        elif agent.is_unmetered:
+            message = f"{agent.label} holds its own key, which is not tried here, and its cost is unknown."
+            yield warning("credentials", message, "Set a spending limit with its provider.")
     for name in sweep.passthrough_env:
         if name not in Credentials.find(sweep, Agent("paper", "paper")).passed_through:
             yield warning(
