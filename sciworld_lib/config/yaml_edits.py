@@ -31,6 +31,11 @@ def with_item(text: str, path: Sequence[str], value: Any, key: str | None = None
     return document.rewritten(path, [*(old or []), value] if key is None else (old or {}) | {key: value})
 
 
+def with_value(text: str, path: Sequence[str], value: Any) -> str:
+    """Replaces the value at `path`, or adds it."""
+    return _Document(text).rewritten(path, value)
+
+
 def without_item(text: str, path: Sequence[str], key: str | int) -> str:
     """Removes an index from the list at `path`, or a key from the mapping there."""
     document = _Document(text)

@@ -1,14 +1,9 @@
 """What a merge adds to the sweep file and the project, so that the tables show the merged runs."""
 
-import io
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
-
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedSeq
-from ruamel.yaml.util import load_yaml_guess_indent
 
 from sciworld_lib.agents.definition.digests import file_digest
 from sciworld_lib.config.file_values import agent_values, paper_entry
@@ -17,6 +12,7 @@ from sciworld_lib.config.model_server import server_values
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.user_files import read_text
+from sciworld_lib.config.yaml_edits import with_item, with_value
 from sciworld_lib.config.yaml_text import parse_yaml
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.deferral import Change, deferring
@@ -117,38 +113,22 @@ def _servers(sweep: Sweep, other: Other, labels: list[str]) -> dict[str, Any]:
 
 
 def _with_entries(sweep: Sweep, file: Path, entries: dict[str, Any]) -> str:
-    """Returns the file's text with the new entries, and with its comments."""
+    """Returns the file's text with the new entries, and with all else as it is."""
     text = read_text(file)
-    _, indent, offset = load_yaml_guess_indent(text)
-    editor = YAML()
-    editor.preserve_quotes = True
-    editor.width = 4096
-    editor.indent(sequence=indent or 2, offset=offset or 0)
-    document = editor.load(text)
-    if "papers" in entries and not isinstance(document["papers"], list):
+    if "papers" in entries and not isinstance(sheet := parse_yaml(text)["papers"], list):
         ids = ", ".join(entry["id"] for entry in entries["papers"])
-        raise UserError(f"Nothing was merged. First add {ids} to your sheet of papers, {document['papers']}.")
-    if "papers" in entries:
-        document["papers"].extend(entries["papers"])
-    document["agents"].update(entries.get("agents", {}))
-    if "servers" in entries:
-        document.setdefault("servers", {}).update(entries["servers"])
+        raise UserError(f"Nothing was merged. First add {ids} to your sheet of papers, {sheet}.")
+    for entry in entries.get("papers", ()):
+        text = with_item(text, ["papers"], entry)
+    for key in ("agents", "servers"):
+        for name, entry in entries.get(key, {}).items():
+            text = with_item(text, [key], entry, name)
     if "modes" in entries:
-        document["modes"] = _in_one_line(sorted([*sweep.modes, *entries["modes"]]))
+        text = with_value(text, ["modes"], sorted([*sweep.modes, *entries["modes"]]))
     if "seeds" in entries:
         seeds = sorted([*sweep.seeds, *entries["seeds"]])
-        document["seeds"] = len(seeds) if seeds == list(range(len(seeds))) else _in_one_line(seeds)
-    edited = io.StringIO()
-    editor.dump(document, edited)
+        text = with_value(text, ["seeds"], len(seeds) if seeds == list(range(len(seeds))) else seeds)
     # A file that would no longer load must not be written.
     with deferring():
-        load_sweep(
-            parse_yaml(edited.getvalue()), sweep.project, f"{file}, with what the merge would add", resolve
-        )
-    return edited.getvalue()
-
-
-def _in_one_line(items: list[Any]) -> CommentedSeq:
-    sequence = CommentedSeq(items)
-    sequence.fa.set_flow_style()
-    return sequence
+        load_sweep(parse_yaml(text), sweep.project, f"{file}, with what the merge would add", resolve)
+    return text

@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 
 from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.records import journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.state import State
 from sciworld_lib.sandboxes.network import CERTIFICATES, NETWORK
@@ -148,6 +149,7 @@ def identity_of(sweep: Sweep, states: Iterable[State], more: list[str]) -> Ident
     for host in [host for host in hosts if not re.fullmatch(r"[\d.]*", host)]:
         short, _, domain = host.partition(".")
         hosts += [short, domain if "." in domain else ""]
+    users += _senders(sweep)
     known = variables(sweep.project)
     urls = [value for name, value in known.items() if name in NETWORK or name.endswith("_BASE_URL")]
     urls += (agent.base_url or "" for agent in sweep.members)
@@ -163,6 +165,14 @@ def identity_of(sweep: Sweep, states: Iterable[State], more: list[str]) -> Ident
         with suppress(ValueError):
             hosts.append(urlsplit(url).hostname or "")
     return Identity([*paths, *more], users, hosts)
+
+
+def _senders(sweep: Sweep) -> Iterator[str]:
+    """Yields the accounts that have steered a run through the channel, each without its service's name."""
+    for record in map(DataFolder(sweep.records_dir).record, sweep.runs()):
+        with suppress(OSError):
+            sent = (event for event in journal.events(record.journal) if event["event"] == "message")
+            yield from (event.get("sender", "").partition(":")[2] for event in sent)
 
 
 def _users_here(sweep: Sweep) -> Iterator[str]:

@@ -205,11 +205,12 @@ def test_a_noisy_paper_verifies_and_only_a_rescore_beyond_its_noise_is_in_the_ta
 
 
 @pytest.mark.long
-@pytest.mark.draws
 @one_container
 def test_an_anonymous_export_names_nobody_and_verifies_elsewhere(tmp_path, project, backend):
     author = Project(tmp_path / "mkowalczyk/thesis", forks=True)
-    author.env |= {DRAWS: "1", "USER": "mkowalczyk", "LOGNAME": "mkowalczyk"}
+    if backend == "venv":
+        author.env[DRAWS] = project.env[DRAWS] = "1"
+    author.env |= {"USER": "mkowalczyk", "LOGNAME": "mkowalczyk"}
     write_files(
         author.home, {".gitconfig": "[user]\nname = Marta Kowalczyk\nemail = marta@quuxlab.example\n"}
     )
@@ -224,6 +225,8 @@ def test_an_anonymous_export_names_nobody_and_verifies_elsewhere(tmp_path, proje
         edit_journal(
             author.record().folder, "attempt", lambda event: event.update(host="gpu07.quuxlab.example")
         )
+        with author.record().journal.open("a") as journal:
+            journal.write('{"event": "message", "name": "m", "text": "Hi", "sender": "slack:U0QUUXLAB"}\n')
         author.sw("export", "out", "--anonymous", *FILE)
     finally:
         author.close()

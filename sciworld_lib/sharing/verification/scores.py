@@ -51,8 +51,8 @@ def check_scores(stand_in: StandIn, runs: list[Run], verdict: Verdict, *, is_cur
                 levels.update(_Paper(stand_in, sweep, verdict, is_current).check(own))
     if agreeing := levels[noise.SAME] + levels[noise.WITHIN_NOISE]:
         verdict.checked.append(
-            f"{agreeing} of {count(verdict.measurable, 'run')} measured and audited again, and found to agree: "
-            f"{levels[noise.SAME]} exactly, and {levels[noise.WITHIN_NOISE]} within the noise measured here."
+            f"{agreeing} of {count(verdict.measurable, 'run')} measured and audited again, and found to "
+            f"agree: {levels[noise.SAME]} exactly, and {levels[noise.WITHIN_NOISE]} within the noise here."
         )
 
 
