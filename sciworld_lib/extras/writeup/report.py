@@ -148,6 +148,8 @@ class WriteupAddition:
         return _section("index.html", writeups=found) if found else Markup()
 
     def run_section(self, run: Run, record: Record) -> Markup:
+        if not os.path.isdir(f"{record.folder}/{FOLDER}"):
+            return Markup()
         view = View.of(record)
         return _section("run.html", run=run, writeup=view) if view.stages else Markup()
 

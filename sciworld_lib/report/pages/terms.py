@@ -17,8 +17,8 @@ _SCORES = {
     "held-out": "The split that is kept from the agent, and is measured once its work is frozen. "
     "Files and table columns call it test.",
     "cell": "One number that a paper reports: an experiment, a method and a metric, in one split.",
-    "share": "A cell's part of the run's FNI: 100 x its coefficient x its improvement, over the number of "
-    "splits that have an FNI. Each is rounded up or down so that they add up.",
+    "share": "A cell's part of the run's FNI: 100 times its coefficient times its improvement, over the "
+    "number of splits that have an FNI. Each is rounded up or down so that they add up.",
     "improvement": "The run's value less the paper's, with the sign turned where lower is better.",
     "coefficients": "The factors that turn each cell's improvement into FNI. Published ones come with the "
     "paper, and own ones from sw calibrate. The two kinds are never averaged together.",
