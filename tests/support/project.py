@@ -18,6 +18,7 @@ from support.papers import make_paper, write_files
 
 from sciworld_lib.config.loader import folders, load_sweep
 from sciworld_lib.config.run import Run
+from sciworld_lib.files.atomic import write_text
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import VIEWS, DataFolder
 from sciworld_lib.sandboxes.network import NETWORK
@@ -160,7 +161,8 @@ class Project:
     def start_job(self, step: str, run: Run | None = None) -> subprocess.Popen:
         """The command of one rule, without Snakemake. A step that is no phase prepares the run's paper."""
         stored = self.folder / "stored.json"
-        stored.write_text(whole_sweep(self.config, self.folder).dumps())
+        # A job that was started a moment ago may be reading it.
+        write_text(stored, whole_sweep(self.config, self.folder).dumps())
         run = run or self.first_run
         wildcards = map(str, run) if step in VIEWS else [run.paper]
         return self.spawn(sys.executable, "-P", "-m", "sciworld_lib.sweep.job", stored, step, *wildcards)

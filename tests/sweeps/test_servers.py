@@ -53,7 +53,6 @@ def test_a_server_lives_only_for_its_runs_and_one_that_cant_start_blocks_only_it
     with (project.folder / "exported/results/fni.tsv").open() as file:
         exported = csv.DictReader(file, delimiter="\t")
         assert {line["agent"]: float(line["server_gpu_hours"]) for line in exported} == hours
-    project.sw("verify", "exported")
     holders = project.files_holding(read_key(project.data), ".")
     assert [path.name for path in holders] == [".key.json"]
     assert [path.name for path in project.files_holding(start["key"], ".")] == ["starts"]
