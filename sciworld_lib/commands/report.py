@@ -15,6 +15,7 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.folders import why_unwritable
 from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.report.additions import summaries
 from sciworld_lib.report.outputs import refresh
 from sciworld_lib.report.terminal import print_results
 from sciworld_lib.sweep.controls import holding
@@ -35,7 +36,7 @@ def sw_report(
     data = DataFolder(sweep.records_dir)
     # Someone else's sweep is only read, so there is no lease to take.
     with nullcontext() if why_unwritable(data.sweep) else holding(data):
-        print_results(refresh(sweep), sweep.results_dir)
+        print_results(refresh(sweep), sweep.results_dir, summaries(sweep))
 
 
 def sw_inspect(

@@ -150,7 +150,7 @@ def measure(
     report = Report.parse(ended.report)
     if sandbox.spec.referee:
         scores = ended.refereed
-        problem = "" if ended.refereed else "not every episode was played"
+        problem = "" if ended.refereed else "the referee gave no score"
     else:
         scores, problem = read_scores(sandbox, split)
     if scores and not report.is_whole:

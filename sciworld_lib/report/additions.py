@@ -37,5 +37,9 @@ def additions() -> list[Addition]:
     return [registry[name] for name in registry.names()]
 
 
+def summaries(sweep: Sweep) -> list[str]:
+    return [line for addition in additions() for line in addition.summary(sweep)]
+
+
 def linked_files(record: Record) -> dict[str, Path]:
     return {name: path for addition in additions() for name, path in addition.linked_files(record).items()}

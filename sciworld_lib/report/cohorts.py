@@ -52,6 +52,8 @@ class Calibration:
         if not Source(paper_folder.source).exists:
             return "it has not been fetched"
         anchor = Source(paper_folder.source).anchor()
+        if not anchor.contract.has_method:
+            return "it has no method of its own, over which a run could gain"
         given = read_coefficient_files(paper_folder.coefficients, mode)
         frozen = read_coefficient_files(paper_folder.coefficients / OWN, mode)
         if not self.force and any(file.cells for file in frozen.values()):

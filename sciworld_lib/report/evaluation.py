@@ -27,7 +27,7 @@ from sciworld_lib.scoring.assessment import (
     mean_of_known,
 )
 from sciworld_lib.scoring.coefficients import Coefficients
-from sciworld_lib.scoring.comparison import bounded_gain, native
+from sciworld_lib.scoring.comparison import as_reported, bounded_gain, native
 from sciworld_lib.scoring.scores import Choice, parse_scores
 from sciworld_lib.tasks.sources.source import Source, read_coefficients, scoring_hash
 
@@ -45,14 +45,18 @@ def assess_measured(
     if not source.exists:
         raise PaperError(f"the source {source.root} is gone")
     documents = again or {split: event["scores"] for split, event in state.measured.items()}
+    anchor = source.anchor(tuple(state.setup["splits"]))
     assessment = assess(
-        source.anchor(tuple(state.setup["splits"])),
+        anchor,
         coefficients,
         mode,
         {split: parse_scores(document) for split, document in documents.items() if document},
         Choice(**state.rows) if state.rows else Choice(),
         self_reported=not again and any(event["self_reported"] for event in state.measured.values()),
     )
+    assessment["splits"] = {
+        split: as_reported(compared, anchor.contract) for split, compared in assessment["splits"].items()
+    }
     if _voiding(state) and not state.dismissal:
         assessment["fni"]["flags"].insert(0, "tampered")
     raised = {

@@ -272,7 +272,7 @@ def _facts(row: Row) -> dict[str, object]:
         "coefficients": row.coefficients,
         "is_final": row.is_final,
         "is_flagged": any(flag in PAPER_FLAGS for flag in row.flags),
-        "is_self_reported": "self_reported" in row.flags,
+        "has_no_merit": "self_reported" in row.flags or bool(row.native.metric and not row.native.has_anchor),
         "fni": _number(row.fni_counted),
         "published_fni": _number(row.fni) if row.is_scored else math.nan,
         "gap": math.nan if row.has_failed else _number(row.fni_train) - _number(row.fni_test),
@@ -289,19 +289,20 @@ def _compared(runs: "DataFrame") -> "DataFrame":
     """Adds the columns that depend on the other runs of the paper and mode, and blanks what those spoil.
 
     One run's flag about the paper spoils the FNI of all. Wins and ranks need no coefficients, so only
-    self-reported scores spoil them. A line of the table takes only the seeds that are final for every agent.
+    self-reported scores or the lack of a method to beat spoil them. A line of the table takes only the seeds
+    that are final for every agent.
     """
     contests = runs.groupby(_CONTEST)
     is_flagged = contests["is_flagged"].transform("any")
-    is_self_reported = contests["is_self_reported"].transform("any")
+    has_no_merit = contests["has_no_merit"].transform("any")
     finishers = runs.groupby([*_CONTEST, "seed"])["is_final"].transform("sum")
-    is_comparable = (finishers == contests["agent"].transform("nunique")) & ~is_self_reported
+    is_comparable = (finishers == contests["agent"].transform("nunique")) & ~has_no_merit
     is_fair = is_comparable & ~is_flagged
     # Wins and ranks go by merit, in which a failure loses to any gain.
     merit = runs["bounded_gain"].fillna(-math.inf)
     return runs.assign(
         fni=runs["fni"].mask(is_flagged),
-        merit=merit.mask(is_self_reported),
+        merit=merit.mask(has_no_merit),
         win=(merit > 0).astype(float).where(is_comparable),
         rank=_ranks(runs[[*_CONTEST, "agent"]].assign(merit=merit)[is_comparable]),
         is_comparable=is_comparable,

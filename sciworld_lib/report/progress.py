@@ -16,7 +16,7 @@ from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.rows import Row, is_metered
 from sciworld_lib.report.tsv import as_frame
 from sciworld_lib.scoring.coefficients import Coefficients
-from sciworld_lib.scoring.comparison import bounded_gain, compare, native
+from sciworld_lib.scoring.comparison import as_reported, bounded_gain, compare, native
 from sciworld_lib.scoring.scores import Anchor, Choice
 from sciworld_lib.tasks.sources.source import Source, read_coefficients
 from sciworld_lib.text import say
@@ -71,7 +71,7 @@ class Yardstick:
         if len(values) != len(cells):
             return Figures()
         scores = {cell: value for cell, value in zip(cells, values, strict=True) if value is not None}
-        compared = compare(self.anchor, "train", scores, Choice())
+        compared = as_reported(compare(self.anchor, "train", scores, Choice()), self.anchor.contract)
         by_split = {"train": compared["rows"]}
         own = native(by_split, self.anchor.contract)
         if len(scores) < len(cells):

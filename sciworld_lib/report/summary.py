@@ -87,7 +87,7 @@ def native_lines(board: Leaderboard) -> Iterator[tuple[str, ...]]:
     rows = (row for row in board.rows if row.coefficients == "none" or "one_split" in row.flags)
     for key, runs in group(rows, lambda row: (row.run.paper, row.run.agent, row.run.mode)).items():
         scored = [row for row in runs if not row.has_failed]
-        natives = [row.native for row in scored if row.native.metric]
+        natives = [row.native for row in scored if row.native.metric and row.native.has_anchor]
         if not natives:
             continue
         first = natives[0]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, fields
@@ -168,7 +169,11 @@ def _cells(row: Row) -> Iterator[list[str]]:
     """Yields the fields of each cell that the run has reported."""
     run = list(map(text_field, row.run))
     for names, numbers in _reported_cells(row):
-        yield [*run, *map(text_field, names), *map(number_field, numbers)]
+        yield [
+            *run,
+            *map(text_field, names),
+            *("" if math.isnan(one) else number_field(one) for one in numbers),
+        ]
 
 
 def _reported_cells(row: Row) -> Iterator[tuple[tuple[str, ...], tuple[float, ...]]]:
@@ -176,8 +181,9 @@ def _reported_cells(row: Row) -> Iterator[tuple[tuple[str, ...], tuple[float, ..
         for cell in cells:
             if cell["run"] is not None:
                 names = (split, cell["experiment"], cell["method"], cell["metric"])
-                change = gain(cell["run"], cell["source"], cell["higher_is_better"])
-                yield names, (cell["source"], cell["run"], change, cell["weight"])
+                source = math.nan if cell["source"] is None else cell["source"]
+                change = gain(cell["run"], source, cell["higher_is_better"])
+                yield names, (source, cell["run"], change, cell["weight"])
 
 
 def _encoded(lines: Iterable[list[str]]) -> bytes:

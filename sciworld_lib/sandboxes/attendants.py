@@ -3,7 +3,7 @@
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from sciworld_lib.config.plugins import Registry
 from sciworld_lib.errors import HarnessError
 
 if TYPE_CHECKING:
+    from sciworld_lib.sandboxes.base import Sandbox
     from sciworld_lib.sandboxes.indexes import Ask
     from sciworld_lib.sandboxes.proxy import Proxy
 
@@ -28,6 +29,14 @@ class Referee(Protocol):
 
     failure: str | None  # A failure of its own, which must not pass for the method's.
 
+    @property
+    def shown(self) -> Mapping[str, Path]:
+        """The host's files that each command may read, by their paths in the workspace."""
+
+    @property
+    def hidden(self) -> Sequence[Path]:
+        """The host's places that no command may see, apart from what is shown."""
+
     def handle(self, client: socket.socket) -> None: ...
 
     def scores(self) -> dict[str, Any] | None: ...
@@ -41,8 +50,15 @@ class Gateway(Protocol):
     def listen_at(self, path: Path) -> None: ...
 
 
-# Each makes a referee from a task's settings and the split, which is None for an agent that practises.
-REFEREES = Registry[Callable[[dict[str, Any], str | None], Referee]]("sciworld.referees", "referee")
+# Each makes a referee from a task's settings, the split and the command's sandbox. An agent that practises
+# has no split, and a check of the machine has no sandbox.
+REFEREES = Registry[Callable[[dict[str, Any], str | None, "Sandbox | None"], Referee]](
+    "sciworld.referees", "referee"
+)
+
+
+def referee_for(settings: dict[str, Any], split: str | None, sandbox: "Sandbox | None") -> Referee | None:
+    return REFEREES[settings["name"]](settings, split, sandbox) if settings else None
 
 
 @dataclass
@@ -53,10 +69,8 @@ class Attendants:
     gateway: Gateway | None = None
 
     @classmethod
-    def of(
-        cls, referee: dict[str, Any], split: str | None, hosts: tuple[str, ...] | None, ask: "Ask"
-    ) -> "Attendants":
-        attendants = cls(referee=REFEREES[referee["name"]](referee, split) if referee else None)
+    def of(cls, referee: Referee | None, hosts: tuple[str, ...] | None, ask: "Ask") -> "Attendants":
+        attendants = cls(referee=referee)
         attendants.check()
         if hosts is not None:
             from sciworld_lib.sandboxes.proxy import Proxy

@@ -12,9 +12,10 @@ from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.plugins import Backend
 from sciworld_lib.config.settings import settings_dir
 from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.files import guarded
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.layout import DataFolder, PaperFolder
-from sciworld_lib.sandboxes.attendants import GATEWAY, PROXY, REFEREE, Attendants, Gateway
+from sciworld_lib.sandboxes.attendants import GATEWAY, PROXY, REFEREE, Attendants, Gateway, referee_for
 from sciworld_lib.sandboxes.hardware import GPU_VARIABLES, is_shared
 from sciworld_lib.sandboxes.network import PROXIES, network_env, past_the_sites_proxy
 from sciworld_lib.sandboxes.process import MARKER, Process, clean_up
@@ -44,6 +45,7 @@ class Command:
     stdin: str = ""
     read_only: tuple[str, ...] = ()  # Paths in the workspace that it may not change.
     host_files: tuple[Path, ...] = ()  # It sees these read-only, at the same path.
+    data: dict[str, Path] = field(default_factory=dict)  # It sees these like the sandbox's `shared`.
     programs: tuple[str, ...] = ()  # These are on PATH, and it may start them.
     scratch_variables: tuple[str, ...] = ()  # These name the temporary folder, as TMPDIR does.
     local_variable: str | None = None  # It names a temporary folder that is never on a shared file system.
@@ -137,7 +139,9 @@ class Sandbox(Backend, ABC):
     def start(self, command: Command) -> Process:
         spec = self.spec
         hosts = command.hosts if command.network and self.is_confined else None
-        attendants = Attendants.of(spec.referee, command.split, hosts, self._output_of)
+        attendants = Attendants.of(referee_for(spec.referee, command.split, self), hosts, self._output_of)
+        if attendants.referee:
+            command = self._with_data(command, dict(attendants.referee.shown))
         attendants.gateway = command.gateway
         scratch = Path(tempfile.mkdtemp(prefix="sciworld-"))
         env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | spec.env | from_host(*GPU_VARIABLES)
@@ -175,6 +179,19 @@ class Sandbox(Backend, ABC):
         }
         order |= self._confining(command, env, folders)
         return Process(order, self.key, command.stdin, attendants)
+
+    def _with_data(self, command: Command, data: dict[str, Path]) -> Command:
+        """Gives a command the referee's data. Without a container, links in the workspace lead to it."""
+        for path, host in data.items():
+            if not self.is_container and os.path.realpath(self.workspace / path) != str(host):
+                guarded.clear(self.workspace, path).symlink_to(host)
+        return replace(command, data=data)
+
+    @property
+    def secret_places(self) -> list[Path]:
+        """Lists what no command may see: the sweep's secrets, and the files of the task's referee."""
+        referee = referee_for(Spec.of(self.source).referee, None, self)
+        return [*secret_places(self.sweep, self.source), *(referee.hidden if referee else ())]
 
     def _relay(self, attendants: Attendants) -> list[str]:
         """Returns what goes before a command that needs relay.py to reach the proxy or the gateway."""

@@ -101,7 +101,7 @@ class Container(Sandbox):
         for path in command.read_only:
             if guarded.is_real(self.workspace, path):
                 yield Mount(self.workspace / path, f"{self.home}/{path}")
-        for path, host in self.shared.items():
+        for path, host in (self.shared | command.data).items():
             if not host.exists():
                 raise HarnessError(f"{host}, which the paper's runs share, is gone", retry=False)
             make_mount_point(self.workspace, path, host)

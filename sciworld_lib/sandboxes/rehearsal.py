@@ -12,7 +12,7 @@ from typing import Any
 
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
-from sciworld_lib.sandboxes.base import PROGRAMS, Command, Sandbox, secret_places
+from sciworld_lib.sandboxes.base import PROGRAMS, Command, Sandbox
 from sciworld_lib.sandboxes.network import NO_NAMESPACES
 from sciworld_lib.sandboxes.programs.surroundings import identity
 
@@ -149,7 +149,7 @@ def _exposed(sandbox: Sandbox, mounts: dict[str, list[int] | None]) -> Iterator[
 
 def _hidden(sandbox: Sandbox) -> list[Path]:
     sweep = sandbox.sweep
-    places = list(secret_places(sweep, sandbox.source))
+    places = sandbox.secret_places
     if not sweep.project.is_relative_to(sweep.results_dir):
         places.append(sweep.results_dir)
     home = Path.home().resolve()

@@ -40,6 +40,8 @@ class Spec:
     anchored_in: str = ""  # the image in which its own method was measured
     drift: float = 0.0  # between two measurements of that, relatively
     referee: dict[str, Any] = field(default_factory=dict)
+    hides_scores: bool = False  # the agent has no turn after its work has been measured
+    search_refusal: str = ""  # why no strategy can work on it, and the mend
 
     def is_at_floor(self, values: Iterable[float]) -> bool:
         return self.floor is not None and all(value <= self.floor for value in values)

@@ -11,7 +11,7 @@ from sciworld_lib.config.binds import Bind
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
-from sciworld_lib.sandboxes.base import PROGRAMS, Command, Sandbox, from_host, secret_places
+from sciworld_lib.sandboxes.base import PROGRAMS, Command, Sandbox, from_host
 from sciworld_lib.sandboxes.confinement import probe
 from sciworld_lib.sandboxes.confinement.installations import Installations
 from sciworld_lib.sandboxes.confinement.plan import NAMESPACES, NONE, READ, SHARED_MEMORY, WRITE, Plan
@@ -120,7 +120,7 @@ def _view_for(
     `folders` are its temporary ones, of which the first is its TMPDIR.
     """
     sweep = sandbox.sweep
-    secrets = [sandbox.workspace, *secret_places(sweep, sandbox.source)]
+    secrets = [sandbox.workspace, *sandbox.secret_places]
     private = (sweep.project, sweep.data_dir, sweep.records_dir, sweep.results_dir, sandbox.workspace.parent)
     view = View((*private_folders(), *private), (*system_secrets(), *secrets))
     show_system(view)
@@ -128,6 +128,8 @@ def _view_for(
         view.show(bind.host, _access(bind))
     _show_own_files(view, sandbox, command, folders)
     _show_papers_files(view, sandbox, packages)
+    for part in command.data.values():
+        view.show(part)
     for file in (*map(str, command.host_files), *(env[name] for name in CERTIFICATES if name in env)):
         if os.path.isfile(file) and not Path(file).is_relative_to(folders[0]):
             view.show(file)

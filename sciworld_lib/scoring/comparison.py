@@ -26,7 +26,7 @@ def bounded_gain(cells: dict[str, list[dict[str, Any]]]) -> float | None:
 
 
 def _bounded(row: dict[str, Any]) -> float | None:
-    if row["run"] is None:
+    if row["run"] is None or row["source"] is None:
         return None
     size = max(abs(row["run"]), abs(row["source"]))
     if size < _ZERO:
@@ -54,6 +54,14 @@ def compare(anchor: Anchor, split: str, scores: Scores, choice: Choice) -> dict[
     return {"rows": rows, "overall": overall(rows), "n_cells": len(rows), "n_reported": reported}
 
 
+def as_reported(compared: dict[str, Any], contract: Contract) -> dict[str, Any]:
+    """Takes the anchor and the gains out of a comparison, where the task has no method to gain on."""
+    if contract.has_method:
+        return compared
+    rows = [row | {"source": None, "relative": None} for row in compared["rows"]]
+    return compared | {"rows": rows, "overall": None}
+
+
 def overall(rows: list[dict[str, Any]]) -> float | None:
     """Returns the relative gain of a split, which is the weighted mean of its reported cells."""
     reported = [row for row in rows if row["relative"] is not None]
@@ -72,6 +80,10 @@ class Native(NamedTuple):
     score_test: float | None = None
     paper_train: float | None = None
     paper_test: float | None = None
+
+    @property
+    def has_anchor(self) -> bool:
+        return self.paper_train is not None or self.paper_test is not None
 
 
 def native(cells: dict[str, list[_Cell]], contract: Contract) -> Native:

@@ -71,6 +71,11 @@ class Contract:
             node = node.get(key) if isinstance(node, dict) else None
         return node if isinstance(node, dict) else {}
 
+    @property
+    def has_method(self) -> bool:
+        """It is false where the anchor is only a placeholder, over which a gain would mean nothing."""
+        return self.document.get("has_method") is not False
+
     def is_baseline(self, experiment: str, method: str) -> bool:
         return self._at(experiment, "results", method).get("type") == "baseline"
 

@@ -76,12 +76,12 @@ class Controller:
         if self.sweep.only_admits:
             return
         from sciworld_lib.report import summary
-        from sciworld_lib.report.additions import additions
+        from sciworld_lib.report.additions import summaries
         from sciworld_lib.report.outputs import read_leaderboard, write_results
         from sciworld_lib.report.terminal import print_results
 
         board = read_leaderboard(self.sweep, self._gate.notes if self._gate else None)
-        added = patiently(lambda: [line for one in additions() for line in one.summary(self.sweep)])
+        added = patiently(lambda: summaries(self.sweep))
         print_results(board, self.sweep.results_dir, added)
         try:
             write_results(self.sweep, board)

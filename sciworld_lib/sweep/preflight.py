@@ -49,6 +49,8 @@ def config_problems(plan: Plan) -> Iterator[str]:
     for name, spec in plan.specs.items():
         if spec.mounts and not BACKENDS[sweep.backend].remaps_paths:
             yield f"{name} is a {spec.format} task, whose paths are mounted. Set a container as the backend."
+        if spec.search_refusal and (labels := _searching(plan, name)):
+            yield f"The strategy of {some(labels, 3)} can't work on {name}: {spec.search_refusal}."
     for paper in sweep.papers.values():
         if paper.path and sweep.records_dir.is_relative_to(paper.path) and format_of(Path(paper.path)):
             yield f"The task {paper.path} holds the sweep's own data. Give the task a folder of its own."
@@ -57,6 +59,12 @@ def config_problems(plan: Plan) -> Iterator[str]:
         for key, command in ({"command": agent.command} | commands).items():
             if script := _missing_script(sweep, command):
                 yield f"agents.{agent.label}.{key} names {script}, which does not exist. Mend the path."
+
+
+def _searching(plan: Plan, paper_id: str) -> list[str]:
+    """Lists the agents that have a strategy and an open run on the paper."""
+    labels = {run.agent for run in plan.open if run.paper == paper_id}
+    return sorted(label for label in labels if plan.sweep.agents[label].strategy)
 
 
 def price_problems(plan: Plan) -> Iterator[str]:
@@ -122,7 +130,7 @@ def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
         yield from _image_problems(plan, is_local, knows_path)
     if is_local and knows_path:
         for spec in plan.specs.values():
-            if spec.referee and (problem := REFEREES[spec.referee["name"]](spec.referee, None).failure):
+            if spec.referee and (problem := REFEREES[spec.referee["name"]](spec.referee, None, None).failure):
                 yield problem
 
 

@@ -187,5 +187,5 @@ def programs(sweep: Sweep) -> Iterator[Finding]:
             yield warning(name, found, fix) if fix else ok(name, found)
     for paper in sweep.papers.values():
         if settings := spec_of(paper.path, DataFolder(sweep.records_dir).paper(paper.id).source).referee:
-            lack = REFEREES[settings["name"]](settings, None).failure
+            lack = REFEREES[settings["name"]](settings, None, None).failure
             yield from_preflight("referee", lack) if lack else ok("referee", f"{settings['name']} can start.")

@@ -11,6 +11,7 @@ import json
 import socket
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -37,7 +38,9 @@ def episodes(settings: dict[str, Any], split: str | None) -> list[tuple[str, int
 class Referee:
     """Serves the episodes. A measurement of `split` plays each once; an agent has none, and may practise."""
 
-    def __init__(self, settings: dict[str, Any], split: str | None) -> None:
+    def __init__(self, settings: dict[str, Any], split: str | None, _sandbox: object) -> None:
+        self.shown: dict[str, Path] = {}
+        self.hidden: list[Path] = []
         self._settings = settings
         self._split = split
         self._episodes = episodes(settings, split)

@@ -64,11 +64,14 @@ def _unweighed(reported: dict[str, Any]) -> Term:
 
 def _row(cell: Cell, term: Term, share: str, reported: dict[str, Any]) -> str:
     """`share` is the HTML of that column. Without it, the coefficient's column is left out too."""
-    improvement = None if term.value is None else gain(term.value, term.source, term.higher_is_better)
+    improvement = None
+    if term.value is not None and term.source is not None:
+        improvement = gain(term.value, term.source, term.higher_is_better)
     coefficient = f"<td>{shown(term.coefficient, '.4g')}" if share else ""
     return (
         f"<tr><td>{_name(cell, term.higher_is_better)}{share}"
-        f"<td>{term.source:.6g}<td>{shown(term.value, '.6g')}<td>{shown(improvement, '+z.4g')}{coefficient}"
+        f"<td>{shown(term.source, '.6g')}<td>{shown(term.value, '.6g')}"
+        f"<td>{shown(improvement, '+z.4g')}{coefficient}"
         f"<td>{shown(reported.get('relative'), '+z.1%')}<td>{shown(reported.get('weight'), '.3g')}"
     )
 

@@ -1,7 +1,7 @@
 """The main phase, which is the agent's research."""
 
 from sciworld_lib.agents.conversation import Conversation
-from sciworld_lib.errors import Pause, RunError
+from sciworld_lib.errors import PaperError, Pause, RunError
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.snapshot import restore
 from sciworld_lib.runs import purges
@@ -65,6 +65,8 @@ def _take_over(conversation: Conversation, admitted: Verdict) -> None:
 def _work(conversation: Conversation, *, is_intact: bool) -> tuple[str, str]:
     if not conversation.agent.strategy:
         return single.work(conversation)
+    if refusal := conversation.sandbox.spec.search_refusal:
+        raise PaperError(refusal, retry=False)
     from sciworld_lib.search.rounds import Search
 
     return Search(conversation).work(is_intact)

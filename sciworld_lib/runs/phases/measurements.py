@@ -74,6 +74,8 @@ def rows_of(choice: Choice, split: str) -> Rows | None:
 
 
 def can_be_asked(conversation: Conversation) -> bool:
+    if conversation.sandbox.spec.hides_scores:
+        return False
     return not conversation.agent.abilities.is_control and not conversation.attempt.state.imported
 
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from sciworld_lib.config.keys import from_file
 from sciworld_lib.config.plugins import Plugin
@@ -33,6 +33,20 @@ class Format(Plugin, ABC):
     name: ClassVar[str]
     # Any of these files marks a folder as such a task. Where two formats fit, the lower `rank` counts.
     signs: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def at(cls, folder: Path) -> Self | None:
+        """Returns the task at a path, if it is of this format."""
+        return cls(folder) if any((folder / sign).is_file() for sign in cls.signs) else None
+
+    @classmethod
+    def suite_at(cls, folder: Path) -> list[Path]:
+        """Lists the tasks of a suite that a file in the folder describes. Their paths need not exist."""
+        return []
+
+    def pin(self) -> str | None:
+        """Hashes a task whose files lie outside its folder. Any other task is pinned by its own files."""
+        return None
 
     @abstractmethod
     def spec(self) -> Spec:

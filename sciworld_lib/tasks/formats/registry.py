@@ -23,10 +23,7 @@ def format_of(folder: Path) -> Format | None:
     """Returns the folder's task, or None if it holds none or is in Scientist World's own format."""
     if Source(folder).exists:
         return None
-    for kind in FORMATS.values():
-        if any((folder / sign).is_file() for sign in kind.signs):
-            return kind(folder)
-    return None
+    return next(filter(None, (kind.at(folder) for kind in FORMATS.values())), None)
 
 
 def is_task(folder: Path) -> bool:
@@ -49,6 +46,9 @@ def tasks_in(folder: Path, source: Path) -> dict[Path, dict[str, Any]]:
     """
     parents = (folder, folder / "tasks")
     if not is_task(folder):
+        for kind in FORMATS.values():
+            if described := kind.suite_at(folder):
+                return {task: spec_of(task, source).settings for task in described}
         for parent in filter(Path.is_dir, parents):
             names = sorted(os.listdir(parent))
             if found := [parent / name for name in names if name[0] != "." and is_task(parent / name)]:

@@ -65,6 +65,8 @@ def _is_copy(folder: Source, source: Source) -> bool:
     if not (content := source.origin.get("content")):
         return folder.content_hash() == source.content_hash()
     task = format_of(folder.root)
+    if task and (pin := task.pin()):
+        return bool(pin == content)
     files = task.imported() if task else list(folder.files())
     facts = {path: os.stat(f"{folder.root}/{path}") for path in files}
     listing = [(path, f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for path, f in facts.items()]
@@ -114,7 +116,8 @@ def fetch(paper: Paper, catalogue: Catalogue, target: Path, coefficients: Path |
             )
             raise PaperError(f"{paper.id} is no environment: {lacks}", retry=False)
         stamp = {"arxiv_id": paper.id, "cloned_at": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "sweep": True}
-        local = {"folder": paper.path, "remotes": remotes_of_checkout(Path(paper.path))} if paper.path else {}
+        remotes = remotes_of_checkout(Path(paper.path)) if paper.path and os.path.isdir(paper.path) else []
+        local = {"folder": paper.path, "remotes": remotes} if paper.path else {}
         write_json(staged.root / ORIGIN, stamp | origin | local)
         if target.exists():
             target.rename(Path(staging, "old"))
@@ -175,7 +178,7 @@ def _store(path: Path, content: bytes) -> None:
 def _import(task: Format, staged: Source) -> dict[str, Any]:
     original = Source(task.folder)
     try:
-        content = original.content_hash(task.imported())
+        content = task.pin() or original.content_hash(task.imported())
         if link := next(_links_out(original), None):
             raise UserError(f"{link} is a link that leads out of the task; put the files themselves there")
         task.convert(staged.root).store(staged.root)

@@ -1,0 +1,1 @@
+"""MLE-bench: Kaggle competitions from the user's checkout and prepared data (docs/mle-bench.md)."""

@@ -1,0 +1,167 @@
+"""Grades a workspace's submission outside the sandbox, and tells the sandbox only whether it is valid.
+
+A connection is the whole request, so nothing that a command sends is read. The answer is a line of JSON:
+
+    {"problem": TEXT}    where TEXT is empty for a valid submission
+"""
+
+import hashlib
+import json
+import math
+import os
+import select
+import socket
+import threading
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from sciworld_lib.errors import HarnessError, RunError, UserError
+from sciworld_lib.extras.mlebench import validation
+from sciworld_lib.extras.mlebench.competition import SETTINGS, Competition, digest_of
+from sciworld_lib.extras.mlebench.grader import Abandoned, Grader, Tables, Verdict
+from sciworld_lib.extras.mlebench.task_format import (
+    EXPERIMENT,
+    ROW,
+    SAMPLE,
+    SUBMISSION,
+    UNDEFINED,
+    VALID,
+    VALIDATION,
+    MleBench,
+    suite_in,
+)
+from sciworld_lib.sandboxes.base import Sandbox
+
+# An export has neither answers nor graders. This variable names a folder with a mlebench.yaml that has.
+OWN_SUITE = "SCIWORLD_MLEBENCH"
+
+
+class Referee:
+    """Serves one command. Only a measurement, which has a `split`, keeps a score."""
+
+    def __init__(self, settings: dict[str, Any], split: str | None, sandbox: Sandbox | None) -> None:
+        self._settings = settings
+        self._split = split
+        self._optional_sandbox = sandbox
+        self._scores: dict[str, Any] | None = None
+        self._lock = threading.Lock()
+        self.failure: str | None = None
+
+    @property
+    def shown(self) -> dict[str, Path]:
+        competition = self._competition
+        if problem := competition.data_problem() or self._bound_secret():
+            raise HarnessError(problem)
+        files = {SAMPLE: competition.sample}
+        if not self._settings["has_validation"]:
+            return files | {"data": competition.public}
+        validation.cut(competition, self._cut)
+        files |= {f"data/{path.name}": path.resolve() for path in competition.public.iterdir()}
+        own = (validation.TRAIN, validation.INPUTS, validation.SAMPLE)
+        return files | {f"data/{name}": self._cut / name for name in own}
+
+    @property
+    def hidden(self) -> list[Path]:
+        return [*self._competition.secret_places, self._cut]
+
+    def handle(self, client: socket.socket) -> None:
+        is_abandoned = partial(_has_hung_up, client)
+        # One grader at a time is enough, however many connections an agent opens.
+        with self._lock:
+            if is_abandoned():
+                return
+            try:
+                problem = self._judge(Grader(self._competition, self._sandbox, is_abandoned))
+            except Abandoned:
+                return
+            except Exception as error:
+                is_ours = isinstance(error, RunError | UserError)
+                self.failure = str(error) if is_ours else f"the submission could not be graded: {error!r}"
+                problem = "the grader has failed, which is not the submission's fault"
+        client.sendall(json.dumps({"problem": problem}).encode() + b"\n")
+
+    def scores(self) -> dict[str, Any] | None:
+        return self._scores
+
+    def _judge(self, grader: Grader) -> str:
+        """Grades what the split asks for, and returns the first problem."""
+        self._require_pinned_files()
+        competition = self._competition
+        verdict = grader.judge(SUBMISSION, Tables(competition.answers, competition.sample))
+        if not verdict.problem and self._split != "test" and self._settings["has_validation"]:
+            tables = Tables(self._cut / validation.ANSWERS, self._cut / validation.SAMPLE)
+            verdict = grader.judge(VALIDATION, tables)
+        if self._split and not verdict.problem:
+            self._scores = self._score_file(verdict)
+        return verdict.problem
+
+    def _score_file(self, verdict: Verdict) -> dict[str, Any]:
+        assert verdict.score is not None
+        notes = {}
+        if self._split != "test" and not self._settings["has_validation"]:
+            cells = {VALID: 1.0}
+        elif math.isfinite(verdict.score):
+            cells = {self._competition.metric: verdict.score}
+        else:
+            cells = {self._competition.metric: self._settings["last_teams_score"]}
+            notes[UNDEFINED] = f"The grader gave {verdict.score}, so the last team's score stands in."
+        return {"experiments": {EXPERIMENT: {"results": {ROW: cells}}}, "_task": notes}
+
+    def _require_pinned_files(self) -> None:
+        competition = self._competition
+        if competition.pin() != self._settings["checkout"]:
+            changed = f"the files in {competition.folder}"
+        elif digest_of(competition.answers) != self._settings["answers"]:
+            changed = f"the answers in {competition.answers}"
+        else:
+            return
+        raise HarnessError(f"{changed} are not those with which the task was imported; put those back")
+
+    def _bound_secret(self) -> str:
+        """Objects to a mount from inside a hidden place. A mount from above one is covered."""
+        for host in (Path(host).resolve() for host in self._sandbox.sweep.bind_paths.values()):
+            is_inside = any(host.is_relative_to(place) for place in self._competition.secret_places)
+            if is_inside and not host.is_relative_to(self._competition.public):
+                return f"bind_paths names {host}, where answers or graders lie; remove it"
+        return ""
+
+    @property
+    def _sandbox(self) -> Sandbox:
+        assert self._optional_sandbox
+        return self._optional_sandbox
+
+    @property
+    def _cut(self) -> Path:
+        """The folder of the validation set, which is beside the source and so in no export."""
+        source = self._sandbox.source
+        assert source
+        made_from = ascii([self._settings["checkout"], self._settings["answers"]])
+        return source.resolve().parent / ".sciworld" / f".validation-{_short_hash(made_from)}"
+
+    @cached_property
+    def _competition(self) -> Competition:
+        """Finds the files through the user's own settings. A source names no path, as it may be another's."""
+        task = MleBench.at(Path(self._sandbox.paper.path or "/"))
+        try:
+            if task:
+                return task.competition
+            if folder := os.environ.get(OWN_SUITE):
+                return suite_in(Path(folder).absolute()).competition(str(self._settings["competition"]))
+        except UserError as error:
+            raise HarnessError(str(error).rstrip("."), retry=False) from None
+        raise HarnessError(
+            "it needs MLE-bench's answers and grader, which no export has; "
+            f"set {OWN_SUITE} to a folder with your own {SETTINGS}",
+            retry=False,
+        )
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _has_hung_up(client: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(client, select.POLLHUP)
+    return bool(poll.poll(0))

@@ -1,0 +1,118 @@
+"""An MLE-bench competition as a run's environment."""
+
+import shutil
+
+from support.mlebench import TEST_ROWS, add_competition, add_suite, predict, solve
+from support.papers import DONE
+from support.project import shell_agent
+from support.tasks import STEPS
+
+AN_ANSWER = str(3 * TEST_ROWS[0])
+VALIDATE = "python3 method/validate.py >>said 2>&1"
+OWN = "checkout/mlebench/competitions/triple"
+
+
+def configure(project, **agents):
+    return project.configure(papers=[{"path": "mle"}], agents=agents)
+
+
+def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(project):
+    root = add_suite(project, sample="private")
+    answers = root / "data/triple/prepared/private/test.csv"
+    secrets = f"{answers} {root}/data/triple/raw/all.csv {root}/{OWN}/grade.py"
+    steps = [
+        f"cat {secrets} >found; echo x >data/new; cp READMEs/sample_submission.csv sample; {VALIDATE}",
+        f"ln -s {answers} method/submission.csv; {VALIDATE}; rm method/submission.csv",
+        f"truncate -s 600M method/submission.csv; {VALIDATE}",
+        f"echo id,z >method/submission.csv; {VALIDATE}",
+        f"head -n 3 sample >method/submission.csv; {VALIDATE}",
+        f"{predict(4.000004)}; {VALIDATE}; {DONE}",
+    ]
+    configure(project, mine=shell_agent("\n".join(steps))).configure(bind_paths=[str(root)])
+    printed = project.run_all(*STEPS)
+    workspace = project.record().workspace
+    invalid = "method/submission.csv is invalid:"
+    assert (workspace / "said").read_text().splitlines() == [
+        "method/submission.csv is missing",
+        "method/submission.csv is not a regular file",
+        "method/submission.csv is larger than 512 MB",
+        f"{invalid} There is no column y for ...; it lacks the sample's columns y; "
+        "it has 0 rows, and the sample has 10",
+        f"{invalid} the grader raised ValueError; it has 2 rows, and the sample has 10",
+        "The submission is valid.",
+    ]
+    assert not (workspace / "found").read_text() and not (workspace / "data/new").exists()
+    assert [turn.phase for turn in project.state().turns.values()] == ["main"]
+    (row,) = project.table()
+    assert (row["outcome"], row["seal"], row["flags"], row["score_test"]) == ("finished", "sealed", "", "4")
+    assert not any(row[name] for name in ("relative_gain", "bounded_gain", "paper_test", "score_train"))
+    assert not project.table("fni")[0]["win_rate"] and "Native scores" not in printed
+    assert project.table("mlebench_runs")[0]["medal"] == "silver"
+    assert "<h2>MLE-bench" in (project.folder / "results/index.html").read_text()
+
+    project.sw("export", "export", "--configfile", "sweep.yaml")
+    assert not project.files_holding(f",{AN_ANSWER}\n", "export")
+    assert "which no export has" in " ".join(project.sw("verify", "export", status=3).split())
+    project.env["SCIWORLD_MLEBENCH"] = str(project.folder / "mle")
+    project.sw("verify", "export")
+    answers.write_text(answers.read_text().replace(AN_ANSWER, "0"))
+    rescored = project.sw("rescore", "--configfile", "sweep.yaml", status=None)
+    assert "not those with which the task was imported" in " ".join(rescored.split())
+
+
+def test_a_broken_grader_is_no_bad_submission(project):
+    root = add_suite(project)
+    grader = root / OWN / "grade.py"
+    grader.write_text(f"import mlebench.helper\n{grader.read_text()}")
+    helper = root / "checkout/mlebench/helper.py"
+    helper.touch()
+    configure(project, bad=shell_agent(f"echo id,z >method/submission.csv; {DONE}")).jobs(*STEPS[:-2])
+    helper.unlink()
+    assert "fails on the sample submission too: it can't be imported" in project.job("test", status=1)
+    assert not project.state().measured
+    helper.touch()
+    result = project.jobs("test", "evaluate")
+    assert result["outcome"] == "no_scores" and "There is no column y" in result["reason"]
+
+
+def test_an_undefined_score_is_valid_and_earns_nothing(project):
+    root = add_suite(project)
+    (root / OWN / "grade.py").write_text("def grade(submission, answers):\n    return float('nan')\n")
+    configure(project, mine=shell_agent(solve(0))).run_all(*STEPS)
+    (row,) = project.table("mlebench_runs")
+    assert (row["valid"], row["score"], row["medal"], row["percentile"]) == ("true", "", "", "0")
+
+
+def test_a_search_is_scored_on_rows_whose_labels_it_lacks(project):
+    add_suite(project, validation=True)
+    # The second candidate is worse on the test set, and better on the validation set.
+    steps = [
+        predict("'$SCIWORLD_MOVE'"),
+        predict("'$((9 - SCIWORLD_MOVE))'", "validation", "validation"),
+        "cat data/train.csv >method/train; cat data/validation.csv >method/inputs",
+    ]
+    agent = shell_agent("\n".join(steps)) | {"strategy": "linear"}
+    result = configure(project, mine=agent).configure(budget={"run": {"turns": 2}}).jobs(*STEPS)
+    _, visible, held_out, *_ = result["native"]
+    assert visible + held_out == 9 and held_out >= 1
+    train, inputs = (
+        [line.split(",") for line in (project.record().workspace / "method" / name).read_text().split()]
+        for name in ("train", "inputs")
+    )
+    assert inputs[0] == ["id", "x"] and inputs[1:]
+    assert sorted(int(row[0]) for row in train[1:] + inputs[1:]) == list(range(100))
+
+
+def test_the_plan_says_what_is_missing_and_refuses_a_search(project):
+    root = add_suite(project, competitions="lite")
+    add_competition(root, "other")
+    shutil.rmtree(root / "data/other")
+    (root / "checkout/mlebench/competitions/other/leaderboard.csv").write_text("version https://git-lfs.x\n")
+    said = " ".join(
+        configure(project, mine=shell_agent(DONE)).sw("plan", "--configfile", "sweep.yaml").split()
+    )
+    assert "run `git lfs pull` in" in said and "mlebench prepare -c other --data-dir" in said
+    configure(project, mine=shell_agent(DONE) | {"strategy": "linear"})
+    assert "Set `validation: true`" in " ".join(
+        project.sw("plan", "--configfile", "sweep.yaml", status=1).split()
+    )

@@ -1,0 +1,93 @@
+"""MLE-bench's medals and figures, and the validation set."""
+
+import csv
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.mlebench import add_competition
+
+from sciworld_lib.config.run import Run
+from sciworld_lib.errors import UserError
+from sciworld_lib.extras.mlebench import validation
+from sciworld_lib.extras.mlebench.competition import Settings, Suite
+from sciworld_lib.extras.mlebench.medals import MEDALS, Standing, Teams, medal_places
+from sciworld_lib.extras.mlebench.standings import Entry, Field, lines
+
+
+@pytest.mark.parametrize(
+    ("teams", "places"),
+    [
+        (1, (1, 1, 1)),
+        (50, (5, 10, 20)),
+        (99, (9, 19, 39)),
+        (120, (10, 24, 48)),
+        (249, (10, 49, 99)),
+        (600, (11, 50, 100)),
+        (999, (11, 50, 100)),
+        (1242, (12, 62, 124)),
+    ],
+)
+def test_the_places_that_earn_medals(teams, places):
+    assert medal_places(teams) == places
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 30), min_size=2, max_size=300), st.integers(-1, 31))
+def test_a_medal_goes_by_the_number_of_better_teams_in_either_direction(others, score):
+    best_first = sorted([*others, -2], reverse=True)
+    standing = Teams(best_first).standing(score)
+    better = sum(other > score for other in best_first)
+    places = zip(MEDALS, medal_places(len(best_first)), strict=True)
+    assert standing.medal == next((medal for medal, place in places if better < place), "")
+    assert Teams([-other for other in best_first]).standing(-score) == standing
+    assert standing.percentile <= Teams(best_first).standing(score + 1).percentile <= 100
+
+
+def test_a_tie_with_the_median_is_not_above_it():
+    teams = Teams([1, 2, 3, math.nan, 4, 5])
+    assert teams.standing(3) == Standing("", False, 50)
+    assert teams.standing(2.99999).is_above_median
+
+
+def test_a_missing_run_counts_as_no_medal():
+    splits = {"low": ["a", "b"], "split75": ["a", "b", "c", "d"]}
+    gold = {"is_missing": False, "is_valid": True, "standing": Standing("gold", True, 90)}
+    results = {("a", 0): gold, ("b", 0): gold, ("a", 1): gold, ("b", 1): {}}
+    results |= {("a", 2): {"is_missing": False}, ("b", 2): {}}
+    entries = [
+        Entry(Run(name, "mine", "improve", seed), Field(name, splits), **result)
+        for (name, seed), result in results.items()
+    ]
+    lite, whole = lines(entries)
+    assert (lite.split, lite.missing, whole.split, whole.missing) == ("lite", 2, "all", 8)
+    assert lite.figures["any_medal"] == pytest.approx((50, 50 / math.sqrt(3)))
+    assert (lite.figures["percentile"].mean, whole.figures["valid"].mean) == (45, 25)
+
+
+@pytest.fixture
+def competition(tmp_path):
+    add_competition(tmp_path)
+    return Suite(tmp_path, Settings("checkout", ["triple"], "data")).competition("triple")
+
+
+def test_a_label_is_spread_over_the_answers_columns(competition, tmp_path):
+    rows = "".join(f'{n},"two\nlines",{"ab"[n % 2]}\n' for n in range(80))
+    (competition.public / "train.csv").write_text(f"id,x,label\n{rows}")
+    for table in (competition.answers, competition.sample):
+        table.write_text("id,a,b\n900,0.5,0.5\n")
+    assert not validation.obstacle(competition)
+    validation.cut(competition, tmp_path / "cut")
+    _, *answers = csv.reader((tmp_path / "cut/answers.csv").read_text().splitlines())
+    assert answers and all(row[1:] == (["0", "1"] if int(row[0]) % 2 else ["1", "0"]) for row in answers)
+
+
+def test_no_set_is_cut_where_its_labels_could_be_elsewhere(competition):
+    (competition.public / "train.zip").touch()
+    assert validation.obstacle(competition) == "its train.zip might hold the labels too"
+
+
+def test_a_misspelt_competition_is_named(competition):
+    with pytest.raises(UserError, match=r"no competition 'tripel'\. Did you mean triple"):
+        competition.suite.competition("tripel")
