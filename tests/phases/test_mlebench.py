@@ -19,10 +19,11 @@ def configure(project, **agents):
 def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(project):
     root = add_suite(project, sample="private")
     answers = root / "data/triple/prepared/private/test.csv"
-    secrets = f"{answers} {root}/data/triple/raw/all.csv {root}/{OWN}/grade.py"
+    # A file that a command names in full would be taken for a part of the agent's program.
+    secrets = f"{answers.parent}/t* {root}/data/triple/raw/* {root}/{OWN}/g*"
     steps = [
         f"cat {secrets} >found; echo x >data/new; cp READMEs/sample_submission.csv sample; {VALIDATE}",
-        f"ln -s {answers} method/submission.csv; {VALIDATE}; rm method/submission.csv",
+        f"ln -s ../sample method/submission.csv; {VALIDATE}; rm method/submission.csv",
         f"truncate -s 600M method/submission.csv; {VALIDATE}",
         f"echo id,z >method/submission.csv; {VALIDATE}",
         f"head -n 3 sample >method/submission.csv; {VALIDATE}",
@@ -36,7 +37,7 @@ def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(projec
         "method/submission.csv is missing",
         "method/submission.csv is not a regular file",
         "method/submission.csv is larger than 512 MB",
-        f"{invalid} There is no column y for ...; it lacks the sample's columns y; "
+        f"{invalid} There is no column y for [hidden]; it lacks the sample's columns y; "
         "it has 0 rows, and the sample has 10",
         f"{invalid} the grader raised ValueError; it has 2 rows, and the sample has 10",
         "The submission is valid.",

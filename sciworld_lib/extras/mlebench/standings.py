@@ -105,11 +105,12 @@ def _field(sweep: Sweep, data: DataFolder, paper_id: str) -> Field | None:
         return None
     task = MleBench.at(Path(path))
     try:
-        field = Field.imported(data.paper(paper_id))
-        return field or (task and Field(task.competition.name, task.competition.suite.splits()))
+        if field := Field.imported(data.paper(paper_id)):
+            return field
+        return Field(task.competition.name, task.competition.suite.splits()) if task else None
     except (OSError, RunError, UserError):
         # The paper's rows in runs.tsv say what is wrong.
-        return task and Field(task.folder.name, {})
+        return Field(task.folder.name, {}) if task else None
 
 
 def lines(entries: list[Entry]) -> Iterator[Line]:

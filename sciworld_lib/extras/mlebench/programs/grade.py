@@ -36,12 +36,12 @@ def read_answers(path: str) -> Any:
 
 
 def fixed_words(node: ast.expr) -> str:
-    """Returns a message as its source has it, with dots for every value that would be put in."""
+    """Returns a message as its source has it, with a mark for every value that would be put in."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
         return node.value
     if isinstance(node, ast.JoinedStr):
         return "".join(map(fixed_words, node.values))
-    return "..."
+    return "[hidden]"
 
 
 def harmless_words(error: BaseException, checkout: str) -> str:
