@@ -68,10 +68,15 @@ def pytest_terminal_summary(terminalreporter):
 
 
 @pytest.fixture(autouse=True)
-def blank_figures(request, monkeypatch):
-    """Spares a test the drawing in its own process, as in its forks, unless it has the mark `draws`."""
-    if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr(Painter, "draw", lambda self, plot, formats: [BLANK_PICTURE] * len(formats))
+def blank_figures(request):
+    """Spares a test the drawing in its own process, as in its forks, unless it has the mark `draws`.
+
+    It has a patcher of its own, since asking for `monkeypatch` here would make a test's patches outlast its fixtures.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("draws"):
+            patch.setattr(Painter, "draw", lambda self, plot, formats: [BLANK_PICTURE] * len(formats))
+        yield
 
 
 @pytest.fixture
