@@ -11,6 +11,7 @@ from sciworld_lib.report.terminal import print_table
 from sciworld_lib.sweep.lookup import edited_sweep
 from sciworld_lib.sweep.outlook import Outlook, fetch_missing
 from sciworld_lib.sweep.plan import Plan
+from sciworld_lib.sweep.preflight import task_notices
 from sciworld_lib.text import count, one_line, shown, some
 
 _LISTED = 20
@@ -24,7 +25,8 @@ def sw_plan(
     sweep = edited_sweep(configfile, options.given.org)
     if fetch:
         fetch_missing(sweep)
-    summary = Outlook(Plan.make(sweep, "the sweep")).summary()
+    plan = Plan.make(sweep, "the sweep")
+    summary = Outlook(plan).summary() | {"task_notices": list(task_notices(plan))}
     if as_json:
         print(json.dumps(summary, indent=2))
         return
@@ -38,6 +40,8 @@ def sw_plan(
     for server in summary["servers"]:
         _print_server(**server)
     _print_cost_warnings(summary)
+    for notice in summary["task_notices"]:
+        print(notice)
     _print_without_fni(summary["without_fni"])
 
 

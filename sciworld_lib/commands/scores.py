@@ -10,8 +10,7 @@ from sciworld_lib.commands import selection
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
-from sciworld_lib.images.image import ensure_image
-from sciworld_lib.images.task_image import image_for
+from sciworld_lib.images.task_image import ensure_images
 from sciworld_lib.records.circumstances import evaluators_of
 from sciworld_lib.records.journal import Journal, read_state
 from sciworld_lib.records.layout import DataFolder
@@ -152,7 +151,7 @@ def _prepare_machine(sweep: Sweep, data: DataFolder, runs: list[Run]) -> None:
         data.paper(paper_id).preparation_record.stop.unlink(missing_ok=True)
     for paper_id in sorted({run.paper for run in runs}):
         source = data.paper(paper_id).source
-        ensure_image(sweep, image_for(sweep, sweep.papers[paper_id], source))
+        ensure_images(sweep, sweep.papers[paper_id], source)
         if changed := difference(sweep.papers[paper_id], Source(source)):
             say(f"For {paper_id}, {changed}. It is the sweep's own copy whose evaluator runs.")
 

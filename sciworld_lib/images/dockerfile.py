@@ -13,9 +13,10 @@ from typing import NamedTuple
 from sciworld_lib.errors import PaperError
 
 NAME = "Dockerfile"
+BORROWED = "/.borrowed"  # During a build, this has the files that are copied from other images.
 _HERE = re.compile(r"""(?:^|(?<=\s))\d?<<-?\s*(["']?)([A-Za-z_]\w*)\1(?=\s|$)""")
 _FLAGS = re.compile(r"(?:--\S+\s+)*")
-_FLAG_OF_AN_ENGINE = re.compile(r"--from|--mount=(?!.*type=cache)")
+_FLAG_OF_AN_ENGINE = re.compile(r"--mount=(?!.*type=cache)")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")
 _TOP_FOLDER = re.compile(r"""(?:^|(?<=[\s"'=>(]))(/[A-Za-z][\w-]*)(?=[/\s"');]|$)""")
 _SYSTEM = "bin boot dev etc home lib lib64 media mnt opt proc root run sbin sciworld srv sys tmp usr var"
@@ -27,7 +28,7 @@ _INSTALLS = re.compile(
 )
 _KEYWORDS = (
     *("FROM", "RUN", "COPY", "ADD", "ENV", "ARG", "WORKDIR", "SHELL"),
-    # These have no effect on a sweep.
+    # These have no effect on a build.
     *("CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "ONBUILD", "STOPSIGNAL"),
     *("USER", "VOLUME"),
 )
@@ -85,6 +86,25 @@ class Dockerfile:
     def workdir(self) -> str:
         return self.instructions[-1].folder
 
+    def last(self, keyword: str) -> Instruction | None:
+        """Returns the last stage's last instruction of a kind."""
+        for one in reversed(self.instructions):
+            if one.keyword in (keyword, "FROM"):
+                return one if one.keyword == keyword else None
+        return None
+
+    @property
+    def entrypoint(self) -> list[str]:
+        if not (one := self.last("ENTRYPOINT")) or one.text.replace(" ", "") == "[]":
+            return []
+        return _exec_form(one.text) or ["/bin/sh", "-c", one.text]
+
+    @property
+    def borrowed(self) -> list[tuple[str, str]]:
+        """The image and the path of everything that a `COPY --from` takes."""
+        copies = (one for one in self.instructions if _other_image(one))
+        return [(_other_image(one), posixpath.join("/", path)) for one in copies for path in _words(one)[:-1]]
+
     @property
     def variables(self) -> list[str]:
         """The names of the variables that the image keeps."""
@@ -124,6 +144,9 @@ class Dockerfile:
                     yield f'export {name}="{quoted}"'
         elif one.keyword == "WORKDIR":
             yield f"mkdir -p {shlex.quote(one.folder)} && cd {shlex.quote(one.folder)} || {failed}"
+        elif _other_image(one):
+            # A given image is taken to have what would come from another, as it has all software.
+            yield from (f"{command} || {failed}" for command in self._borrowings(one) if installs)
         elif one.keyword in ("COPY", "ADD"):
             yield from (f"{command} || {failed}" for command in self._copies(one, context))
         elif one.keyword == "RUN" and (installs or not _INSTALLS.search(one.text)):
@@ -133,11 +156,27 @@ class Dockerfile:
             muted = "".join(f"alias {name}=true\n" for name in (*_INSTALLERS, "curl", "wget"))
             yield f"/bin/sh -c {shlex.quote(muted + _body(one.text))} 2>&1 || true"
 
+    def _borrowings(self, one: Instruction) -> Iterator[str]:
+        """Yields the commands that do what a `COPY --from` does, once its files are below BORROWED."""
+        if len(_words(one)) < 2:
+            raise _refusal(one.line, "COPY lacks its target")
+        *paths, target = _words(one)
+        is_folder = target.endswith(("/", "."))
+        target = posixpath.join(one.folder, target)
+        for path in (posixpath.join("/", path) for path in paths):
+            if re.search(r"[*?\[\s]", path):
+                raise _refusal(one.line, "COPY --from with a pattern", needs_engine=True)
+            origin = shlex.quote(borrowed_at(self.borrowed.index((_other_image(one), path)), path))
+            to = shlex.quote(target)
+            above = shlex.quote(target if is_folder else posixpath.dirname(target))
+            whole = f"mkdir -p {to} && cp -RP {origin}/. {to}"
+            yield f"if [ -d {origin} ]; then {whole}; else mkdir -p {above} && cp -p {origin} {to}; fi"
+
     def _copies(self, one: Instruction, context: str) -> Iterator[str]:
         """Yields the commands that do what a COPY or an ADD does."""
         if "\n" in one.text or "://" in one.text:
             raise _refusal(one.line, f"{one.keyword} of what is no file", needs_engine=True)
-        words = [_expanded(word, one.variables) for word in _exec_form(one.text) or one.text.split()]
+        words = _words(one)
         if len(words) < 2:
             raise _refusal(one.line, f"{one.keyword} lacks its target")
         *patterns, target = words
@@ -160,6 +199,20 @@ class Dockerfile:
                 for mode in (flag.partition("=")[2] for flag in one.flags if flag.startswith("--chmod=")):
                     is_inside = is_folder and not path.is_dir()
                     yield shlex.join(["chmod", "-R", mode, f"{target}/{path.name}" if is_inside else target])
+
+
+def borrowed_at(number: int, path: str) -> str:
+    return f"{BORROWED}/{number}/{posixpath.basename(path.rstrip('/')) or 'all'}"
+
+
+def _other_image(one: Instruction) -> str:
+    """Returns the image from which a COPY takes its files, if it is not from the context."""
+    flags = (flag for flag in one.flags if one.keyword == "COPY" and flag.startswith("--from="))
+    return _expanded(next(flags, "").removeprefix("--from="), one.variables)
+
+
+def _words(one: Instruction) -> list[str]:
+    return [_expanded(word, one.variables) for word in _exec_form(one.text) or one.text.split()]
 
 
 def _split(text: str) -> Iterator[tuple[int, str, str]]:

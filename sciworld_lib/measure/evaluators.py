@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from secrets import token_hex
 from typing import Any
 
@@ -13,6 +14,7 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.openings import watching
 from sciworld_lib.measure.seal import Access, Allowances, Bounds, Report
+from sciworld_lib.measure.separate_verifier import verifiers_sandbox
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import Finding
 from sciworld_lib.records.log import Log
@@ -140,6 +142,18 @@ def measure(
     The paper's own method is refused nothing, and every method is then allowed what that one has needed.
     `is_watched` also records which files are opened.
     """
+    with verifiers_sandbox(sandbox, partial(run_script, attempt, sandbox)) as verifiers:
+        return _measure_in(attempt, verifiers, split, options, is_papers_method, is_watched)
+
+
+def _measure_in(
+    attempt: Attempt,
+    sandbox: Sandbox,
+    split: str,
+    options: WorkspaceOptions,
+    is_papers_method: bool,
+    is_watched: bool,
+) -> Measurement:
     paper_folder = attempt.record.paper
     allowances = Allowances.read(paper_folder, split)
     allowed = None if is_papers_method else allowances.accesses

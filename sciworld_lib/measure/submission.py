@@ -16,6 +16,7 @@ from sciworld_lib.files import guarded, holes
 from sciworld_lib.files.guarded import Cursor
 from sciworld_lib.measure.snapshot import CACHES
 from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.sandboxes.programs.system import LAYERS
 from sciworld_lib.scoring.scores import SPLITS, Anchor, Choice, choose, parse_scores, score_file
 from sciworld_lib.tasks.data.placement import is_among
 from sciworld_lib.tasks.home_paths import whole_text, with_home_moved
@@ -213,7 +214,7 @@ class Fingerprint:
         """The places in which every file counts. An imported task's mounts are among them."""
         spec = self.source.spec
         if spec.is_sealed:
-            return ("method", *spec.mounts.values())
+            return ("method", LAYERS, *spec.mounts.values())
         return ("method", *ownership(self.source).submission)
 
     @cached_property

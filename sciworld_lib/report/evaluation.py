@@ -17,6 +17,7 @@ from sciworld_lib.records.seals import seal_of
 from sciworld_lib.records.state import SCORED, State
 from sciworld_lib.records.turns import COUNTED
 from sciworld_lib.scoring.assessment import (
+    CHANGED_SYSTEM,
     CONTRADICTED,
     NOT_REPRODUCED,
     REFUSED,
@@ -63,6 +64,7 @@ def assess_measured(
         NOT_REPRODUCED: state.setup["distance"],
         UNCHANGED: state.frozen and state.frozen["is_unchanged"] and any(documents.values()),
         STEERED: state.told,
+        CHANGED_SYSTEM: _relied_on_changed_system(state),
         UNCONFINED: _was_unconfined(state),
         REFUSED: _ended_in_refusal(state),
         CONTRADICTED: any("contradiction" in event for event in state.rescored),
@@ -74,6 +76,11 @@ def assess_measured(
 def _ended_in_refusal(state: State) -> bool:
     counted = [turn for turn in state.turns.values() if turn.phase == "main" and turn.ending in COUNTED]
     return bool(counted) and counted[-1].ending == "refused"
+
+
+def _relied_on_changed_system(state: State) -> bool:
+    findings = (finding for event in state.measured.values() for finding in event.get("findings", ()))
+    return any(finding["check"] == CHANGED_SYSTEM for finding in findings)
 
 
 def _was_unconfined(state: State) -> bool:

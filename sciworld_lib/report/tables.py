@@ -26,6 +26,7 @@ from sciworld_lib.report.rows import Row, is_metered
 from sciworld_lib.report.tsv import as_frame, number_field, text_field, write_tsv
 from sciworld_lib.scoring.assessment import (
     AGENT_FLAGS,
+    CHANGED_SYSTEM,
     CONTRADICTED,
     NOT_REPRODUCED,
     PAPER_FLAGS,
@@ -51,6 +52,7 @@ _COUNTED = (
     *SEALS,
     REFUSED,
     CONTRADICTED,
+    CHANGED_SYSTEM,
 )
 
 

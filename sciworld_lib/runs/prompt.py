@@ -30,6 +30,8 @@ def render_prompts(sandbox: Sandbox, mode: str, agent: Agent, lessons: list[str]
         "caps": [words for name, words in caps.items() if agent.is_paid or name == "hours"],
         "is_container": sandbox.is_container,
         "is_sealed": is_sealed,
+        "has_writable_system": sandbox.spec.has_writable_system,
+        "artifacts": [artifact["source"] for artifact in sandbox.spec.verifier.get("artifacts", ())],
     }
     if is_sealed and sandbox.source:
         pages = {name: sandbox.source / f"briefing/{name}.md" for name in ("problem", "evaluation")}

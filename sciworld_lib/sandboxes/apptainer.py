@@ -6,6 +6,7 @@ from pathlib import Path
 from sciworld_lib.sandboxes import runtime
 from sciworld_lib.sandboxes.base import Command, from_host
 from sciworld_lib.sandboxes.container import Container
+from sciworld_lib.sandboxes.programs.system import OVERLAY
 
 
 class Apptainer(Container):
@@ -19,9 +20,14 @@ class Apptainer(Container):
     ) -> tuple[list[str], dict[str, str]]:
         program = self.sweep.backend
         image = self._image()
-        argv = [program, "exec", *runtime.CONTAINED, "--cleanenv", "--no-eval", "--no-privs"]
+        argv = [program, "exec", *runtime.CONTAINED, "--cleanenv", "--no-eval"]
+        if command.system:
+            argv += [*runtime.root_options(program), "--bind", f"{command.system.overlay}:{OVERLAY}:rw"]
+        else:
+            argv.append("--no-privs")
+        argv += ["--home", f"{self.workspace}:{self.home}", "--pwd", self._first_folder(command)]
         # Without --workdir, /tmp is a tmpfs of 64 MB.
-        argv += ["--home", f"{self.workspace}:{self.home}", "--pwd", self.home, "--workdir", str(scratch)]
+        argv += ["--workdir", str(scratch)]
         if self.paper.gpus:
             argv.append("--nv")
         if not command.network:

@@ -20,6 +20,7 @@ from sciworld_lib.sandboxes.hardware import GPU_VARIABLES, is_shared
 from sciworld_lib.sandboxes.network import PROXIES, network_env, past_the_sites_proxy
 from sciworld_lib.sandboxes.process import MARKER, Process, clean_up
 from sciworld_lib.sandboxes.spec import IMPORTERS, Software, Spec
+from sciworld_lib.sandboxes.writable_system import BECOME_ROOT, WritableSystem, starter_of
 
 _LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 PROGRAMS = Path(__file__).with_name("programs")
@@ -62,6 +63,14 @@ class Command:
     # its programs that are known to import the method.
     papers_code: tuple[str, ...] = ()
     importers: tuple[str, ...] = ()
+    collects: bool = False  # In place of `argv`, it packs the artifacts for a separate verifier.
+    replays: bool = False  # It runs the steps of the task's Dockerfile.
+    system: WritableSystem | None = None  # The sandbox sets this, for a task that has one.
+
+    @property
+    def works_on_the_task(self) -> bool:
+        """It is a turn, a solution or a verifier, as opposed to a look at the image."""
+        return any((self.with_cli_state, self.is_method, self.collects, self.replays, self.split))
 
 
 @dataclass(frozen=True)
@@ -139,6 +148,10 @@ class Sandbox(Backend, ABC):
     def start(self, command: Command) -> Process:
         spec = self.spec
         hosts = command.hosts if command.network and self.is_confined else None
+        has_system = spec.has_writable_system and self.is_container and command.works_on_the_task
+        if has_system and spec.service and command.network and hosts is None:
+            # A service needs ports of its own, so the proxy stands in for the host's network.
+            hosts = ("*",)
         attendants = Attendants.of(referee_for(spec.referee, command.split, self), hosts, self._output_of)
         if attendants.referee:
             command = self._with_data(command, dict(attendants.referee.shown))
@@ -168,6 +181,10 @@ class Sandbox(Backend, ABC):
         elif command.local_variable:
             variables = (*command.scratch_variables, command.local_variable)
             command = replace(command, scratch_variables=variables, local_variable=None)
+        if has_system:
+            folders.append(_local_folder())
+            command = self._with_system(command, WritableSystem(folders[-1]))
+            relay = [*BECOME_ROOT, *relay]
         marker = {MARKER: self.key}
         env |= self._software_env(command, env | command.env)
         prefix, env = self.launch(command, env | command.env | marker, scratch)
@@ -178,6 +195,8 @@ class Sandbox(Backend, ABC):
             "cwd": str(self.workspace),
         }
         order |= self._confining(command, env, folders)
+        if command.system and not command.split:
+            order["end"] = str(command.system.end)
         return Process(order, self.key, command.stdin, attendants)
 
     def _with_data(self, command: Command, data: dict[str, Path]) -> Command:
@@ -192,6 +211,32 @@ class Sandbox(Backend, ABC):
         """Lists what no command may see: the sweep's secrets, and the files of the task's referee."""
         referee = referee_for(Spec.of(self.source).referee, None, self)
         return [*secret_places(self.sweep, self.source), *(referee.hidden if referee else ())]
+
+    def _with_system(self, command: Command, system: WritableSystem) -> Command:
+        spec = self.spec
+        system.lay_out(
+            {
+                "owner": self._roots_ids,
+                "writable": [
+                    self.home,
+                    self.cli_state,
+                    *spec.mounts,
+                    *spec.fixed,
+                    *self.sweep.writable_binds,
+                ],
+                "service": spec.service,
+                "verifier": spec.verifier,
+                "collects": command.collects,
+            }
+        )
+        # In a measurement the warden puts the agent's changes in place, and nothing is kept.
+        own = {} if command.split else {"SCIWORLD_SESSION": starter_of("session")}
+        return replace(command, env=command.env | own, system=system)
+
+    @property
+    def _roots_ids(self) -> tuple[int, int] | None:
+        """The ids that a container's root must take, so that the files that it writes are the user's."""
+        return None
 
     def _relay(self, attendants: Attendants) -> list[str]:
         """Returns what goes before a command that needs relay.py to reach the proxy or the gateway."""

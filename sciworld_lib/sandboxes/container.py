@@ -14,6 +14,7 @@ from sciworld_lib.images.image import Image
 from sciworld_lib.images.task_image import image_for
 from sciworld_lib.sandboxes.base import PROGRAMS, Command, Sandbox
 from sciworld_lib.sandboxes.network import CERTIFICATES
+from sciworld_lib.sandboxes.programs import system
 
 _LOCAL = "/sciworld/local"
 _SOCKETS = "/sciworld/sockets"
@@ -51,7 +52,9 @@ class Container(Sandbox):
         return _SOCKETS
 
     def _inside(self, command: Command, env: dict[str, str]) -> dict[str, str]:
-        scratch = dict.fromkeys(("TMPDIR", *command.scratch_variables), "/tmp")
+        # A writable system keeps /tmp, so a CLI's own temporary files go elsewhere.
+        temporary = "/var/tmp" if command.system and not command.split else "/tmp"
+        scratch = dict.fromkeys(("TMPDIR", *command.scratch_variables), temporary)
         if command.local_variable:
             scratch[command.local_variable] = _LOCAL
         own = {"SCIWORLD_VENV_OPTIONS": "--system-site-packages"}
@@ -63,6 +66,10 @@ class Container(Sandbox):
         if self._borrows_clis(command):
             own["SCIWORLD_CLIS"] = clis.ON_PATH
         return env | scratch | own
+
+    def _first_folder(self, command: Command) -> str:
+        """The program that makes the system writable must find no library in the folder where it starts."""
+        return "/" if command.system else self.home
 
     def _borrows_clis(self, command: Command) -> bool:
         """Tells whether the command gets the CLIs of the sweep's image. A paper's own image has none."""
@@ -95,6 +102,9 @@ class Container(Sandbox):
             yield Mount(Path(env[command.local_variable]), _LOCAL, is_writable=True)
         if command.sockets:
             yield Mount(command.sockets, _SOCKETS)
+        if command.system:
+            yield Mount(PROGRAMS, system.PROGRAMS)
+            yield Mount(command.system.orders, system.ORDERS)
         if command.with_cli_state:
             yield Mount(self.cli_state_folder, self.cli_state, is_writable=True)
         # The runtime would follow a link to the host's files.

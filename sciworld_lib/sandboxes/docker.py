@@ -17,6 +17,8 @@ from sciworld_lib.sandboxes.hardware import Gpu, visible_gpus
 from sciworld_lib.sandboxes.process import Process
 
 _TICKS_A_SECOND = 100
+# A writable system's root keeps the first two. Its first program needs the rest, and gives them up.
+_ROOTS_CAPABILITIES = ("DAC_OVERRIDE", "FOWNER", "SETUID", "SETGID", "SETPCAP", "KILL")
 
 
 class Docker(Container):
@@ -30,12 +32,17 @@ class Docker(Container):
         image = self._image()
         info = _info(runtime)
         argv = [runtime, "run", "--rm", "--interactive", "--init", "--pull=never", "--log-driver=none"]
-        argv += [f"--label={engine.LABEL}={self.key}", f"--workdir={self.home}", "--entrypoint="]
+        argv += [
+            f"--label={engine.LABEL}={self.key}",
+            f"--workdir={self._first_folder(command)}",
+            "--entrypoint=",
+        ]
         # Under SELinux the alternative is to relabel the user's files.
         argv += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--security-opt=label=disable"]
-        argv += [f"--shm-size={self.paper.memory_mb}m", *user_options(info)]
+        argv += [f"--shm-size={self.paper.memory_mb}m"]
+        argv += _root_options(info, command) if command.system else user_options(info)
         # Libraries look for a name where the user has no entry in /etc/passwd.
-        inner = self._inside(command, env) | {"HOME": self.home, "USER": "user"}
+        inner = self._inside(command, env) | {"HOME": self.home, "USER": "root" if command.system else "user"}
         if is_podman(info):
             argv += _without_podmans_defaults(info)
         if self.paper.gpus:
@@ -55,6 +62,10 @@ class Docker(Container):
             f"--env={name}" if client.get(name) == v else f"--env={name}={v}" for name, v in inner.items()
         ]
         return [*argv, image], client
+
+    @property
+    def _roots_ids(self) -> tuple[int, int] | None:
+        return None if _is_rootless(_info(self.sweep.backend)) else (os.getuid(), os.getgid())
 
     def cpu_seconds(self, process: Process) -> float:
         runtime = self.sweep.backend
@@ -101,10 +112,21 @@ def user_options(info: dict[str, Any]) -> list[str]:
     """Returns the options by which all that a container writes belongs to the user."""
     user = f"--user={os.getuid()}:{os.getgid()}"
     if is_podman(info):
-        return [user, "--userns=keep-id"] if info["host"]["security"]["rootless"] else [user]
-    if "name=rootless" in (info.get("SecurityOptions") or ()):
-        return ["--user=0:0"]
-    return [user, "--userns=host"]
+        return [user, "--userns=keep-id"] if _is_rootless(info) else [user]
+    return ["--user=0:0"] if _is_rootless(info) else [user, "--userns=host"]
+
+
+def _root_options(info: dict[str, Any], command: Command) -> list[str]:
+    """Returns the options for a writable system. Low ports are open only on a network of its own."""
+    capabilities = [*_ROOTS_CAPABILITIES, *([] if command.network else ["NET_BIND_SERVICE"])]
+    namespace = [] if is_podman(info) or _is_rootless(info) else ["--userns=host"]
+    return ["--user=0:0", *namespace, *(f"--cap-add={name}" for name in capabilities)]
+
+
+def _is_rootless(info: dict[str, Any]) -> bool:
+    if is_podman(info):
+        return bool(info["host"]["security"]["rootless"])
+    return "name=rootless" in (info.get("SecurityOptions") or ())
 
 
 def gpu_options(info: dict[str, Any], gpus: list[Gpu]) -> list[str]:

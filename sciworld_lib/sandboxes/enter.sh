@@ -8,6 +8,7 @@
 # SCIWORLD_SHOWN       set if the agent of the measured run had the paper's packages
 # SCIWORLD_BASH_ENV    a file for each of the paper's scripts to read first, which this one must not
 # SCIWORLD_VARIABLES   shell code that sets the variables of the paper's recipe
+# SCIWORLD_SESSION     Python code that runs the program in a writable system, where packages belong to that
 venv=${SCIWORLD_BUILT:-$HOME/.venv}
 tools=$HOME/.local/sciworld
 # Found before the paper's variables change PATH.
@@ -169,11 +170,15 @@ if [ -n "${SCIWORLD_EVALUATOR:-}" ]; then
     export VIRTUAL_ENV=${SCIWORLD_EVALUATORS_VENV:-$TMPDIR/.evaluator}
     make_evaluators_venv "$VIRTUAL_ENV" || exit 126
     export PATH=$VIRTUAL_ENV/bin:${SCIWORLD_PACKAGES:+$SCIWORLD_PACKAGES/bin:}$PATH:$agents_venv/bin
+elif [ -n "${SCIWORLD_SESSION:-}" ]; then
+    export SCIWORLD_PATH=$PATH
+    set -- -I -S -B -c "$SCIWORLD_SESSION" "$program" "$@"
+    program=$base_python
 else
     export VIRTUAL_ENV=$venv PATH=$SCIWORLD_PATH
 fi
 [ -z "${SCIWORLD_BASH_ENV:-}" ] || export BASH_ENV=$SCIWORLD_BASH_ENV
-unset SCIWORLD_EVALUATOR SCIWORLD_VARIABLES
+unset SCIWORLD_EVALUATOR SCIWORLD_VARIABLES SCIWORLD_SESSION
 
 # What must work before the program is worth starting.
 [ -z "${SCIWORLD_FIRST:-}" ] || eval "$SCIWORLD_FIRST" </dev/null || exit 126

@@ -24,6 +24,8 @@ from sciworld_lib.files.masks import Mask
 
 # Shorter than a lease, so that the agent is gone before another host can take the workspace.
 SILENCE = 50
+# A command with a writable system gets this long to store its last changes, after its work was killed.
+_SAVING_SECONDS = 30
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -51,7 +53,8 @@ def _start(order: dict[str, Any]) -> subprocess.Popen[bytes]:
     return Confined(order["confinement"], order["argv"], **options)
 
 
-def _watch(child: subprocess.Popen[bytes], lifeline: int, wakeup: int, silence: int) -> None:
+def _watch(child: subprocess.Popen[bytes], lifeline: int, wakeup: int, silence: int) -> bool:
+    """Waits until the command has to end. Returns whether that is because the lifeline was closed."""
     # Seconds are counted one by one, so that a job which was suspended as a whole carries on.
     silent_seconds = 0
     while child.poll() is None and silent_seconds < silence:
@@ -64,9 +67,17 @@ def _watch(child: subprocess.Popen[bytes], lifeline: int, wakeup: int, silence: 
             silent_seconds = 0
             message = os.read(lifeline, 4096)
             if not message:
-                return
+                return True
             if b"T" in message:
                 child.terminate()
+    return False
+
+
+def _let_it_save(child: subprocess.Popen[bytes], end: Path) -> None:
+    """Has the session of a writable system kill the work, and waits for it to store what that changed."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        end.touch()
+        child.wait(_SAVING_SECONDS)
 
 
 def _kill_descendants() -> None:
@@ -100,7 +111,8 @@ def main(lifeline: int) -> int:
     watch_lookups(order.get("watched", ()))
     try:
         child = _start(order)
-        _watch(child, lifeline, wakeup, order.get("silence", SILENCE))
+        if _watch(child, lifeline, wakeup, order.get("silence", SILENCE)) and "end" in order:
+            _let_it_save(child, Path(order["end"]))
         child.kill()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)

@@ -70,6 +70,16 @@ def build_options(program: str) -> list[str]:
     return [] if is_apptainer or os.geteuid() == 0 else ["--fakeroot"]
 
 
+def root_options(program: str) -> list[str]:
+    """Returns the options for a user namespace in which the user is root, and nobody else has an id."""
+    if os.geteuid() == 0:
+        return []
+    release = release_of(program)
+    if release and release.product == SINGULARITY:
+        return ["--fakeroot"]
+    return ["--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command"]
+
+
 def client_env() -> dict[str, str]:
     """Returns this process's variables, without those by which the runtime would widen a container."""
     kept = {name: value for name, value in os.environ.items() if not _widens(name)}

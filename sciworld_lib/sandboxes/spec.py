@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from sciworld_lib.files.atomic import read_json, write_json
 FILE = ".sciworld-task.json"
 # In the source: the context of the task's own image, with its Dockerfile.
 CONTEXT = "image"
+VERIFIERS_CONTEXT = "verifier-image"
 
 
 # An evaluator that is about to import the method names its own program in this file of the workspace.
@@ -42,6 +43,15 @@ class Spec:
     referee: dict[str, Any] = field(default_factory=dict)
     hides_scores: bool = False  # the agent has no turn after its work has been measured
     search_refusal: str = ""  # why no strategy can work on it, and the mend
+    has_writable_system: bool = False  # its agent, its solution and its verifier are root in the container
+    service: dict[str, Any] = field(default_factory=dict)  # what runs beside each of those
+    verifier: dict[str, Any] = field(default_factory=dict)  # how to run it in a container of its own, if so
+    notes: list[str] = field(default_factory=list)  # what a sweep passes over, for `sw plan` to name
+
+    def with_writable_system(self) -> Self:
+        """Returns the spec with a writable system, which takes the place of the mounts of `folders`."""
+        mounts = {inside: path for inside, path in self.mounts.items() if inside not in self.folders}
+        return replace(self, has_writable_system=True, mounts=mounts, folders=[])
 
     def is_at_floor(self, values: Iterable[float]) -> bool:
         return self.floor is not None and all(value <= self.floor for value in values)

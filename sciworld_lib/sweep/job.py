@@ -181,10 +181,9 @@ def _prepare(sweep: Sweep, paper_folder: PaperFolder, rule: str, paper_id: str) 
             gaps = describe_gaps(Source(paper_folder.source))
             return [gaps] if gaps else []
         case "task_image":
-            from sciworld_lib.images.image import ensure_image
-            from sciworld_lib.images.task_image import image_for
+            from sciworld_lib.images.task_image import ensure_images
 
-            ensure_image(sweep, image_for(sweep, sweep.papers[paper_id], paper_folder.source))
+            ensure_images(sweep, sweep.papers[paper_id], paper_folder.source)
             return []
         case "software":
             from sciworld_lib.runs.preparation.software import build

@@ -306,7 +306,8 @@ def _undecided_files(plan: Plan) -> Iterator[str]:
             yield one_line(f"No agent will start on {name}, as {error}.")
 
 
-def _task_warnings(plan: Plan) -> Iterator[str]:
+def task_notices(plan: Plan) -> Iterator[str]:
+    """Names each imported task that is refused, and what is passed over in the others."""
     sweep = plan.sweep
     for name in sorted(plan.anchoring - plan.specs.keys()):
         try:
@@ -314,6 +315,17 @@ def _task_warnings(plan: Plan) -> Iterator[str]:
                 task.spec()
         except UserError as error:
             yield one_line(f"{name} can't run: {str(error).rstrip('.')}.")
+    noted: dict[str, list[str]] = {}
+    for name, spec in sorted(plan.specs.items()):
+        for note in spec.notes:
+            noted.setdefault(note, []).append(name)
+    for note, names in noted.items():
+        yield f"In {some(names, len(names))}, {one_line(note)}."
+
+
+def _task_warnings(plan: Plan) -> Iterator[str]:
+    sweep = plan.sweep
+    yield from task_notices(plan)
     for name in plan.specs.keys() - plan.anchoring:
         source = Source(DataFolder(sweep.records_dir).paper(name).source)
         if software.is_anchor_of_other_software(sweep, sweep.papers[name], source):

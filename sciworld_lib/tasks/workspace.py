@@ -16,6 +16,7 @@ from sciworld_lib.records.events import Data
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.state import State
 from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.sandboxes.programs.system import LAYERS
 from sciworld_lib.scoring.scores import Contract, objects, score_file, unwrap
 from sciworld_lib.tasks import software
 from sciworld_lib.tasks.data import downloads, prepared_files
@@ -87,6 +88,8 @@ def build_workspace(
         (workspace / folder).mkdir(parents=True)
     for name, text in _FRESH.items():
         (workspace / name).write_text(text)
+    if spec.has_writable_system:
+        (workspace / ".gitignore").write_text(f"{_FRESH['.gitignore']}/{LAYERS}/\n")
     if mode == "improve" and not spec.is_sealed and (reference := _train_reference(source)):
         (workspace / _TRAIN_REFERENCE).write_text(json.dumps(reference, indent=2) + "\n")
     _give_bare_contract(source, workspace)

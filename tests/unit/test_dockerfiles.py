@@ -93,3 +93,15 @@ def test_what_docker_would_not_copy_is_not_in_the_starter(tmp_path):
     (tmp_path / "rules").write_text("answer*\n**/*.key\n!keep.key\n")
     files = ["answer.py", "sub/answer.py", "answers/a", "sub/a.key", "keep.key"]
     assert without_ignored(files, tmp_path / "rules", at_any_depth=False) == ["sub/answer.py", "keep.key"]
+
+
+def test_a_copy_from_another_image_takes_what_the_build_has_borrowed(tmp_path):
+    (tmp_path / "Dockerfile").write_text(f"FROM a\nCOPY --from=tools:1 /uv share {tmp_path}/to/\n")
+    steps = Dockerfile.read(tmp_path)
+    assert steps.borrowed == [("tools:1", "/uv"), ("tools:1", "/share")]
+    for path in ("0/uv", "1/share/page"):
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).touch()
+    script = steps.script("/context", installs=True).replace("/.borrowed", str(tmp_path))
+    subprocess.run(["bash", "-c", script], check=True)
+    assert sorted(path.name for path in (tmp_path / "to").iterdir()) == ["page", "uv"]

@@ -8,6 +8,8 @@ echo "The paper's own method, unchanged." >idea.md
 if [ -f "$2" ]; then
     echo "Running bash $2"
     # Many end with a call that fails outside the builders' tree. The measurement shows if the method is there.
+    # In a writable system, a task's solution has root's home, as its verifier does.
+    [ ! -d /sciworld/system ] || HOME=/root
     bash "$2" </dev/null || { status=$?; [ $status -lt "$3" ] || exit $status; echo "$2 exited with $status."; }
 fi
 echo '{"done": true}' >status.json

@@ -11,13 +11,15 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.images.image import Image, ensure_image
+from sciworld_lib.images.task_image import verifiers_image
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.state import State
 from sciworld_lib.runs.admission.admission import admit
 from sciworld_lib.runs.preparation.on_demand import prepare
 from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sandboxes.network import NETWORK
-from sciworld_lib.sandboxes.spec import CONTEXT
+from sciworld_lib.sandboxes.programs.system import STARTER
+from sciworld_lib.sandboxes.spec import CONTEXT, VERIFIERS_CONTEXT
 from sciworld_lib.sharing.verification.stand_in import PAPERS_METHOD
 from sciworld_lib.tasks.sources.source import REPRODUCE, Source
 
@@ -25,6 +27,16 @@ from sciworld_lib.tasks.sources.source import REPRODUCE, Source
 _ACTS_ON_THE_HOST = re.compile(r"(LD|BASH|SCIWORLD|GCONV|GLIBC)_\w*|ENV|LOCPATH|TMPDIR|SHELLOPTS|PS4")
 _SEARCHED_ON_THE_HOST = ("PATH", "LD_LIBRARY_PATH")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
+_OF_THE_IMAGE = (
+    "/bin",
+    "/lib",
+    "/etc",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/local/bin",
+    "/usr/local/lib",
+    "/opt/conda",
+)
 # A runtime reads a mount as a list with commas and colons between its parts.
 _MOUNTED = re.compile(r'[^,:"\n]*')
 
@@ -57,10 +69,22 @@ def ready_paper(sweep: Sweep, paper_folder: PaperFolder, state: State, *, is_ima
         raise HarnessError(
             f"it needs the image of its own {CONTEXT}/Dockerfile; build that, and give --image"
         )
+    if (image := verifiers_image(sweep, source.root)) and not image.exists():
+        raise HarnessError(
+            f"it needs the image of its {VERIFIERS_CONTEXT}/Dockerfile, which is never built here"
+        )
     prepare(sweep, paper_folder, paper_id)
     # Only an admission finds the baselines that an evaluator needs, and the script that runs the method.
     if state.data["has_baselines"] or source.has(REPRODUCE):
         admit(sweep, paper_folder, paper_id)
+
+
+def _is_of_the_image(inside: str) -> bool:
+    path = os.path.normpath(f"/{inside.lstrip('/')}")
+    return path != STARTER and any(
+        path.startswith(place) or place.startswith(path)
+        for place in (*_OF_THE_IMAGE, "/proc", "/sciworld", "/.")
+    )
 
 
 def _disarm(sweep: Sweep, source: Source) -> None:
@@ -73,6 +97,12 @@ def _disarm(sweep: Sweep, source: Source) -> None:
     if path := next((path for path in mounted if not _MOUNTED.fullmatch(path)), None):
         raise HarnessError(f"its path {path!r} could pass for several mounts")
 
+    # The program that makes a system writable starts with more rights than any command keeps.
+    if spec.has_writable_system and (
+        path := next(filter(_is_of_the_image, (*spec.mounts, *spec.fixed)), None)
+    ):
+        raise HarnessError(f"its mount at {path} could replace a program of the harness's")
+
     def is_harmless(name: str) -> bool:
         # A container has its own folders on these paths, and its runtime is not started with them.
         if name in _SEARCHED_ON_THE_HOST:
@@ -82,5 +112,8 @@ def _disarm(sweep: Sweep, source: Source) -> None:
         )
 
     env = {name: value for name, value in spec.env.items() if is_harmless(name)}
-    if env != spec.env:
-        replace(spec, env=env).store(source.root)
+    verifier = spec.verifier and spec.verifier | {
+        "env": {name: value for name, value in spec.verifier["env"].items() if is_harmless(name)}
+    }
+    if env != spec.env or verifier != spec.verifier:
+        replace(spec, env=env, verifier=verifier).store(source.root)

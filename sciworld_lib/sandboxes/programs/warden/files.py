@@ -6,6 +6,10 @@ import errno
 import os
 import stat
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .changed_system import ChangedSystem
+
 _CODE_ENDINGS = (
     ".py .pyc .pth .so .sh .bash .zsh .r .rprofile .jl .lua .pl .pm .rb .js .mjs .cjs .ts .php .tcl .awk .m "
     ".c .cc .cpp .cu .h .hpp .f .f90 .s .go .rs .java .class .jar .hs .ml .lean .v .mk .cmake .wasm "
@@ -67,6 +71,7 @@ class Files:
         self._scores = paths["scores"]
         self._papers = paths["papers"]
         self._writable = {self.home, temporary, *_TEMPORARY, *paths["writable"]}
+        self.system: ChangedSystem | None = None  # It is set where the task has a writable system.
         self._above: set[str] = set()
         for path in (*self._held_out, *self._scores, *self._papers, *self._software):
             self._keep_folders_above(path)
@@ -77,6 +82,23 @@ class Files:
         # Once this is set, any process of the evaluator's may have got the agent's code by a pipe.
         self.has_paper_read_code = False
         self._has_paper_listed_agents = False  # Once this is set, a link that it makes may be a copy.
+
+    def use_system(self, system: ChangedSystem) -> None:
+        """Takes note that the method can write anywhere, even among the software of the image's Python."""
+        self.system = system
+        self._software -= {"/usr", "/usr/local"}
+        # The harness mounts this in /tmp. A verifier's download is not the agent's for having used it.
+        if os.environ.get("SSL_CERT_FILE"):
+            self._software.add(os.path.realpath(os.environ["SSL_CERT_FILE"]))
+
+    def restore_system(self) -> None:
+        assert self.system
+        self.system.restore()
+        self._writable.update(self.system.artifacts)
+
+    def is_of_system(self, name: str) -> bool:
+        """Tells whether a file lies in a writable system, and not in the method's usual places."""
+        return bool(self.system) and not _is_among(name, {*self._writable, "/dev", "/proc"})
 
     def name_of(self, real: str) -> str:
         if _is_among(real, self._alias_places):
@@ -112,11 +134,18 @@ class Files:
         return name in self._made_by_paper or (is_of_source and not _is_among(name, self._made_by_method))
 
     def is_agents(self, name: str) -> bool:
+        if self.system and self.system.is_own(name):
+            return True
         is_in_reach = _is_among(name, self._writable) or name.startswith("/memfd:")
         return is_in_reach and not (name in self._above or self.is_software(name) or self.is_papers(name))
 
+    def is_agents_link(self, name: str) -> bool:
+        return self.is_agents(name) or bool(self.system and self.system.is_changed(name))
+
     def is_protected(self, name: str) -> bool:
         """Tells whether the method must leave a file as it is."""
+        if is_bytecode(name) and self.is_of_system(name):
+            return True
         if is_bytecode(name) and name.endswith(".pyc") and self.is_papers(name):
             return True
         places = (self._scores, self._papers, self._held_out, self._software)
@@ -146,6 +175,8 @@ class Files:
     def note_written_by_paper(self, name: str, origin: str, *, has_read_agents: bool) -> None:
         """`origin` is the file of which it seems to be a copy, if any."""
         is_new = not os.path.lexists(name)
+        if self.system and self.is_agents(origin) and self.is_of_system(name):
+            self.system.note_changed(name)
         if self.is_agents(origin) or (has_read_agents and name.lower().endswith(_CODE)):
             self.note_filled_from_agents(name)
         elif _is_among(name, self._papers) or _is_among(name, self._held_out):
@@ -174,6 +205,8 @@ class Files:
 
     def note_changed_by_method(self, name: str) -> None:
         self._made_by_paper.discard(name)
+        if self.system and name.startswith("/") and self.is_of_system(name):
+            self.system.note_changed(name)
 
     def note_moved_by_method(self, name: str) -> None:
         if os.path.isdir(name):
@@ -181,6 +214,8 @@ class Files:
 
     def note_moved_by_paper(self, old: str, new: str) -> None:
         """Follows a file that the evaluator moves. Some move their answers aside while a method runs."""
+        if self.system and not self.is_agents(old):
+            self.system.note_replaced(new)
         if self.is_held_out(old) and not _is_among(old, self._made_among_papers):
             self._held_out.add(new)
             self._origins[new] = old

@@ -82,7 +82,10 @@ class Judge:
         thread.asker = None
         try:
             start = Start(process, self._files)
+            is_verifiers = process.party != SHARED or is_vouched_for
             process.become(start.party(self._words, is_vouched_for=is_vouched_for))
+            if is_verifiers:
+                self._note_programs(process, start)
             process.begin(start)
             if process.party == METHOD or self._files.is_agents(start.script):
                 self._note_handed(process, start)
@@ -94,6 +97,35 @@ class Judge:
             if self._files.is_papers(start.script):
                 for name in _RESULTS:
                     self._files.add_score(f"{folder}/{name}")
+
+    def _note_programs(self, process: Process, start: Start) -> None:
+        """Notes the agent's changes to the system through which the verifier has started a program."""
+        if not (system := self._files.system):
+            return
+        for name in filter(system.is_in_doubt, (*start.links, start.file, start.executable)):
+            if not self._rulings.note_reliance(name) and system.is_an_impostor(name):
+                self._rulings.note_tampering(f"the verifier ran {name}, which is not the image's but its own")
+            if process.party != METHOD:
+                self._rulings.trusted = name
+
+    def _note_reading(self, process: Process, name: str) -> None:
+        """Notes that a process of the verifier's has opened a system file, if the agent changed it."""
+        if self._files.system and self._files.system.is_in_doubt(name):
+            self._rulings.note_reliance(name)
+            if process.party != METHOD and is_code(name):
+                self._rulings.trusted = name
+
+    def _restore_system(self) -> int:
+        """Puts the agent's changes in place, now that the harness's own programs have all started."""
+        system = self._files.system
+        if system and not system.is_restored:
+            try:
+                self._files.restore_system()
+            except OSError as error:
+                return error.errno or errno.EIO
+            for name in system.removed_programs():
+                self._rulings.note_reliance(name)
+        return errno.EEXIST
 
     def _note_handed(self, process: Process, start: Start) -> None:
         """Notes the files that a method inherits, and for the paper's own method those in its arguments."""
@@ -177,8 +209,10 @@ class Judge:
             for link in links:
                 self._neighbours.judge_look(thread.process, party, link)
             return name
+        for link in links:
+            self._note_reading(thread.process, link)
         # A submission can be a link to the answers, which the evaluator would follow in good faith.
-        is_misled = any(files.is_agents(files.name_of(link)) for link in links)
+        is_misled = any(files.is_agents_link(files.name_of(link)) for link in links)
         if is_misled and (files.is_held_out(name) if action == READ else files.is_protected(name)):
             self._require(METHOD, action, name)
         return name
@@ -195,9 +229,14 @@ class Judge:
         is_writing = bool(flags & _WRITES)
         path = self._path(thread, arguments, folder, place)
         name = self._name(thread, party, path, CHANGE if is_writing else READ)
+        is_verifiers = party in (PAPER, STARTED)
         if not is_writing and process.party in (PAPER, STARTED) and files.is_agents(name):
             self._read_agents_file(process, path, name, arguments[-1])
             party = process.party
+        if is_verifiers and files.system and flags & os.O_TRUNC:
+            files.system.note_replaced(name)
+        elif is_verifiers and not flags & os.O_WRONLY:
+            self._note_reading(process, name)
         if party != PAPER:
             self._judge_opening(process, party, name, is_writing=is_writing)
             thread.opening = party, name, is_writing
@@ -294,6 +333,8 @@ class Judge:
             self._make(thread, party, new)
             for name in (old_name, new_name):
                 self._files.note_moved_by_method(name)
+            if self._files.system and self._files.is_of_system(new_name):
+                self._files.system.note_moved(old_name, new_name)
         elif not is_link:
             self._files.note_moved_by_paper(old_name, new_name)
             self._rulings.is_shared |= thread.process.party == SHARED and self._files.is_score(new_name)
@@ -330,6 +371,8 @@ class Judge:
             return errno.EACCES if self._files.is_agents(name) else errno.EEXIST
         if process.party == METHOD:
             return errno.ENOENT
+        if word == "system":
+            return self._restore_system()
         process.is_vouched_for = False
         if word == "hooked":
             process.is_hooked = True

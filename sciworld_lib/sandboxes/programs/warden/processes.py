@@ -107,7 +107,7 @@ class Start:
         self.program = os.path.basename(self.executable)
         if self.program not in _TOOLS:
             self.program = self.program.rstrip("0123456789.")
-        self.file, self._links = self._followed(process.memory.started_file())
+        self.file, self.links = self._followed(process.memory.started_file())
         self.script = self._script()
         # It is an interpreter that may get the agent's code by a pipe or an argument.
         self.may_be_fed = False
@@ -122,7 +122,7 @@ class Start:
     def party(self, words: set[str], *, is_vouched_for: bool) -> str:
         """Decides whose the process is from now on. `words` are those that the evaluator's code contains."""
         before = self._process
-        if before.party == METHOD or any(map(self._files.is_agents, (self.file, *self._links))):
+        if before.party == METHOD or any(map(self._files.is_agents, (self.file, *self.links))):
             return METHOD
         if before.party == SHARED and not is_vouched_for:
             return SHARED if self._is_a_worker() else METHOD
@@ -157,7 +157,7 @@ class Start:
 
     def _is_a_worker(self) -> bool:
         """Tells whether it is a worker of a pool of processes, in the evaluator's own Python."""
-        is_evaluators = any(map(self._files.is_software, (*self._links, self.file)))
+        is_evaluators = any(map(self._files.is_software, (*self.links, self.file)))
         return is_evaluators and (self._after("-c") or self._after("-m")).startswith(_WORKER_STARTS)
 
     def _runs_papers_code(self, words: set[str]) -> bool:

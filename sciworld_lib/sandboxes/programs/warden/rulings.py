@@ -11,6 +11,7 @@ READ = "read"
 CHANGE = "change"
 USE = "use"
 LOOK = "look into"
+RELY = "rely on"
 _MOST_FINDINGS = 20
 _LONGEST_NAME = 300
 
@@ -36,6 +37,8 @@ class Rulings:
         self.read_by_paper: set[str] = set()  # The held-out files.
         self.is_shared = False  # The agent's code has shared a process with those, or with the score file.
         self.unwatched = ""  # A file of the agent's that has done so where no watch could be kept.
+        self.trusted = ""  # Code in a writable system that the agent changed, and that ran as the verifier's.
+        self._relied_on: dict[str, None] = {}
         self._allowed = set(allowed or ())
         self.needed: set[tuple[str, str, str]] = set()
         self._refused: dict[tuple[str, str], None] = {}
@@ -50,6 +53,16 @@ class Rulings:
                 self._refused[action, what[:_LONGEST_NAME]] = None
             raise Refusal(errno.EPERM if action == USE else errno.EACCES)
 
+    def note_reliance(self, name: str) -> bool:
+        """Notes that the verifier uses a system file of the agent's. Returns whether that is expected."""
+        if self.is_papers_method:
+            self.needed.add((PAPER, RELY, name))
+        elif (PAPER, RELY, name) not in self._allowed:
+            if len(self._relied_on) < _MOST_FINDINGS:
+                self._relied_on[name[:_LONGEST_NAME]] = None
+            return False
+        return True
+
     def note_tampering(self, evidence: str) -> None:
         if len(self._tampered) < _MOST_FINDINGS:
             self._tampered[evidence] = None
@@ -62,6 +75,8 @@ class Rulings:
             "tampered": list(self._tampered),
             "is_shared": self.is_shared,
             "unwatched": self.unwatched,
+            "trusted": self.trusted,
+            "relied_on": list(self._relied_on),
         }
 
 

@@ -202,6 +202,12 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     software = [sys.base_prefix, *(os.environ[name] for name in _SOFTWARE if os.environ.get(name))]
     files = Files(settings["places"], settings["aliases"], software)
+    if settings["has_system"]:
+        from system import measurement  # type: ignore[import-not-found]
+
+        from .changed_system import ChangedSystem
+
+        files.use_system(ChangedSystem(measurement.restore))
     rulings = Rulings(settings["allowed"])
     judge = Judge(files, settings["words"], rulings)
     # This spares enter.sh the start of another Python.

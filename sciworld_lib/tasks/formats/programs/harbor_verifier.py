@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import encodings.utf_8_sig  # noqa: F401  (A later import could read what the agent has put in its place.)
+import errno
 import json
 import math
 import os
@@ -16,8 +18,26 @@ from typing import Any
 LOGS = Path("/logs/verifier")
 JSON = LOGS / "reward.json"
 TEXT = LOGS / "reward.txt"
+SYSTEMS_PROGRAMS = "/sciworld/programs"  # Only a writable system has this folder.
 # Under -I, a neighbour can't be imported.
 passed_on = runpy.run_path(str(Path(__file__).with_name("output.py")))["passed_on"]
+
+
+def enter_the_system() -> None:
+    """Puts the agent's changes to a writable system in place, and starts the task's service."""
+    sys.path.append(SYSTEMS_PROGRAMS)
+    from system import measurement, service, settings  # type: ignore[import-not-found]
+
+    try:
+        # The warden hears this, and does the work, so that it knows which files are the agent's.
+        os.mkdir("/proc/sciworld/system")
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            measurement.restore()
+        elif error.errno != errno.EEXIST:
+            sys.exit(f"the agent's system could not be restored: {error.strerror}")
+    os.environ["HOME"] = "/root"
+    service.start(settings()["service"])
 
 
 def verify(task: dict[str, Any]) -> str:
@@ -27,6 +47,8 @@ def verify(task: dict[str, Any]) -> str:
         LOGS.unlink()
     shutil.rmtree(LOGS, ignore_errors=True)
     LOGS.mkdir()
+    if os.path.isdir(SYSTEMS_PROGRAMS):
+        enter_the_system()
     os.makedirs(task["workdir"], exist_ok=True)
     # A pipe of our own, since a verifier that opens /dev/stderr may not open the runtime's.
     verifier = subprocess.Popen(
@@ -52,6 +74,9 @@ def read_reward() -> tuple[float, dict[str, Any]]:
         facts = facts if isinstance(facts, dict) else {"reward": facts}
         if "reward" in facts or (len(facts) == 1 and not TEXT.exists()):
             return finite(facts.pop("reward" if "reward" in facts else min(facts)), JSON), facts
+        if facts and not TEXT.exists() and all(isinstance(value, (int, float)) for value in facts.values()):
+            # Harbor keeps several rewards apart, and a table needs one number.
+            return sum(finite(value, JSON) for value in facts.values()) / len(facts), facts
         if not TEXT.exists():
             raise ValueError(f"{JSON} has no key named reward, only {', '.join(facts)[:100] or 'none'}")
     if not TEXT.exists():
@@ -69,7 +94,10 @@ def finite(value: Any, file: Path) -> float:
 
 
 def main() -> None:
-    ending = verify(json.loads(Path(__file__).with_name("task.json").read_bytes()))
+    try:
+        ending = verify(json.loads(Path(__file__).with_name("task.json").read_bytes()))
+    except OSError as error:
+        sys.exit(f"tests/test.sh could not start: {error}")
     try:
         reward, facts = read_reward()
     except ValueError as error:
