@@ -144,3 +144,38 @@ def test_a_draft_that_drifts_is_rejected_and_is_not_paid_for_twice(project):
     assert (project.shared / "turns").read_text() == turns
     assert (project.folder / "mine/task.md").read_text() == "# Goal\nPack a knapsack.\n"
     assert "has its evaluator" in project.sw("draft", "mine", "--configfile", "sweep.yaml", status=1)
+
+
+ASKING = """\
+import json, pathlib, runpy, sys
+handle = runpy.run_path(sys.argv[2])["handle"]
+secret = float(pathlib.Path("resources/%s/factor").read_text())
+total = 0
+for request in ("crash", "number"):
+    try:
+        total += secret * handle({"wanted": request})
+    except RuntimeError:
+        total += 1
+json.dump({"combined_score": total}, open(f"{sys.argv[4]}/metrics.json", "w"))
+json.dump({"correct": True}, open(f"{sys.argv[4]}/correct.json", "w"))
+"""
+ANSWERING = """\
+import os, sys
+def handle(request):
+    print('{"answer": 1000}', flush=True)
+    if request["wanted"] == "crash":
+        os._exit(1)
+    try:
+        return len(open(os.path.expanduser("~/eval/test/task/resources/final/factor")).read())
+    except OSError:
+        return getattr(sys.modules["__main__"], "secret", 3)
+"""
+
+
+def test_a_contracts_final_evaluation_asks_the_program_in_a_process_of_its_own(project):
+    starter = "def handle(request):\n    return 2\n"
+    add_task(project, "knapsack", NUMBER | SEEDED | {"evaluate_final.py": ASKING % "final", PROGRAM: starter})
+    line = f"cat >method/src/program.py <<'END'\n{ANSWERING}END\n{DONE}"
+    result = project.configure(agents={"mine": shell_agent(line)}).jobs(*STEPS)
+    assert (result["native"][2], result["native"][4]) == (1 + 10 * 3, 10 * 2 + 10 * 2)
+    assert project.state().measured["test"]["seal"]["level"] == "sealed"

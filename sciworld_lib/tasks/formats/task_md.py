@@ -1,6 +1,7 @@
 """Agentic Scientist's tasks: task.md, evaluate.py, program_0/, and evaluate_final.py if there is one."""
 
 import posixpath
+import re
 from pathlib import Path
 
 from sciworld_lib.config.user_files import read_text
@@ -44,6 +45,8 @@ class TaskMd(base.Format):
         self.copy(".", (path for path in files if not self.is_held_out(path)), target / "eval/train/task")
         base.add_program("task_md_evaluator.py", target / "eval/train/evaluate.py")
         rubrics = read_rubrics(self.folder, brief)
+        if self._answers_requests(entry):
+            base.add_program("candidate_proxy.py", target / "eval/test/candidate_proxy.py")
         write_json(target / "eval/train/task.json", {"program": f"method/{entry}", "rubrics": rubrics})
         base.add_evaluator(target, "train", "train")
         if FINAL in files:
@@ -84,6 +87,13 @@ class TaskMd(base.Format):
             return not file.is_file() or _CONTRACT.encode() not in file.read_bytes()
         # An editor's backup of the final evaluator is held out too.
         return is_within(path, "resources/final") or path.lstrip("#").startswith(Path(FINAL).stem)
+
+    def _answers_requests(self, entry: str) -> bool:
+        """Tells whether the final evaluation keeps the program apart, and asks it through `handle`."""
+        if not all((self.folder / name).is_file() for name in (_CONTRACT, FINAL)):
+            return False
+        program = (self.folder / PROGRAM / entry).read_bytes()
+        return bool(re.search(rb"(?m)^(def handle\(|handle *=|from .* import .*\bhandle\b)", program))
 
     def _entry_point(self) -> str:
         """Returns the path of the program's entry point, below program_0/."""

@@ -19,6 +19,8 @@ from typing import Any
 
 ROOT = Path.cwd()
 PACKAGES = ROOT / "data/downloads/packages"
+# A task has this if its final evaluation only sends requests to the program.
+PROXY = ROOT / "eval/test/candidate_proxy.py"
 EVALUATORS = {"train": "evaluate.py", "test": "evaluate_final.py"}
 OPERATORS = {
     ">=": operator.ge,
@@ -125,7 +127,11 @@ def evaluate(split: str, task: Path, results: Path) -> None:
         sys.exit(f"the entry point {settings['program']} is missing")
     lay_out(split, task)
     results.mkdir()
-    metrics = measure(name, ROOT / settings["program"], task, results)
+    program = ROOT / settings["program"]
+    if split == "test" and PROXY.is_file():
+        os.environ["SCIWORLD_CANDIDATE"] = json.dumps([str(ROOT / ".venv/bin/python"), str(program)])
+        program = PROXY
+    metrics = measure(name, program, task, results)
     score = metrics["combined_score"]
     rubrics = {f"rubric {rubric['id']}": verdict(rubric, metrics) for rubric in settings["rubrics"]}
     scores = {"experiments": {"task": {"results": {"program": {"combined_score": score}}}}, "_task": rubrics}
