@@ -57,7 +57,7 @@ class Outlook:
     """Sums up a plan. A figure is None where nothing bounds it, or no final run gives a basis for it."""
 
     def __init__(self, plan: Plan) -> None:
-        refuse("the sweep", list(preflight.price_problems(plan)))
+        refuse("the sweep", [*preflight.price_problems(plan), *preflight.search_problems(plan)])
         self._plan = plan
         self._sweep = sweep = plan.sweep
         self._data = DataFolder(sweep.records_dir)
@@ -198,6 +198,8 @@ class Outlook:
     def _why_no_fni(self, paper_id: str, mode: str) -> str | None:
         paper_folder = self._data.paper(paper_id)
         path = self._sweep.papers[paper_id].path
+        if path and (task := format_of(Path(path))) and not task.has_method:
+            return f"{task.name} has no method to beat, and a table of its own"
         source = Source(Path(path) if path and not paper_folder.source.exists() else paper_folder.source)
         if (path and source.root == Path(path) and format_of(source.root)) or lacks_anchor(source):
             has_own = Basis.of(read_coefficients(Path(path or "", "normalization"), mode)).origin != "none"

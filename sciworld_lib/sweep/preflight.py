@@ -46,11 +46,10 @@ def config_problems(plan: Plan) -> Iterator[str]:
             yield f"{key} is {folder}, and {problem}. Choose another."
     yield from storage.folder_problems(sweep)
     yield from price_problems(plan)
+    yield from search_problems(plan)
     for name, spec in plan.specs.items():
         if spec.mounts and not BACKENDS[sweep.backend].remaps_paths:
             yield f"{name} is a {spec.format} task, whose paths are mounted. Set a container as the backend."
-        if spec.search_refusal and (labels := _searching(plan, name)):
-            yield f"The strategy of {some(labels, 3)} can't work on {name}: {spec.search_refusal}."
     for paper in sweep.papers.values():
         if paper.path and sweep.records_dir.is_relative_to(paper.path) and format_of(Path(paper.path)):
             yield f"The task {paper.path} holds the sweep's own data. Give the task a folder of its own."
@@ -59,12 +58,6 @@ def config_problems(plan: Plan) -> Iterator[str]:
         for key, command in ({"command": agent.command} | commands).items():
             if script := _missing_script(sweep, command):
                 yield f"agents.{agent.label}.{key} names {script}, which does not exist. Mend the path."
-
-
-def _searching(plan: Plan, paper_id: str) -> list[str]:
-    """Lists the agents that have a strategy and an open run on the paper."""
-    labels = {run.agent for run in plan.open if run.paper == paper_id}
-    return sorted(label for label in labels if plan.sweep.agents[label].strategy)
 
 
 def price_problems(plan: Plan) -> Iterator[str]:
@@ -314,13 +307,21 @@ def task_notices(plan: Plan) -> Iterator[str]:
             if task := format_of(Path(sweep.papers[name].path or "")):
                 task.spec()
         except UserError as error:
-            yield one_line(f"{name} can't run: {str(error).rstrip('.')}.")
+            yield one_line(f"{name} can't run: {str(error).rstrip('.')}.", 1000)
     noted: dict[str, list[str]] = {}
     for name, spec in sorted(plan.specs.items()):
         for note in spec.notes:
             noted.setdefault(note, []).append(name)
     for note, names in noted.items():
         yield f"In {some(names, len(names))}, {one_line(note)}."
+
+
+def search_problems(plan: Plan) -> Iterator[str]:
+    """Finds the open runs whose agent has a strategy that their task can't serve."""
+    for name, spec in plan.specs.items():
+        labels = {run.agent for run in plan.open if run.paper == name} if spec.search_refusal else ()
+        if searching := sorted(label for label in labels if plan.sweep.agents[label].strategy):
+            yield f"The strategy of {some(searching)} can't work on {name}: {spec.search_refusal}."
 
 
 def _task_warnings(plan: Plan) -> Iterator[str]:

@@ -36,6 +36,8 @@ class MleBench(base.Format):
     name = "MLE-bench"
     rank = 4
     signs = (SETTINGS,)
+    # The anchor is the sample submission, which only shows that the grader works.
+    has_method = False
     Options = Settings
 
     @classmethod
@@ -121,5 +123,4 @@ def _contract(metric: str, teams: Teams) -> dict[str, Any]:
         "metrics": {metric: {"higher_is_better": not teams.is_lower_better, "coefficient": 1}},
         "results": {ROW: {"type": "proposed"}},
     }
-    # The anchor is the sample submission, which only shows that the grader works.
-    return {"has_method": False, "experiments": {EXPERIMENT: experiment}}
+    return {"has_method": MleBench.has_method, "experiments": {EXPERIMENT: experiment}}

@@ -33,6 +33,8 @@ class Format(Plugin, ABC):
     name: ClassVar[str]
     # Any of these files marks a folder as such a task. Where two formats fit, the lower `rank` counts.
     signs: ClassVar[tuple[str, ...]]
+    # Without a method to beat, its runs have no gain and no FNI. Its contract then says so too.
+    has_method: ClassVar[bool] = True
 
     @classmethod
     def at(cls, folder: Path) -> Self | None:
