@@ -117,3 +117,10 @@ def test_the_plan_says_what_is_missing_and_refuses_a_search(project):
     assert "Set `validation: true`" in " ".join(
         project.sw("plan", "--configfile", "sweep.yaml", status=1).split()
     )
+
+
+def test_answers_that_an_agents_command_names_are_not_handed_over(project):
+    answers = add_suite(project) / "data/triple/prepared/private/test.csv"
+    oracle = {"cli": "command", "command": ["cp", str(answers), "method/submission.csv"]}
+    configure(project, oracle=oracle).jobs("fetch", "download")
+    assert f"the agent oracle names {answers}, where answers" in project.job("anchor", status=1)

@@ -51,7 +51,7 @@ class Referee:
     @property
     def shown(self) -> dict[str, Path]:
         competition = self._competition
-        if problem := competition.data_problem() or self._bound_secret():
+        if problem := competition.data_problem() or self._given_secret():
             raise HarnessError(problem)
         files = {SAMPLE: competition.sample}
         if not self._settings["has_validation"]:
@@ -118,12 +118,21 @@ class Referee:
             return
         raise HarnessError(f"{changed} are not those with which the task was imported; put those back")
 
-    def _bound_secret(self) -> str:
-        """Objects to a mount from inside a hidden place. A mount from above one is covered."""
-        for host in (Path(host).resolve() for host in self._sandbox.sweep.bind_paths.values()):
-            is_inside = any(host.is_relative_to(place) for place in self._competition.secret_places)
-            if is_inside and not host.is_relative_to(self._competition.public):
-                return f"bind_paths names {host}, where answers or graders lie; remove it"
+    def _given_secret(self) -> str:
+        """Objects to a hidden file that the sweep would mount, or take for a part of an agent's program.
+
+        A mount from above a hidden place does no harm, since that place is covered.
+        """
+        sweep = self._sandbox.sweep
+        given = dict.fromkeys(sweep.bind_paths.values(), "bind_paths")
+        for label, files in sweep.agent_files.items():
+            given |= dict.fromkeys(files, f"the agent {label}")
+        places = self._competition.secret_places
+        for name, giver in given.items():
+            path = (sweep.project / name).resolve()
+            is_public = "/prepared/public/" in f"{path}/"
+            if not is_public and any(map(path.is_relative_to, places)):
+                return f"{giver} names {path}, where answers or graders lie; remove that"
         return ""
 
     @property
