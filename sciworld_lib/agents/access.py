@@ -18,6 +18,7 @@ from sciworld_lib.config.credentials import (
 from sciworld_lib.config.equipment import VARIABLE
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.masks import Mask
+from sciworld_lib.gateway.experiments import Experiments
 from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.providers import PROVIDERS, every_key
 from sciworld_lib.gateway.routes import upstream_of
@@ -77,6 +78,12 @@ class Credentials:
         if upstream:
             secrets += upstream.secrets
             passed_through = _without_the_key(passed_through, upstream)
+        if judges := judges_upstream(sweep, known):
+            secrets += judges.secrets
+            keys = Mask(judges.secrets)
+            passed_through = {
+                name: value for name, value in passed_through.items() if keys.text(value) == value
+            }
         passed_through |= _own_key(agent, known)
         return cls(upstream, _for_tools(agent, known), passed_through, Mask(dict.fromkeys(secrets)))
 
@@ -84,6 +91,16 @@ class Credentials:
     def variables(self) -> dict[str, str]:
         """Returns all of the user's variables that a run needs."""
         return (self.upstream.variables if self.upstream else {}) | self.for_tools | self.passed_through
+
+
+def judges_upstream(sweep: Sweep, known: dict[str, str]) -> Upstream | None:
+    return upstream_of(sweep.judge.agent, known, {}) if sweep.judge else None
+
+
+def without_experiments_keys(passed_through: dict[str, str], experiments: Experiments) -> dict[str, str]:
+    """Drops each key with which an experiment could pass the gateway by, under whatever name."""
+    keys = Mask(experiments.keys)
+    return {name: value for name, value in passed_through.items() if keys.text(value) == value}
 
 
 def own_env(agent: Agent, credentials: Credentials) -> dict[str, str]:
@@ -138,6 +155,7 @@ def _secrets(sweep: Sweep, agent: Agent, known: dict[str, str]) -> list[str]:
     # An MCP server's variable may be a folder, whose path in the agent's code must stay.
     values = {name: known[name] for name in named & known.keys() if not os.path.exists(known[name])}
     secrets += sorted({*values.values(), *for_bridge(values).values()})
+    secrets += Experiments(sweep.experiment_models, known).keys
     secrets += secrets_among(stored_variables(sweep.project))
     secrets += (known.get(name, "") for address in sweep.notify for name in VARIABLE.findall(address))
     if sweep.channel:

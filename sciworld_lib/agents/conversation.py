@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from sciworld_lib.agents import courier, mailbox
-from sciworld_lib.agents.access import Credentials, agents_hosts, own_env
+from sciworld_lib.agents.access import Credentials, agents_hosts, own_env, without_experiments_keys
 from sciworld_lib.agents.account import LEFT, caps_of
 from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, state_variables
 from sciworld_lib.agents.custody import Custody
@@ -24,6 +24,7 @@ from sciworld_lib.errors import HarnessError, Pause, ProviderError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.masks import Mask
+from sciworld_lib.gateway.experiments import Experiments
 from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.providers import Ticket
 from sciworld_lib.records import messages
@@ -111,6 +112,12 @@ class Conversation:
             return None
         return upstream.for_conversation(self.attempt.record, self.move.worker if self.move else 0)
 
+    @cached_property
+    def _experiments(self) -> Experiments | None:
+        """Returns the models that the agent's own programs may ask, if its task has such experiments."""
+        may_ask = self.sandbox.spec.has_experiments and self.agent.has_model and not self.agent.only_answers
+        return Experiments.of(self.sandbox.sweep) if may_ask else None
+
     def spent_cap(self) -> str | None:
         reached = caps_of(self.attempt, self.sandbox, self.run.agent).reached()
         return reached.reason if reached and reached.kind != UNCAPPED else None
@@ -189,10 +196,11 @@ class Conversation:
                     raise ProviderError(problem.rstrip("."), cause="auth", retry=False)
                 from sciworld_lib.gateway.server import Gateway
 
-                gateway = opened.enter_context(Gateway())
+                gateway = opened.enter_context(Gateway(self._experiments))
             adapter, command = self._begin(phase, purpose, prompt, gateway.ticket if gateway else None)
             turn = RunningTurn(attempt, adapter, custody)
             if gateway and upstream:
+                command = replace(command, env=command.env | gateway.experiments_variables)
                 turn.connect(gateway, upstream)
             ending = turn.run(replace(command, read_only=read_only, gateway=gateway), purpose)
         # A program begins anew after each failure, so its answers are no progress.
@@ -366,7 +374,10 @@ class Conversation:
             if self.move.wanted:
                 facts["PLANS"] = self.move.wanted
         facts["BUDGET"] = f"{self.sandbox.cli_state}/{LEFT}"
-        env = self.credentials.passed_through | command.env | own_env(self.agent, self.credentials)
+        passed_through = self.credentials.passed_through
+        if self._experiments:
+            passed_through = without_experiments_keys(passed_through, self._experiments)
+        env = passed_through | command.env | own_env(self.agent, self.credentials)
         env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
         hosts = agents_hosts(self.sandbox, self.agent, self.credentials)
         programs = (*command.programs, *self._programs())

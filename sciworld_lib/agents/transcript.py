@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +13,7 @@ from sciworld_lib.agents.adapters import ADAPTERS
 from sciworld_lib.files import guarded
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.layout import Record
+from sciworld_lib.records.state import State
 from sciworld_lib.records.turns import Entry
 
 MAX_TRAJECTORY = 4 * 2**30
@@ -51,6 +52,21 @@ def turn_entries(record: Record, number: int, cli: str) -> Iterator[Entry]:
     if waiting:
         yield waiting
     yield from (entry for _, entry in lacking)
+
+
+def last_message(record: Record, state: State) -> str:
+    """Returns the last thing that the agent said in its research, or "" if it has said nothing."""
+    assert state.setup
+    cli = state.setup["run"]["agent"]
+    # The gateway also sees a CLI's sub-agents and titles. Of a program, it alone sees the model's words.
+    is_cli = ADAPTERS[cli].is_model_cli
+    for turn in reversed([turn for turn in state.turns.values() if turn.phase == "main"]):
+        entries = _own_entries(record, turn.number, cli) if is_cli else _seen_entries(record, turn.number)
+        if last := deque(
+            (entry.text for _, entry in entries if entry.kind == "text" and entry.text.strip()), 1
+        ):
+            return last[0]
+    return ""
 
 
 def _own_entries(record: Record, number: int, cli: str) -> Iterator[tuple[int, Entry]]:

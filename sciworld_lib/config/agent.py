@@ -86,7 +86,7 @@ class Price:
     cache_write: _Rate | None = key("The price of input that was written to the cache.", None)
 
 
-_Model = Annotated[str, Kind("a model's name, such as claude-opus-4-6", pattern=r"^[^-\s]\S*$")]
+Model = Annotated[str, Kind("a model's name, such as claude-opus-4-6", pattern=r"^[^-\s]\S*$")]
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _AgentEnv = Annotated[
     dict[str, str], texts_by_name('variables that are no secret, such as {CLAUDE_CODE_MAX_RETRIES: "3"}')
@@ -94,20 +94,20 @@ _AgentEnv = Annotated[
 _Dollars = Annotated[
     float, Kind(written=lambda: Cap, read=lambda cap, _: cap["usd"], write=lambda usd: {"usd": usd})
 ]
-_Address = Annotated[
+Address = Annotated[
     str,
     Kind(
         "an address, such as http://gpu-node:8000/v1 or http://${SERVER}/v1",
         pattern=r"^(https?://|(?=\$\{))([^\s$]|\$\{[A-Za-z_]\w*\})+$(?!\n)",
     ),
 ]
-_KeyVariable = Annotated[
+KeyVariable = Annotated[
     str,
     Kind("the name of the variable that holds the key, such as LAB_API_KEY", pattern="^[A-Z_][A-Z0-9_]*$"),
 ]
 _Window = Annotated[int, whole("a whole number of tokens from 1024, such as 32768", minimum=1024)]
-_Tokens = Annotated[int, whole("a whole number of tokens, such as 4096", minimum=1)]
-_Temperature = Annotated[float, number("a number from 0 to 2", minimum=0, maximum=2)]
+Tokens = Annotated[int, whole("a whole number of tokens, such as 4096", minimum=1)]
+Temperature = Annotated[float, number("a number from 0 to 2", minimum=0, maximum=2)]
 _Lessons = Annotated[
     Memory,
     Kind(
@@ -133,7 +133,7 @@ class Agent:
 
     label: str
     cli: Annotated[str, CLIS.kind()] = key("A model CLI, your own `command` or `acp` agent, or a control.")
-    model: _Model | None = key(
+    model: Model | None = key(
         "The model. A model CLI needs it, since its default changes with its version. For one that speaks to "
         "any provider, `command` and `acp`, it is `PROVIDER/MODEL` or a name that tells its provider.",
         None,
@@ -147,13 +147,13 @@ class Agent:
     usd: _Dollars | None = key("A cap on all runs of this agent, if it has a model.", None, name="budget")
     max_parallel: Positive | None = key("The most runs of this agent that work at once.", None)
     server: Name | None = key("The entry of `servers` that serves its model.", None)
-    base_url: _Address | None = key("Another server. `${NAME}` in it is read when a job starts.", None)
-    api_key_env: _KeyVariable | None = key("The variable that holds the key.", None, usual="the provider's")
+    base_url: Address | None = key("Another server. `${NAME}` in it is read when a job starts.", None)
+    api_key_env: KeyVariable | None = key("The variable that holds the key.", None, usual="the provider's")
     context_window: _Window | None = key("The tokens that its server holds.", None)
-    max_output: _Tokens | None = key(
+    max_output: Tokens | None = key(
         "The most tokens of one answer.", None, usual="a quarter of `context_window`, up to 32,000"
     )
-    temperature: _Temperature | None = key("The temperature of its requests.", None)
+    temperature: Temperature | None = key("The temperature of its requests.", None)
     request_timeout: Seconds | None = key(
         "How long its server may be silent in a request.", None, usual="`recovery.idle`"
     )
@@ -238,6 +238,15 @@ class Agent:
     @property
     def is_control(self) -> bool:
         return all(member.abilities.is_control for member in self.members)
+
+    @property
+    def only_answers(self) -> bool:
+        return self.abilities.only_answers
+
+    @property
+    def is_for_comparison(self) -> bool:
+        """Tells whether the tables mark it as a control. One that only answers still has a model to pay."""
+        return self.is_control or self.only_answers
 
     @property
     def has_model(self) -> bool:

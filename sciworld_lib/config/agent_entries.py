@@ -100,7 +100,7 @@ def cli_problems(key: str, entry: Entry) -> Iterator[str]:
     yield from key_problems
     options = {} if key_problems else options_of(cli, entry, Path())
     agent = from_file(Agent, entry, Path(), label=key, strategy=None, options=options)
-    yield from _model_problems(key, agent)
+    yield from model_problems(key, agent)
     yield from cli.problems(key, agent)
     for index, skill in enumerate(entry.get("skills", ())):
         yield from _skill_problems(f"{key}.skills[{index}]", skill)
@@ -140,7 +140,7 @@ def _key_problems(key: str, entry: Entry) -> Iterator[str]:
             yield f"{key}.{other} is set, but {key}.model is missing. Name the model, or remove {other}."
 
 
-def _model_problems(key: str, agent: Agent) -> Iterator[str]:
+def model_problems(key: str, agent: Agent) -> Iterator[str]:
     if problem := _provider_problem(key, agent):
         yield f"{key}.model is {agent.model!r}, {problem}"
     if (agent.max_output or 0) >= (agent.context_window or math.inf):

@@ -61,6 +61,18 @@ def load_sweep(
     sweep = _without_papers(values, project, backend)
     if sweep.channel:
         refuse(origin, list(sweep.channel.problems()))
+    if sweep.judge:
+        refuse(origin, [*agent_entries.model_problems("judge", sweep.judge.agent), *sweep.judge.problems()])
+    for name, model in (sweep.experiment_models or {}).items():
+        agent = model.agent_for(name, name)
+        refuse(
+            origin,
+            list(
+                agent_entries.model_problems(
+                    agent.label, agent if model.model else replace(agent, model=None)
+                )
+            ),
+        )
     if "writeup" in values:
         sweep = replace(sweep, writeup=writeup.read(values["writeup"], sweep))
     refuse(origin, list(model_server.problems(sweep.servers, sweep.members)))

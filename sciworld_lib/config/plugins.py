@@ -118,6 +118,7 @@ class Cli(Plugin):
     runs_command: ClassVar[bool] = False  # It is a model CLI, and the agent's `command` starts it.
     placeholders: ClassVar[tuple[str, ...]] = ()  # In the agent's `env`, it fills ${NAME} in for these.
     is_control: ClassVar[bool] = False  # It reads no prompt and costs nothing.
+    only_answers: ClassVar[bool] = False  # It is a control whose model answers a judged task from memory.
     is_papers_method: ClassVar[bool] = False  # It only submits the paper's own method.
 
     provider: ClassVar[str] = ""  # It speaks only this provider's API. Otherwise models are PROVIDER/MODEL.

@@ -15,6 +15,7 @@ from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.binds import Bind
 from sciworld_lib.config.budget import Budget, Budgets, Recovery
 from sciworld_lib.config.channel import Channel
+from sciworld_lib.config.judge import ExperimentModel, Judge, restored_models
 from sciworld_lib.config.keys import (
     Arguments,
     Kind,
@@ -24,6 +25,7 @@ from sciworld_lib.config.keys import (
     as_list,
     from_file,
     key,
+    to_file,
     whole,
 )
 from sciworld_lib.config.model_server import ModelServer, load_servers, server_values
@@ -84,6 +86,16 @@ _Servers = Annotated[
         "names with their settings, such as {qwen: {command: bash serve.sh $PORT, gpus: 2}}",
         read=load_servers,
         write=server_values,
+    ),
+]
+_ExperimentModels = Annotated[
+    dict[str, ExperimentModel],
+    Kind(
+        "names or patterns with their settings, such as {'gpt-4o*': {}, gpt-4: {model: gpt-4.1}}",
+        read=lambda models, project: {
+            name: from_file(ExperimentModel, entry, project) for name, entry in models.items()
+        },
+        write=lambda models: {name: to_file(model) for name, model in models.items()},
     ),
 ]
 _Mode = Annotated[Literal["improve", "innovate", "scratch"], Kind("improve or innovate")]
@@ -207,6 +219,12 @@ class Sweep:
     )
     notify: _Notify = key("Where to send news of the sweep.", [])
     channel: Channel | None = key("Where the controller takes commands, and sends answers and news.", None)
+    judge: Judge | None = key("The model that scores conclusions, and assesses rubrics in prose.", None)
+    experiment_models: _ExperimentModels | None = key(
+        "The models that an agent's experiments may ask, on a task that has such experiments.",
+        None,
+        usual="all of each provider that has a key",
+    )
     # Its dataclass is `Writeup` in extras/writeup/settings.py.
     writeup: Annotated[Any, Kind(written=lambda: SECTIONS["writeup"])] = key(
         "Ablations, a manuscript and its reviews for finished runs.", None
@@ -298,6 +316,8 @@ class Sweep:
         values["budget"] = Budget(**values["budget"])
         values["recovery"] = Recovery(**values["recovery"])
         values["channel"] = values.get("channel") and Channel(**values["channel"])
+        values["judge"] = values.get("judge") and Judge(**values["judge"])
+        values["experiment_models"] = restored_models(values.get("experiment_models"))
         values["site"] = Site(**values["site"])
         values["writeup"] = values.get("writeup") and SECTIONS["writeup"].restore(values["writeup"])
         return cls(**values)

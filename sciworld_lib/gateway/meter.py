@@ -69,14 +69,14 @@ class Meter:
 
     def begin(self, request: Request) -> None:
         """Counts an estimate for the request before it is sent, so that no kill can hide it."""
-        self._under_way[request] = charge_of(self._agent, request)
+        self._under_way[request] = charge_of(request.priced_as or self._agent, request)
         self._update(None)
 
     def end(self, request: Request, *, is_billed: bool, **facts: Any) -> None:
         self._under_way.pop(request, None)
         facts = {"model": request.model[:200]} | facts
         if is_billed:
-            usage = charge_of(self._agent, request)
+            usage = charge_of(request.priced_as or self._agent, request)
             self._ended += usage
             self._estimates += not request.answer.is_counted
             facts |= {

@@ -10,6 +10,8 @@ import socket
 import ssl
 import threading
 from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,12 +19,14 @@ import aiohttp
 from aiohttp import web
 
 from sciworld_lib.gateway.exchange import OF_A_HOP, Circuit, Exchange, refusal
+from sciworld_lib.gateway.experiments import TICKET_VARIABLE, URL_VARIABLE, Experiments, NoRoute
 from sciworld_lib.gateway.own_exchange import OwnExchange
 from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.prices import has_price
 from sciworld_lib.gateway.protocols import protocol_at
 from sciworld_lib.gateway.protocols.base import Request, inner, parsed
 from sciworld_lib.gateway.providers import Ticket
+from sciworld_lib.gateway.rules import Rules
 from sciworld_lib.records.turns import Ending
 from sciworld_lib.sandboxes.network import certificates, proxy_for
 
@@ -37,12 +41,18 @@ _NOTED_OBJECTIONS = 20
 
 
 class Gateway:
-    """Listens on a port of the loopback, and refuses whoever lacks the turn's token."""
+    """Listens on a port of the loopback, and refuses whoever lacks the turn's token.
 
-    def __init__(self) -> None:
+    With `experiments`, a second token lets the agent's own programs ask those models.
+    """
+
+    def __init__(self, experiments: Experiments | None = None) -> None:
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port: int = self._listener.getsockname()[1]
         self.ticket = Ticket(f"http://127.0.0.1:{self.port}", f"sciworld-{secrets.token_hex(20)}")
+        self._experiments = experiments
+        # It begins with the turn's token, so whatever removes or masks that one does the same for it.
+        self._experiments_token = f"{self.ticket.token}-experiments"
         self.fault: BaseException | None = None  # The gateway's own first error, such as a full disk.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -60,6 +70,11 @@ class Gateway:
         self._thread.join()
         self._loop.close()
         self._listener.close()
+
+    @property
+    def experiments_variables(self) -> dict[str, str]:
+        found = {URL_VARIABLE: self.ticket.origin, TICKET_VARIABLE: self._experiments_token}
+        return found if self._experiments else {}
 
     def open(self, circuit: Circuit) -> None:
         self._circuit = circuit
@@ -85,8 +100,10 @@ class Gateway:
         timeout = aiohttp.ClientTimeout(
             total=None, sock_connect=_CONNECT_SECONDS, sock_read=self._circuit.rules.agent.request_timeout
         )
+        # An experiment's provider may need TLS where the agent's own server does not.
+        address = "https:" if self._experiments else self._circuit.upstream.address
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=trusting(self._circuit.upstream.address)),
+            connector=aiohttp.TCPConnector(limit=0, ssl=trusting(address)),
             timeout=timeout,
             cookie_jar=aiohttp.DummyCookieJar(),
             # A compressed stream may be held back until a block is full.
@@ -114,25 +131,32 @@ class Gateway:
             self._loop.call_later(_DRAINING_SECONDS if exchange.is_at_the_provider else 0, task.cancel)
 
     async def _handle(self, client: web.BaseRequest) -> web.StreamResponse:
-        if not self._has_token(client) or not self._runner:
+        is_experiment = bool(self._experiments) and _has_token(client, self._experiments_token)
+        if not (is_experiment or _has_token(client, self.ticket.token)) or not self._runner:
             return refusal(401, "This is the gateway of another turn or run.")
         protocol = protocol_at(client.path)
         if client.method != "POST" or not protocol:
-            return self._refuse_path(client)
+            return self._refuse_path(client, is_experiment)
         try:
             content = await client.clone(client_max_size=_LARGEST_REQUEST).read()
             query = client.rel_url.without_query_params("key").raw_query_string
             request = protocol(client.path, query, self._headers(client), content)
         except (ValueError, RecursionError) as error:
             return refusal(400, f"The request can't be read: {error}")
-        if objection := self._circuit.rules.objection(request):
+        try:
+            circuit = self._circuit_for(request, is_experiment)
+        except NoRoute as error:
+            self._note_objection(str(error))
+            return refusal(400, str(error))
+        if objection := circuit.rules.objection(request):
             self._note_objection(objection)
-            self._blame(request, objection)
+            if circuit is self._circuit:
+                self._blame(request, objection)
             return refusal(400, objection)
-        self._circuit.rules.apply(request)
-        kind = OwnExchange if isinstance(self._circuit.upstream, OwnServer) else Exchange
-        exchange = kind(self._circuit, self._session, client, request)
-        task = asyncio.create_task(self._run(exchange, request))
+        circuit.rules.apply(request)
+        kind = OwnExchange if isinstance(circuit.upstream, OwnServer) else Exchange
+        exchange = kind(circuit, self._session, client, request)
+        task = asyncio.create_task(self._run(circuit, exchange, request))
         self._exchanges[task] = exchange
         task.add_done_callback(self._exchanges.pop)
         try:
@@ -141,9 +165,32 @@ class Gateway:
             self._abandon(task)
             raise
 
-    async def _run(self, exchange: Exchange, request: Request) -> web.StreamResponse:
+    def _circuit_for(self, request: Request, is_experiment: bool) -> Circuit:
+        """Returns the agent's own circuit, or one to an experiment's model. Raises NoRoute."""
+        if is_experiment:
+            return self._to_an_experiments_model(request)
+        # An SDK may have found the CLI's own token among the variables.
+        if self._experiments and not self._circuit.rules.is_allowed_model(request):
+            with suppress(NoRoute):
+                return self._to_an_experiments_model(request)
+        return self._circuit
+
+    def _to_an_experiments_model(self, request: Request) -> Circuit:
+        """The circuit shares the turn's caps and meter, but is no part of the agent's conversation."""
+        assert self._experiments
+        agent, upstream = self._experiments.route(request.model)
+        model = agent.served.model or request.model
+        if model != request.model:
+            request.set_model(model)
+        request.priced_as = agent
+        rules = Rules(agent, (), (model,))
+        return replace(
+            self._circuit, upstream=upstream, rules=rules, keep=lambda _: None, holds=lambda _: False
+        )
+
+    async def _run(self, circuit: Circuit, exchange: Exchange, request: Request) -> web.StreamResponse:
         try:
-            if self._circuit.holds(request):
+            if circuit.holds(request):
                 # An error would enter the CLI's conversation, so this waits until the CLI hangs up.
                 await asyncio.Event().wait()
             return await exchange.run()
@@ -153,12 +200,6 @@ class Gateway:
             self._circuit.monitor.end_turn(Ending("interrupted", f"the gateway failed: {error}"))
             return refusal(500, "The gateway has failed.")
 
-    def _has_token(self, client: web.BaseRequest) -> bool:
-        offered = [client.headers.get(name, "").rpartition(" ")[2] for name in _TOKEN_HEADERS]
-        offered.append(client.query.get("key", ""))
-        token = self.ticket.token.encode()
-        return any(hmac.compare_digest(one.encode(errors="replace"), token) for one in offered)
-
     def _headers(self, client: web.BaseRequest) -> dict[str, str]:
         headers = {name.lower(): ",".join(client.headers.getall(name)) for name in client.headers}
         return {
@@ -167,11 +208,11 @@ class Gateway:
             if name not in OF_A_HOP and self.ticket.token not in value
         }
 
-    def _refuse_path(self, client: web.BaseRequest) -> web.StreamResponse:
+    def _refuse_path(self, client: web.BaseRequest, is_experiment: bool) -> web.StreamResponse:
         objection = f"Only requests to a model pass, and {client.method} {client.path[:100]} is none."
         # Our CLIs try a few other addresses on their own, and do without them.
         agent = self._circuit.rules.agent
-        if not agent.is_cli or agent.abilities.runs_command:
+        if not is_experiment and (not agent.is_cli or agent.abilities.runs_command):
             self._note_objection(objection)
             self._blame_unless_answered(Ending("unknown_model", objection))
         return refusal(404, objection)
@@ -201,6 +242,12 @@ class Gateway:
         if not (monitor.answers or monitor.last_failure or monitor.under_way):
             monitor.asked()
             monitor.blame(failure)
+
+
+def _has_token(client: web.BaseRequest, token: str) -> bool:
+    offered = [client.headers.get(name, "").rpartition(" ")[2] for name in _TOKEN_HEADERS]
+    offered.append(client.query.get("key", ""))
+    return any(hmac.compare_digest(one.encode(errors="replace"), token.encode()) for one in offered)
 
 
 def trusting(address: str) -> ssl.SSLContext | bool:

@@ -18,6 +18,7 @@ from sciworld_lib.measure.separate_verifier import verifiers_sandbox
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import Finding
 from sciworld_lib.records.log import Log
+from sciworld_lib.records.seals import SEALED
 from sciworld_lib.records.state import OUT_OF_MEMORY
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.hardware import oom_kills
@@ -142,6 +143,8 @@ def measure(
     The paper's own method is refused nothing, and every method is then allowed what that one has needed.
     `is_watched` also records which files are opened.
     """
+    if sandbox.spec.is_scored_by_judge:
+        return _judged(attempt, sandbox, is_papers_method)
     with verifiers_sandbox(sandbox, partial(run_script, attempt, sandbox)) as verifiers:
         return _measure_in(attempt, verifiers, split, options, is_papers_method, is_watched)
 
@@ -183,6 +186,18 @@ def _measure_in(
         report.findings(split),
         is_provisional=bool(report.refused) and not allowances.are_known,
     )
+
+
+def _judged(attempt: Attempt, sandbox: Sandbox, is_papers_method: bool) -> Measurement:
+    from sciworld_lib.measure.judging import judgments
+
+    stopwatch = Stopwatch()
+    scores = judgments.scores(attempt, sandbox, is_papers_method=is_papers_method)
+    seal = {
+        "level": SEALED,
+        "reason": "the judge and the answers are outside the sandbox, and no code is run",
+    }
+    return Measurement(Exit(0, "", round(stopwatch.read(), 3)), scores, "", seal=seal)
 
 
 def _run_evaluator(

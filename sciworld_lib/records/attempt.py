@@ -36,6 +36,7 @@ _OBSERVATIONS = (
     "progress",
     "message",
     "delivery",
+    "judge_request",
 )
 
 

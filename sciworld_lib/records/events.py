@@ -104,6 +104,7 @@ class Pinned(TypedDict, total=False):
     agent: Required[Settings]
     definition: Definition
     paper: Settings
+    judge: Settings
 
 
 class RunFacts(TypedDict, total=False):
@@ -385,6 +386,49 @@ class Rescored(_Event, total=False):
     contradiction: str
 
 
+# The judge
+
+
+class JudgeRequest(_Event, total=False):
+    """A request to the judge. It is journalled before it is sent, and again under its number when it ends."""
+
+    event: Required[Literal["judge_request"]]
+    number: Required[int]
+    judge: Required[str]  # This is a digest of all that defines the judge.
+    model: Required[str]
+    prompts: Required[str]
+    step: Required[str]
+    question: Required[str]  # This is a digest of all that was asked.
+    usage: Required[Counts]
+    is_estimate: bool
+    served_by: str
+    answer: str
+    failure: str
+
+
+class Labelled(TypedDict):
+    """A claim or a rubric, with the judge's label and the words that it gave as evidence."""
+
+    text: str
+    label: str
+    quote: str
+
+
+class Judgment(TypedDict, total=False):
+    judge: Settings
+    served_by: list[str]
+    origin: Required[str]  # It says what the judge was shown.
+    text: str
+    lists: Required[dict[str, list[Labelled]]]  # The keys are titles.
+    notes: dict[str, str]  # These replace what the evaluator has reported under the same names.
+    usage: Counts  # Only a result has it.
+
+
+class Judged(_Event):
+    event: Literal["judged"]
+    judgment: Judgment
+
+
 # Stages and admissions
 
 
@@ -430,6 +474,8 @@ Event = (
     | Imported
     | Dismissed
     | Rescored
+    | JudgeRequest
+    | Judged
     | Checkpoint
     | StageEnded
 )

@@ -113,6 +113,11 @@ class PaperFolder:
         return Record(self.records / ".anchor")
 
     @property
+    def judge_record(self) -> "Record":
+        """The record of the judge's trial on the task, with what all of its runs' judgments share."""
+        return Record(self.records / ".judge")
+
+    @property
     def preparations(self) -> tuple["Record", ...]:
         """The records of the work that all of its runs share."""
         return self.preparation_record, self.anchor_record, self.admission_record

@@ -14,7 +14,7 @@ from typing import Any, NotRequired, TypedDict
 
 from sciworld_lib.files.atomic import write_bytes, write_json, write_text
 from sciworld_lib.records import journal
-from sciworld_lib.records.events import Counts, Finding, Pinned, Rows
+from sciworld_lib.records.events import Counts, Finding, Judgment, Pinned, Rows
 from sciworld_lib.records.layout import JOURNAL, VIEWS, Record
 from sciworld_lib.records.state import State, Turn
 
@@ -85,6 +85,7 @@ class Result(Tallies):
     tested: AsTested
     native: Sequence[Any]  # These are the values of `Native`.
     reported: dict[str, dict[str, str]]
+    judgment: NotRequired[Judgment]
     cells: NotRequired[dict[str, list[dict[str, Any]]]]  # A reader gets them only `with_cells`.
 
 

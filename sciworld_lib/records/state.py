@@ -159,6 +159,8 @@ class State:
     tested: events.Tested | None = None
     imported: events.Imported | None = None
     audited: events.Audited | None = None
+    judge_requests: dict[int, events.JudgeRequest] = field(default_factory=dict)
+    judgment: events.Judgment | None = None  # This is the last one up to the run's measurement.
     dismissal: str = ""  # This is the user's reason for overruling the audit.
     rescored: list[events.Rescored] = field(default_factory=list)
     moved_to: str = ""  # `sw rename` has put the workspace here, on a backend whose files name their place.
@@ -236,6 +238,11 @@ class State:
                 self.frozen = self.frozen or event
             case "measured":
                 self.measured.setdefault(event["split"], event)
+            case "judge_request":
+                # The dict is replaced, since another worker may be going through the old one.
+                self.judge_requests = self.judge_requests | {event["number"]: event}
+            case "judged" if not self.measured:
+                self.judgment = event["judgment"]
             case "audited":
                 self.audited = event
             case "dismissed":
@@ -356,6 +363,10 @@ class State:
     @property
     def usage(self) -> Usage:
         return sum((turn.usage for turn in self.turns.values()), Usage())
+
+    @property
+    def judges_usage(self) -> Usage:
+        return sum((Usage(**request["usage"]) for request in self.judge_requests.values()), Usage())
 
     @property
     def least_usd(self) -> float:

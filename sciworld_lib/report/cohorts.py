@@ -90,7 +90,9 @@ class Calibration:
         # Like the members, a control joins the pruning only when it is named.
         agents = self.sweep.agents
         runs = [
-            own for run, own in gains.items() if run.agent in self.members or not agents[run.agent].is_control
+            own
+            for run, own in gains.items()
+            if run.agent in self.members or not agents[run.agent].is_for_comparison
         ]
         head = {"cohort": self.members, "cohort_seeds": self.sweep.seeds, "failed_members": failed}
         return head | calibrate(cells, list(seeds), runs)
@@ -99,7 +101,9 @@ class Calibration:
 def choose_members(sweep: Sweep, named: list[str]) -> list[str]:
     if unknown := [label for label in named if label not in sweep.agents]:
         raise UserError(f"The sweep has no agent {unknown[0]}. It has {', '.join(sweep.agents)}.")
-    members = list(dict.fromkeys(named)) or [a.label for a in sweep.agents.values() if not a.is_control]
+    members = list(dict.fromkeys(named)) or [
+        a.label for a in sweep.agents.values() if not a.is_for_comparison
+    ]
     if len(members) < MIN_MEMBERS:
         raise UserError(
             f"A cohort needs {MIN_MEMBERS} agents, and this one has {', '.join(members) or 'none'}. Run more "

@@ -32,6 +32,7 @@ _WORDS = {
     "reflector_address": "the address of the reflector's model",
     "evaluator_time": "the evaluator's time limit",
     "test_network": "the evaluator's network",
+    "experiment_models": "the experiments' choice of models",
     "given_files": "the paper's briefing and method",
     **{name: f"the {name}" for name in ("backend", "confinement", "network", "image", "memory")},
     "cpus": "the number of CPUs",

@@ -10,7 +10,7 @@ from sciworld_lib.files.hiccups import patiently
 from sciworld_lib.records import results
 from sciworld_lib.records.circumstances import Conditions, circumstances_of, evaluators_of
 from sciworld_lib.records.damage import sound_state
-from sciworld_lib.records.events import FORMAT
+from sciworld_lib.records.events import FORMAT, Judgment
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.results import Result
 from sciworld_lib.records.seals import seal_of
@@ -105,10 +105,12 @@ def _relative_gain(assessment: dict[str, Any]) -> float | None:
     return mean_of_known([split["overall"] for split in assessment["splits"].values()])
 
 
-def _reported(scores: dict[str, Any] | None) -> dict[str, str]:
+def _reported(scores: dict[str, Any] | None, judgment: Judgment | None) -> dict[str, str]:
     """Returns what an imported task says besides its score: its rubrics, or its verifier's other values."""
     notes = (scores or {}).get("_task")
-    return {key: str(value) for key, value in notes.items()} if isinstance(notes, dict) else {}
+    if not isinstance(notes, dict):
+        return {}
+    return {key: str(value) for key, value in notes.items()} | (judgment.get("notes", {}) if judgment else {})
 
 
 def _reason(record: Record, state: State, fni: dict[str, Any]) -> str:
@@ -192,10 +194,14 @@ def worked_out(record: Record) -> Result:
         },
         "native": native(cells, Source(record.paper.source).anchor(()).contract),
         "reported": {
-            split: notes for split, e in state.measured.items() if (notes := _reported(e["scores"]))
+            split: notes
+            for split, e in state.measured.items()
+            if (notes := _reported(e["scores"], state.judgment))
         },
-        # The cells come last, so that most readers can stop before them.
-        "cells": cells,
     }
+    if state.judgment:
+        result["judgment"] = {**state.judgment, "usage": state.judges_usage.counts()}
+    # The cells come last, so that most readers can stop before them.
+    result["cells"] = cells
     # It is returned as it would be read back, with its checksum and with lists for tuples.
     return cast(Result, json.loads(results.serialized(record, result)))

@@ -25,7 +25,7 @@ def read_leaderboard(sweep: Sweep, notes: Notes | None = None) -> Leaderboard:
 
 
 def leaderboard_of(sweep: Sweep, rows: list[Row]) -> Leaderboard:
-    controls = (label for label, agent in sweep.agents.items() if agent.is_control)
+    controls = (label for label, agent in sweep.agents.items() if agent.is_for_comparison)
     memo = Memo(sweep.results_dir, "intervals")
     servers = patiently(lambda: ServerHours.read(sweep, rows))
     return Leaderboard(rows, controls, memo, read_edits(sweep), servers)

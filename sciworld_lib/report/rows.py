@@ -13,7 +13,7 @@ from sciworld_lib.errors import HarnessError, PaperError, RunError
 from sciworld_lib.files.hiccups import in_isolation, patiently
 from sciworld_lib.records.circumstances import Conditions
 from sciworld_lib.records.damage import explained, failure_in, sound_state
-from sciworld_lib.records.events import Finding
+from sciworld_lib.records.events import Finding, Judgment
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.results import Rescore, Result, backed_result, current_result, tallies
@@ -84,6 +84,7 @@ class Row:
     evaluators: dict[str, str | None] = field(default_factory=dict)  # By split, the version that scored it.
     native: Native = field(default_factory=Native)
     reported: dict[str, dict[str, str]] = field(default_factory=dict)
+    judgment: Judgment | None = None
     turns: int = 0
     estimates: int = 0  # This many of its requests have no count from the server.
     is_imported: bool = False
@@ -189,6 +190,7 @@ def _final_row(data: DataFolder, run: Run, basis: Basis, result: Result) -> Row:
         record=data.record(run),
         conditions=Conditions(**result["conditions"]),
         native=Native(*result["native"]),
+        judgment=result.get("judgment"),
         **{key: stored[key] for key in _OF_A_RESULT},
     )
 

@@ -12,6 +12,7 @@ from sciworld_lib.config.pins import names_a_place, short_digest, without_logins
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.masks import Mask
+from sciworld_lib.gateway.experiments import Experiments
 from sciworld_lib.gateway.providers import PROVIDERS
 from sciworld_lib.records.state import EXECUTOR, REFLECTOR
 from sciworld_lib.sandboxes.base import Sandbox
@@ -83,6 +84,8 @@ def of_work(sandbox: Sandbox, run: Run) -> dict[str, str]:
     """Describes all that applies to an attempt at the main phase."""
     agent = sandbox.sweep.agents[run.agent]
     found = of_config(sandbox.sweep, run) | of_servers(sandbox.sweep, agent) | _image(sandbox)
+    if sandbox.spec.has_experiments and not agent.is_for_comparison:
+        found["experiment_models"] = Experiments.of(sandbox.sweep).in_words if agent.has_model else _NONE
     if not agent.is_control:
         found["confinement"] = sandbox.confinement
         if not sandbox.is_confined:

@@ -10,6 +10,7 @@ from sciworld_lib.config.paper import PACKAGES
 from sciworld_lib.config.pins import REFLECTOR, setting_pins, without_logins, without_projects
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.measure.judging.assessors import judge_changes
 from sciworld_lib.records.events import Definition, Pinned, Setup
 from sciworld_lib.records.layout import PaperFolder, Record
 from sciworld_lib.records.state import State
@@ -29,6 +30,8 @@ def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> 
     prepared = []
     if not sweep.is_single_run:
         prepared = [paper.pins, paper.hosts, _last_changes(record.paper), definition(sweep, run.agent)]
+    if sweep.judge:
+        prepared.append((sweep.judge.model, sweep.judge.temperature))
     return hashlib.sha256(repr((inputs, told, *data, *limits, *prepared)).encode()).hexdigest()
 
 
@@ -96,6 +99,7 @@ def paper_changes(sweep: Sweep, paper_id: str, pinned: Pinned, source: str | Non
     for key in sorted({*pinned_keys, *keys}):
         if pinned_keys.get(key) != keys.get(key):
             yield f"the {key} of {paper_id} was {pinned_keys.get(key)!r} and is now {keys.get(key)!r}"
+    yield from judge_changes(sweep.judge, pinned.get("judge"))
     if source and pinned["source"] and pinned["source"] != source:
         yield f"the source of {paper_id} was {pinned['source'][:12]} and is now {source[:12]}"
 

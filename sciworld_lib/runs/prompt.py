@@ -7,6 +7,7 @@ import jinja2
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.paper import Paper
 from sciworld_lib.gateway.caps import described
+from sciworld_lib.gateway.experiments import Experiments
 from sciworld_lib.records.state import EXECUTOR, REFLECTOR
 from sciworld_lib.sandboxes.base import Sandbox
 
@@ -45,6 +46,11 @@ def render_prompts(sandbox: Sandbox, mode: str, agent: Agent, lessons: list[str]
 
     # A mode's prompt sends the agent to an evaluator, which a sealed task doesn't show.
     parts = list(map(text, ("system", "sealed" if is_sealed else mode, "environment")))
+    if sandbox.spec.has_experiments:
+        allowed = Experiments.of(sweep).in_words if agent.has_model else "no hosted model"
+        parts.append(
+            f"Your experiments may ask {allowed}. If the task names another, use one of these, and say so."
+        )
     if lessons:
         parts.append(_TEMPLATES.get_template("memory.md").render(lessons=lessons).strip())
     others = ["continue", "reflect", "test"]

@@ -30,6 +30,10 @@ class Spec:
     format: str = ""
     settings: dict[str, Any] = field(default_factory=dict)  # keys of a paper's entry in the sweep file
     is_sealed: bool = False  # no agent sees the evaluator, and `method/` is a starter in either mode
+    given: list[str] = field(default_factory=list)  # further folders that the agent gets of a sealed task
+    judged: dict[str, Any] = field(default_factory=dict)  # the `name` of its assessor, and what that needs
+    is_scored_by_judge: bool = False  # it has no other evaluator
+    has_experiments: bool = False  # the agent's own programs may ask models through the gateway
     off_limits: list[str] = field(default_factory=list)  # paths that a method has no business naming
     floor: float | None = None  # the score of a failure, which the paper's method must beat
     env: dict[str, str] = field(default_factory=dict)

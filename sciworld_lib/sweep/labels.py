@@ -132,10 +132,10 @@ class Labels:
         )
 
     def _changed_papers(self) -> Iterator[str]:
-        checked: dict[str, list[tuple[Any, Any]]] = {}
+        checked: dict[str, list[tuple[Any, ...]]] = {}
         for run, pinned in self._begun.items():
             known = checked.setdefault(run.paper, [])
-            own = (pinned["source"], pinned.get("paper"))
+            own = (pinned["source"], pinned.get("paper"), pinned.get("judge"))
             if own in known:
                 continue
             known.append(own)

@@ -16,6 +16,7 @@ from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.results import backed_result
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.sweep.follow_ups import Chain, FollowUp, follow_ups
+from sciworld_lib.sweep.judge_costs import JudgeCosts
 from sciworld_lib.sweep.plan import Plan
 
 Block = tuple[str, int]
@@ -77,6 +78,8 @@ class Ledger:
         self._charged = defaultdict[Run | Chain, float](float)  # This is each one's part of `_committed`.
         self._waiting = defaultdict[Block, list[Run]](list)
         self._begun: set[Block] = set()
+        self._judge = JudgeCosts(plan)
+        self._for_the_judge: set[Run] = set()  # The rest of the judge's cap is reserved for these.
         if self._caps:
             self._open(plan)
 
@@ -94,8 +97,11 @@ class Ledger:
         block = block_of(run)
         cap = self._sweep.budget.usd or 0.0
         needs = {other: max(cap - self._charged[other], 0) for other in self._waiting[block]}
+        judging = sum(map(self._judge.left_for, needs))
         for account in self._caps:
             need = sum(amount for other, amount in needs.items() if account in (None, other.agent))
+            if account is None:
+                need += judging
             # A block that was covered when it began is not held up by other runs' last requests.
             leeway = self._overshoot[account] if block in self._begun else 0
             if need and (
@@ -104,6 +110,8 @@ class Ledger:
                 return shortfall
         for other, amount in needs.items():
             self._charge(other, other.agent, self._charged[other] + amount)
+        self._committed[None] += judging
+        self._for_the_judge.update(needs)
         del self._waiting[block]
         return None
 
@@ -111,6 +119,9 @@ class Ledger:
         """Frees what the run did not use, since it will spend no more."""
         if self._caps:
             self._charge(run, run.agent, dollars(self._sweep.agents[run.agent], usage))
+        if run in self._for_the_judge:
+            self._for_the_judge.remove(run)
+            self._committed[None] -= self._judge.left_for(run)
 
     def fund_chain(self, chain: Chain, *, afresh: bool = False) -> str | None:
         """Reserves the rest of the chain's cap, or `afresh` all of it, or says which cap is in the way."""
@@ -154,6 +165,7 @@ class Ledger:
                 self._charge(run, run.agent, self._sweep.budget.usd or 0.0)
         for label, spent in spent_outside(self._sweep, {*plan.final, *plan.open, *plan.damaged}).items():
             self._commit(label, spent)
+        self._committed[None] += self._judge.spent()
         for block, runs in list(self._waiting.items()):
             if block in self._begun:
                 self.fund(runs[0])

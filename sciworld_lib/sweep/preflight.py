@@ -21,7 +21,7 @@ from sciworld_lib.runs.admission.verdict import failed_checks
 from sciworld_lib.sandboxes import runtime
 from sciworld_lib.sandboxes.attendants import REFEREES
 from sciworld_lib.sandboxes.backends import BACKENDS
-from sciworld_lib.sweep import notices, storage
+from sciworld_lib.sweep import judged_tasks, notices, storage
 from sciworld_lib.sweep.channel import supervision
 from sciworld_lib.sweep.follow_ups import agents_of, follow_ups
 from sciworld_lib.sweep.plan import Plan
@@ -47,6 +47,7 @@ def config_problems(plan: Plan) -> Iterator[str]:
     yield from storage.folder_problems(sweep)
     yield from price_problems(plan)
     yield from search_problems(plan)
+    yield from judged_tasks.config_problems(plan)
     for name, spec in plan.specs.items():
         if spec.mounts and not BACKENDS[sweep.backend].remaps_paths:
             yield f"{name} is a {spec.format} task, whose paths are mounted. Set a container as the backend."
@@ -106,6 +107,7 @@ def machine_problems(plan: Plan, is_local: bool) -> Iterator[str]:
     agents = _working(plan)
     if plan.open:
         yield from notices.problems(sweep)
+        yield from judged_tasks.machine_problems(plan)
     if plan.open or plan.chains:
         yield from supervision.problems(sweep)
     # With `before_job`, only a job knows what is on its PATH, and says so before it spends anything.
@@ -207,6 +209,7 @@ def warnings(plan: Plan) -> Iterator[str]:
     yield from _failed_checks(plan)
     yield from _undecided_files(plan)
     yield from _task_warnings(plan)
+    yield from judged_tasks.warnings(plan)
     for follow_up in follow_ups():
         if chains := plan.chains_of(follow_up):
             yield from follow_up.warnings(sweep, chains)

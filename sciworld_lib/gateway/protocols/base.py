@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from io import StringIO
 from typing import Any, ClassVar
 
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.prices import Terms
 from sciworld_lib.records.turns import Ending, Entry, Usage, call
 
@@ -87,6 +88,7 @@ class Request(ABC):
         if not isinstance(self.body, dict):
             raise ValueError("it is no JSON object")
         self.answer = Answer()
+        self.priced_as: Agent | None = None  # An experiment's request has another price than the agent's.
 
     @property
     def content(self) -> bytes:

@@ -27,8 +27,8 @@ def looks_of(sweep: Sweep) -> dict[str, Look]:
     """Goes by the order in the sweep file, so an agent that is added at its end changes no other's look."""
     return {
         label: Look(
-            f"{label} (control)" if agent.is_control else label,
-            _CONTROL if agent.is_control else _COLOURS[index % len(_COLOURS)],
+            f"{label} (control)" if agent.is_for_comparison else label,
+            _CONTROL if agent.is_for_comparison else _COLOURS[index % len(_COLOURS)],
             _MARKERS[index % len(_MARKERS)],
             _DASHES[index % len(_DASHES)],
         )

@@ -48,7 +48,7 @@ _LEADERBOARD = {
     "p": "The p-value of a permutation test over the papers, with Holm's correction for the number of pairs.",
     "P(improvement)": "The chance that a run of the first agent has a higher FNI than a run of the second, "
     "on a random paper. A tie counts as half.",
-    "control": "An agent for comparison, without a model: the paper's own method, or a tuning of it.",
+    "control": "An agent for comparison: the paper's method, a tuning of it, or an answer from memory.",
 }
 _RUNS = {
     "run": "One agent's work on one paper, in one mode and with one seed.",

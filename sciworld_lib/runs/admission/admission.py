@@ -142,9 +142,10 @@ def _run_checks(bench: Bench, trial: Trial, result: Result, found: Verdict) -> N
         found.failed["reproduces"] = (
             f"it is not admitted, as {describe_gaps(source)}. Without that, {found.distance}"
         )
-    # A referee keeps the score, and all that is held out, outside the sandbox.
+    # A referee or a judge keeps the score, and all that is held out, outside the sandbox.
     if not found.failed:
-        seal = result.measurements["train"]["seal"] if source.spec.referee else trial.with_cheating(result)
+        is_outside = source.spec.referee or source.spec.is_scored_by_judge
+        seal = result.measurements["train"]["seal"] if is_outside else trial.with_cheating(result)
         found.seal = seal or {}
     # An imported task's starter is there in either mode, and its evaluator is told where the method lies.
     if found.failed or source.spec.format:

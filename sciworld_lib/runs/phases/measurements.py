@@ -23,6 +23,7 @@ from sciworld_lib.records.side_files import MemoryNote
 from sciworld_lib.records.state import OUT_OF_MEMORY, State
 from sciworld_lib.records.turns import COUNTED
 from sciworld_lib.runs import circumstances, purges
+from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.scoring.scores import Anchor, Choice, choose, parse_scores, score_file
 from sciworld_lib.search.control import measure_method, scores_the_paper
 from sciworld_lib.tasks.home_paths import follow_rename
@@ -98,6 +99,8 @@ def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> N
     if is_restored:
         restore(attempt.record.snapshot, state.frozen["sha256"], sandbox.workspace)
         follow_rename(sandbox.workspace, state)
+    if not state.measured and not state.judgment:
+        _assess(attempt, sandbox)
     # A measurement that never came to its end would not do so now.
     has_ended = any(event["scores"] or event["exit"] is not None for event in state.measured.values())
     is_replayed = bool(is_restored and waiting and has_ended)
@@ -118,6 +121,14 @@ def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> N
                 raise HarnessError(f"{overrun}, with the paper's own method too", retry=False) from None
             raise overrun from None
     leave_measured_scores(conversation)
+
+
+def _assess(attempt: Attempt, sandbox: Sandbox) -> None:
+    """Has the judge assess work that an evaluator scores, before any of that work has run."""
+    if sandbox.sweep.judge and sandbox.spec.judged and not sandbox.spec.is_scored_by_judge:
+        from sciworld_lib.measure.judging import judgments
+
+        judgments.judge(attempt, sandbox, sandbox.workspace)
 
 
 def _measurement(conversation: Conversation, split: str) -> Measurement:

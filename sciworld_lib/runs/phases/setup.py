@@ -10,12 +10,14 @@ from sciworld_lib.agents.definition.digests import keep_copies
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
+from sciworld_lib.measure.judging.assessors import pin_of
 from sciworld_lib.measure.submission import Fingerprint
 from sciworld_lib.records.events import FORMAT, Pinned, RunFacts, Setup
 from sciworld_lib.records.layout import PaperFolder, Record
 from sciworld_lib.runs import circumstances, pins, purges
 from sciworld_lib.runs.admission import verdict
 from sciworld_lib.runs.preparation import on_demand
+from sciworld_lib.runs.preparation.judge import try_judge
 from sciworld_lib.runs.prompt import render_prompts
 from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.sandboxes.container import Container
@@ -42,6 +44,7 @@ def set_up(conversation: Conversation) -> None:
     if not sweep.is_single_run and not is_control:
         ownership(conversation.source).require_decided()
     on_demand.prepare(sweep, paper_folder, run.paper)
+    try_judge(sweep, paper_folder)
     options = new_options(sweep, paper_folder, run.paper, run.mode, is_control=is_control)
     conversation.sandbox, left_out = set_up_workspace(
         paper_folder, conversation.sandbox, options, run.mode, is_control=is_control
@@ -54,7 +57,8 @@ def set_up(conversation: Conversation) -> None:
     if conversation.agent.memory and "taught_by" not in event:
         attempt.log.note("The agent's memory has no lesson from another paper, so this run gets none.")
     keep_copies(sweep, event["files"])
-    if options.has_method and not is_control:
+    # The judge scores what is no method, and may be no file either.
+    if options.has_method and not is_control and not conversation.sandbox.spec.is_scored_by_judge:
         event["fingerprint"] = Fingerprint(conversation.source, conversation.sandbox).taken()
     purges.take_inventory(attempt.record)
     attempt.append(event)
@@ -97,6 +101,8 @@ def setup_event(sandbox: Sandbox, run: Run, record: Record) -> Setup:
     }
     if not agent.abilities.is_papers_method:
         pinned["paper"] = sandbox.paper.pins
+    if sweep.judge and (judged := source.spec.judged):
+        pinned["judge"] = pin_of(sweep.judge, judged["name"])
     facts: RunFacts = {
         "format": FORMAT,
         "arxiv_id": run.paper,

@@ -11,6 +11,7 @@ from sciworld_lib.measure.evaluators import leave_scores, measure, run_script
 from sciworld_lib.records.events import ScoreFile
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.runs.preparation.bench import Bench, at_the_bench
+from sciworld_lib.runs.preparation.judge import try_judge
 from sciworld_lib.runs.preparation.starter_files import take_starter_files, take_verifiers_files
 from sciworld_lib.sandboxes.spec import CONTEXT
 from sciworld_lib.scoring.comparison import relative_gain
@@ -30,6 +31,9 @@ def anchor(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> list[str]:
     with at_the_bench(sweep, paper_id, paper_folder.anchor_record, "anchor") as bench:
         try:
             if lacks_anchor(source):
+                # `sw check` asks no model, and neither does the reviewer of an export.
+                if not (sweep.only_admits or sweep.is_foreign):
+                    try_judge(sweep, paper_folder)
                 scores, drift = _measure_with_least_rights(bench)
                 replace(source.spec, drift=drift if drift > _NOTABLE_DRIFT else 0.0).store(source.root)
                 # The visible split's file marks the anchor as whole.

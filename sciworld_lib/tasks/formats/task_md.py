@@ -30,9 +30,12 @@ class TaskMd(base.Format):
 
     def spec(self) -> Spec:
         self.need(EVALUATOR, f"a task needs an evaluator{_DRAFT}")
-        read_rubrics(self.folder, self.brief())
-        self._entry_point()
-        return Spec(self.name)
+        brief = self.brief()
+        rubrics = read_rubrics(self.folder, brief)
+        entry = self._entry_point()
+        in_prose = [one for one in rubrics if one["description"] and one.keys() == {"id", "description"}]
+        judged = {"name": "rubrics", "brief": brief, "entry": entry, "rubrics": in_prose}
+        return Spec(self.name, judged=judged if in_prose else {})
 
     def convert(self, target: Path) -> Spec:
         spec = self.spec()

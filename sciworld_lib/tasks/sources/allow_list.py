@@ -61,7 +61,11 @@ def has_method(source: Source, mode: str, is_control: bool) -> bool:
 def wanted_files(source: Source, mode: str, is_control: bool) -> dict[str, str]:
     """Returns what `given_files` does, but still with the links that lead to hidden files."""
     with_method = has_method(source, mode, is_control)
-    paths = list(source.files("method")) if source.spec.is_sealed else _given_code(source, with_method)
+    spec = source.spec
+    if spec.is_sealed:
+        paths = [path for folder in ("method", *spec.given) for path in source.files(folder)]
+    else:
+        paths = _given_code(source, with_method)
     if is_control:
         scripts = [path for path in source.files("scripts") if path != evaluator("test")]
         own = [path for path in scripts if is_within(path, METHOD)]

@@ -1,0 +1,1 @@
+"""FIRE-Bench, whose tasks ask an agent to rediscover a finding by experiment (docs/fire-bench.md)."""

@@ -1,0 +1,95 @@
+"""What is amiss with a sweep's judge and its experiments' models, found before the first job."""
+
+from collections.abc import Iterator
+
+from sciworld_lib.config.judge import about_the_judge
+from sciworld_lib.agents.access import judges_upstream, named_variables
+from sciworld_lib.config.credentials import pasting_problem, variables
+from sciworld_lib.gateway.experiments import Experiments
+from sciworld_lib.gateway.prices import has_price
+from sciworld_lib.sweep.plan import Plan
+from sciworld_lib.text import some
+
+
+def config_problems(plan: Plan) -> Iterator[str]:
+    sweep = plan.sweep
+    judge = sweep.judge
+    scored = [name for name, spec in plan.specs.items() if spec.is_scored_by_judge]
+    if scored and not judge and not sweep.only_admits:
+        yield f"A model scores {some(scored, 1)}, but `judge` is missing. Set it, as in {{model: gpt-4.1}}."
+    if judge and not judge.guides_search and (labels := _searching(plan)):
+        yield (
+            f"The search of {some(labels, 3)} would optimise against the judge that gives its final score. "
+            "Remove its strategy, or set judge.guides_search and have the tables say so."
+        )
+    if judge and _is_judge_needed(plan) and sweep.usd and not has_price(judge.agent):
+        yield f"budget.sweep.usd is set, but the price of {judge.model} is unknown. Set judge.price."
+    for label, agent in sweep.agents.items():
+        papers = sorted({run.paper for run in plan.open if run.agent == label}) if agent.only_answers else []
+        if others := [
+            name for name in papers if name not in scored and name not in plan.anchoring - plan.specs.keys()
+        ]:
+            yield f"{label} only answers a question, and {some(others, 1)} needs a method. Split the sweep."
+        if agent.only_answers and agent.strategy:
+            yield f"agents.{label}.strategy is set, but cli {agent.cli} answers only once. Remove it."
+        if agent.runs_for_free and (sweep.usd or agent.usd) and _has_paid_experiments(plan):
+            yield (
+                f"{label} has no price, so no dollars are set aside for its experiments' requests. "
+                f"Give agents.{label}.price a rate above 0, or set `experiment_models: {{}}`."
+            )
+
+
+def machine_problems(plan: Plan) -> Iterator[str]:
+    sweep = plan.sweep
+    if _has_experiments(plan):
+        yield from Experiments.of(sweep).problems()
+    known = variables(sweep.project)
+    if not _is_judge_needed(plan) or not (upstream := judges_upstream(sweep, known)):
+        return
+    if problem := pasting_problem(sweep.project, list(upstream.variables)) or upstream.problem():
+        yield about_the_judge(problem)
+    given = set(sweep.passthrough_env)
+    given.update(name for agent in sweep.members if agent.is_unmetered for name in named_variables(agent))
+    given.update(
+        name for agent in sweep.members for server in agent.mcp.values() for name in server.variables
+    )
+    for name in sorted(given & known.keys()):
+        if known[name].strip() in upstream.secrets:
+            yield (
+                f"{name} holds the judge's key, and the sweep file gives it to agents. Take it out there, or "
+                "name a key of the judge's own in judge.api_key_env."
+            )
+
+
+def warnings(plan: Plan) -> Iterator[str]:
+    sweep = plan.sweep
+    if sweep.judge and sweep.judge.guides_search and (labels := _searching(plan)):
+        yield f"The search of {some(labels, 3)} optimises against the judge that gives its final score."
+    if sweep.only_admits or not _has_experiments(plan):
+        return
+    if sweep.experiment_models is None:
+        allowed = Experiments.of(sweep).in_words
+        yield f"Experiments may ask {allowed}, inside each run's caps. Set `experiment_models` to choose."
+    if unmetered := [label for label, one in sweep.agents.items() if not (one.has_model or one.is_control)]:
+        yield f"The experiments of {some(unmetered, 3)} can ask no model, as that needs an agent with one."
+
+
+def _searching(plan: Plan) -> list[str]:
+    """Lists the agents that have a strategy, and an open run that the judge scores."""
+    scored = {name for name, spec in plan.specs.items() if spec.is_scored_by_judge}
+    labels = {run.agent for run in plan.open if run.paper in scored} if scored else set()
+    return sorted(label for label in labels if plan.sweep.agents[label].strategy)
+
+
+def _is_judge_needed(plan: Plan) -> bool:
+    return any(spec.judged for spec in plan.specs.values())
+
+
+def _has_experiments(plan: Plan) -> bool:
+    return any(spec.has_experiments for spec in plan.specs.values())
+
+
+def _has_paid_experiments(plan: Plan) -> bool:
+    models = plan.sweep.experiment_models
+    is_paid = models is None or any(not one.price or any(one.price.values()) for one in models.values())
+    return is_paid and _has_experiments(plan)
