@@ -201,6 +201,19 @@ properties:
   channel:
     $ref: '#/$defs/Channel'
     description: Where the controller takes commands, and sends answers and news.
+  judge:
+    $ref: '#/$defs/Judge'
+    description: The model that scores conclusions, and assesses rubrics in prose.
+  experiment_models:
+    expected: 'names or patterns with their settings, such as {''gpt-4o*'': {}, gpt-4: {model: gpt-4.1}}'
+    type: object
+    additionalProperties:
+      $ref: '#/$defs/ExperimentModel'
+    propertyNames:
+      expected: text
+      type: string
+    description: The models that an agent's experiments may ask, on a task that has such experiments.
+    usual: all of each provider that has a key
   writeup:
     $ref: '#/$defs/Writeup'
     description: Ablations, a manuscript and its reviews for finished runs.
@@ -383,7 +396,8 @@ $defs:
     additionalProperties: false
     properties:
       cli:
-        expected: claude-code, codex, gemini, opencode, pi, evoscientist, command, paper, tuner, qwen, kimi, cursor or acp
+        expected: claude-code, codex, gemini, opencode, pi, evoscientist, command, paper, tuner, qwen, kimi, cursor, acp or
+          recall
         enum:
         - claude-code
         - codex
@@ -398,6 +412,7 @@ $defs:
         - kimi
         - cursor
         - acp
+        - recall
         type: string
         plugins: sciworld.agents
         description: A model CLI, your own `command` or `acp` agent, or a control.
@@ -1557,6 +1572,91 @@ $defs:
         format: time-span
         description: How often the controller asks for new messages.
         default: 15s
+  Judge:
+    expected: 'a model with its settings, such as {model: gpt-4.1}'
+    type: object
+    additionalProperties: false
+    properties:
+      base_url:
+        expected: an address, such as http://gpu-node:8000/v1 or http://${SERVER}/v1
+        type: string
+        pattern: ^(https?://|(?=\$\{))([^\s$]|\$\{[A-Za-z_]\w*\})+$(?!\n)
+        description: Another server. `${NAME}` in it is read when a job starts.
+      api_key_env:
+        expected: the name of the variable that holds the key, such as LAB_API_KEY
+        type: string
+        pattern: ^[A-Z_][A-Z0-9_]*$
+        description: The variable that holds the key.
+        usual: the provider's
+      price:
+        $ref: '#/$defs/Price'
+        description: What the model costs.
+        usual: the list price
+      model:
+        expected: a model's name, such as claude-opus-4-6
+        type: string
+        pattern: ^[^-\s]\S*$
+        description: The model, as `PROVIDER/MODEL` or a name that tells its provider.
+      temperature:
+        expected: a number from 0 to 2
+        type: number
+        format: finite
+        minimum: 0
+        maximum: 2
+        description: The temperature of its requests. Some models take only 1.
+        default: 0.0
+      max_output:
+        expected: a whole number of tokens, such as 4096
+        type: integer
+        minimum: 1
+        description: The most tokens of one answer, with its reasoning.
+        default: 8000
+      usd:
+        expected: a plain number such as 50 or 0.5, above 0
+        type: number
+        format: finite
+        exclusiveMinimum: 0
+        description: The dollars that it may spend on one run, and on the trial for one task.
+        default: 2.0
+      requests:
+        expected: a whole number, 1 or more
+        type: integer
+        minimum: 1
+        description: The requests that it may answer for the same. A conclusion takes about 3.
+        default: 60
+      guides_search:
+        expected: true or false
+        type: boolean
+        description: Let a search learn its candidates' scores from the judge.
+        default: false
+    required:
+    - model
+  ExperimentModel:
+    expected: '{} for the model of that name, or settings such as {model: gpt-4o-mini}'
+    type: object
+    additionalProperties: false
+    properties:
+      base_url:
+        expected: an address, such as http://gpu-node:8000/v1 or http://${SERVER}/v1
+        type: string
+        pattern: ^(https?://|(?=\$\{))([^\s$]|\$\{[A-Za-z_]\w*\})+$(?!\n)
+        description: Another server. `${NAME}` in it is read when a job starts.
+      api_key_env:
+        expected: the name of the variable that holds the key, such as LAB_API_KEY
+        type: string
+        pattern: ^[A-Z_][A-Z0-9_]*$
+        description: The variable that holds the key.
+        usual: the provider's
+      price:
+        $ref: '#/$defs/Price'
+        description: What the model costs.
+        usual: the list price
+      model:
+        expected: a model's name, such as claude-opus-4-6
+        type: string
+        pattern: ^[^-\s]\S*$
+        description: The model that answers in its place.
+        usual: the one asked for
   Resources:
     expected: 'every paper''s defaults, such as {gpus: 1, cpus: 8, memory: 32G, time: 12h}'
     type: object
