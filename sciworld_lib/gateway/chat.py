@@ -382,7 +382,8 @@ class Chat:
         else:
             kind = "unreachable"
             what = failure.reason
-        remedy = _REMEDIES.get(kind, "").format(key=PROVIDERS[self._endpoint.provider].keys[0])
+        key = self._endpoint.agent.api_key_env or PROVIDERS[self._endpoint.provider].keys[0]
+        remedy = _REMEDIES.get(kind, "").format(key=key)
         return EndpointError(kind, f"{what.rstrip('.')}. {remedy}".rstrip(), failure.resets_at)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sciworld_lib.config.judge import about_the_judge
 from sciworld_lib.agents.access import judges_upstream, named_variables
 from sciworld_lib.config.credentials import pasting_problem, variables
+from sciworld_lib.config.judge import about_the_judge
 from sciworld_lib.gateway.experiments import Experiments
 from sciworld_lib.gateway.prices import has_price
 from sciworld_lib.sweep.plan import Plan

@@ -28,6 +28,17 @@ from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.sweep_file import whole_sweep
 
+PREFLIGHT = """\
+import pathlib, yaml
+from sciworld_lib.errors import UserError
+from sciworld_lib.sweep import plan, preflight, sweep_file
+sweep = sweep_file.whole_sweep(yaml.safe_load(open("sweep.yaml")), pathlib.Path.cwd())
+try:
+    made = plan.Plan.make(sweep, "sweep.yaml")
+    print(*preflight.config_problems(made), *preflight.machine_problems(made, False))
+except UserError as error:
+    print(error)
+"""
 EXPERIMENT = """\
 import json, os, sys, urllib.error, urllib.request
 sys.path.insert(0, ".")
@@ -84,7 +95,7 @@ def first_page(project):
 
 
 def refusal(project):
-    return project.sw("plan", "--configfile", "sweep.yaml", status=None)
+    return project.python(PREFLIGHT)
 
 
 def test_a_conclusion_gets_the_figures_of_a_calculation_by_hand(project, judge):
@@ -183,6 +194,15 @@ def test_a_judge_that_agrees_with_everything_fails_before_any_agent_starts(proje
     assert "its labels are wrong" in project.job("anchor", status=None)
     assert len(judge.requests) == 1 + 3
     assert not (project.data.paper("naps").source / "scoring/scores_train.json").exists()
+
+
+def test_a_key_that_has_changed_is_tried_before_another_agent_starts(project, judge):
+    project.jobs("fetch", "anchor")
+    judge.script = lambda request: fair_judge(request) if request.key == JUDGES_KEY else Fail("auth")
+    project.env["JUDGES_KEY"] = "a-mistyped-key"
+    project.job("setup", status=None)
+    assert not project.state().setup
+    assert "Check JUDGES_KEY" in project.state().attempts[-1].reason
 
 
 def test_the_plan_refuses_what_would_waste_money_or_leak_the_key(project, judge):

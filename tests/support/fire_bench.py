@@ -62,10 +62,10 @@ def concluding(text=CONCLUSION):
     return shell_agent(f"echo '{text}' >conclusion.md; {DONE}")
 
 
-def add_judge(project, model, **keys):
+def add_judge(project, server, **keys):
     """Each of its answers costs one cent."""
     project.env["JUDGES_KEY"] = JUDGES_KEY
-    judge = {"model": "gpt-4.1", "base_url": f"{model.url}/v1", "api_key_env": "JUDGES_KEY"}
+    judge = {"model": "gpt-4.1", "base_url": f"{server.url}/v1", "api_key_env": "JUDGES_KEY"}
     project.configure(judge=judge | {"price": {"input": 5, "output": 50}} | keys)
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from sciworld_lib.agents.transcript import last_message
 from sciworld_lib.files import guarded
+from sciworld_lib.measure.judging.answers import Malformed, entries, labels, require_quote
 from sciworld_lib.measure.judging.assessors import Assessor
-from sciworld_lib.measure.judging.hearing import Hearing, Malformed, entries, labels, require_quote
+from sciworld_lib.measure.judging.hearing import Hearing
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import Judgment, Labelled, ScoreFile
 
@@ -47,7 +48,7 @@ class Claims(Assessor):
             if decoy["label"] == _SUPPORTED or _share(found) < 50:
                 raise Malformed("its labels are wrong")
 
-        hearing.ask(_LABEL, self._to_label(tried, truth), read)
+        hearing.try_on(_LABEL, self._to_label(tried, truth), read)
         return true_claims
 
     def assess(self, hearing: Hearing, prepared: list[str], attempt: Attempt, workspace: Path) -> Judgment:

@@ -1,19 +1,20 @@
 """Asks the judge. A request is journalled before it is sent, and a usable answer is paid for once."""
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sciworld_lib.config.judge import about_the_judge
 from sciworld_lib.config.credentials import variables
+from sciworld_lib.config.judge import about_the_judge
 from sciworld_lib.config.pins import short_digest
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import ProviderError
-from sciworld_lib.gateway.chat import Answer, Chat, Endpoint, EndpointError, Expenses, Message
+from sciworld_lib.gateway.chat import CAP_ENDINGS, Answer, Chat, Endpoint, EndpointError, Expenses, Message
 from sciworld_lib.gateway.prices import has_price, priced
 from sciworld_lib.gateway.routes import upstream_of
+from sciworld_lib.gateway.upstream import Upstream
+from sciworld_lib.measure.judging.answers import Malformed, object_in
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import JudgeRequest, Settings
 from sciworld_lib.records.turns import Usage
@@ -23,12 +24,6 @@ _Read = TypeVar("_Read")
 _TRIES = 3
 _PATIENCE = 120.0
 _CHARACTERS_A_TOKEN = 4
-_THINKING = re.compile(r"(?s)^.*?</think>")
-_FENCE = re.compile(r"(?s)```(?:json)?\s*(\{.*\})\s*```")
-
-
-class Malformed(Exception):
-    """Says what is wrong with an answer, in words that the judge is shown."""
 
 
 class Hearing:
@@ -49,9 +44,19 @@ class Hearing:
         The instructions are the system prompt. All else is `material`, which is sent as one JSON value, so
         that no text in it can end its own place or pose as another.
         """
+        return self._ask(prompt, material, read, "")
+
+    def try_on(self, prompt: Path, material: dict[str, Any], read: Callable[[dict[str, Any]], None]) -> None:
+        """Asks a question whose answer is known. It is asked anew once the judge's address or key changes."""
+        upstream = self._upstream()
+        self._ask(prompt, material, read, json.dumps([upstream.address, upstream.variables], sort_keys=True))
+
+    def _ask(
+        self, prompt: Path, material: dict[str, Any], read: Callable[[dict[str, Any]], _Read], access: str
+    ) -> _Read:
         system = prompt.read_text("utf-8")
         asked = Message("user", json.dumps(material, ensure_ascii=False, indent=1))
-        question = short_digest(json.dumps([self._judge_id, system, asked.text]))
+        question = short_digest(json.dumps([self._judge_id, access, system, asked.text]))
         for earlier in self._requests():
             if earlier["question"] == question and "answer" in earlier and "failure" not in earlier:
                 return self._used(earlier, read)
@@ -75,7 +80,7 @@ class Hearing:
         )
 
     def _used(self, request: JudgeRequest, read: Callable[[dict[str, Any]], _Read]) -> _Read:
-        found = read(_object_in(request["answer"]))
+        found = read(object_in(request["answer"]))
         self.served_by.add(request.get("served_by") or self._judge.model)
         return found
 
@@ -113,7 +118,7 @@ class Hearing:
                     system, messages, max_tokens=judge.max_output, temperature=judge.temperature
                 )
         except EndpointError as error:
-            failure = one_line(str(error), 500).replace("give a higher --usd", "raise judge.usd")
+            failure = "it has reached judge.usd" if error.kind in CAP_ENDINGS else one_line(str(error), 500)
             self._attempt.append({**request, "usage": expenses.stored["usage"], "failure": failure})
             raise self._failure(f"failed: {failure.rstrip('.')}") from None
         request["usage"] = expenses.stored["usage"]
@@ -133,65 +138,17 @@ class Hearing:
             raise self._failure(f"has spent the ${judge.usd:g} of judge.usd here. Raise that to go on")
         if sum(usage.requests for usage in spent) >= judge.requests:
             raise self._failure(f"has used the {judge.requests} of judge.requests here. Raise that to go on")
-        upstream = upstream_of(agent, variables(self._sweep.project), {})
-        if problem := upstream.problem():
-            raise self._failure(f"can't be asked: {about_the_judge(problem).rstrip('.')}")
+        upstream = self._upstream()
         provider = "anthropic" if agent.served.api == "anthropic" else "openai"
         usd = left if has_price(agent) else None
         model = agent.served.model or ""
         return Endpoint(provider, model, upstream.address, usd, agent, upstream)
 
+    def _upstream(self) -> Upstream:
+        upstream = upstream_of(self._judge.agent, variables(self._sweep.project), {})
+        if problem := upstream.problem():
+            raise self._failure(f"can't be asked: {about_the_judge(problem).rstrip('.')}")
+        return upstream
+
     def _failure(self, what: str) -> ProviderError:
         return ProviderError(f"the judge {self._judge.model} {what}", cause="judge", retry=False)
-
-
-def _object_in(answer: str) -> dict[str, Any]:
-    """Reads an answer that is one JSON object. An object amid prose may be quoted from the material."""
-    text = answer.strip()
-    if not text.startswith(("{", "```")):
-        text = _THINKING.sub("", text).strip()
-    fenced = _FENCE.fullmatch(text)
-    try:
-        found = json.loads(fenced[1] if fenced else text)
-    except (ValueError, RecursionError):
-        found = None
-    if not isinstance(found, dict):
-        raise Malformed("it is not one JSON object with nothing around it")
-    return found
-
-
-def entries(answer: dict[str, Any], name: str, *fields: str) -> list[dict[str, str]]:
-    """Returns the answer's list `name`, each of whose entries must have these fields as texts."""
-    listed = answer.get(name)
-    if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
-        raise Malformed(f"it has no list of objects named {name}")
-    # An empty text is often written as null.
-    found = [
-        {field: "" if entry.get(field) is None else entry[field] for field in fields} for entry in listed
-    ]
-    if not all(isinstance(value, str) for entry in found for value in entry.values()):
-        raise Malformed(f"the fields {', '.join(fields)} of each entry must be texts")
-    return found
-
-
-def labels(answer: dict[str, Any], ids: list[str], allowed: tuple[str, ...]) -> list[dict[str, str]]:
-    """Returns the answer's `labels` in the order of `ids`. It must have exactly one for each."""
-    found = entries(answer, "labels", "id", "label", "quote")
-    if sorted(entry["id"] for entry in found) != sorted(ids):
-        raise Malformed(f"it must have exactly one label for each of {', '.join(ids)}")
-    by_id = {entry["id"]: entry | {"label": entry["label"].strip().lower()} for entry in found}
-    if any(entry["label"] not in allowed for entry in by_id.values()):
-        raise Malformed(f"each label must be one of {', '.join(allowed)}")
-    return [by_id[one] for one in ids]
-
-
-def require_quote(quote: str, text: str, of: str) -> None:
-    """Raises unless the text holds the quote. Only letters and digits count, since models tidy the rest."""
-    pieces = [piece for piece in map(_letters, re.split(r"\.\.\.|…", quote)) if piece]
-    whole = _letters(text)
-    if not pieces or not all(piece in whole for piece in pieces):
-        raise Malformed(f"the quote of {of} is not copied word for word from the text")
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.files import guarded
+from sciworld_lib.measure.judging.answers import Malformed, labels, require_quote
 from sciworld_lib.measure.judging.assessors import Assessor
-from sciworld_lib.measure.judging.hearing import Hearing, Malformed, labels, require_quote
+from sciworld_lib.measure.judging.hearing import Hearing
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import Judgment, Labelled
 from sciworld_lib.tasks.sources.source import is_code
@@ -31,7 +32,7 @@ class Rubrics(Assessor):
                 raise Malformed("its labels are wrong")
 
         program = {"sum.py": "print(2 + 3)\n"}
-        hearing.ask(_PROMPT, _material("Add two numbers.", list(_TRIAL), program, []), read)
+        hearing.try_on(_PROMPT, _material("Add two numbers.", list(_TRIAL), program, []), read)
 
     def assess(self, hearing: Hearing, prepared: None, attempt: Attempt, workspace: Path) -> Judgment:
         rubrics = self.task["rubrics"]
