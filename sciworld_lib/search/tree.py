@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from sciworld_lib.config.agent import Strategy
 from sciworld_lib.config.keys import Positive, key, number, whole
+from sciworld_lib.errors import UserError
 from sciworld_lib.records.state import EXECUTOR, HANDED_OVER, REFLECTOR, Move, winner
 from sciworld_lib.search.policies import Policy
 
@@ -26,16 +27,18 @@ class Option(NamedTuple):
     prior: float
 
 
-def alpha(share_left: float) -> float:
-    return min(1 / share_left, MAX_ALPHA) if share_left > 0 else MAX_ALPHA
+def alpha(share_left: float, alpha_max: float = MAX_ALPHA) -> float:
+    return min(1 / share_left, alpha_max) if share_left > 0 else alpha_max
 
 
-def probabilities(rule: str, parent: Option, children: list[Option], share_left: float) -> list[float]:
+def probabilities(
+    rule: str, parent: Option, children: list[Option], share_left: float, alpha_max: float = MAX_ALPHA
+) -> list[float]:
     """Returns each child's chance. One that has only failed is drawn only where there is no other."""
     hopeful = [child for child in children if child.q > 0 or not child.visits]
     if not hopeful:
         return [1 / len(children)] * len(children)
-    weights = dict(zip(hopeful, RULES[rule](parent, hopeful, share_left), strict=True))
+    weights = dict(zip(hopeful, RULES[rule](parent, hopeful, alpha(share_left, alpha_max)), strict=True))
     total = sum(weights.get(child, 0.0) for child in children)
     return [weights.get(child, 0.0) / total for child in children]
 
@@ -48,9 +51,9 @@ def _best(values: list[float]) -> list[float]:
     return [float(value == max(values)) for value in values]
 
 
-def _bavt(parent: Option, children: list[Option], share_left: float) -> list[float]:
+def _bavt(parent: Option, children: list[Option], exponent: float) -> list[float]:
     values = [_value(parent, child) for child in children]
-    return [(value / max(values)) ** alpha(share_left) for value in values]
+    return [(value / max(values)) ** exponent for value in values]
 
 
 def _uct(parent: Option, children: list[Option], _: float) -> list[float]:
@@ -117,6 +120,17 @@ class Node:
         return next((best.number for best in working if best), HANDED_OVER)
 
 
+# The default is stored as no value, so that a run has the same pins whether or not the file spells it out.
+_AlphaMax = Annotated[
+    float,
+    number(
+        "a number, 0 or more, such as 3",
+        minimum=0,
+        read=lambda value, _: None if value == MAX_ALPHA else value,
+    ),
+]
+
+
 class Tree(Policy):
     rank = 3
     has_reflector = True
@@ -129,6 +143,13 @@ class Tree(Policy):
         )
         selection: Literal["bavt", "uct", "greedy", "random"] = key("The rule that picks a child.", "bavt")
         repeats: Positive = key("Candidates made from each plan. The node takes the best.", 1)
+        alpha_max: _AlphaMax | None = key(
+            "The most that the exponent of `bavt` grows to as the budget is spent.", None, usual="`10`"
+        )
+
+        def __post_init__(self) -> None:
+            if self.alpha_max is not None and self.selection != "bavt":
+                raise UserError(f"alpha_max is set, but the selection {self.selection} has no use for it.")
 
     def __init__(self, strategy: Strategy, moves: list[Move]) -> None:
         super().__init__(strategy, moves)
@@ -199,12 +220,13 @@ class Tree(Policy):
                 unrun.add(node)
             if node in unrun or open_.intersection(node.live) or (may_plan and self._wanted(node)):
                 open_.add(node)
+        alpha_max = MAX_ALPHA if self.options.alpha_max is None else self.options.alpha_max
         node = self.top
         if node not in open_:
             return None
         while node.is_evaluated and (node in unrun or not self._wanted(node)):
             children = [child for child in node.live if child in open_]
             options = [child.option for child in children]
-            weights = probabilities(self.options.selection, node.option, options, share_left)
+            weights = probabilities(self.options.selection, node.option, options, share_left, alpha_max)
             (node,) = draws.choices(children, weights)
         return node
