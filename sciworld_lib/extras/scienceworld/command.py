@@ -13,6 +13,10 @@ from sciworld_lib.text import count, one_line, say
 
 
 def sw_scienceworld(
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(help="With --table: the outputs to compare. The default is results/scienceworld."),
+    ] = None,
     model: Annotated[
         str | None, typer.Option(help="Score this model: openai:NAME or anthropic:NAME.")
     ] = None,
@@ -58,12 +62,22 @@ def sw_scienceworld(
     only_list: Annotated[
         bool, typer.Option("--list", help="Only check the engine and list the episodes.")
     ] = False,
+    table: Annotated[
+        bool, typer.Option("--table", help="Only compare the models that have played, on shared episodes.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Score a model on the ScienceWorld text game. The same command resumes."""
     from sciworld_lib.extras.scienceworld import benchmark, results, tasks
     from sciworld_lib.gateway.chat import endpoint_here
 
+    if table and (model or output or only_list):
+        raise UserError("--table plays nothing, so it takes no --model, --output or --list. Name folders.")
+    if table:
+        _print_comparison(folders or [], task or [], limit, as_json)
+        return
+    if folders:
+        raise UserError(f"{folders[0]} is no option. To compare outputs, add --table.")
     cases = tasks.choose(task or (), split, limit)
     simplifications = ",".join(sorted(set(simplifications.replace(",", " ").split())))
     benchmark.require_engine(cases, simplifications, trial=only_list)
@@ -94,3 +108,15 @@ def sw_scienceworld(
             say(one_line(result["stopped"]))
         say(f"{count(unscored, 'episode')} without a score. The same command carries on.")
         raise typer.Exit(interrupts.STATUS if result["stopped"] == interrupts.NOTICE else 1)
+
+
+def _print_comparison(folders: list[Path], patterns: list[str], limit: int | None, as_json: bool) -> None:
+    from sciworld_lib.extras.scienceworld import comparison
+
+    tables = comparison.compare(folders, patterns, limit)
+    if as_json:
+        print(json.dumps(tables, indent=2))
+    else:
+        comparison.print_tables(tables)
+    if not any(table["models"] for table in tables):
+        raise typer.Exit(1)

@@ -21,6 +21,8 @@ from sciworld_lib.report.terminal import print_table
 from sciworld_lib.report.tsv import as_frame, write_tsv
 from sciworld_lib.text import count, one_line, shown
 
+ROOT = Path("results", "scienceworld")
+SETTINGS = "settings.json"
 _FORMAT = 1
 _SPENT = "spent.json"
 _TAGS = ("TIMEOUT", "WRONG_ANSWER", "ADAPTER_ERROR", "HARNESS_ERROR")
@@ -69,7 +71,21 @@ class Played:
 
 
 def default_folder(model: str) -> Path:
-    return Path("results", "scienceworld", re.sub(r"[^\w.-]+", "-", model)[:200])
+    return ROOT / re.sub(r"[^\w.-]+", "-", model)[:200]
+
+
+def _episode_file(folder: Path, case: Case) -> Path:
+    return folder / "episodes" / f"{case}.json"
+
+
+def read_episode(folder: Path, case: Case) -> Played | None:
+    """Reads an episode without its transcript, as those of a split would fill hundreds of megabytes."""
+    stored = read_json(_episode_file(folder, case))
+    try:
+        played = Played(**{one.name: stored[one.name] for one in fields(Played)})
+        return replace(played, usage=Usage(**stored["usage"]), transcript=[])
+    except (KeyError, TypeError):
+        return None
 
 
 class Store:
@@ -96,19 +112,13 @@ class Store:
             yield
 
     def load(self, case: Case) -> Played | None:
-        """Reads an episode without its transcript, as those of a split would fill hundreds of megabytes."""
-        stored = read_json(self._path(case))
-        try:
-            played = Played(**{one.name: stored[one.name] for one in fields(Played)})
-            return replace(played, usage=Usage(**stored["usage"]), transcript=[])
-        except (KeyError, TypeError):
-            return None
+        return read_episode(self.folder, case)
 
     def save(self, played: Played) -> None:
         """Stores an episode with the usage of its earlier tries added, since those were paid for too."""
         if earlier := self.load(played.case):
             played = replace(played, usage=played.usage + earlier.usage)
-        write_json(self._path(played.case), asdict(played))
+        write_json(_episode_file(self.folder, played.case), asdict(played))
 
     def load_spent(self) -> dict[str, Any]:
         """Reads what was spent. In a folder of an earlier release, only the episodes say that."""
@@ -126,15 +136,12 @@ class Store:
             write_tsv(self.folder / f"{name}.tsv", table)
         write_json(self.folder / "result.json", result)
 
-    def _path(self, case: Case) -> Path:
-        return self.folder / "episodes" / f"{case}.json"
-
     def _claim(self) -> None:
         """Marks the folder with these settings, or refuses one that has scores of other settings.
 
         Until an episode has a score there is nothing to mix with, so a mistyped URL costs no folder.
         """
-        path = self.folder / "settings.json"
+        path = self.folder / SETTINGS
         if (stored := read_json(path)) == self.settings:
             return
         if "simulator" not in stored and any(not p.name.startswith(".") for p in self.folder.iterdir()):
