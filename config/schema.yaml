@@ -160,6 +160,11 @@ properties:
       type: string
       pattern: ^[A-Za-z_][A-Za-z0-9_]*$
     description: Further variables for every agent and for a paper's own scripts. Their values are masked.
+  preset:
+    expected: quick, full, or the path of a YAML file
+    type: string
+    minLength: 1
+    description: A file of [defaults](sweeps.md#presets) for `budget`, `resources`, `manuscript` and `writeup`.
   budget:
     $ref: '#/$defs/Budgets'
     description: What each run, and the sweep, may spend.
@@ -217,6 +222,9 @@ properties:
   writeup:
     $ref: '#/$defs/Writeup'
     description: Ablations, a manuscript and its reviews for finished runs.
+  manuscript:
+    $ref: '#/$defs/Manuscript'
+    description: The form of a write-up's manuscript.
   resources:
     $ref: '#/$defs/Resources'
     description: Defaults for every paper.
@@ -388,6 +396,13 @@ $defs:
         minimum: 1
         description: Candidates made from each plan. The node takes the best.
         default: 1
+      alpha_max:
+        expected: a number, 0 or more, such as 3
+        type: number
+        format: finite
+        minimum: 0
+        description: The most that the exponent of `bavt` grows to as the budget is spent.
+        usual: '`10`'
     required:
     - name
   Agent:
@@ -1657,6 +1672,38 @@ $defs:
         pattern: ^[^-\s]\S*$
         description: The model that answers in its place.
         usual: the one asked for
+  Manuscript:
+    expected: 'a manuscript''s form, such as {page_size: letter, max_pages: 8}'
+    type: object
+    additionalProperties: false
+    properties:
+      page_size:
+        expected: a4, A4, letter or Letter
+        enum:
+        - a4
+        - A4
+        - letter
+        - Letter
+        type: string
+        description: The size of a page.
+        default: a4
+      font_size:
+        expected: a whole number from 10 to 12
+        type: integer
+        minimum: 10
+        maximum: 12
+        description: The size of the text, in points.
+        default: 11
+      max_pages:
+        expected: a whole number, 1 or more
+        type: integer
+        minimum: 1
+        description: The most pages of the writer's text, with the tables and figures that it places.
+      concept_figure:
+        expected: true or false
+        type: boolean
+        description: Let the writer draw one illustration in TikZ.
+        default: true
   Resources:
     expected: 'every paper''s defaults, such as {gpus: 1, cpus: 8, memory: 32G, time: 12h}'
     type: object

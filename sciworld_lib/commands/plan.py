@@ -30,6 +30,8 @@ def sw_plan(
     if as_json:
         print(json.dumps(summary, indent=2))
         return
+    if summary["preset"]:
+        _print_preset(**summary["preset"])
     _print_counts(count(summary["runs"], "run"), summary["states"])
     print()
     if any(summary["writeups"].values()):
@@ -43,6 +45,13 @@ def sw_plan(
     for notice in summary["task_notices"]:
         print(notice)
     _print_without_fni(summary["without_fni"])
+
+
+def _print_preset(name: str, gave: dict[str, Any]) -> None:
+    if gave:
+        rows = [(key, json.dumps(value).strip('"')) for key, value in gave.items()]
+        print_table(("From the preset", ""), rows, text_columns=2)
+    print(one_line(f"The preset {name} gave {count(len(gave), 'default')}."), end="\n\n")
 
 
 def _print_counts(title: str, counts: dict[str, dict[str, int]]) -> None:

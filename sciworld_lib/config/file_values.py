@@ -29,6 +29,7 @@ def sweep_values(sweep: Sweep) -> dict[str, Any]:
         "papers": list(map(paper_entry, sweep.papers.values())),
         "agents": {label: agent_values(agent, sweep.project) for label, agent in sweep.agents.items()},
         "servers": {name: server.anywhere() for name, server in sweep.servers.items()},
+        "preset": None,  # Its defaults are written out, so that its file is not needed.
         "budget": budget,
         "bind_paths": list(map(str, sweep.binds)) or None,
         "writeup": sweep.writeup and sweep.writeup.values(sweep),

@@ -15,6 +15,7 @@ from sciworld_lib.config.keys import NAME_IN_WORDS, NAME_PATTERN, absolute, as_l
 from sciworld_lib.config.mcp_files import with_usual_servers
 from sciworld_lib.config.paper import Paper, Query, in_workspace
 from sciworld_lib.config.plugins import BACKEND_ABILITIES, SECTIONS, is_engine
+from sciworld_lib.config.preset import with_preset
 from sciworld_lib.config.sweep import DEFAULT_BACKEND, DEFAULT_ORG, Sweep
 from sciworld_lib.config.user_files import is_file_name, read_sheet, read_text
 from sciworld_lib.errors import UserError
@@ -41,6 +42,9 @@ def load_sweep(
 ) -> Sweep:
     """Checks a file's values and builds the sweep. Paths start at `project`, and `origin` names the file."""
     values = with_usual_servers(validation.converted(values), project)
+    values, from_preset = with_preset(values, project)
+    if from_preset:
+        origin = f"{origin}, with the preset {values['preset']}"
     entries = _paper_entries(values.get("papers"), project)
     if entries is not None:
         values = values | {"papers": list(entries.values())}
@@ -58,7 +62,7 @@ def load_sweep(
     writeup = SECTIONS["writeup"]
     refuse(origin, [*_submission_problems(entries), *writeup.problems(values)])
 
-    sweep = _without_papers(values, project, backend)
+    sweep = replace(_without_papers(values, project, backend), from_preset=from_preset)
     if sweep.channel:
         refuse(origin, list(sweep.channel.problems()))
     if sweep.judge:

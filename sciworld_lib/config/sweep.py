@@ -28,6 +28,7 @@ from sciworld_lib.config.keys import (
     to_file,
     whole,
 )
+from sciworld_lib.config.manuscript import Manuscript
 from sciworld_lib.config.model_server import ModelServer, load_servers, server_values
 from sciworld_lib.config.paper import Image, Paper, Resources
 from sciworld_lib.config.pins import agent_pins
@@ -130,6 +131,7 @@ _Seeds = Annotated[
     ),
 ]
 _BaseImage = Annotated[str, Kind("docker://NAME, or the path of an image, with apt in it", minLength=1)]
+_Preset = Annotated[str, Kind("quick, full, or the path of a YAML file", minLength=1)]
 _ImageClis = Annotated[
     list[Annotated[str, CLIS.kind(plugins.model_clis)]],
     Kind("a list of further CLIs for the image, such as [codex]"),
@@ -203,6 +205,9 @@ class Sweep:
     passthrough_env: Variables = key(
         "Further variables for every agent and for a paper's own scripts. Their values are masked.", []
     )
+    preset: _Preset | None = key(
+        "A file of [defaults](sweeps.md#presets) for `budget`, `resources`, `manuscript` and `writeup`.", None
+    )
     budget: _RunBudget = key("What each run, and the sweep, may spend.", Budget())
     recovery: Recovery = key("How often a run is tried again in one call of the sweep.", Recovery())
     site: Annotated[Site, Kind(read=load_site, write=site_values)] = key("How jobs are asked for.", Site())
@@ -229,7 +234,9 @@ class Sweep:
     writeup: Annotated[Any, Kind(written=lambda: SECTIONS["writeup"])] = key(
         "Ablations, a manuscript and its reviews for finished runs.", None
     )
+    manuscript: Manuscript = key("The form of a write-up's manuscript.", Manuscript(), only_if_set=True)
 
+    from_preset: dict[str, Any] = field(default_factory=dict)  # It has what the preset gave, by dotted key.
     options: dict[str, Any] = field(default_factory=dict)
     usd: float | None = None  # This is `budget.sweep.usd`.
     writable_binds: list[str] = field(default_factory=list)  # These keys of `bind_paths` end in :rw.
@@ -318,6 +325,7 @@ class Sweep:
         values["channel"] = values.get("channel") and Channel(**values["channel"])
         values["judge"] = values.get("judge") and Judge(**values["judge"])
         values["experiment_models"] = restored_models(values.get("experiment_models"))
+        values["manuscript"] = Manuscript(**values.get("manuscript", {}))
         values["site"] = Site(**values["site"])
         values["writeup"] = values.get("writeup") and SECTIONS["writeup"].restore(values["writeup"])
         return cls(**values)

@@ -9,6 +9,7 @@ from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.ids import arxiv_id
 from sciworld_lib.config.keys import absolute
 from sciworld_lib.config.loader import load_sweep
+from sciworld_lib.config.preset import with_removals
 from sciworld_lib.config.settings import load_settings
 from sciworld_lib.config.sweep import DEFAULT_BACKEND, Sweep
 from sciworld_lib.config.user_files import read_yaml
@@ -40,7 +41,8 @@ def prepare(
     values = read_yaml(file)
     for path, value in overrides.items():
         values = overridden(values, path, str(value) if isinstance(value, Path) else value)
-    values = converted(values)
+    removed = [path for path, value in overrides.items() if value is None]
+    values = with_removals(converted(values), removed, project)
     origin = f"{configfile or DEFAULT_CONFIG}{' and the overrides' if overrides else ''}"
     return Call(whole_sweep(values, project, origin), file, values if overrides else {}, profile, arguments)
 

@@ -70,6 +70,7 @@ class Outlook:
         return {
             "runs": len(self._rows),
             "states": states,
+            "preset": {"name": sweep.preset, "gave": sweep.from_preset} if sweep.preset else None,
             "usd": self._usd(),
             "pause": self._pause(),
             "without_price": [

@@ -6,9 +6,8 @@ from threading import Thread
 
 import pytest
 from support.project import KEY
-from support.writer import REVIEW, needs_tex
-
-from sciworld_lib.extras.writeup import latex
+from support.tex import compile_pdf, needs_tex
+from support.writer import REVIEW
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def endpoint(project):
 
 @needs_tex
 def test_any_pdf_is_reviewed_and_no_answer_is_paid_for_twice(project, endpoint):
-    pdf = latex.compile_pdf(r"\documentclass{article}\begin{document}On widgets\end{document}", {})
+    pdf = compile_pdf(r"\documentclass{article}\begin{document}On widgets\end{document}", {})
     (project.folder / "a paper.pdf").write_bytes(pdf)
     command = ("review", "a paper.pdf", "--model", "llama3:8b", "--reviews", 2)
     endpoint.replies = [
@@ -56,7 +55,7 @@ def test_any_pdf_is_reviewed_and_no_answer_is_paid_for_twice(project, endpoint):
 
 @needs_tex
 def test_a_cap_holds_across_calls(project, endpoint):
-    pdf = latex.compile_pdf(r"\documentclass{article}\begin{document}On widgets\end{document}", {})
+    pdf = compile_pdf(r"\documentclass{article}\begin{document}On widgets\end{document}", {})
     (project.folder / "x.pdf").write_bytes(pdf)
     endpoint.replies = [json.dumps(REVIEW)] * 4
     command = ("review", "x.pdf", "--model", "m")

@@ -3,7 +3,8 @@
 import pytest
 from support.papers import make_paper, submit
 from support.project import BIN, shell_agent, wait_for
-from support.writer import ANALYSIS, MANUSCRIPT, analysing, needs_tex, writes, writing
+from support.tex import needs_tex
+from support.writer import ANALYSIS, MANUSCRIPT, analysing, writes, writing
 from support.writeups import FILE, RUN, calls, configure, out, pages, states
 
 from sciworld_lib.config.run import Run

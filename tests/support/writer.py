@@ -3,12 +3,6 @@
 import json
 import shlex
 
-import pytest
-
-from sciworld_lib.extras.writeup import latex
-
-needs_tex = pytest.mark.skipif(bool(latex.why_no_pdf()), reason="needs TeX")
-
 MANUSCRIPT = r"""\title{A Larger Number}
 \begin{abstract}
 We choose \setting{3} where the baseline chose a smaller number, and gain \result{gain}.

@@ -9,7 +9,7 @@ import pytest
 from support.papers import make_paper, submit
 from support.project import BIN, shell_agent, wait_for
 from support.scientist import AGENTS
-from support.writer import needs_tex
+from support.tex import needs_tex
 from support.writeups import CALLS, FILE, RUN, calls, configure, out, pages, states
 
 from sciworld_lib.config.run import Run

@@ -5,10 +5,12 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.writer import MANUSCRIPT, REFERENCES, needs_tex
+from support.tex import compile_pdf, needs_tex
+from support.writer import MANUSCRIPT, REFERENCES
 
 from sciworld_lib.extras.writeup import bibliography, latex, reviews
 from sciworld_lib.extras.writeup.audit import Audit, Known
+from sciworld_lib.extras.writeup.typesetter import CompileError
 
 RESULTS = {
     "gain": latex.number("+50.00%"),
@@ -107,16 +109,14 @@ def test_honest_text_passes_and_every_allowed_command_exists():
     )
     body = "\n".join(line.code for line in audit.lines)
     head = r"\documentclass{article}\usepackage{amsmath,amssymb,booktabs}\begin{document}"
-    assert "It scores" in reviews.pdf_text(
-        latex.compile_pdf(rf"{head}{defined}{body}\end{{document}}", {}), "it"
-    )
+    assert "It scores" in reviews.pdf_text(compile_pdf(rf"{head}{defined}{body}\end{{document}}", {}), "it")
 
 
 @needs_tex
 @pytest.mark.parametrize("line", [r"\input{/etc/passwd}", r"\immediate\write18{touch made}\input{made}"])
 def test_tex_itself_reads_no_other_file_and_runs_no_command(line):
-    with pytest.raises(latex.CompileError):
-        latex.compile_pdf(rf"\documentclass{{article}}\begin{{document}}x{line}\end{{document}}", {})
+    with pytest.raises(CompileError):
+        compile_pdf(rf"\documentclass{{article}}\begin{{document}}x{line}\end{{document}}", {})
 
 
 def test_a_character_is_never_set_as_another():

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sciworld_lib.extras.writeup import latex
 from sciworld_lib.extras.writeup.evidence import lay_out_artifacts
 from sciworld_lib.extras.writeup.stage import HERE, ID, Degraded, OutOfBudget, Stage, prompt
+from sciworld_lib.extras.writeup.tex_installation import NoTex
+from sciworld_lib.extras.writeup.typesetter import CompileError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.measure.evaluators import run_script
@@ -90,7 +91,7 @@ def _confirm(stage: Stage) -> tuple[list[_Analysis], list[str]]:
     claimed: dict[str, _Analysis] = {}
     for entry in listed:
         try:
-            one = _read(stage.workspace, entry)
+            one = _read(stage, entry)
             claimed[one.id] = one
         except guarded.Refused as refusal:
             found.append(str(refusal))
@@ -140,19 +141,19 @@ def _difference(stage: Stage, one: _Analysis) -> str | None:
     return None
 
 
-def _read(workspace: Path, entry: Any) -> _Analysis:
+def _read(stage: Stage, entry: Any) -> _Analysis:
     match entry:
         case {"id": str(name), "title": str(title)} if ID.fullmatch(name) and 0 < len(title) <= 300:
             if any(character.isnumeric() for character in title):
                 raise guarded.Refused(f"the title of {name} holds a number, which only its table may")
         case _:
             raise guarded.Refused(f"each item of {HERE}/{FILE} needs a short title and an id of a-z and _")
-    files = _files(workspace, name)
+    files = _files(stage.workspace, name)
     folder = f"{_FOLDER}/{name}"
     plot = entry.get("plot")
     if SCRIPT not in files or len(files) == 1:
         raise guarded.Refused(f"{folder} needs {SCRIPT}, and the {TABLE} or {FIGURE} that it writes")
-    if FIGURE in files and not _is_png(files[FIGURE]):
+    if FIGURE in files and not _is_png(stage, files[FIGURE]):
         raise guarded.Refused(f"{folder}/{FIGURE} is no whole PNG")
     try:
         header, *rows = _rows(files[TABLE]) if TABLE in files else [[""]]
@@ -163,12 +164,12 @@ def _read(workspace: Path, entry: Any) -> _Analysis:
     return _Analysis(name, title, plot or None, files)
 
 
-def _is_png(content: bytes) -> bool:
+def _is_png(stage: Stage, content: bytes) -> bool:
     """Says whether TeX can read the picture. A bad one would fail the manuscript, beyond repair."""
     if not content.startswith(_PNG) or not content.endswith(_PNG_END):
         return False
-    with suppress(latex.CompileError):
-        return bool(latex.why_no_pdf() or latex.compile_pdf(_SHOWING, {FIGURE: content}))
+    with suppress(CompileError):
+        return isinstance(stage.tex, NoTex) or bool(stage.tex.compile(_SHOWING, {FIGURE: content}).pdf)
     return False
 
 

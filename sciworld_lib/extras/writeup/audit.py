@@ -323,3 +323,13 @@ class Audit:
                 yield f"{MAIN}: the section {name} is missing"
         if not self.used:
             yield rf"{MAIN}: it states no result; use \result{{ID}}"
+
+
+def audit_words(known: Known, text: str) -> tuple[str, list[str]]:
+    """Audits one line that stands apart from a manuscript, and returns its code and the objections to it."""
+    audit = Audit(known, lambda _: "")
+    audit._take_line("", text)
+    objections = [objection.removeprefix(": ") for objection in audit.objections]
+    if audit._depth or audit._is_math:
+        objections.append("a brace or a formula is not closed")
+    return audit.lines[-1].code, objections

@@ -1,17 +1,21 @@
 """A whole LaTeX document: an agent's audited text, with the harness's frame, tables and plots."""
 
 import hashlib
+import re
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 
-from sciworld_lib.extras.writeup import latex
-from sciworld_lib.extras.writeup.audit import MAIN, Audit, Known
+from sciworld_lib.extras.writeup import concept, latex
+from sciworld_lib.extras.writeup.audit import LONGEST, MAIN, Audit, Known
 from sciworld_lib.extras.writeup.evidence import FNI, GAIN, PLAIN, SPLIT_NAMES, SPREAD, Evidence, printed
 from sciworld_lib.extras.writeup.stage import Stage
+from sciworld_lib.extras.writeup.tex_installation import NoTex
+from sciworld_lib.extras.writeup.typesetter import CompileError, Typesetter
 from sciworld_lib.measure.changes import Changes
 from sciworld_lib.measure.reach import live_lines
 from sciworld_lib.tasks.sources.allow_list import given_files
@@ -29,6 +33,8 @@ _FRAME = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _BODY = "%BODY"
+_LAST_PAGE = re.compile(r"(?m)^The text ends on page (\d+)\.")  # frame.tex prints this.
+_CONCEPT = r"\conceptfigure{}"  # frame.tex defines this.
 _MOST_FILES = 200
 
 
@@ -39,32 +45,71 @@ class Document:
         self.exhibits = exhibits(self.evidence)
         self.registry = self.evidence.registry()
         analysis = stage.histories["analysis"].record.out
-        self.figures = {
+        self._form = stage.sandbox.sweep.manuscript
+        self._drawn: dict[
+            str, concept.Concept
+        ] = {}  # It has each concept figure that was tried, by its text.
+        self._figures = {
             figure_file(one): (analysis / one["id"] / "figure.png").read_bytes()
             for one in self.evidence.analyses
             if one["has_figure"]
         }
         self._known = Known(
             {name: latex.number(entry.text) for name, entry in self.evidence.entries.items()},
-            {name: exhibit.code for name, exhibit in self.exhibits.items()},
+            {name: exhibit.code for name, exhibit in self.exhibits.items()} | {concept.EXHIBIT: _CONCEPT},
             self._corpus(),
             rf"\maketitle\begin{{center}}\fbox{{\parbox{{0.85\linewidth}}{{{self._headline()}}}}}\end{{center}}",
         )
 
+    @property
+    def may_have_concept(self) -> bool:
+        tex = self._stage.tex
+        return self._form.concept_figure and not isinstance(tex, NoTex) and tex.has_tikz
+
     def audit(self, read: Callable[[str], str]) -> Audit:
-        return Audit(self._known, read).run()
+        audit = Audit(self._known, read).run()
+        with suppress(OSError):
+            audit.files[concept.SOURCE] = read(concept.SOURCE)[:LONGEST]
+        return audit
+
+    def concept_of(self, audit: Audit) -> concept.Concept | None:
+        """Returns the concept figure, if the writer has drawn, placed or referred to one."""
+        text = audit.files.get(concept.SOURCE)
+        if text is None:
+            is_named = any(rf"ref{{{concept.EXHIBIT}}}" in line.code for line in audit.lines)
+            is_awaited = is_named or concept.EXHIBIT in audit.placed
+            return concept.Concept(problem=f"{concept.SOURCE} was not written") if is_awaited else None
+        tex = self._stage.tex
+        if not self._form.concept_figure:
+            return concept.Concept(problem="manuscript.concept_figure is false")
+        if isinstance(tex, NoTex) or not tex.has_tikz:
+            return concept.Concept(problem="TikZ is not installed")
+        if text not in self._drawn:
+            self._drawn[text] = concept.draw(text, self._known, tex)
+        return self._drawn[text]
+
+    def figures(self, audit: Audit) -> dict[str, bytes]:
+        """Returns the files that the document includes."""
+        drawn = self.concept_of(audit)
+        return self._figures | ({concept.FILE: drawn.pdf} if drawn and drawn.pdf else {})
 
     def code(self, audit: Audit) -> str:
         return self._frame(audit).replace(_BODY, "\n".join(line.code for line in audit.lines), 1) + "\n"
 
-    def compile(self, audit: Audit) -> tuple[bytes, list[str]]:
+    def compile(self, audit: Audit, typesetter: Typesetter) -> tuple[bytes, list[str]]:
         """Returns the PDF, or the objection."""
         try:
-            return latex.compile_pdf(self.code(audit), self.figures), []
-        except latex.CompileError as error:
+            compiled = typesetter.compile(self.code(audit), self.figures(audit))
+        except CompileError as error:
             index = error.line - 1 - self._frame(audit).partition(_BODY)[0].count("\n")
             place = audit.lines[index].place if 0 <= index < len(audit.lines) else MAIN
             return b"", [f"{place}: it does not compile: {error}"]
+        most = self._form.max_pages
+        if most and (pages := int(_LAST_PAGE.findall(compiled.log)[-1])) > most:
+            return b"", [
+                f"{MAIN}: it fills {pages} pages, and may fill {most}; shorten it or place fewer exhibits"
+            ]
+        return compiled.pdf, []
 
     def _frame(self, audit: Audit) -> str:
         stage = self._stage
@@ -75,11 +120,18 @@ class Document:
             notes.append(f"The run is flagged {', '.join(flags)}.")
         if audit.cited:
             notes.append("The references are as the agent gave them, and may not exist.")
+        codes = {name: one.code for name, one in self.exhibits.items()}
+        if drawn := self.concept_of(audit):
+            codes[concept.EXHIBIT] = _CONCEPT
+            fate = "is the agent's illustration, and no evidence" if drawn.pdf else "was left out"
+            notes.append(f"The concept figure {fate}.")
         return _FRAME.from_string(Path(__file__).with_name("frame.tex").read_text("utf-8")).render(
             author=latex.text(f"Machine-generated by {writer.model or 'a program'} ({writer.cli})"),
             run=latex.text(f"On the run {stage.record.run.name}"),
             body=_BODY,
-            unplaced=[one.code for name, one in self.exhibits.items() if name not in audit.placed],
+            form=self._form,
+            concept=drawn,
+            unplaced=[code for name, code in codes.items() if name not in audit.placed],
             notes=list(map(latex.text, notes)),
             registry=hashlib.sha256(self.registry).hexdigest()[:16],
             cited=audit.cited,

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,6 @@ from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import STAGES, Sweep
 from sciworld_lib.errors import HarnessError
-from sciworld_lib.extras.writeup.latex import why_no_pdf
 from sciworld_lib.extras.writeup.records import COMPLETED, DEGRADED, FOLDER, Histories, StageRecord
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import JOURNAL, DataFolder, Record
@@ -96,7 +94,7 @@ class Writeups:
 
         assert sweep.writeup
         needs_tex = any(stage in ("paper", "revision") for chain in chains for stage in chain.rules)
-        if needs_tex and not sweep.site.before_job and (problem := why_no_pdf()):
+        if needs_tex and (problem := _lack_of_tex(sweep)):
             yield f"Where jobs have no TeX, a paper is only its .tex, and is not reviewed. Here {problem}."
         if sweep.writeup.budget.hours:
             return
@@ -110,10 +108,10 @@ class Writeups:
         if not sweep.writeup or "paper" not in sweep.writeup.stages:
             return
 
-        if lack := why_no_pdf():
+        if lack := _lack_of_tex(sweep):
             yield "tex", f"{lack}.", "Without it, a paper is only its .tex, and is not reviewed."
         else:
-            yield "tex", str(shutil.which("pdflatex")), None
+            yield "tex", "pdflatex and its packages are here", None
 
     def outlook(self, sweep: Sweep, chains: list[Chain]) -> dict[str, Any]:
         """Counts, for each stage, how many are in each state."""
@@ -137,6 +135,18 @@ class Writeups:
 
 
 WRITEUPS: FollowUp = Writeups()
+
+
+def _lack_of_tex(sweep: Sweep) -> str | None:
+    """Says why a job on this machine would find no TeX, after `site.before_job` has loaded its modules."""
+    from sciworld_lib.cluster.site import jobs_env
+    from sciworld_lib.extras.writeup.tex_installation import NoTex, on_the_host
+
+    try:
+        on_the_host(jobs_env(sweep))
+    except NoTex as lack:
+        return f"{lack}. A TeX in your own image serves too" if sweep.image else str(lack)
+    return None
 
 
 def _visible_gain(row: Row) -> float:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sciworld_lib.errors import HarnessError
-from sciworld_lib.extras.writeup import latex, reviews
+from sciworld_lib.extras.writeup import latex, reviews, tikz
 from sciworld_lib.extras.writeup.audit import MAIN, SECTIONS, Audit
 from sciworld_lib.extras.writeup.document import Document
 from sciworld_lib.extras.writeup.evidence import hashes, lay_out_artifacts
 from sciworld_lib.extras.writeup.stage import EVIDENCE, HERE, Stage, prompt
+from sciworld_lib.extras.writeup.tex_installation import NoTex
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_json, write_text
 
@@ -70,7 +71,9 @@ def _keep_draft(stage: Stage, audit: Audit) -> None:
 
 def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
     document = Document(stage)
-    no_tex = latex.why_no_pdf()
+    tex = stage.tex
+    if isinstance(tex, NoTex):
+        stage.attempt.log.note(f"There will be no PDF, since {tex}.")
     lay_out_artifacts(stage, stage.workspace)
     guarded.write(stage.workspace, f"{EVIDENCE}/registry.json", document.registry)
     made: dict[str, bytes] = {}
@@ -85,9 +88,12 @@ def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
     def objections() -> list[str]:
         audit = document.audit(read)
         _keep_draft(stage, audit)
-        if found := audit.objections or further(audit):
-            return found
-        made[PDF], found = (b"", []) if no_tex else document.compile(audit)
+        found = audit.objections or further(audit)
+        if not found:
+            made[PDF], found = (b"", []) if isinstance(tex, NoTex) else document.compile(audit, tex)
+        # A bad figure alone is not sent back, since that repair could spoil the text or outlast the budget.
+        if found and document.may_have_concept and (drawn := document.concept_of(audit)) and drawn.problem:
+            return [*found, drawn.problem]
         return found
 
     entries = list(document.evidence.entries.items())
@@ -98,16 +104,20 @@ def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
         more=len(entries) - _LISTED,
         exhibits=document.exhibits,
         sections=SECTIONS,
+        max_pages=stage.sandbox.sweep.manuscript.max_pages,
+        tikz=tikz if document.may_have_concept else None,
         commands=latex.COMMANDS,
         environments=latex.ENVIRONMENTS | latex.MATH_ENVIRONMENTS,
     )
     stage.ask(stage.name, task, objections)
-    _store(stage, document, document.audit(read), made[PDF])
-    if no_tex:
+    audit = document.audit(read)
+    _store(stage, document, audit, made[PDF])
+    if isinstance(tex, NoTex):
         raise HarnessError(
-            f"{stage.record.out / MAIN} has passed the audit, but there is no PDF, since {no_tex}"
+            f"{stage.record.out / MAIN} has passed the audit, but there is no PDF, since {tex}"
         )
-    return ""
+    drawn = document.concept_of(audit)
+    return f"the concept figure was left out: {drawn.problem}" if drawn and drawn.problem else ""
 
 
 def _store(stage: Stage, document: Document, audit: Audit, pdf: bytes) -> None:
@@ -115,7 +125,10 @@ def _store(stage: Stage, document: Document, audit: Audit, pdf: bytes) -> None:
     out = stage.record.out
     guarded.remove(out)
     files = {f"{_SOURCE}/{name}": text.encode() for name, text in audit.files.items()}
-    files |= document.figures | {MAIN: document.code(audit).encode(), "registry.json": document.registry}
+    files |= document.figures(audit) | {
+        MAIN: document.code(audit).encode(),
+        "registry.json": document.registry,
+    }
     if pdf:
         files[PDF] = pdf
     if stage.name == "revision":

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.extras.writeup.records import Histories, StageRecord
 from sciworld_lib.extras.writeup.settings import Writeup
+from sciworld_lib.extras.writeup.tex_installation import NoTex
+from sciworld_lib.extras.writeup.typesetter import Typesetter
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.snapshot import restore
 from sciworld_lib.records.attempt import Attempt
@@ -75,6 +78,14 @@ class Stage:
     @property
     def steps(self) -> dict[str, Any]:
         return self.histories[self.name].steps
+
+    @cached_property
+    def tex(self) -> Typesetter | NoTex:
+        """Returns the TeX that works on this node, or the reason why none does."""
+        try:
+            return Typesetter.find(self.sandbox, self.attempt.check)
+        except NoTex as lack:
+            return lack
 
     def once(self, name: str, do: Callable[[], Any]) -> Any:
         """Does a piece of work and journals its value, so that no later attempt does it again."""
