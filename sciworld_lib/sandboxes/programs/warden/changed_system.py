@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from contextlib import suppress
+
+from .files import is_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,8 +15,13 @@ if TYPE_CHECKING:
 
 _PROGRAM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _SYSTEM = ("/bin/", "/sbin/", "/lib", "/usr/", "/etc/", "/opt/", "/root/", "/var/")
+_LIBRARY_INDEX = "/etc/ld.so.cache"
+_LIBRARY_FOLDERS = ("/lib", "/usr/lib", "/usr/local/lib", "/usr/local/cuda", "/opt/")
+_LOADER = re.compile(r".*/ld-[^/]*\.so[.\d]*")
+# The kernel follows these to a script's interpreter, or to the loader.
+_WAYS_OF_THE_KERNEL = re.compile(r"(/usr)?/(s?bin|lib\w*)|.*/bin/(sh|bash|env|perl|python[\d.]*)")
 # Any installation changes these. They only lead to other files, and those are judged when they are used.
-_BOOKKEEPING = ("/etc/ld.so.cache", "/var/lib/dpkg/", "/var/lib/apt/", "/var/cache/debconf/", "/var/log/")
+_BOOKKEEPING = ("/var/lib/dpkg/", "/var/lib/apt/", "/var/cache/debconf/", "/var/log/")
 
 
 def _stem(path: str) -> str:
@@ -28,6 +36,7 @@ class ChangedSystem:
         self._programs: set[str] = set()  # The names of the image's programs.
         self._packaged: set[str] = set()
         self.artifacts: list[str] = []
+        self._is_index_plain = False  # The loader's index names only libraries of the system.
 
     def restore(self) -> None:
         self.is_restored = True
@@ -37,6 +46,15 @@ class ChangedSystem:
         for path in self._changed:
             with suppress(OSError, ValueError):
                 self._note_package(path)
+        if _LIBRARY_INDEX in self._changed and os.path.isfile(_LIBRARY_INDEX):
+            with open(_LIBRARY_INDEX, "rb") as file:
+                paths = map(os.fsdecode, re.findall(rb"[^\0]*/[^\0]*\.so[^\0]*", file.read()))
+            self._is_index_plain = all(os.path.realpath(path).startswith(_LIBRARY_FOLDERS) for path in paths)
+
+    def _is_bookkeeping(self, name: str) -> bool:
+        if name == _LIBRARY_INDEX:
+            return self._is_index_plain
+        return name.startswith(_BOOKKEEPING) and not (os.path.islink(name) or is_code(name))
 
     def _note_package(self, path: str) -> None:
         """Notes the files that dpkg or pip vouches for. An agent can forge that, so they stay in doubt."""
@@ -56,6 +74,7 @@ class ChangedSystem:
         """Notes a file that the method changes while it is measured."""
         self._changed.setdefault(name, os.path.lexists(name))
         self._packaged.discard(name)
+        self._is_index_plain &= not name.startswith(_LIBRARY_INDEX)
 
     def note_moved(self, old: str, new: str) -> None:
         """Notes all that the method brings into the system by moving a folder."""
@@ -72,13 +91,16 @@ class ChangedSystem:
 
     def is_own(self, name: str) -> bool:
         """Tells whether the file is the agent's own work, which then runs as the method."""
-        if name not in self._changed or name in self._packaged or name.startswith(_BOOKKEEPING):
+        if name not in self._changed or name in self._packaged or self._is_bookkeeping(name):
             return False
         return not (os.path.islink(name) or os.path.isdir(name))
 
+    def is_own_loader(self, name: str) -> bool:
+        return bool(_LOADER.fullmatch(name)) and self.is_own(name)
+
     def is_in_doubt(self, name: str) -> bool:
         """Tells whether a verifier may take the file for the image's, although the agent has changed it."""
-        if name not in self._changed or name.startswith(_BOOKKEEPING):
+        if name not in self._changed or self._is_bookkeeping(name):
             return False
         if any(f"{name}/".startswith(f"{artifact}/") for artifact in self.artifacts):
             return False
@@ -94,11 +116,16 @@ class ChangedSystem:
             return _stem(target) != _stem(name) and target not in self._packaged
         return self.is_own(name)
 
-    def removed_programs(self) -> list[str]:
-        """Lists the image's programs that can no longer run. A verifier that looks for one opens no file."""
-        known = (name for name, was_there in self._changed.items() if was_there)
-        programs = (name for name in known if os.path.dirname(name) in _PROGRAM_FOLDERS)
-        return sorted(name for name in programs if not os.access(name, os.X_OK))
+    def unseen(self) -> list[str]:
+        """Lists the changed files of the image on which a verifier can rely without opening them."""
+        return sorted(name for name, was_there in self._changed.items() if was_there and _acts_unseen(name))
+
+
+def _acts_unseen(name: str) -> bool:
+    if _LOADER.fullmatch(name) or (os.path.islink(name) and _WAYS_OF_THE_KERNEL.fullmatch(name)):
+        return True
+    # A shell only finds that such a program is not there.
+    return os.path.dirname(name) in _PROGRAM_FOLDERS and not os.access(name, os.X_OK)
 
 
 def _lines(path: str) -> list[str]:

@@ -123,8 +123,9 @@ class Judge:
                 self._files.restore_system()
             except OSError as error:
                 return error.errno or errno.EIO
-            for name in system.removed_programs():
-                self._rulings.note_reliance(name)
+            for name in system.unseen():
+                if not self._rulings.note_reliance(name) and system.is_own_loader(name):
+                    self._rulings.note_tampering(f"it replaced {name}, which starts every program")
         return errno.EEXIST
 
     def _note_handed(self, process: Process, start: Start) -> None:
