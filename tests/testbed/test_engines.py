@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 from support.backends import BASE_TAG, backend_config
-from support.papers import submit
+from support.papers import DONE, submit
 from support.project import Project, shell_agent
+from support.tasks import STEPS, add_task
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,13 @@ def test_a_user_without_root_owns_what_the_container_writes(unprivileged, runtim
     )
     owners = {path.lstat().st_uid for path in (project.folder / "data").rglob("*")}
     assert owners == {project.folder.stat().st_uid}
+
+
+def test_the_root_of_a_writable_system_is_the_user_although_dockers_daemon_is_roots(unprivileged):
+    project = unprivileged
+    add_task(project, "coins", {"task.toml": "[agent]\nuser = 'root'"})
+    agents = {"a": shell_agent(f"dpkg --configure -a && touch /usr/mine configured; {DONE}")}
+    project.configure(agents=agents, backend="docker", image=BASE_TAG).jobs(*STEPS[:-2])
+    workspace = project.record().workspace
+    assert (workspace / "configured").exists()
+    assert {path.lstat().st_uid for path in workspace.rglob("*")} == {project.folder.stat().st_uid}

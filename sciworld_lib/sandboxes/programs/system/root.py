@@ -25,10 +25,11 @@ _PRIVATE_ALL = 0x40000 | 0x4000
 _DETACH = 2
 # Root may pass over a file's mode and owner, and listen on a low port.
 _KEPT_CAPABILITIES = (1, 3, 10)
+_WHATEVER_THE_USER = 4  # With this secure bit, capabilities outlast setuid, and count for access(2).
 _CAPABILITIES_VERSION = 0x20080522
 # The options of prctl.
-_KEEP_CAPABILITIES = 8
 _DROP_FROM_BOUNDS = 24
+_SET_SECURE_BITS = 28
 _SET_NO_NEW_PRIVS = 38
 _AMBIENT = 47
 
@@ -116,7 +117,7 @@ def _give_up_rights(owner: list[int] | None) -> None:
         _check(_libc.prctl(_DROP_FROM_BOUNDS, number, 0, 0, 0), "dropping a capability")
     if owner:
         user, group = owner
-        _libc.prctl(_KEEP_CAPABILITIES, 1, 0, 0, 0)
+        _check(_libc.prctl(_SET_SECURE_BITS, _WHATEVER_THE_USER, 0, 0, 0), "keeping the capabilities")
         os.setgroups([])
         os.setgid(group)
         os.setuid(user)

@@ -21,7 +21,10 @@ _LOADER = re.compile(r".*/ld-[^/]*\.so[.\d]*")
 # The kernel follows these to a script's interpreter, or to the loader.
 _WAYS_OF_THE_KERNEL = re.compile(r"(/usr)?/(s?bin|lib\w*)|.*/bin/(sh|bash|env|perl|python[\d.]*)")
 # Any installation changes these. They only lead to other files, and those are judged when they are used.
-_BOOKKEEPING = ("/var/lib/dpkg/", "/var/lib/apt/", "/var/cache/debconf/", "/var/log/")
+_BOOKKEEPING = (
+    *("/var/lib/dpkg/", "/var/lib/apt/", "/var/cache/debconf/", "/var/log/"),
+    *("/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow"),
+)
 
 
 def _stem(path: str) -> str:
