@@ -10,7 +10,7 @@ from sciworld_lib.records.layout import VIEWS, PaperFolder, Record
 
 # These hold only where the run worked. The result is worked out again from the journal.
 _OF_THE_PLACE = frozenset(
-    f"/{name}" for name in ("state", "state.tar", "candidates", "stop", "error.json", VIEWS["evaluate"])
+    f"/{name}" for name in ("state", "state.tar", "candidates", "stop", VIEWS["evaluate"])
 )
 
 

@@ -19,7 +19,7 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.files import guarded
-from sciworld_lib.files.atomic import replacing, require_room, write_text
+from sciworld_lib.files.atomic import replacing, require_room, write_json, write_text
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.measure.snapshot import data_of
 from sciworld_lib.records.damage import explained
@@ -106,6 +106,7 @@ def _export_project(
     for run in sweep.runs():
         with _going_on(run, data.record(run), folder):
             _copy_record(run, data.record(run), copy.record(run), mask, with_snapshots)
+    _note_failures(sweep, copy, mask)
     for paper_id in sweep.papers:
         _copy_paper(data.paper(paper_id), copy.paper(paper_id))
     copy_replicas(data, copy)
@@ -252,6 +253,13 @@ def _copy_record(run: Run, record: Record, copy: Record, mask: Mask, with_snapsh
             say(f"The snapshot of {run} is left out, since its {file_with_secret} holds a secret.")
         else:
             shutil.copyfile(record.snapshot, copy.snapshot)
+
+
+def _note_failures(sweep: Sweep, copy: DataFolder, mask: Mask) -> None:
+    """Keeps why each open run is not final, which its journal may not say, as when its server was blocked."""
+    for row in read_rows(DataFolder(sweep.records_dir), list(sweep.runs()), {}):
+        if not row.is_final and row.outcome != "pending":
+            write_json(copy.record(row.run).error, {"outcome": row.outcome, "reason": mask.text(row.reason)})
 
 
 def _secret_in(snapshot: Path, mask: Mask) -> str | None:

@@ -24,6 +24,7 @@ from support.machines import move_to
 from support.papers import DONE, METHOD, make_paper, submit, write_files
 from support.project import Project, shell_agent
 
+from sciworld_lib.files.atomic import write_json
 from sciworld_lib.sandboxes.spec import FILE as TASK
 
 GOOD, FAILED, CHEAT = (f"toy/{label}-improve-s0" for label in ("good", "failed", "cheat"))
@@ -71,6 +72,18 @@ def test_an_honest_export_verifies_with_the_reviewers_own_papers(project, export
     said = project.sw("verify", export, "--papers", project.folder, "--output", "again")
     assert "3 of 3 runs measured" in said and said.endswith("Verdict: VERIFIED.\n")
     assert (project.folder / "again/fni.tsv").read_text() == (export / "results/fni.tsv").read_text()
+
+
+def test_an_export_says_why_a_run_is_open_and_does_not_contradict_itself(project):
+    project.configure(agents={"a": shell_agent(submit())}, seeds=2)
+    reason = f"the server is blocked. Its log is {project.folder}/log"
+    write_json(project.record().error, {"outcome": "provider_error", "reason": reason})
+    write_files(project.record(project.first_run._replace(seed=1)).folder, {"stop": ""})
+    project.sw("export", "export", "--anonymous", *FILE)
+    table = (project.folder / "export/results/runs.tsv").read_text()
+    assert "provider_error" in table and "the server is blocked" in table and "stopped by" in table
+    assert not project.files_holding(str(project.folder), "export")
+    assert "toy/a-improve-s0" in findings(project, project.folder / "export", status=INCOMPLETE)
 
 
 def test_each_forged_run_is_named_although_tables_and_checksums_were_made_again(project, export):

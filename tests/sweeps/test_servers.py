@@ -53,6 +53,9 @@ def test_a_server_lives_only_for_its_runs_and_one_that_cant_start_blocks_only_it
     with (project.folder / "exported/results/fni.tsv").open() as file:
         exported = csv.DictReader(file, delimiter="\t")
         assert {line["agent"]: float(line["server_gpu_hours"]) for line in exported} == hours
+    with (project.folder / "exported/results/runs.tsv").open() as file:
+        outcomes = {(line["outcome"], line["reason"]) for line in csv.DictReader(file, delimiter="\t")}
+        assert ("provider_error", rows["b"]["reason"]) in outcomes
     holders = project.files_holding(read_key(project.data), ".")
     assert [path.name for path in holders] == [".key.json"]
     assert [path.name for path in project.files_holding(start["key"], ".")] == ["starts"]
