@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from sciworld_lib.config.file_values import place_values, sweep_values
-from sciworld_lib.config.loader import load_sweep
+from sciworld_lib.config.loader import load_sweep, refuse
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import PaperError, RunError, UserError
 from sciworld_lib.files import guarded
@@ -21,6 +21,7 @@ from sciworld_lib.runs.admission.verdict import Verdict, failed_checks
 from sciworld_lib.scoring.assessment import Basis
 from sciworld_lib.sweep import storage
 from sciworld_lib.sweep.call import Call, check_options
+from sciworld_lib.sweep.channel.supervision import leaks
 from sciworld_lib.sweep.controller import ONLY_ADMITS
 from sciworld_lib.sweep.controls import holding
 from sciworld_lib.sweep.preparations import obtain
@@ -41,6 +42,8 @@ def check(
 ) -> list[dict[str, Any]]:
     """Returns a result for each paper. One that is admitted is not run again, unless `force` says so."""
     check_options(arguments)
+    # The papers' code gets `passthrough_env`, in a call that knows nothing of the channel.
+    refuse("the sweep file", list(leaks(sweep)))
     data = DataFolder(sweep.records_dir)
     unchecked = {}
     due = []

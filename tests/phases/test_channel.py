@@ -106,6 +106,19 @@ def test_only_a_senders_clear_command_to_this_sweep_acts(sweep, slack, listener,
     assert not list(sweep.records_dir.rglob("stop")) and not list(sweep.records_dir.rglob("inbox"))
 
 
+def test_a_command_that_lacks_the_number_first_is_answered_with_what_to_type(sweep, slack, listener):
+    long = "tell s0: " + "word " * 100 + "end"
+    typed = {
+        long: long,
+        "stop all runs": "stop all",
+        "tell #### s0: go": "tell s0: go",
+        "stop ####": "stop RUN",
+    }
+    for answer, meant in zip(answers(listener, slack, *typed), typed.values(), strict=True):
+        assert "Nothing was done" in answer and f"\n{listener.number} {meant}" in answer
+    assert not told(sweep) and not record(sweep).stop.exists()
+
+
 def test_without_senders_there_is_only_news(sweep, slack):
     listener = Listener(replace(sweep, channel=replace(sweep.channel, senders=[])))
     Notifier(sweep).send("a budget is spent", "It is.")

@@ -152,6 +152,14 @@ def test_a_tell_and_a_stop_are_carried_across_a_restart(project, phone):
     assert project.files_holding(TOKEN, "data", "results", "shared", ".snakemake") == []
 
 
+def test_a_message_that_ntfy_makes_a_file_of_is_answered(project, phone):
+    sweep = load_sweep(project.configure(agents={"a": shell_agent(submit())}).config, project.folder)
+    listener = Listener(sweep)
+    listener.poll()
+    assert phone.send(f"{listener.number} tell a {'word ' * 1000}") == 200
+    wait_for(lambda: listener.poll() or phone.received("Send it in parts"), 60)
+
+
 @pytest.mark.parametrize("right", ["write-only", "read-write"])
 def test_a_topic_that_is_open_to_strangers_is_not_used(project, phone, capsys, right):
     sweep = load_sweep(project.configure(agents={"a": shell_agent(submit())}).config, project.folder)

@@ -13,6 +13,7 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.sweep.channel import supervision
 from sciworld_lib.sweep.channel.orders import Order, one_run, run_and_message
 from sciworld_lib.sweep.channel.slack import as_typed
+from sciworld_lib.sweep.checks import check
 
 RUNS = [
     Run("2502.13759", "opus", "improve", 1),
@@ -127,5 +128,7 @@ def test_the_token_is_needed_and_goes_to_no_agent_and_no_other_lab(tmp_path):
     assert "needs PHONE" in next(supervision.problems(sweep))
     (tmp_path / ".env").write_text("PHONE=tk_123456789\nOTHER=Bearer tk_123456789\n")
     assert "passthrough_env gives the channel's token" in next(supervision.problems(sweep))
+    with pytest.raises(UserError, match="passthrough_env gives the channel's token"):
+        check(sweep, 0.01, None, [], force=False, verbose=False)
     assert "channel" not in sweep_values(sweep)
     assert load_sweep(sweep_values(sweep) | place_values(sweep), tmp_path).channel == sweep.channel

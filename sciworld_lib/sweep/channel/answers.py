@@ -1,5 +1,6 @@
 """Carries out a command of the channel, and words its answer for a narrow screen."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -53,12 +54,15 @@ class Answers:
         if order.verb == "figure":
             return len(order.rest.split()) <= 2
         words = order.rest.partition(":")[0].split()
-        return len(words) <= 1 or bool(orders.runs_named(words[0], self._runs))
+        if len(words) <= 1 or words[0].lower() in ("all", self._number):
+            return True
+        return bool(orders.runs_named(words[0], self._runs))
 
     def to(self, order: Order, message: Message) -> Post:
         """Carries the order out. Doing so again after a kill has no further effect."""
         if order.changes_runs and not order.number:
-            again = one_line(f"{self._number} {order.verb} {order.rest}", 300)
+            rest = re.sub(rf"^{self._number}\b[\s:,]*", "", order.rest)
+            again = f"{self._number} {order.verb} {rest or 'RUN'}"
             return Post(f"Nothing was done. If you mean this sweep, put its number first:\n{again}")
         actions: dict[str, Callable[[], Post]] = {
             "status": lambda: self._status(order.rest),

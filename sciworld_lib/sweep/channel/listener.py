@@ -135,7 +135,7 @@ class Listener:
 
     def _is_command(self, message: Message) -> bool:
         order = Order.parse(message.text)
-        if not order or not self._answers.is_meant(order):
+        if not (message.is_too_long or (order and self._answers.is_meant(order))):
             return False
         if not (is_allowed := self._service.may_command(message.sender)):
             self._say(f"A command from {message.sender} is ignored, since channel.senders lacks that member.")
@@ -155,6 +155,10 @@ class Listener:
             bookmark.save(self._sweep)
 
     def _answer_to(self, message: Message, tries: int) -> Post | None:
+        if message.is_too_long:
+            return Post(
+                "Nothing was done. That message was so long that it came as a file. Send it in parts."
+            )
         order = Order.parse(message.text)
         # A copy of the sweep's folder has the bookmark too.
         if not order or not self._answers.is_meant(order):

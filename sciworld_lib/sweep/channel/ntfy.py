@@ -30,6 +30,12 @@ _CLOSE_IT = (
 )
 
 
+def _message_of(event: dict[str, Any]) -> Message:
+    # ntfy gives this name to the file that it makes of a text over its limit.
+    is_too_long = event.get("attachment", {}).get("name") == "attachment.txt"
+    return Message(event["id"], event["time"], "ntfy", event.get("message", ""), is_too_long=is_too_long)
+
+
 class Ntfy(Service):
     def __init__(self, connection: Connection, topic: str, token: str) -> None:
         self._connection = connection
@@ -59,7 +65,7 @@ class Ntfy(Service):
         with as_documented("ntfy"):
             events = [json.loads(line) for line in answer.content.splitlines() if line.strip()]
             return [
-                Message(event["id"], event["time"], "ntfy", event.get("message", ""))
+                _message_of(event)
                 for event in events
                 if event["event"] == "message" and _OURS not in event.get("tags", ())
             ]

@@ -44,6 +44,7 @@ class Message:
     sender: str
     text: str
     thread: str = ""
+    is_too_long: bool = False  # The service has made a file of it, so that `text` is not what was written.
 
 
 class Service(ABC):
