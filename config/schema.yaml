@@ -795,7 +795,7 @@ $defs:
         expected: a whole number, 1 or more
         type: integer
         minimum: 1
-        description: The most of the sweep's jobs in the queue at once, without controllers and model servers.
+        description: The most of the sweep's jobs in the queue at once, without its controllers.
         default: 100
       min_free:
         expected: a size with its unit, such as 500M or 32G

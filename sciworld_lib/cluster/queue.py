@@ -53,13 +53,16 @@ class Queue:
         wait = interval(time.time() - self._changed_at)
         self._next_read = math.inf if self._others == {} else time.time() + wait
 
-    def room(self, own: int) -> float:
-        """Says how many more jobs may go in. For a while after a refusal they go in one at a time."""
+    def room(self, own: int, for_servers: int = 0) -> float:
+        """Says how many more jobs may go in. For a while after a refusal they go in one at a time.
+
+        The places `for_servers` are kept free, except that one job can always work beside them.
+        """
         if not self._on_slurm:
             return math.inf
         if self._others is None or time.time() < self._closed_until:
             return 0
-        room = self._sweep.site.max_queued - own - len(self._others)
+        room = max(self._sweep.site.max_queued - for_servers, 1) - own - len(self._others)
         return min(room, 1) if self._is_wary else room
 
     def submitted(self) -> None:

@@ -28,7 +28,17 @@ if TYPE_CHECKING:
     from sciworld_lib.config.agent import Agent
 
 _PORT = re.compile(r"\$PORT\b|\$\{PORT\}")
-_EVERY_INTERFACE = re.compile(r"""--host[ =]+["']?(0\.0\.0\.0|::)(?![\w.:])""")
+_OPEN_HOST = re.compile(
+    r"""--host[\s=\\]+["']?((0\.0\.0\.0|::)(?![\w.:])|(\$\(|`)hostname|\$\{?(HOSTNAME|SLURMD_NODENAME))"""
+)
+# Unlike the other servers, vLLM listens on every interface unless an option or its settings name one.
+_VLLM = re.compile(r"\bvllm[\s\\]+serve\s|\bvllm\.entrypoints\.")
+_MAY_NAME_A_HOST = re.compile(r"--host\b|--config\b")
+# YAML has folded the line break after this backslash into a space, or an editor has left a space there.
+_STRAY_BACKSLASH = re.compile(r"(?<=\s)\\[ \t]+(\n\s*)?")
+_BREAK_BEFORE_AN_OPTION = re.compile(r"(?<![\\\s])[ \t]*\n\s*(?=--?[A-Za-z])")
+_COMMENT = re.compile(r"(^|\s)#")
+_OPTION_AFTER_A_COMMENT = re.compile(r"\S[ \t]+#.*\s--[A-Za-z]|#.*\n\s*--?[A-Za-z]")
 _KEY_OPTION = re.compile(r"--api[-_]key")
 # This finds a variable or an option whose value is written out, and is long enough for a token.
 _GIVEN = re.compile(r"""(?:(\w+)=|--([\w-]+)[= ])["']?[A-Za-z0-9][\w.-]{15}""")
@@ -39,9 +49,19 @@ _SCRIPT_SUFFIXES = (".sh", ".py", ".jinja", ".yaml", ".yml", ".toml")
 def _as_line(command: str | list[str], _: Path) -> str:
     """Makes a line for bash. In a list of arguments, nothing is expanded but $PORT."""
     if isinstance(command, str):
-        return command.strip()
+        return _rejoined(command.strip())
     words = ("${PORT}".join(part and shlex.quote(part) for part in _PORT.split(word)) for word in command)
     return " ".join(word or "''" for word in words)
+
+
+def _rejoined(command: str) -> str:
+    """Mends a command that was pasted over several lines, whichever of YAML's styles holds it."""
+
+    def joined(found: re.Match[str]) -> str:
+        line = found.string[: found.start()].rpartition("\n")[2]
+        return found[0] if _COMMENT.search(line) else " "
+
+    return _BREAK_BEFORE_AN_OPTION.sub(joined, _STRAY_BACKSLASH.sub("", command))
 
 
 _Command = Annotated[
@@ -151,9 +171,14 @@ def problems(servers: dict[str, ModelServer], agents: Iterable["Agent"]) -> Iter
 
 
 def _command_problems(setting: str, command: str) -> Iterator[str]:
+    if _OPTION_AFTER_A_COMMENT.search(command):
+        yield f"{setting} has a comment among its options, which would cut them off. Move it above the key."
     if not _PORT.search(command):
-        yield f"{setting} does not use $PORT, which the sweep chooses. Add --port $PORT, or the like."
-    if _EVERY_INTERFACE.search(command):
+        yield (
+            f"{setting} does not use $PORT, which the sweep chooses. Add --port $PORT, "
+            "or give $PORT to your script as an argument."
+        )
+    if _OPEN_HOST.search(command) or (_VLLM.search(command) and not _MAY_NAME_A_HOST.search(command)):
         yield f"{setting} would open the server to the whole network. Write --host 127.0.0.1: runs reach it."
     if _KEY_OPTION.search(command):
         yield f"{setting} has a key among its arguments, where `ps` shows it. Remove it: the sweep makes one."

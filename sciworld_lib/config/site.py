@@ -146,7 +146,7 @@ class Site:
         "The folder for each command's temporary files, and for building the image.", None, usual="`$TMPDIR`"
     )
     max_queued: Positive = key(
-        "The most of the sweep's jobs in the queue at once, without controllers and model servers.", 100
+        "The most of the sweep's jobs in the queue at once, without its controllers.", 100
     )
     min_free_mb: Megabytes = key("No run starts while a disk has less free.", 1024, name="min_free")
     jobs: Annotated[dict[str, dict[str, Any]], Kind(written=lambda: Jobs)] = key(

@@ -126,8 +126,10 @@ class OwnServer(Upstream):
         if not queued and not is_held(self._data.lease):
             reason = f"{self.address} is not running, and only a sweep's controller starts it"
             raise Pause("waiting", reason, cause=NO_SERVER)
-        # This job may be what keeps the server's job in the queue.
-        if time.time() - min([self._missed_since, *queued]) > self._sweep.recovery.longest_wait:
+        # This job may be what keeps the server's job in the queue. But a successor has often queued only for
+        # its predecessor's GPUs, so a conversation that is under way counts from the loss of its replica.
+        since = self._missed_since if self._origin else min([self._missed_since, *queued])
+        if time.time() - since > self._sweep.recovery.longest_wait:
             raise Pause("waiting", f"{self.address} has no job yet", cause=NO_SERVER)
 
 

@@ -174,7 +174,7 @@ class Gate:
         # Follow-ups come last, so that the runs have the first call on the queue and on the machine.
         decisions |= self._for_follow_ups(offered, running, are_runs_done)
         self.serving.decide(offered, running, decisions, room)
-        self._hold_what_has_no_room(decisions, running, room)
+        self._hold_what_has_no_room(decisions, running, self._queue.room(len(jobs), self.serving.places))
         for step, decision in decisions.items():
             if decision == Decision.DECLINE and step.run and step.rule == "main":
                 self._drop_unused_workspace(step.run)

@@ -35,6 +35,10 @@ class Serving:
     notify: Callable[[str, str], None]
     _tended_at: float = field(default=0.0, init=False)
 
+    @property
+    def places(self) -> int:
+        return sum(fleet.places for fleet in self.fleets.values())
+
     def decide(
         self, ready: list[Step], running: list[Step], decisions: dict[Step, Decision], room: float
     ) -> None:

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import signal
+import sys
 import threading
 import time
 from contextlib import closing
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 from support.cluster import WAIT, release, wait_until_working
-from support.papers import submit
+from support.papers import submit, write_files
 from support.project import OWNER, is_alive, wait_for
 from support.serving import SERVED_AGENT, TinyServer, living, replicas
 
@@ -29,7 +30,7 @@ from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.rules import Rules
 from sciworld_lib.gateway.server import Gateway
 from sciworld_lib.records.lease import Lease
-from sciworld_lib.records.replicas import Status, read_key
+from sciworld_lib.records.replicas import Order, ServerFolder, Status, make_key, read_key
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.sweep.controls import begin_call
 from sciworld_lib.sweep.sweep_file import whole_sweep
@@ -219,6 +220,25 @@ def test_runs_are_spread_keep_their_replicas_across_jobs_and_keep_them_alive(pro
     assert not is_alive(first) and not is_alive(second)
 
 
+def test_a_replica_ends_in_good_order_before_its_jobs_time_is_up(project):
+    tiny = TinyServer(project)
+    project.configure(servers={"tiny": {"command": tiny.command}}, agents={"a": SERVED_AGENT})
+    begin_call(whole_sweep(project.config, project.folder), [])
+    make_key(project.data)
+    replica = ServerFolder.of(project.data, "tiny").new_replica(Order())
+    write_files(project.folder, {"bin/squeue": "#!/bin/sh\necho 0:04\n"})
+    (project.folder / "bin/squeue").chmod(0o755)
+    project.env["PATH"] = f"{project.folder}/bin:{project.env['PATH']}"
+    program = "sciworld_lib.cluster.servers.replica"
+    project.finish(project.spawn(sys.executable, "-m", program, project.data.latest_config, replica.folder))
+    status = replica.status()
+    assert status.stage == "ended" and 0 < status.deadline <= status.time
+    # On a busy machine, the time may be up before the server is healthy.
+    assert "its job's time was" in status.reason
+    assert status.ending == ("retired" if status.healthy_at else "failed")
+    assert not any(is_alive(start["pid"]) for start in tiny.noted("starts"))
+
+
 def test_the_front_passes_only_requests_to_a_model_that_have_the_sweeps_key(project, controller):
     tiny = TinyServer(project)
     controller.start(tiny.command)
@@ -244,6 +264,7 @@ def test_the_front_passes_only_requests_to_a_model_that_have_the_sweeps_key(proj
     ("more", "server", "starts", "words"),
     [
         (" ''", {}, 1, "it listens to the whole network"),
+        (" ''", {"start_time": "1h"}, 1, "it listens to the whole network"),  # It never gets healthy.
         ("", {"start_time": "0.5s"}, 2, "not healthy within its start_time"),
         ("", {"before_job": ["echo no module; false"]}, 2, "ends: no module"),
         ("", {"gpus": 2}, 0, "needs 2 GPUs beside 1 for a run, and this machine has 2"),

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from support.papers import make_paper
 from support.project import ROOT
 
+from sciworld_lib.cluster import sbatch, slurm
 from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.cluster.servers import fleet, ports
 from sciworld_lib.cluster.servers.fleet import Demand, Fleet
-from sciworld_lib.cluster.servers.launchers import Launcher, server_request
+from sciworld_lib.cluster.servers.launchers import Launcher, OnSlurm, server_request
 from sciworld_lib.config.file_values import place_values, sweep_values
 from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.model_server import load_servers
@@ -24,7 +25,7 @@ from sciworld_lib.gateway.caps import Caps
 from sciworld_lib.gateway.own_server import OwnServer
 from sciworld_lib.gateway.prices import priced
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.records.replicas import Order, ServerFolder, Status, definition_of
+from sciworld_lib.records.replicas import SILENCE, Order, ServerFolder, Status, definition_of
 from sciworld_lib.records.turns import UNCAPPED, Usage
 from sciworld_lib.report.rows import Row
 from sciworld_lib.report.server_hours import ServerHours
@@ -33,6 +34,7 @@ from sciworld_lib.scoring.assessment import Basis
 from sciworld_lib.sweep.controls import Selection, begin_call, stop
 from sciworld_lib.sweep.gate import Gate
 from sciworld_lib.sweep.plan import Plan
+from sciworld_lib.sweep.providers import Providers
 from sciworld_lib.sweep.steps import Decision, Step
 from sciworld_lib.sweep.sweep_file import whole_sweep
 
@@ -68,6 +70,10 @@ def test_the_vllm_example_loads_and_is_stored_and_written_back_as_it_is(tmp_path
     [
         ({"command": "serve --port 8000"}, {}, r"does not use \$PORT"),
         ({"command": "serve --host 0.0.0.0 --port ${PORT}"}, {}, "whole network"),
+        ({"command": "vllm serve Qwen/Qwen3 --port $PORT"}, {}, "Write --host 127.0.0.1"),
+        ({"command": "serve --host $(hostname -i) --port $PORT"}, {}, "Write --host 127.0.0.1"),
+        ({"command": "serve --port $PORT # two GPUs --tp 2"}, {}, "a comment among its options"),
+        ({"command": "serve --port $PORT \\\n# two GPUs\n--tp 2"}, {}, "a comment among its options"),
         ({"command": ["serve", "--api-key", "k", "$PORT"]}, {}, "`ps` shows it"),
         ({"sbatch_options": ["--time=5"]}, {}, "servers.s.sbatch_options has --time=5"),
         ({"before_job": ["export HF_TOKEN=hf_4f9d2c7a1b6e8053"]}, {}, "sets HF_TOKEN, which looks like"),
@@ -81,6 +87,15 @@ def test_the_vllm_example_loads_and_is_stored_and_written_back_as_it_is(tmp_path
 def test_a_mistake_is_named_before_any_model_is_loaded(load, server, agent, words):
     with pytest.raises(UserError, match=words):
         load(server, agent)
+
+
+@pytest.mark.parametrize("style", ["|", ">-", ""])
+@pytest.mark.parametrize("line_break", [" \\\n  ", " \\\n    ", " \\ \n    ", "\n  ", "\n    "])
+def test_a_command_that_is_pasted_over_several_lines_is_one_command(style, line_break):
+    pasted = line_break.join(["printf '<%s>' model", "--port $PORT", "-c 8"])
+    line = load_servers({"s": yaml.safe_load(f"command: {style}\n  {pasted}\n")}, ROOT)["s"].command
+    printed = subprocess.check_output(["/bin/bash", "-c", line], env={"PORT": "7"}, text=True)
+    assert printed == "<model><--port><7><-c><8>"
 
 
 @given(
@@ -142,6 +157,21 @@ def test_hours_are_shared_by_fresh_tokens_and_a_server_that_has_left_the_file_is
     assert [found.of([row]) for row in rows] == [3, 1, None]
 
 
+@pytest.mark.parametrize(
+    ("said", "address"),
+    [
+        ("NodeName=a NodeAddr=10.0.0.7 NodeHostName=b\n", "10.0.0.7"),
+        ("NodeAddr=fd00::7 \n", "[fd00::7]"),
+        (None, "own"),
+    ],
+)
+def test_a_replica_is_reached_at_the_address_that_slurm_has_for_its_node(monkeypatch, said, address):
+    monkeypatch.setenv("SLURMD_NODENAME", "a")
+    monkeypatch.setattr(ports.queries, "ask", lambda *_: said)
+    monkeypatch.setattr(ports.socket, "gethostname", lambda: "own")
+    assert ports.node_address() == address
+
+
 def test_a_reserved_port_is_not_given_out_again(monkeypatch):
     with ports.reserve() as first:
         taken = first.getsockname()[1]
@@ -168,7 +198,7 @@ class Cluster(Launcher):
 
     def serve(self, number, lifetime=12 * 3600):
         now = self.now
-        self.started[number].write(Status("serving", now, now, now, deadline=now + lifetime))
+        self.started[number].write(Status("serving", now, now, now, deadline=now + lifetime, address="here"))
 
     def end(self, number, ending):
         replica = self.started[number]
@@ -247,31 +277,94 @@ def test_a_server_whose_runs_get_no_job_is_ended_until_one_calls_and_at_last_is_
     assert "no run got a job beside it" in cluster.fleet.refusal
 
 
+def conversation_in(sweep):
+    record = DataFolder(sweep.records_dir).record(next(sweep.runs()))
+    return OwnServer(sweep, sweep.agents["a"]).for_conversation(record, 0)
+
+
 def test_a_run_waits_for_a_replica_that_loads_but_gives_its_job_back_to_one_that_queues(load, monkeypatch):
     sweep = load()
     cluster = Cluster(sweep, monkeypatch)
-    record = DataFolder(sweep.records_dir).record(next(sweep.runs()))
     cluster.after(0)
-
-    def find():
-        return OwnServer(sweep, sweep.agents["a"]).for_conversation(record, 0).find()
-
-    assert not find()
+    assert not conversation_in(sweep).find()
     cluster.after(301)
     with pytest.raises(Pause, match="has no job yet"):
-        find()
+        conversation_in(sweep).find()
     cluster.started[0].write(Status("loading", cluster.now, cluster.now))
-    assert not find()
+    assert not conversation_in(sweep).find()
+
+
+def test_a_run_outwaits_a_renewal_whose_successor_needs_the_same_gpus(load, monkeypatch):
+    sweep = load(recovery={"idle": "1d"})
+    cluster = Cluster(sweep, monkeypatch)
+    cluster.after(0)
+    cluster.serve(0, lifetime=10_000)
+    server = conversation_in(sweep)
+    assert server.find()
+    cluster.after(9500)
+    cluster.after(500)
+    cluster.end(0, "retired")
+    assert len(cluster.started) == 2 and not server.find()
+    cluster.after(301)
+    with pytest.raises(Pause, match="has no job yet"):
+        server.find()
+
+
+def test_without_a_controller_a_run_gives_its_job_back_once_its_replica_is_silent(load, monkeypatch):
+    sweep = load()
+    cluster = Cluster(sweep, monkeypatch)
+    cluster.after(0)
+    cluster.serve(0)
+    server = conversation_in(sweep)
+    assert server.find()
+    cluster.now += SILENCE + 1
+    assert server.was_lost(print)
+    with pytest.raises(Pause, match="only a sweep's controller starts it"):
+        server.find()
+
+
+@pytest.mark.parametrize(
+    ("said", "is_final"), [("Invalid partition name specified", True), ("QOSMaxSubmitJobPerUserLimit", False)]
+)
+def test_a_refusal_by_slurm_blocks_the_server_unless_the_queue_is_only_full(
+    load, monkeypatch, said, is_final
+):
+    def refuse(*_):
+        raise sbatch.Refusal(said)
+
+    monkeypatch.setattr(sbatch, "call", refuse)
+    sweep = load()
+    data = DataFolder(sweep.records_dir)
+    refused = Fleet(sweep, "s", OnSlurm(sweep, data.latest_config, lambda asked: asked), True, print)
+    refused.tend(WANTED)
+    assert (said in refused.refusal, refused.places) == (is_final, 0 if is_final else 1)
+    assert not ServerFolder.of(data, "s").replicas() and not slurm.noted_jobs(data)
+
+
+@pytest.mark.parametrize(("max_queued", "started"), [(5, 2), (2, 1)])
+def test_replicas_count_against_max_queued_but_leave_a_place_for_a_run(
+    load, monkeypatch, max_queued, started
+):
+    monkeypatch.setattr(slurm, "queued_jobs", lambda *_, **__: {})
+    site = {"max_queued": max_queued, "min_free": "1M"}
+    sweep = load({"replicas": 3}, site=site, seeds=6, modes=["improve"])
+    gated = Gated(sweep, monkeypatch, on_slurm=True)
+    monkeypatch.setattr(Providers, "slots", lambda *_: 100)
+    steps = [Step("main", run) for run in sweep.runs()]
+    gated.gate.decide(steps, [])
+    for number in range(3):
+        gated.serve(number)
+    assert list(gated.gate.decide(steps, []).values()).count(Decision.START) == started
 
 
 class Gated(Cluster):
     """A gate with the fleet. Its rounds are seconds apart, as far as the servers can tell."""
 
-    def __init__(self, sweep, monkeypatch):
+    def __init__(self, sweep, monkeypatch, *, on_slurm=False):
         super().__init__(sweep, monkeypatch)
         monkeypatch.setattr("sciworld_lib.sweep.serving._TEND_EVERY", 0)
         self.plan = Plan.make(sweep, "it")
-        self.gate = Gate(self.plan, Resources(sweep), False, 0, print, {"s": self.fleet})
+        self.gate = Gate(self.plan, Resources(sweep), on_slurm, 0, print, {"s": self.fleet})
 
     def decision(self, step):
         self.now += 1

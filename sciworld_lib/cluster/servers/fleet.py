@@ -76,6 +76,7 @@ class Fleet:
         self._busy_at = dict.fromkeys(self._live, time.time())
         self._silent_since: dict[Replica, float] = {}
         self._endings = Counter[str]()
+        self._missing = 0  # This many replicas are wanted now, and have not been started.
         self._needed_at = time.time()
         self._not_before = self._next_question = self._next_count = 0.0
         # After a replica that no run came to use, this has the time and what was then at work.
@@ -97,6 +98,11 @@ class Fleet:
         """Says why its runs can't start in this call, if they can't."""
         return "" if self._own(QUEUED, LOADING, SERVING) else self.blocked
 
+    @property
+    def places(self) -> int:
+        """Counts the places in the queue that its replicas have or are waiting for."""
+        return len(self._live) + self._missing
+
     def tend(self, demand: Demand) -> None:
         self._look()
         wanted = min(demand.size, 1 if self._endings[_UNUSED] else self._server.replicas)
@@ -108,9 +114,10 @@ class Fleet:
             for replica in self._own(QUEUED, LOADING, SERVING):
                 replica.keep()
             self._retire(demand, lasting, wanted)
-        if demand.may_start and not self._is_parked(demand):
-            for _ in range(wanted - len(lasting)):
-                self._start()
+        may_start = demand.may_start and not self._is_parked(demand) and not self.blocked
+        self._missing = max(wanted - len(lasting), 0) if may_start else 0
+        for _ in range(self._missing):
+            self._start()
 
     def close(self) -> None:
         """Ends every replica, and waits a while for that, so that the tables have all of their hours."""
@@ -199,6 +206,7 @@ class Fleet:
             self._not_before = time.time() + self._recovery.first_wait
 
     def _block(self, reason: str) -> None:
+        self._missing = 0
         self.blocked = one_line(f"the server {self._folder.name} {reason}", 2000)
         self._folder.block(self.blocked)
         self._say(f"{self._title} {reason}\nMend that, and run the same command. Other agents go on.")
@@ -276,6 +284,7 @@ class Fleet:
         except HarnessError as error:
             self._block(f"can't start: {error}.")
         else:
+            self._missing -= 1
             self._live[replica] = Status()
             self._orders[replica] = order = replica.order()
             self._busy_at[replica] = time.time()

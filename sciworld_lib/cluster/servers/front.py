@@ -15,6 +15,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
+from sciworld_lib.cluster.servers import ports
 from sciworld_lib.gateway.exchange import OF_A_HOP, refusal
 from sciworld_lib.gateway.protocols import protocol_at
 
@@ -32,7 +33,7 @@ class Front:
         self._servers_signature = {"authorization": f"Bearer {servers_key}"}
         self._health = health
         self._listener = _listener(is_local)
-        host = "127.0.0.1" if is_local else socket.gethostname()
+        host = "127.0.0.1" if is_local else ports.node_address()
         self.address = f"http://{host}:{self._listener.getsockname()[1]}"
         self.is_open = False  # While it is not, a request gets the status 503.
         self.under_way = 0

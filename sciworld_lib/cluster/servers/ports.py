@@ -1,11 +1,14 @@
 """The port of a server's command: one that nobody else takes while a model loads, and who can reach it."""
 
 import ipaddress
+import os
 import random
+import re
 import socket
 
 import psutil
 
+from sciworld_lib.cluster import queries
 from sciworld_lib.errors import HarnessError
 
 # The kernel hands out higher ports by itself, to any program and at any moment.
@@ -30,6 +33,15 @@ def reserve() -> socket.socket:
         else:
             return reservation
     raise HarnessError(f"no port from {_PORTS.start} to {_PORTS.stop} is free")
+
+
+def node_address() -> str:
+    """Returns this node as a URL names it. Other nodes may not know its host name, so Slurm is asked."""
+    node = os.environ.get("SLURMD_NODENAME")
+    described = node and queries.ask("scontrol", "show", "node", node)
+    found = re.search(r"\bNodeAddr=(\S+)\s", described or "")
+    host = found[1] if found else socket.gethostname()
+    return f"[{host}]" if ":" in host else host
 
 
 def is_exposed(port: int) -> bool:

@@ -43,6 +43,7 @@ _REPORT_EVERY = 1.0
 # A server is hung when it has failed its checks and sent nothing for this long, or for `hang_time`.
 _LONGEST_ILLNESS = 120.0
 _LONGEST_DRAIN = 600.0
+_INSPECT_EVERY = 5.0
 # Slurm may signal the server a moment before it signals this process.
 _SIGNAL_LAG = 1.0
 
@@ -60,7 +61,7 @@ class Supervisor:
         # These times are the stopwatch's, so that a pause of the disk or of the job is not held against it.
         self._stopwatch = Stopwatch()
         self._signs = (0.0, 0)  # These are the front's `healthy_at` and `chunks`, as they were last seen.
-        self._clock = self._alive_at = self._asked_at = self._draining_since = 0.0
+        self._clock = self._alive_at = self._asked_at = self._inspected_at = self._draining_since = 0.0
         self._unanswered = 0.0  # Requests have waited for this long since the server last sent anything.
 
     def run(self) -> None:
@@ -141,6 +142,8 @@ class Supervisor:
             self._end(FAILED, failure)
         elif reason := self._why_retire():
             self._end(RETIRED, reason)
+        elif status.stage == LOADING and self._is_exposed():
+            self._end(EXPOSED, "it listens to the whole network. Give its command --host 127.0.0.1")
         elif status.stage == LOADING and status.healthy_at:
             self._open()
         if status.ending:
@@ -203,10 +206,14 @@ class Supervisor:
             return True
         return unwanted <= idle
 
+    def _is_exposed(self) -> bool:
+        """Looks at the port now and then. A server at the node's own address would never seem healthy."""
+        if not self._status.healthy_at and self._clock - self._inspected_at < _INSPECT_EVERY:
+            return False
+        self._inspected_at = self._clock
+        return ports.is_exposed(self._port)
+
     def _open(self) -> None:
-        if ports.is_exposed(self._port):
-            self._end(EXPOSED, "it listens to the whole network. Give its command --host 127.0.0.1")
-            return
         self._front.is_open = True
         self._status.ignores_key = self._front.ignores_key
         self._status.address = self._front.address
