@@ -77,7 +77,7 @@ class Experiments:
             named = (f"{name} (as {one.model})" if one.model else name for name, one in self.models.items())
             return ", ".join(named) or "no hosted model"
         with_keys = [api for api in KNOWN_PROVIDERS if self.known.keys() & set(PROVIDERS[api].keys)]
-        return f"the models of {' and '.join(with_keys)}" if with_keys else "no hosted model"
+        return f"the models of {', '.join(with_keys)}" if with_keys else "no hosted model"
 
     @property
     def keys(self) -> list[str]:

@@ -198,10 +198,11 @@ def worked_out(record: Record) -> Result:
             for split, e in state.measured.items()
             if (notes := _reported(e["scores"], state.judgment))
         },
+        "cells": cells,
     }
     if state.judgment:
         result["judgment"] = {**state.judgment, "usage": state.judges_usage.counts()}
     # The cells come last, so that most readers can stop before them.
-    result["cells"] = cells
+    result["cells"] = result.pop("cells")
     # It is returned as it would be read back, with its checksum and with lists for tuples.
     return cast(Result, json.loads(results.serialized(record, result)))

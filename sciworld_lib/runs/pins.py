@@ -31,7 +31,7 @@ def setup_inputs(sweep: Sweep, run: Run, record: Record, source: str | None) -> 
     if not sweep.is_single_run:
         prepared = [paper.pins, paper.hosts, _last_changes(record.paper), definition(sweep, run.agent)]
     if sweep.judge:
-        prepared.append((sweep.judge.model, sweep.judge.temperature))
+        prepared.append((sweep.judge.model, str(sweep.judge.temperature)))
     return hashlib.sha256(repr((inputs, told, *data, *limits, *prepared)).encode()).hexdigest()
 
 

@@ -40,7 +40,7 @@ from support.protocols.window import Window, prompt_tokens
 __all__ = ["Call", "Delegate", "Fail", "Say", "ScriptedModel", "Shell", "Stall", "Tokens", "Window"]
 
 PROTOCOLS = {"/v1/messages": Anthropic, "/v1/responses": OpenAI, "/v1/chat/completions": Chat}
-_GOOGLE = re.compile(r"/v1beta/models/(.+):(streamG|g)enerateContent")
+_GOOGLE = re.compile(r"/v1(?:beta)?/models/(.+):(streamG|g)enerateContent")
 _LONGEST_HOLD = 600
 
 

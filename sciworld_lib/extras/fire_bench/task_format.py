@@ -128,7 +128,7 @@ def _is_hidden(path: str) -> bool:
 @lru_cache(maxsize=1)
 def _dicts(code: str) -> dict[str, dict[object, object]]:
     """Reads the questions and the true conclusions from a module, which is never run."""
-    found = {}
+    found: dict[str, dict[object, object]] = {}
     for statement in ast.parse(code).body:
         match statement:
             case ast.Assign(targets=[ast.Name(id="query" | "gt" as name)], value=ast.Dict() as value):

@@ -36,7 +36,8 @@ class Google:
         request.output_limit = body.get("generationConfig", {}).get("maxOutputTokens")
         groups = body.get("tools", ())
         request.tools = [tool["name"] for group in groups for tool in group.get("functionDeclarations", ())]
-        for part in (part for turn in body["contents"] if turn["role"] != "model" for part in turn["parts"]):
+        said = (turn for turn in body["contents"] if turn.get("role") != "model")
+        for part in (part for turn in said for part in turn["parts"]):
             request.awaiting = "functionResponse" in part
             if request.awaiting:
                 request.tool_outputs.append(json.dumps(part["functionResponse"]["response"]))
