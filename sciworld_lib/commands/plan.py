@@ -26,7 +26,8 @@ def sw_plan(
     if fetch:
         fetch_missing(sweep)
     plan = Plan.make(sweep, "the sweep")
-    summary = Outlook(plan).summary() | {"task_notices": list(task_notices(plan))}
+    summary = Outlook(plan).summary()
+    summary["task_notices"] = list(task_notices(plan))
     if as_json:
         print(json.dumps(summary, indent=2))
         return
