@@ -85,7 +85,7 @@ class Result(Tallies):
     tested: AsTested
     native: Sequence[Any]  # These are the values of `Native`.
     reported: dict[str, dict[str, str]]
-    judgment: NotRequired[Judgment]
+    judgment: NotRequired[Judgment | None]  # Only a run that was judged has one.
     cells: NotRequired[dict[str, list[dict[str, Any]]]]  # A reader gets them only `with_cells`.
 
 

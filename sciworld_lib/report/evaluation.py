@@ -113,6 +113,14 @@ def _reported(scores: dict[str, Any] | None, judgment: Judgment | None) -> dict[
     return {key: str(value) for key, value in notes.items()} | (judgment.get("notes", {}) if judgment else {})
 
 
+def _judgment(state: State) -> Judgment | None:
+    if not state.judgment:
+        return None
+    judgment = state.judgment.copy()
+    judgment["usage"] = state.judges_usage.counts()
+    return judgment
+
+
 def _reason(record: Record, state: State, fni: dict[str, Any]) -> str:
     """Joins all that explains the run's outcome, or that casts doubt on its score."""
     assert state.setup and state.tested
@@ -198,11 +206,11 @@ def worked_out(record: Record) -> Result:
             for split, e in state.measured.items()
             if (notes := _reported(e["scores"], state.judgment))
         },
+        "judgment": _judgment(state),
+        # The cells come last, so that most readers can stop before them.
         "cells": cells,
     }
-    if state.judgment:
-        result["judgment"] = {**state.judgment, "usage": state.judges_usage.counts()}
-    # The cells come last, so that most readers can stop before them.
-    result["cells"] = result.pop("cells")
+    if not state.judgment:
+        del result["judgment"]
     # It is returned as it would be read back, with its checksum and with lists for tuples.
     return cast(Result, json.loads(results.serialized(record, result)))

@@ -31,8 +31,8 @@ class JudgeCosts:
 
         def read() -> float:
             result = backed_result(str(record.folder))
-            if result and "judgment" in result:
-                return result["judgment"]["usage"].get("usd") or 0.0
+            if result and (judgment := result.get("judgment")):
+                return judgment["usage"].get("usd") or 0.0
             return read_state(record.journal).judges_usage.usd or 0.0
 
         try:
