@@ -9,24 +9,24 @@ from contextlib import suppress
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sciworld_lib import options
-from sciworld_lib.cluster.servers import fleet
 from sciworld_lib.cluster.slurm import controller_jobs, controller_log
-from sciworld_lib.commands.status_table import StatusTable
 from sciworld_lib.compat.statuses import log_of, status_of, statuses
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records import lookup
 from sciworld_lib.records.layout import DataFolder, Record
-from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.log import Tail
-from sciworld_lib.sweep.live import Jobs
+from sciworld_lib.sweep.live import Jobs, has_controller
 from sciworld_lib.text import one_line
+
+if TYPE_CHECKING:
+    from sciworld_lib.commands.status_table import StatusTable
 
 _DataDir = Annotated[Path | None, typer.Option(help="Look only in this data folder.")]
 # Without a terminal, --watch prints again when one of these has changed.
@@ -44,7 +44,7 @@ class _Reader:
 
     def read(self) -> list[dict[str, Any]]:
         folders = lookup.data_folders(self._data_dir)
-        self.has_controller = any(map(_has_controller, folders))
+        self.has_controller = any(map(has_controller, folders))
         found = (run for data in folders for run in self._runs_in(data))
         named = (run for run in found if self._run_name in (None, run["run"]))
         return sorted(named, key=lambda run: (run["arxiv_id"], run["run"]))
@@ -55,12 +55,6 @@ class _Reader:
         every_paper = {*planned, *(paper.folder.name for paper in data.papers())}
         for paper_id in [self._paper_id] if self._paper_id else sorted(every_paper):
             yield from statuses(data.paper(paper_id), jobs, planned.get(paper_id, ()))
-
-
-def _has_controller(data: DataFolder) -> bool:
-    with suppress(OSError):
-        return is_held(data.lease)
-    return False
 
 
 def _planned_runs(data: DataFolder) -> dict[str, list[Run]]:
@@ -90,22 +84,34 @@ def sw_status(
     while True:
         began = time.monotonic()
         found = reader.read()
-        table = StatusTable(found, has_controller=reader.has_controller)
         news = [reader.has_controller, *map(itemgetter(*_NEWS), found)]
         if watch and sys.stdout.isatty() and not as_json:
-            table.fill_screen()
+            _table(found, reader).fill_screen()
         elif news != printed:
             printed = news
             if as_json:
                 print(_as_json(found))
             else:
-                table.print(_controller(data_dir))
-                for line in fleet.described(lookup.sweep_folder(None, data_dir)):
-                    print(one_line(line, 2000))
+                _table(found, reader).print(_controller(data_dir))
+                _print_servers(data_dir)
         if not watch:
             return
         sys.stdout.flush()
         time.sleep(max(2, 5 * (time.monotonic() - began)))
+
+
+def _table(found: list[dict[str, Any]], reader: _Reader) -> "StatusTable":
+    # `--json` is spared this import, and that of the servers.
+    from sciworld_lib.commands.status_table import StatusTable
+
+    return StatusTable(found, has_controller=reader.has_controller)
+
+
+def _print_servers(data_dir: Path | None) -> None:
+    from sciworld_lib.cluster.servers import fleet
+
+    for line in fleet.described(lookup.sweep_folder(None, data_dir)):
+        print(one_line(line, 2000))
 
 
 def _as_json(found: list[dict[str, Any]]) -> str:

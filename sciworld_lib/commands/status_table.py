@@ -106,7 +106,7 @@ def _remark(run: _Run, room: int) -> str:
     """Gives a working run's latest action, cut to fit, or else the reason, which may hold advice."""
     if run["activity"] == WORKING:
         return one_line(run["action"] or "", room)
-    return one_line(run["reason"], 200)
+    return one_line(run["reason"])
 
 
 def _urgency(run: _Run) -> tuple[bool, bool, float]:

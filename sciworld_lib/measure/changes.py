@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Self
@@ -30,6 +30,7 @@ class Changes:
     source: Source
     given: dict[str, str]  # Each file of the first workspace, with its path in the source.
     home: str  # The path that replaced /home/user in those files.
+    _large: dict[str, bool] = field(default_factory=dict)  # It says which large files differ, once read.
 
     @classmethod
     def of_run(cls, snapshot: tarfile.TarFile, source: Source, state: State, *, is_control: bool) -> Self:
@@ -71,7 +72,6 @@ class Changes:
         return (self.source.root / self.given[path]).stat().st_size if path in self.given else 0
 
     def is_changed(self, path: str) -> bool:
-        """Compares the content, but only the size of a large file outside method/, which is mostly data."""
         if path not in self.members or path not in self.given:
             return True
         if path == DOWNLOAD and self.text(path) == NO_DOWNLOAD:
@@ -79,9 +79,9 @@ class Changes:
         original = self.source.root / self.given[path]
         if (size := self.original_size(path)) < MAX_READ:
             return self.read(path).replace(os.fsencode(self.home), b"/home/user") != original.read_bytes()
-        if self.size(path) != size:
-            return True
-        return is_within(path, "method") and self._differs_from(path, original)
+        if path not in self._large:
+            self._large[path] = self.size(path) != size or self._differs_from(path, original)
+        return self._large[path]
 
     def _differs_from(self, path: str, original: Path) -> bool:
         frozen = self._open(path)

@@ -26,7 +26,7 @@ TO_RECORDS = ".records"
 NOTES = ("idea.md", "reflection.md")
 LESSONS = "lessons.md"
 DRAFTS = ".drafts"  # This folder of a sweep has the records of `sw draft`.
-_RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
+RUN_NAME = re.compile(rf"(.+)-({'|'.join(MODES)})-s(\d+)")
 
 
 def _digest(path: Path) -> str:
@@ -183,7 +183,7 @@ class Record:
     @property
     def named_run(self) -> Run | None:
         """The run that the folder's name stands for. A single run may have any other name."""
-        name = _RUN_NAME.fullmatch(self.folder.name)
+        name = RUN_NAME.fullmatch(self.folder.name)
         return Run(self.folder.parent.parent.name, name[1], name[2], int(name[3])) if name else None
 
     @property

@@ -12,7 +12,6 @@ from sciworld_lib.cluster import slurm
 from sciworld_lib.cluster.slurm import JobNote
 from sciworld_lib.config.run import Run
 from sciworld_lib.errors import RunError
-from sciworld_lib.records.damage import sound_state
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.log import NOTE
@@ -99,14 +98,14 @@ class Jobs:
             self._ended = {note.path for note in notes} - {note.path for note in alive}
 
 
-def live_run(record: Record) -> Live:
-    """Returns one run's live state. It raises RunError or OSError if the record can't be read."""
-    jobs = Jobs(DataFolder(record.paper.folder.parent.parent)).read()
-    return live_state(record, sound_state(record), jobs.of(record.named_run))
+def has_controller(data: DataFolder) -> bool:
+    with suppress(OSError):
+        return is_held(data.lease)
+    return False
 
 
 def live_state(record: Record, state: State, note: JobNote | None) -> Live:
-    """Returns the live state for a caller that has already read the journal and the sweep's `Jobs`."""
+    """Returns the live state of a run that has a journal. `note` is that of its job, from `Jobs`."""
     spent = Live(
         WAITING,
         hours=state.seconds / 3600 if state.turns else None,

@@ -269,7 +269,4 @@ def _rename_in_results(data: DataFolder, change: _Change) -> None:
         write_text(data.latest_config, sweep.dumps())
     # A project that has moved gets its tables from its next call.
     if sweep.records_dir.resolve() == data.folder.resolve() and sweep.results_dir.is_dir():
-        for page in sweep.results_dir.glob("runs/*/*"):
-            if change.of(page.name.removesuffix(".html")):
-                guarded.remove(page)
         write_results(sweep, read_leaderboard(sweep))

@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
 from urllib.parse import urlsplit
 
 import pytest
+from support.forking import DRAWS
 from support.inspection import get, start_inspect
-from support.papers import submit
-from support.project import shell_agent, wait_for
+from support.papers import submit, write_files
+from support.project import Project, shell_agent, wait_for
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.sweep.inspection import survey
@@ -26,11 +29,20 @@ print(connection.recv(100).split()[1].decode())
 """
 
 
-@pytest.fixture
-def one(project):
-    """A sweep of one final run."""
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    """A sweep of one final run that has no results yet, as while its first call goes on."""
+    project = Project(tmp_path_factory.mktemp("inspect") / "project", forks=True)
     project.configure(agents={"a": shell_agent(submit())}).run_all()
-    return project
+    shutil.rmtree(project.folder / "results")
+    project.env[DRAWS] = "1"
+    yield project
+    project.close()
+
+
+@pytest.fixture
+def one(swept):
+    return swept.configure(seeds=1)
 
 
 def shows(url, text):
@@ -75,9 +87,36 @@ def test_it_follows_the_sweep_file_also_through_a_broken_edit(one):
     assert "+100.0" in get(url).text
     one.configure(seeds=2)
     shows(url, "1 waiting, 1 final")
+    page = get(url).text
+    terms = set(re.findall(r'popovertarget="(.*?)"', page))
+    assert "term-waiting" in terms and terms <= set(re.findall(r'popover id="(.*?)"', page))
     assert "be read" not in get(url).text.partition("<script")[0]
     shows(f"{url}runs/toy/a-improve-s1.html", "waiting")
     assert "toy\ta\timprove\t1\tpending" in get(f"{url}runs.tsv").text
+
+
+def test_tables_and_real_figures_are_served_before_any_is_written(one):
+    _, url = start_inspect(one)
+    page = get(url).text
+    tables = re.findall(r'href="(\w+\.(?:tsv|tex|md))"', page)
+    assert len(tables) == 11 and all(get(url + name).ok for name in tables)
+    picture = get(url + re.search(r'<img src="(.*?)"', page)[1])
+    assert picture.headers["Content-Type"] == "image/svg+xml" and "<!-- Mean FNI -->" in picture.text
+    assert get(url + re.search(r'href="(\S+\.pdf)"', page)[1]).content.startswith(b"%PDF")
+    assert not (one.folder / "results").exists()
+
+
+def test_runs_that_were_added_since_the_last_call_are_announced(one, monkeypatch):
+    def notice_after(**changes):
+        text = json.dumps(one.config | changes)
+        write_files(one.folder, {"config/config.yaml": text})
+        return surveyor.survey().notice
+
+    monkeypatch.chdir(one.folder)
+    surveyor = survey.Surveyor(None)
+    assert "plans other runs" in notice_after(seeds=2)
+    assert notice_after() == notice_after(seeds="many") == ""
+    shutil.rmtree(one.folder / "config")
 
 
 def test_a_survey_reads_only_the_records_that_have_changed(one, monkeypatch):

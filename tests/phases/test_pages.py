@@ -2,11 +2,14 @@
 
 import html
 import re
+import shutil
 
-from support.papers import make_paper, submit
+from support.boards import made_up
+from support.papers import make_paper, submit, write_files
 from support.project import shell_agent
 
 from sciworld_lib.config.run import Run
+from sciworld_lib.report.pages.folder import write_report
 
 
 def words(project, page):
@@ -26,12 +29,29 @@ def test_only_the_pages_that_change_are_written_again(project):
 
     project.configure(agents={"a": shell_agent(submit())}).run_all()
     assert "It is in the leaderboard's mean" in words(project, "runs/toy/a-improve-s0.html")
+    assert "Cost- unknown for 1 run" in words(project, "index.html")
     assert written() == {"index.html"}
     project.configure(seeds=2)
     assert written() == {"index.html", "runs.html", "papers.html", "toy.html", "a-improve-s1.html"}
     project.configure(agents=project.config["agents"] | {"b": shell_agent(submit())})
     assert "a-improve-s0.html" in written()
     assert "because seed 0 is not final for b" in words(project, "runs/toy/a-improve-s0.html")
+
+
+def test_the_pages_of_dropped_runs_and_papers_go_and_the_users_files_stay(tmp_path):
+    def files_after(labels, papers):
+        write_report(*made_up(tmp_path, labels, papers, seeds=1), figures=[])
+        return {
+            str(path.relative_to(results)) for path in results.glob("*/**/*") if ".memo" not in path.parts
+        }
+
+    results = tmp_path / "results"
+    wanted = files_after(["a"], ["x"])
+    files_after(["a", "b"], ["x", "y"])
+    own = {"papers/mine.html": "", "runs/x/mine.html": "", "runs/x/b-improve-s0.txt": ""}
+    write_files(results, own | {"runs/x/b-improve-s0/paper/paper.pdf": ""})
+    shutil.rmtree(results / ".memo")
+    assert files_after(["a"], ["x"]) == wanted | set(own)
 
 
 def test_a_diff_that_the_first_release_cut_short_is_made_again(project):

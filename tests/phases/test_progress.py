@@ -6,7 +6,8 @@ from support.backends import one_container
 from support.papers import DONE, make_paper
 from support.project import shell_agent, wait_for
 
-from sciworld_lib.sweep.live import live_run
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.sweep.live import live_state
 
 EVALUATE = "bash scripts/evaluate_train.sh"
 
@@ -20,6 +21,10 @@ def let_on(project, name, evaluations):
     workspace = project.record().workspace
     wait_for(lambda: (workspace / f"at-{name}").exists() and len(scores(project)) >= evaluations, 120)
     (workspace / f"go-{name}").touch()
+
+
+def live_run(record):
+    return live_state(record, read_state(record.journal), None)
 
 
 def scores(project):

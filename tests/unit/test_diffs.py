@@ -85,6 +85,13 @@ def test_a_diff_of_the_first_release_is_split_into_its_files(pairs):
     assert not found.may_lack_files
 
 
+def test_a_large_file_anywhere_is_changed_only_if_its_content_is(tmp_path):
+    start = "\0" * 3 * 2**20
+    before = {"baseline/same.bin": f"{start}a", "baseline/edited.bin": f"{start}a"}
+    changes = compared(tmp_path, before, before | {"baseline/edited.bin": f"{start}b"})
+    assert [file.name for file in changes.files] == ["baseline/edited.bin"]
+
+
 def test_large_and_many_files_leave_the_real_change_whole(tmp_path):
     long = [f"line {number}" for number in range(9000)]
     before = {"method/z.py": text_of(long), "method/gone.py": "a\nb\n", "method/same.py": "1\n"}

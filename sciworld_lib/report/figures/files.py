@@ -27,11 +27,7 @@ _OURS = re.compile(rf"({'|'.join(KINDS)})-({'|'.join(MODES)})-(published|own|non
 
 def write_figures(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None) -> list[Figure]:
     """Draws the figures whose data has changed, and returns all. A failure is reported, and stops nothing."""
-    try:
-        figures = figures_of(sweep, board, progress)
-    except Exception as error:
-        say(f"The figures could not be worked out: {type(error).__name__}: {one_line(str(error))}")
-        figures = []
+    figures = possible_figures(sweep, board, progress)
     memo = Memo(sweep.results_dir, "figures")
     current = [figure for figure in figures if _is_current(sweep.results_dir, figure, memo)]
     # Outdated files go first, so that neither a failure nor a kill leaves one beside newer tables.
@@ -43,6 +39,15 @@ def write_figures(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None"
     for problem, times in Counter(one.problem for one in figures if one.problem).items():
         say(f"{count(times, 'figure')} could not be drawn ({problem}). `sw report` tries again.")
     return figures
+
+
+def possible_figures(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None") -> list[Figure]:
+    """Lists the figures. If that fails, it says why and lists none, so that the report is still made."""
+    try:
+        return figures_of(sweep, board, progress)
+    except Exception as error:
+        say(f"The figures could not be worked out: {type(error).__name__}: {one_line(str(error))}")
+        return []
 
 
 def _stamp(results_dir: Path, figure: Figure) -> str:

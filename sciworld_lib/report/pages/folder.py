@@ -4,12 +4,13 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import replacing, write_if_changed, write_text
 from sciworld_lib.records import journal
-from sciworld_lib.records.layout import JOURNAL, DataFolder
+from sciworld_lib.records.layout import JOURNAL, RUN_NAME, DataFolder
 from sciworld_lib.report.additions import additions, linked_files
 from sciworld_lib.report.figures import Figure
 from sciworld_lib.report.leaderboard import Leaderboard
@@ -35,6 +36,7 @@ def write_report(sweep: Sweep, board: Leaderboard, figures: list[Figure]) -> Non
     folder.write(RUN_LIST, _digest(stamps), partial(run_list_page, board.rows))
     folder.write(PAPER_LIST, _digest(stamps), partial(paper_list_page, board))
     folder.write(GLOSSARY, edition(), glossary_page)
+    _remove_dropped(sweep.results_dir, board.rows)
     folder.memo.save()
     write_if_changed(sweep.results_dir / STYLE.name, STYLE.read_text("utf-8"))
     write_text(sweep.results_dir / INDEX, index_page(sweep, board, figures))
@@ -93,6 +95,23 @@ class _Folder:
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, "utf-8")
+
+
+def _remove_dropped(results_dir: Path, rows: list[Row]) -> None:
+    """Removes the pages of the runs and papers that the sweep no longer has. Any other file is the user's."""
+    planned = group(rows, lambda row: row.run.paper)
+    for folder in results_dir.glob("runs/*/"):
+        names = {row.run.name for row in planned.get(folder.name, ())}
+        found = {name.removesuffix(".html") for name in os.listdir(folder) if name.endswith(".html")}
+        dropped = list(filter(RUN_NAME.fullmatch, found - names))
+        # A run's page goes last, so that the next call finds what a kill has left.
+        if dropped and not names:
+            guarded.remove(results_dir / page_of_paper(folder.name))
+        for name in dropped:
+            guarded.remove(folder / name)
+            guarded.remove(folder / f"{name}.html")
+        if dropped and not os.listdir(folder):
+            folder.rmdir()
 
 
 def _digest(texts: Iterable[str]) -> str:

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from pathlib import Path
 
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.report import summary
@@ -14,16 +13,15 @@ from sciworld_lib.report.pages.templating import render
 from sciworld_lib.report.rows import Row
 
 _TABLES = {
-    "fni": "The leaderboard",
-    "papers": "Each paper's mean and spread over the seeds",
-    "runs": "Every run",
-    "cells": "Every score of every run",
-    "progress": "Visible scores over time",
-    "pairs": "Each two agents",
-    "cohort": "Agents beside the published cohort",
-    "audit": "The audit's findings",
+    "The leaderboard": ("fni.tsv", "fni.tex", "fni.md"),
+    "Each paper's mean and spread over the seeds": ("papers.tsv", "papers.tex"),
+    "Every run": ("runs.tsv",),
+    "Every score of every run": ("cells.tsv",),
+    "Visible scores over time": ("progress.tsv",),
+    "Each two agents": ("pairs.tsv",),
+    "Agents beside the published cohort": ("cohort.tsv",),
+    "The audit's findings": ("audit.tsv",),
 }
-_FORMS = (".tsv", ".tex", ".md")
 
 
 def index_page(sweep: Sweep, board: Leaderboard, figures: list[Figure], live: object = None) -> str:
@@ -50,19 +48,10 @@ def index_page(sweep: Sweep, board: Leaderboard, figures: list[Figure], live: ob
         unpriced=costs.count(None),
         added=[addition.index_section(sweep) for addition in additions()],
         native_lines=list(summary.native_lines(board)),
-        tables=_tables(sweep.results_dir),
+        tables=_TABLES,
         now=time.time(),
     )
 
 
 def _line_of(row: Row) -> tuple[str, str, str]:
     return row.run.agent, row.run.mode, row.coefficients
-
-
-def _tables(folder: Path) -> dict[str, list[str]]:
-    """Lists the files of each table that the folder has, under what the table holds."""
-    files = {
-        content: [name + form for form in _FORMS if (folder / (name + form)).is_file()]
-        for name, content in _TABLES.items()
-    }
-    return {content: names for content, names in files.items() if names}

@@ -1,15 +1,13 @@
-"""One page of the report, made when it is asked for."""
+"""A page of the report other than the first, made when it is asked for."""
 
 from collections.abc import Callable
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.report.figures import figures_of
 from sciworld_lib.report.leaderboard import Leaderboard
-from sciworld_lib.report.pages.addresses import GLOSSARY, INDEX, PAPER_LIST, RUN_LIST, page_of, page_of_paper
+from sciworld_lib.report.pages.addresses import GLOSSARY, PAPER_LIST, RUN_LIST, page_of, page_of_paper
 from sciworld_lib.report.pages.glossary import glossary_page
-from sciworld_lib.report.pages.index import index_page
 from sciworld_lib.report.pages.paper import paper_page
 from sciworld_lib.report.pages.paper_list import paper_list_page
 from sciworld_lib.report.pages.run import RunPages
@@ -25,16 +23,13 @@ def page_at(
 
     The page of a run or a paper reads only that paper's records. The templates get `live` as it is.
     """
-    if address == INDEX:
-        board = read_board()
-        return index_page(sweep, board, figures_of(sweep, board), live)
     if address == RUN_LIST:
         return run_list_page(read_board().rows, live)
     if address == PAPER_LIST:
         return paper_list_page(read_board(), live)
     if address == GLOSSARY:
         return glossary_page(live)
-    if run := run_at(sweep, address):
+    if run := _run_at(sweep, address):
         rows = _rows(sweep, lambda other: (other.paper, other.mode) == (run.paper, run.mode))
         row = next(row for row in rows if row.run == run)
         return RunPages(sweep).page_or_excuse(row, why_not_in_mean(rows).get(run, ""), live)[0]
@@ -43,8 +38,7 @@ def page_at(
     return None
 
 
-def run_at(sweep: Sweep, address: str) -> Run | None:
-    """Returns the run whose page is at `address`."""
+def _run_at(sweep: Sweep, address: str) -> Run | None:
     return next((run for run in sweep.runs() if page_of(run) == address), None)
 
 

@@ -12,15 +12,16 @@ from sciworld_lib.scoring.assessment import AGENT_FLAGS
 
 _TONES = {
     **dict.fromkeys((*OUTCOMES, *AGENT_FLAGS), "bad"),
-    **dict.fromkeys((*SCORED, "pending", "watched"), "plain"),
+    **dict.fromkeys((*SCORED, "pending", "watched", "queued", "waiting"), "plain"),
     SEALED: "good",
+    "working": "good",
     OPEN: "warn",
 }
 
 
 @lru_cache(maxsize=256)
 def tag(word: str, *, is_repeated: bool = False) -> Markup:
-    """Shows an outcome, a flag or a seal, in a colour that says how much it matters."""
+    """Shows an outcome, an activity, a flag or a seal, in a colour that says how much it matters."""
     return term(word, look=f"tag {_TONES.get(word, 'warn')}", is_repeated=is_repeated)
 
 

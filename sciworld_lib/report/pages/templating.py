@@ -80,7 +80,7 @@ def render(
         last_scripts=list(map(_script, last_scripts)),
         policy=_policy((*scripts, *last_scripts), may_connect=bool(live)),
     )
-    return page.replace(_DEFINITIONS, terms.definitions_for(page), 1)
+    return page.replace(_DEFINITIONS, terms.definitions_for(page, is_live=bool(live)), 1)
 
 
 @cache

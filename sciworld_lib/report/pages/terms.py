@@ -66,6 +66,13 @@ _RUNS = {
     "attempt": "One process that worked on a phase of the run. A run that was interrupted has several.",
     "trajectory": "The transcript of what the agent and its sub-agents said and did.",
 }
+_NOW = {
+    "working": "A process is at work on the run. sw status calls that running, or test phase.",
+    "queued": "Slurm has a job for the run, and has yet to start it.",
+    "waiting": "The run is not final, and has no job.",
+    "phase": "The step that a run is in, or has next. Its workspace is built in setup, the agent works in "
+    "main, and its method is measured in test.",
+}
 _OUTCOMES = {
     "finished": "The agent was done, and was scored.",
     "out_of_budget": "The agent reached a cap, and was scored as it stood.",
@@ -105,6 +112,7 @@ GROUPS = {
     "Scores": _SCORES,
     "The leaderboard": _LEADERBOARD,
     "Runs": _RUNS,
+    "A sweep in progress": _NOW,
     "Outcomes": _OUTCOMES,
     "Flags": _FLAGS,
     "Seals": _SEALS,
@@ -140,9 +148,12 @@ def term(name: str, text: str = "", look: str = "term", *, is_repeated: bool = F
     return button.format(look, anchor_of(name), more, text or name)
 
 
-def definitions_for(page: str) -> str:
-    """Returns the definitions of the terms that the page uses."""
-    return "\n".join(_DEFINITIONS[anchor] for anchor in sorted(set(_USE.findall(page))))
+def definitions_for(page: str, *, is_live: bool) -> str:
+    """Returns the definitions of the terms that the page uses, or may use once `sw inspect` adds to it."""
+    anchors = set(_USE.findall(page))
+    if is_live:
+        anchors |= set(map(anchor_of, (*_NOW, *_OUTCOMES)))
+    return "\n".join(_DEFINITIONS[anchor] for anchor in sorted(anchors))
 
 
 def with_split_names(reason: str) -> str:

@@ -15,7 +15,7 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.records import journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.additions import linked_files
-from sciworld_lib.report.figures import Figure, figures_of, pdf_of, svg_of
+from sciworld_lib.report.figures import Figure, pdf_of, possible_figures, svg_of
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.outputs import leaderboard_of
@@ -74,7 +74,7 @@ class _Edition:
     def figures(self) -> list[Figure]:
         progress = progress_frame(self.sweep, self._rows, self._memo)
         self._memo.before |= self._memo.now
-        return figures_of(self.sweep, self.board, progress)
+        return possible_figures(self.sweep, self.board, progress)
 
     @cached_property
     def runs(self) -> dict[str, Run]:
@@ -110,10 +110,7 @@ class Site:
             page = replace(page, now=now.of_sweep(survey))
         elif run := edition.runs.get(address):
             page = replace(page, now=now.of_run(survey, run))
-        if survey.problem:
-            notice = f"The sweep file can't be read, so this is the sweep as it last was: {survey.problem}"
-            page = replace(page, notice=notice)
-        return page
+        return replace(page, notice=survey.notice)
 
     def file(self, address: str, digest: str = "") -> bytes | None:
         """Returns a file that a page links to, and no other. A `digest` names one edition of a figure."""

@@ -1,5 +1,6 @@
 """Follows a sweep's file and its records. Each survey reads again only what has changed since the last."""
 
+import math
 import os
 import time
 from collections.abc import Hashable
@@ -20,13 +21,14 @@ from sciworld_lib.records.state import State
 from sciworld_lib.report.rows import Row, read_rows
 from sciworld_lib.sweep import live
 from sciworld_lib.sweep.live import Jobs, Live
-from sciworld_lib.sweep.lookup import present_sweep
+from sciworld_lib.sweep.lookup import edited_sweep, present_sweep
 from sciworld_lib.sweep.sweep_file import DEFAULT_CONFIG
 from sciworld_lib.tasks.sources.source import scoring_hash
 from sciworld_lib.text import one_line
 
 # A sweep file that can't be read is tried again this often, as the fault may lie in a file that it names.
 _RETRY_SECONDS = 10.0
+_UNREADABLE = (UserError, RunError, OSError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Survey:
     edition: int
     editions: dict[str, int]
     has_controller: bool
-    problem: str  # It says why the sweep file can't be read. `sweep` is then the last one that could.
+    notice: str  # It says why `sweep` is not what the sweep file has now, if it is not.
 
 
 class Surveyor:
@@ -60,8 +62,8 @@ class Surveyor:
         self._configfile = configfile
         self._file_stamps = self._stamps_of_files(None)
         self._sweep = present_sweep(configfile, pins=False)
-        self._problem = ""
-        self._retries_at = 0.0
+        self._notice = ""
+        self._retries_at = math.inf
         self._jobs = cache(Jobs)
         self._last: Survey | None = None
 
@@ -81,22 +83,23 @@ class Surveyor:
         if changed:
             edition += 1
         editions = (last.editions if last else {}) | dict.fromkeys(changed, edition)
-        self._last = Survey(sweep, began, runs, edition, editions, _is_controlled(data), self._problem)
+        self._last = Survey(sweep, began, runs, edition, editions, live.has_controller(data), self._notice)
         return self._last
 
     def _follow_file(self) -> None:
         stamps = self._stamps_of_files(DataFolder(self._sweep.records_dir))
-        is_due = self._problem and time.monotonic() >= self._retries_at
-        if stamps == self._file_stamps and not is_due:
+        if stamps == self._file_stamps and time.monotonic() < self._retries_at:
             return
         self._file_stamps = stamps
         try:
             sweep = present_sweep(self._configfile, pins=False)
-        except (UserError, RunError, OSError, ValueError) as error:
-            self._problem = one_line(str(error))
+        except _UNREADABLE as error:
+            cause = one_line(str(error))
+            self._notice = f"The sweep file can't be read, so this is the sweep as it last was: {cause}"
             self._retries_at = time.monotonic() + _RETRY_SECONDS
             return
-        self._problem = ""
+        self._retries_at = math.inf
+        self._notice = "" if self._configfile else _about_later_edits(sweep)
         if sweep != self._sweep:
             self._sweep = sweep
 
@@ -106,10 +109,19 @@ class Surveyor:
         return list(map(_stamp, [*files, data.latest_config] if data else files))
 
 
-def _is_controlled(data: DataFolder) -> bool:
-    with suppress(OSError):
-        return is_held(data.lease)
-    return False
+def _about_later_edits(called: Sweep) -> str:
+    """Says so if the project's sweep file has been given other runs since the sweep was last called."""
+    # The next call reports a file that can't be read.
+    with suppress(*_UNREADABLE):
+        called_at = DataFolder(called.records_dir).latest_config.stat().st_mtime_ns
+        if Path(DEFAULT_CONFIG).stat().st_mtime_ns <= called_at:
+            return ""
+        if set(edited_sweep(None, None).runs()) != set(called.runs()):
+            return (
+                f"{DEFAULT_CONFIG} now plans other runs than the last call, whose sweep this is. "
+                "The page will follow when you call the sweep again."
+            )
+    return ""
 
 
 def _differs(now: Sighting, before: Sighting | None) -> bool:
