@@ -33,6 +33,7 @@ def leaderboard_of(sweep: Sweep, rows: list[Row]) -> Leaderboard:
 
 def write_results(sweep: Sweep, board: Leaderboard) -> None:
     tables = patiently(lambda: write_tables(sweep, board))
+    patiently(board.memo.save)
     figures = patiently(lambda: write_figures(sweep, board, tables["progress"]))
     patiently(lambda: write_report(sweep, board, figures))
 

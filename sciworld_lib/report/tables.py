@@ -67,7 +67,6 @@ def write_tables(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
     write_if_changed(folder / "fni.md", as_markdown(board))
     write_if_changed(folder / "fni.tex", as_latex(board))
     write_if_changed(folder / "papers.tex", papers_as_latex(board))
-    board.memo.save()
     progress_memo.save()
     return tables
 

@@ -158,7 +158,8 @@ def _our_modules():
     package = Path(importlib.import_module("sciworld_lib").__file__).parent
     files = (file.relative_to(package.parent) for file in sorted(package.rglob("*.py")))
     names = (".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in files)
-    return [name for name in names if not re.search(r"\.(programs\.|template|relay)", name)]
+    # Figures are drawn in a process of their own, so no fork needs matplotlib.
+    return [name for name in names if not re.search(r"\.(programs\.|drawing\.|template|relay)", name)]
 
 
 def _import(*names):
