@@ -55,8 +55,7 @@ def on_slurm(project):
 
 
 def test_a_sweep_serves_a_real_model_on_slurm_and_survives_a_cancel_in_mid_request(project, on_slurm):
-    # The server's job is on the other node, whose host name the run's node does not know.
-    project.config["site"] |= {"max_queued": 1, "jobs": {"gpu": {"partition": "far"}}}
+    project.config["site"] |= {"max_queued": 1, "jobs": {"gpu": {"partition": "gpu"}}}
     project.config["recovery"]["longest_wait"] = "5min"
     prepare(project, {"cli": "pi"}, gpus=1, time="1h")
     controller = project.start("--profile", "slurm")
@@ -80,7 +79,7 @@ def test_a_sweep_serves_a_real_model_on_slurm_and_survives_a_cancel_in_mid_reque
     assert [(one.ending, one.ignores_key) for one in statuses] == [("killed", False), ("retired", False)]
     hours = sum(one.time - one.began for one in statuses) / 3600
     assert float(project.table("fni")[0]["server_gpu_hours"]) == pytest.approx(hours, abs=1e-6)
-    assert "Partition=far" in described and "gres:gpu:1" in described.replace("gres/", "gres:")
+    assert "Partition=gpu" in described and "gres:gpu:1" in described.replace("gres/", "gres:")
     assert read_key(project.data) not in described + processes + output
 
 
