@@ -9,8 +9,13 @@ import pytest
 from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
 from support.papers import submit
 from support.project import ROOT, Project, shell_agent, wait_for
+from support.serving import SERVED_AGENT, TinyServer, replicas
 
+from sciworld_lib.cluster.servers.fleet import Demand, Fleet
+from sciworld_lib.cluster.servers.launchers import OnSlurm
 from sciworld_lib.records.lease import holder_of
+from sciworld_lib.sweep.controls import begin_call
+from sciworld_lib.sweep.sweep_file import whole_sweep
 
 FILE = ("--configfile", "sweep.yaml")
 HERE = socket.gethostname()
@@ -53,6 +58,24 @@ def test_two_gpus_stay_on_one_node(project):
     # Accounting also lists the jobs that were refused.
     jobs = [job for job in accounting(project, "NNodes", "NCPUS", "AllocTRES") if job[2]]
     assert [job[:2] for job in jobs] == [["1", "1"]] * 3 and "gres/gpu=2" in jobs[0][2]
+
+
+def test_a_run_reaches_a_server_on_a_node_whose_host_name_it_does_not_know(project, monkeypatch):
+    monkeypatch.delenv("TMPDIR", raising=False)
+    tiny = TinyServer(project)
+    server = {"command": tiny.command, "cpus": 1, "memory": "1G", "partition": "far", "idle_time": "10min"}
+    project.configure(servers={"tiny": server}, agents={"a": SERVED_AGENT})
+    project.jobs("fetch", "setup")
+    sweep = whole_sweep(project.config, project.folder)
+    begin_call(sweep, [])
+    fleet = Fleet(sweep, "tiny", OnSlurm(sweep, project.data.latest_config, lambda asked: asked), True, print)
+    wait_for(lambda: fleet.tend(Demand(size=1, may_start=True)) or fleet.is_ready or fleet.refusal)
+    [replica] = replicas(project)
+    assert "NodeList=far" in ask(project, "scontrol", "show", "job", replica.order().job)
+    project.job("main")
+    assert project.state().main["outcome"] == "finished" and len(tiny.noted("requests")) == 2
+    fleet.close()
+    assert replica.status().ending == "retired"
 
 
 def test_controllers_on_either_node_follow_one_job_on_the_far_one(project):
