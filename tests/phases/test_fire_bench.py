@@ -275,7 +275,10 @@ def test_experiments_ask_through_the_gateway_at_their_own_prices(project, judge,
 
 def test_experiments_end_at_the_runs_cap(project, judge, provider):
     experimenting(project, *["gpt-4o"] * 5, budget={"run": {"usd": 5}})
-    assert project.jobs(*STEPS)["outcome"] == "out_of_budget"
+    project.jobs("fetch", "anchor", "setup", "main")
+    # The program may still say that it is done before its turn is ended, so the outcome can be either.
+    assert project.state().last_turn().ending == "out_of_budget"
+    assert project.state().usage.usd == pytest.approx(1 + 2 * 2.5)
     assert [one.model for one in provider.requests] == ["claude-opus-4-6", "gpt-4o", "gpt-4o"]
 
 
