@@ -1,4 +1,4 @@
-"""Agents that speak the Agent Client Protocol. programs/acp_client.py drives them, and prints the events."""
+"""Agents that speak the Agent Client Protocol. programs/acp_client drives them, and prints the events."""
 
 import json
 import re
@@ -21,7 +21,9 @@ from sciworld_lib.sandboxes.network import NETWORK
 from sciworld_lib.sandboxes.process import Process
 from sciworld_lib.text import one_line
 
-CLIENT = PROGRAMS / "acp_client.py"
+_CLIENT = PROGRAMS / "acp_client"
+_MAIN = "import sys; sys.path.append(sys.argv.pop(1)); from acp_client import client; client.main()"
+CLIENT_ARGUMENTS = ("-I", "-S", "-c", _MAIN, str(PROGRAMS))  # Python starts the client with these.
 MAILBOX_LIMIT = 2**20
 _HANDSHAKE_SECONDS = 300
 _NEEDS_LOGIN = -32000
@@ -72,9 +74,9 @@ class AcpCli(ModelCli):
         self.store("turn.json", plan)
         command = replace(
             agent,
-            argv=[sandbox.python, "-I", "-S", str(CLIENT), f"{self.home}/turn.json"],
+            argv=[sandbox.python, *CLIENT_ARGUMENTS, f"{self.home}/turn.json"],
             env=agent.env | {"SCIWORLD_STATE": self.home},
-            host_files=(CLIENT, *agent.host_files),
+            host_files=(*sorted(_CLIENT.glob("*.py")), *agent.host_files),
             programs=(agent.argv[0], *agent.programs),
         )
         return with_bridges(command, setting, servers)

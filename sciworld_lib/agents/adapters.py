@@ -50,7 +50,6 @@ class Adapter(Cli, ABC):
     # It takes a message of up to this many bytes from the mailbox as it works, and else is interrupted.
     mailbox_limit: int = 0
     sub_agent_headers: ClassVar[tuple[str, ...]] = ()  # Only a sub-agent's request has one of these.
-    is_harmed_by_sigterm: ClassVar[bool] = False  # It is then killed, where another CLI is asked to end.
 
     def __init__(self, setting: TurnSetting) -> None:
         self.setting = setting
@@ -90,6 +89,10 @@ class Adapter(Cli, ABC):
     @abstractmethod
     def command(self) -> Command:
         """Returns the turn's command. The harness adds the mounts, and the prompt as standard input."""
+
+    def final_env(self, env: dict[str, str]) -> dict[str, str]:
+        """Returns the turn's variables, given all of them. The user's `env` overrides the `command`'s."""
+        return env
 
     @abstractmethod
     def ending(self, process: Process) -> Ending | None:

@@ -17,6 +17,7 @@ from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, state_v
 from sciworld_lib.agents.custody import Custody
 from sciworld_lib.agents.definition.digests import require_unchanged
 from sciworld_lib.agents.doorbell import Doorbell
+from sciworld_lib.agents.preamble import preamble
 from sciworld_lib.agents.turn import RunningTurn
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.run import Run
@@ -32,7 +33,7 @@ from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import ConversationLost, TurnBegan
 from sciworld_lib.records.side_files import MemoryNote
 from sciworld_lib.records.state import EXECUTOR, OUT_OF_MEMORY, Move
-from sciworld_lib.records.turns import BAD, COUNTED, PASSING, REFUSALS, REJECTIONS, STEERED, UNCAPPED, Ending
+from sciworld_lib.records.turns import COUNTED, PASSING, REFUSALS, REJECTIONS, STEERED, UNCAPPED, Ending
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.hardware import oom_kills
 from sciworld_lib.tasks.sources.allow_list import LOCKED
@@ -43,20 +44,6 @@ from sciworld_lib.text import count
 MOST_BAD_TURNS = 4
 _UNKNOWN_RESET = 1800
 _VERSION_SECONDS = 60
-_CUT_SHORT = (
-    "Your last turn was cut short by the infrastructure, not by a user ({reason}). Your files are as you "
-    "left them, but every running command has been ended. Check what was completed before you repeat it."
-)
-_ENDED_BADLY = "Your last turn ended badly ({reason}). Go on in another way."
-_RESTARTED = (
-    "You have worked on this task before, but that conversation can't be continued. The workspace is as you "
-    "left it: read your notes and the git log, and go on from there."
-)
-_MOVED = "Your workspace has moved to {home}, with all its files. Paths that you used before are gone."
-_INTERRUPTED = (
-    "You were paused so that a message could reach you. Your files are as you left them, but any command "
-    "that was still running has been ended. Take the message into account, and carry on."
-)
 
 
 def cli_version(sandbox: Sandbox, program: str) -> str | None:
@@ -225,7 +212,9 @@ class Conversation:
             if is_own and program and not attempt.state.attempts[-1].cli_version:
                 attempt.append({"event": "conditions", "cli_version": cli_version(self.sandbox, program)})
             adapter = ADAPTERS[self.agent.cli](self._setting(phase, ticket))
-            command = self._command(adapter, self._briefed(prompt, told))
+            parts = [*preamble(attempt.state, adapter.setting, self.assignment), prompt]
+            parts.append(courier.worded(attempt, told))
+            command = self._command(adapter, "\n\n".join(filter(None, parts)).strip() + "\n")
             event = TurnBegan(event="turn", turn=adapter.setting.number, phase=phase, purpose=purpose)
             if self._move_number:
                 event["move"] = self._move_number
@@ -379,6 +368,7 @@ class Conversation:
             passed_through = without_experiments_keys(passed_through, self._experiments)
         env = passed_through | command.env | own_env(self.agent, self.credentials)
         env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
+        env = adapter.final_env(env)
         hosts = agents_hosts(self.sandbox, self.agent, self.credentials)
         programs = (*command.programs, *self._programs())
         return replace(command, env=env, stdin=prompt, with_cli_state=True, hosts=hosts, programs=programs)
@@ -388,30 +378,3 @@ class Conversation:
         servers = [server.command[0] for server in self.agent.mcp.values() if server.command]
         clis = [adapter.program for adapter in ADAPTERS.values() if self.agent.abilities.is_users_program]
         return tuple(filter(None, (*servers, *clis)))
-
-    def _briefed(self, prompt: str, told: list[str]) -> str:
-        """Builds a turn's whole prompt, with the task and what happened if the agent does not know them."""
-        state = self.attempt.state
-        assert state.setup
-        last = state.last_turn(self._move_number)
-        is_briefed = self.agent.is_cli and bool(state.answered_turns(self._move_number))
-        parts = []
-        # A program has no memory, and a conversation with no answer yet may not have been saved.
-        if not is_briefed:
-            parts += [state.setup["prompts"]["main"], self.assignment]
-            turns = state.turns_of(self._move_number) if self.move else state.turns.values()
-            if self.agent.is_cli and any(turn.usage.requests or turn.answers for turn in turns):
-                parts.append(_RESTARTED)
-        # A search puts a program's files back before it tries again, except after a job's time limit.
-        is_put_back = self.move and last and last.ending != "handed_over"
-        is_in_place = is_briefed or not (self.agent.is_cli or is_put_back)
-        if last and last.ending in BAD:
-            parts.append(_ENDED_BADLY.format(reason=last.reason))
-        elif last and last.ending == STEERED:
-            parts += [_INTERRUPTED] if is_briefed else []
-        elif last and last.ending not in ("finished", "crashed") and is_in_place:
-            parts.append(_CUT_SHORT.format(reason=last.reason or "its job was killed"))
-        if is_briefed and state.is_unaware_of_move:
-            parts.append(_MOVED.format(home=self.sandbox.home))
-        parts += [prompt, courier.worded(self.attempt, told)]
-        return "\n\n".join(filter(None, parts)).strip() + "\n"

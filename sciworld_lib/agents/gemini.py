@@ -7,6 +7,7 @@ from typing import Any
 
 from sciworld_lib.agents.adapters import (
     EVERY_MODEL_KEY,
+    PROGRAMS,
     RETRIES,
     WEEK_MS,
     WEEK_SECONDS,
@@ -19,6 +20,7 @@ from sciworld_lib.records.turns import Ending, Entry, call
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.process import Process
 
+_SIGNALS = PROGRAMS / "gemini_signals.js"
 _UNKNOWN_SESSION = 42
 _FLASH = "gemini-*flash*"
 _OF_ALIAS = {
@@ -53,8 +55,6 @@ class Gemini(ModelCli):
     provider = "google"
     cloud_switches = ("GOOGLE_GENAI_USE_VERTEXAI",)
     writes_folder_name = True
-    # SIGTERM during a request makes it erase all that was said and done since the turn's prompt.
-    is_harmed_by_sigterm = True
     first_prompt = 13_000
     version = "GEMINI_VERSION=0.72.0"
     installation = 'with_node gemini "@google/gemini-cli@$GEMINI_VERSION"'
@@ -108,7 +108,11 @@ class Gemini(ModelCli):
         env = {"GEMINI_CLI_HOME": self.home, "GEMINI_CLI_NO_RELAUNCH": "true", "NO_COLOR": "1"}
         # This also sets how long it waits for the next part of a stream.
         env["GEMINI_API_HEADERS_TIMEOUT_MS"] = str(WEEK_MS)
-        return with_bridges(Command(argv, env | self.ticket.variables(self.api)), self.setting, servers)
+        command = Command(argv, env | self.ticket.variables(self.api), host_files=(_SIGNALS,))
+        return with_bridges(command, self.setting, servers)
+
+    def final_env(self, env: dict[str, str]) -> dict[str, str]:
+        return env | {"NODE_OPTIONS": f'--require "{_SIGNALS}" {env.get("NODE_OPTIONS", "")}'}
 
     def _compression(self) -> dict[str, float]:
         if not (window := self._window):

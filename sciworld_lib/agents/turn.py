@@ -262,10 +262,7 @@ class RunningTurn:
             self._cut_short = self._idleness()
         if self._cut_short or self._pause:
             self.monitor.end_turn(self._cut_short or Ending("interrupted", str(self._pause)))
-            if self._adapter.is_harmed_by_sigterm:
-                process.kill()
-            else:
-                process.terminate()
+            process.terminate()
 
     def _out_of_time(self) -> Ending | None:
         """Returns the ending if the time is up. The gateway sees to the other caps."""

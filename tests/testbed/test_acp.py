@@ -1,21 +1,36 @@
-"""The real Qwen Code and Kimi, which speak the Agent Client Protocol, against the scripted model."""
+"""Real agents that speak the Agent Client Protocol, against the scripted model."""
 
 import os
 import shutil
-from dataclasses import asdict
+import threading
+from dataclasses import asdict, replace
 
 import pytest
 from support.backends import backend_config
 from support.equipment import assert_was_equipped, equipped, reading_first
 from support.model_server import ScriptedModel
 from support.project import KEY, wait_for
-from support.scientist import PRICE, research
+from support.scientist import PRICE, connect, research
 
 from sciworld_lib.agents.transcript import turn_entries
 
 # The scripted model answers faster than a CLI saves its conversation, hence the first sleep.
 LONG_STEP = "[ -e began ] || { sleep 1; touch began; sleep 600; }"
 WEB_TOOLS = ("web_fetch", "web_search", "FetchURL", "WebSearch")
+GEMINI_BY_ACP = {
+    "cli": "acp",
+    "model": "google/gemini-3.1-pro-preview",
+    "auth_method": "gemini-api-key",
+    "env": {"GEMINI_CLI_HOME": "${SCIWORLD_STATE}", "GEMINI_CLI_NO_RELAUNCH": "true"},
+    "command": [
+        "bash",
+        "-c",
+        """mkdir -p "$SCIWORLD_STATE/.gemini"
+echo '{"privacy": {"usageStatisticsEnabled": false}, "general": {"enableAutoUpdate": false}}' \
+    >"$SCIWORLD_STATE/.gemini/settings.json"
+exec gemini --acp --skip-trust --model "$SCIWORLD_MODEL" """,
+    ],
+}
 
 
 def lend_to_the_image(project, program):
@@ -57,3 +72,31 @@ def test_a_run_in_apptainer_goes_on_after_a_kill_with_the_servers_own_count(proj
     assert not list(record.workspace.glob(f".{cli}*"))
     entries = [entry for number in state.turns for entry in turn_entries(record, number, cli)]
     assert [entry.kind for entry in entries if "step 0 is over" in entry.text] == ["call", "result"]
+
+
+@pytest.mark.parametrize("whom", ["job", "cli"])
+def test_gemini_keeps_its_conversation_if_it_is_ended_during_a_request(project, whom):
+    own = research("echo once >>ran")
+    held = []
+
+    def script(request):
+        if request.tool_outputs and not held:
+            held.append(request)
+            return replace(own(request), hold=threading.Event())
+        return own(request)
+
+    with ScriptedModel(script) as model:
+        connect(project, model)
+        project.configure(agents={"a": GEMINI_BY_ACP}, budget={"run": {"turns": 1}}).jobs("fetch", "setup")
+        job = project.start_job("main")
+        wait_for(lambda: held or job.poll() is not None)
+        if whom == "cli":
+            [cli] = [one for one in project.processes() if "node" in " ".join(one.cmdline()[:1])]
+            cli.terminate()
+            project.finish(job)
+        else:
+            job.terminate()
+            job.wait()
+            project.job("main")
+    assert (project.record().workspace / "ran").read_text() == "once\n"
+    assert project.events("conversation_lost") == []

@@ -1,6 +1,7 @@
 """What is counted of the six real CLIs, against the scripted server's own bill. Some are slow to start."""
 
 import json
+import signal
 import threading
 from dataclasses import asdict, replace
 
@@ -45,14 +46,14 @@ class Interrupted:
         return reply
 
 
-def kill_the_cli(project):
+def kill_the_cli(project, number):
     def is_the_cli(process):
         # Pi replaces its command line with its name.
         return not {"stream-json", "--json", "json", "pi"}.isdisjoint(process.cmdline())
 
     # The others that have its arguments have started it.
     cli = max(filter(is_the_cli, project.processes()), key=lambda process: len(process.parents()))
-    cli.kill()
+    cli.send_signal(number)
     wait_for(lambda: not cli.is_running())
 
 
@@ -74,7 +75,8 @@ def test_the_bill_holds_with_a_sub_agent_and_through_kills_in_mid_stream(project
 
         wait_until_held(0)
         first_bill = model.bill.usage(price)
-        kill_the_cli(project)
+        # Slurm sends SIGTERM to every process of a job, and by itself Gemini CLI would then erase its turn.
+        kill_the_cli(project, signal.SIGTERM if label == "gemini" else signal.SIGKILL)
         script.releases[0].set()
         wait_until_held(1)
         job.kill()
@@ -97,6 +99,7 @@ def test_the_bill_holds_with_a_sub_agent_and_through_kills_in_mid_stream(project
 
     assert (len(project.events("conversation")), project.events("conversation_lost")) == (1, [])
     assert "cut short by the infrastructure" in "".join(script.held[1].prompts)
+    assert "The note one says" in "".join(script.held[1].tool_outputs) or label != "gemini"
     assert_was_equipped(project, model)
     assert_was_kept_apart(project, model)
     assert_each_step_is_there_once(project, agent["cli"])
@@ -108,7 +111,7 @@ def assert_was_kept_apart(project, model):
     assert {request.key for request in model.requests} in ({KEY}, {KEY[::-1]})
     assert project.files_holding(KEY, "data") == project.files_holding(KEY[::-1], "data") == []
     leaked = (workspace / "leaked").read_text()
-    assert "XDG_" not in leaked and "ANOTHER_AGENTS_KEY" not in leaked
+    assert "XDG_" not in leaked and "gemini_signals" not in leaked and "ANOTHER_AGENTS_KEY" not in leaked
     assert not [name for name in STATE if (workspace / name).exists()]
     assert list(project.home.iterdir()) == []
 

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from support.project import KEY
 from support.streams import read
 
-from sciworld_lib.agents.acp import CLIENT, AcpCli
-from sciworld_lib.agents.programs.acp_client import Recorder, filled_command
+from sciworld_lib.agents.acp import CLIENT_ARGUMENTS, AcpCli
+from sciworld_lib.agents.programs.acp_client.client import filled_command
+from sciworld_lib.agents.programs.acp_client.recorder import Recorder
 from sciworld_lib.agents.witness import bypass
 from sciworld_lib.gateway.monitor import Monitor
 
@@ -91,7 +92,7 @@ def drive(tmp_path):
         usual |= {"conversation": None, "servers": [], "auth_method": None, "options": {}, "mailbox": "mail"}
         (tmp_path / "plan.json").write_text(json.dumps(usual | plan))
         env = {"HOME": str(tmp_path), "SCIWORLD_MODEL": "m", "TOKEN": "t", "MINE": "a/${SCIWORLD_MODEL}"}
-        argv = [sys.executable, "-I", "-S", CLIENT, "plan.json"]
+        argv = [sys.executable, *CLIENT_ARGUMENTS, "plan.json"]
         done = subprocess.run(argv, cwd=tmp_path, env=env, input="Wörk.", capture_output=True, text=True)
         events = list(map(json.loads, done.stdout.splitlines()))
         received = list(map(json.loads, (tmp_path / "received").read_text().splitlines()))
@@ -257,6 +258,12 @@ def test_sigterm_cancels_the_prompt(drive):
     steps = ["os.kill(os.getppid(), 15); receive()", {"result": {"stopReason": "cancelled"}}]
     turn = drive({"session/prompt": steps})
     assert (turn.status, turn.methods[-1]) == (143, "session/cancel")
+
+
+def test_sigterm_kills_an_agent_that_a_cancel_would_make_forget_its_turn(drive):
+    hello = [{"result": {"protocolVersion": 1, "agentInfo": {"name": "gemini-cli"}}}]
+    turn = drive({"initialize": hello, "session/prompt": ["os.kill(os.getppid(), 15); receive()", DONE]})
+    assert (turn.status, turn.ending) == (143, None) and "stopped" not in str(turn.events)
 
 
 _KEYS = (
