@@ -51,11 +51,12 @@ def atif_text(row: Row, agent: Agent, record: Record, state: State) -> Iterator[
         "total_completion_tokens": usage.output,
         "total_cached_tokens": usage.cache_read,
     }
+    requests = {"requests": usage.requests, "estimated_requests": tallies(state)["estimates"]}
     totals = {
         **(dict.fromkeys(tokens) if agent.is_unmetered else tokens),
         "total_cost_usd": usage.usd,
         "total_steps": count,
-        "extra": {"requests": usage.requests, "estimated_requests": tallies(state)["estimates"]},
+        "extra": dict.fromkeys(requests) if agent.is_unmetered else requests,
     }
     yield f'\n], "final_metrics": {json.dumps(totals)}}}\n'
 

@@ -136,6 +136,9 @@ class Outlook:
             most += max(spent, min(spent + more, agent.usd or _NO_LIMIT))
         spent = sum(outside.values()) + sum(map(cost, self._rows))
         most = max(spent, min(most + self._most_for_follow_ups(), sweep.usd or _NO_LIMIT))
+        open_agents = (sweep.agents[row.run.agent] for row in self._rows if not row.is_final)
+        if any(member.is_unmetered for agent in open_agents for member in agent.members):
+            most = _NO_LIMIT
         paid = [row for row in self._rows if sweep.agents[row.run.agent].costs_dollars]
         forecast = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
         return {

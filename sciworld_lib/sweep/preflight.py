@@ -76,12 +76,16 @@ def price_problems(plan: Plan) -> Iterator[str]:
                 )
     # A request without a price would leave the whole cost of such a run unknown.
     paying = {one.label for agent in sweep.agents.values() if agent.costs_dollars for one in agent.members}
+    has_metered_agents = any(one.has_model for one in sweep.members)
+    # An agent without a meter may work beside those that the caps bind, if the hours bind it.
+    are_caps_for_others = has_metered_agents and sweep.budget.hours
     for agent in _working(plan):
-        if agent.is_unmetered and (caps := caps_on_requests(sweep.budget)):
-            mend = "Give it a `model`, or cap" if agent.abilities.runs_command else "Cap"
+        if agent.is_unmetered and not are_caps_for_others and (caps := caps_on_requests(sweep.budget)):
+            mend = "Give it a `model`, or set" if agent.abilities.runs_command else "Set"
+            place = "too" if has_metered_agents else "in its place"
             yield (
                 f"budget.run.{caps[0]} can't be enforced, as {_no_meter(agent)}. "
-                f"{mend} its runs with budget.run.hours alone, in a sweep file of their own if need be."
+                f"{mend} budget.run.hours {place}, which does bind it."
             )
         is_exempt = agent.is_free and agent.label not in paying
         if agent.has_model and sweep.budget.usd and not (has_price(agent) or is_exempt):
@@ -224,7 +228,7 @@ def _agent_warnings(plan: Plan, agent: Agent) -> Iterator[str]:
         pause = "" if budget.hours else f" A run pauses at {described(SAFETY)['hours']}."
         yield (
             f"{agent.label} holds its own key, and its cost is unknown. Only the caps on hours and turns "
-            f"bind it, so set a spending limit with its provider.{pause}"
+            f"bind it, and no cap on dollars counts it, so set a spending limit with its provider.{pause}"
         )
     if agent.abilities.is_users_program and not agent.has_model and caps_on_requests(budget):
         yield (

@@ -134,6 +134,14 @@ def test_an_agent_without_a_model_reaches_its_hosts_with_its_own_key(project, mo
     [row] = project.table()
     assert (row["fni"], row["cost_usd"], row["tokens"], row["seal"]) == ("100", "", "", "open")
     assert {request.key for request in model.requests} == {KEY} and project.files_holding(KEY, "data") == []
+    assert "step 0 is over" in (project.folder / "results/runs/toy/a-improve-s0.html").read_text()
+    project.sw("export", "shared", "--only-trajectories")
+    atif = json.loads((project.folder / "shared/trajectories/toy/a-improve-s0.json").read_text())
+    [call] = atif["steps"][1]["tool_calls"]
+    [result] = atif["steps"][1]["observation"]["results"]
+    assert result["source_call_id"] == call["tool_call_id"] and "step 0 is over" in result["content"]
+    totals = atif["final_metrics"]
+    assert {totals["total_cost_usd"], totals["total_prompt_tokens"], totals["extra"]["requests"]} == {None}
 
 
 def test_the_doctor_starts_each_agent_and_pays_for_nothing(project, model):
@@ -161,7 +169,7 @@ def cursor(project):
 def test_cursor_goes_on_after_a_kill_and_its_cost_is_unknown(project, cursor):
     write_files(project.folder, {"tuning/SKILL.md": SKILL})
     project.config["agents"]["a"]["skills"] = ["tuning"]
-    project.configure().jobs("fetch", "setup")
+    project.configure(budget={"run": {"usd": 5, "hours": 1}, "sweep": {"usd": 5}}).jobs("fetch", "setup")
     record = project.record()
     steps = [f"env | tee leaked; {FORBIDDEN}", LONG_STEP, submit()]
     (record.workspace / ".cursor-steps").write_text("\n".join(steps))
@@ -180,13 +188,18 @@ def test_cursor_goes_on_after_a_kill_and_its_cost_is_unknown(project, cursor):
     )
 
 
-def test_cursor_needs_a_key_that_works_and_caps_that_can_hold(project, cursor):
+def test_cursor_needs_a_key_that_works_and_caps_that_can_hold(project, cursor, model):
+    alone = project.config["agents"]
+    project.configure(agents=alone | {"b": metered(model)}, budget={"run": {"usd": 5}})
+    assert "Set budget.run.hours too" in project.sw("plan", *FILE, status=1)
+    project.configure(budget={"run": {"usd": 5, "hours": 1}, "sweep": {"usd": 20}})
     assert project.sw_json("plan", *FILE)["usd"]["most"] is None
+    project.configure(agents=alone)
     project.env["CURSOR_API_KEY"] = "sk-wrong-5b8e1d3c"
     project.jobs("fetch", "setup")
     assert "provider_error" in project.job("main", status=1) and project.state().last_turn().ending == "auth"
     del project.env["CURSOR_API_KEY"]
-    project.configure(budget={"run": {"fresh_tokens": 1000}})
+    project.configure(budget={"run": {"fresh_tokens": 1000, "hours": 1}})
     found = troubles(project)
     assert "budget.run.fresh_tokens can't be enforced" in found["config"]
     assert "needs CURSOR_API_KEY" in found["credentials"]

@@ -4,8 +4,10 @@ import time
 
 import pytest
 import yaml
+from support.model_server import ScriptedModel
 from support.papers import make_paper, submit
 from support.project import shell_agent, wait_for
+from support.scientist import PRICE, research
 
 from sciworld_lib.config.run import Run
 
@@ -105,20 +107,22 @@ def test_an_address_that_cannot_work_stops_the_sweep_before_it_starts(project):
     assert not project.record().journal.exists()
 
 
-def test_the_living_controller_starts_a_resumed_run_again(project):
+def test_the_living_controller_starts_a_resumed_run_again_on_the_dollars_reserved_for_it(project):
     agent = shell_agent(f"echo >>starts; until [ -e go ]; do sleep 0.1; done; {submit()}")
-    project.configure(agents={"a": agent, "b": agent})
     a, b = (project.record(Run("toy", label, "improve", 0)) for label in "ab")
-    sweep = project.start("--cores", "2")
-    wait_for(lambda: all((record.workspace / "starts").exists() for record in (a, b)))
-    assert "No run of the sweep that matches is stopped" in project.sw("resume")
-    project.sw("stop", a.name)
-    wait_for(lambda: "paused: stopped" in sweep.log.read_text())
-    # A round of the gate must have declined it by now, or the test would show less.
-    time.sleep(2)
-    assert "The controller starts 1 run again" in project.sw("resume", "--agent", "a")
-    wait_for(lambda: (a.workspace / "starts").read_text() == "\n\n")
-    for record in (a, b):
-        (record.workspace / "go").touch()
-    project.finish(sweep)
+    with ScriptedModel(research()) as model:
+        agent |= {"model": "lab/m", "base_url": f"{model.url}/v1", "price": PRICE}
+        project.configure(agents={"a": agent, "b": agent}, budget={"run": {"usd": 1}, "sweep": {"usd": 2}})
+        sweep = project.start("--cores", "2")
+        wait_for(lambda: all((record.workspace / "starts").exists() for record in (a, b)))
+        assert "No run of the sweep that matches is stopped" in project.sw("resume")
+        project.sw("stop", a.name)
+        wait_for(lambda: "paused: stopped" in sweep.log.read_text())
+        # A round of the gate must have declined it by now, or the test would show less.
+        time.sleep(2)
+        assert "The controller starts 1 run again" in project.sw("resume", "--agent", "a")
+        wait_for(lambda: (a.workspace / "starts").read_text() == "\n\n")
+        for record in (a, b):
+            (record.workspace / "go").touch()
+        project.finish(sweep)
     assert [(row["outcome"], row["flags"]) for row in project.table()] == [("finished", "")] * 2

@@ -1,10 +1,8 @@
-"""`sw attach` in tmux, and `sw resume` on Slurm."""
+"""`sw attach` in tmux."""
 
-from support.cluster import WAIT, ask, queue, release, wait_until_working
 from support.papers import submit
-from support.project import BIN, ROOT, shell_agent, wait_for
+from support.project import BIN, shell_agent, wait_for
 
-from sciworld_lib.config.run import Run
 from testbed.test_terminal import Terminal
 
 PASTED = "Two lines,\nand five"
@@ -49,24 +47,3 @@ def test_a_run_is_watched_told_and_left(project):
     assert project.jobs("test", "evaluate")["fni"] == 300
     assert "final: finished" in terminal.on("status 0")
     assert list(project.state().messages.values()) == ["keep it small", PASTED, "Plain\npaste"]
-
-
-def test_a_controller_on_slurm_submits_a_resumed_run_again(project):
-    (project.folder / "slurm").symlink_to(ROOT / "slurm")
-    agent = shell_agent(f"{WAIT}; {submit()}")
-    project.configure(agents={"a": agent, "b": agent})
-    runs = [Run("toy", label, "improve", 0) for label in "ab"]
-    sweep = project.start("--profile", "slurm")
-    try:
-        first, _ = wait_until_working(project, runs)
-        project.sw("stop", "--agent", "a")
-        wait_for(lambda: first not in [job.id for job in queue(project)])
-        assert "starts 1 run again" in project.sw("resume")
-        wait_for(lambda: 2 in project.state(runs[0]).turns)
-        release(project, runs)
-        project.finish(sweep)
-    finally:
-        project.close()
-        for job in queue(project):
-            ask(project, "scancel", job.id)
-    assert [row["outcome"] for row in project.table()] == ["finished"] * 2

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from support.model_server import Call, Delegate, Say, ScriptedModel, Shell, Tokens
+from support.papers import write_files
 from support.project import wait_for
 from support.scientist import ACP_AGENTS, AGENTS, EVERY_AGENT, PRICE, connect, research
 from support.searches import searching
@@ -22,6 +23,9 @@ TOLD_AGENTS = EVERY_AGENT | ACP_AGENTS
 TASK = "Look around the place."
 # The test sends its messages while this runs.
 WAITING = "touch waiting; until [ -e go ]; do sleep 0.1; done"
+# A paper or its agent may leave these, and they must not run beside the hook that brings a message.
+HOOKS = {"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}
+PROJECTS_HOOKS = dict.fromkeys([".codex/hooks.json", ".claude/settings.json"], json.dumps(HOOKS))
 
 
 def start(project, model, label, /, **settings):
@@ -30,6 +34,7 @@ def start(project, model, label, /, **settings):
         agents={label: TOLD_AGENTS[label] | {"price": PRICE} | settings}, budget={"run": {"turns": 1}}
     )
     project.jobs("fetch", "setup")
+    write_files(project.record().workspace, PROJECTS_HOOKS)
     return project.start_job("main")
 
 
@@ -62,7 +67,7 @@ def test_messages_are_in_the_next_request_once_and_in_order(project, label, back
     assert counts(model, "ALPHA") == counts(model, "BRAVO") == [0, 1, 1, 1]
     sent = json.dumps(model.requests[1].body)
     assert json.dumps(FIRST)[1:-1] in sent and sent.index("ALPHA") < sent.index("BRAVO")
-    assert (record.workspace / "ran").read_text() == "once\n"
+    assert (record.workspace / "ran").read_text() == "once\n" and not (record.workspace / "hooked").exists()
 
     state = project.state()
     assert state.main["outcome"] == "finished" and state.usage.counts() == pytest.approx(
