@@ -71,7 +71,7 @@ def pytest_terminal_summary(terminalreporter):
 def blank_figures(request):
     """Spares a test the drawing in its own process, as in its forks, unless it has the mark `draws`.
 
-    It has a patcher of its own, since asking for `monkeypatch` here would make a test's patches outlast its fixtures.
+    It has a patcher of its own, since with `monkeypatch` a test's patches would outlast its fixtures.
     """
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("draws"):
