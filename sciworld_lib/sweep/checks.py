@@ -19,13 +19,14 @@ from sciworld_lib.report.terminal import print_table
 from sciworld_lib.runs.admission import verdict
 from sciworld_lib.runs.admission.verdict import Verdict, failed_checks
 from sciworld_lib.scoring.assessment import Basis
+from sciworld_lib.scoring.scores import Contract
 from sciworld_lib.sweep import storage
 from sciworld_lib.sweep.call import Call, check_options
 from sciworld_lib.sweep.channel.supervision import leaks
 from sciworld_lib.sweep.controller import ONLY_ADMITS
 from sciworld_lib.sweep.controls import holding
 from sciworld_lib.sweep.preparations import obtain
-from sciworld_lib.tasks.sources.source import Source, read_coefficients
+from sciworld_lib.tasks.sources.source import CONTRACT, Source, read_coefficients
 from sciworld_lib.text import one_line, shown
 
 CHECKS = ("installs", "reproduces", "held_out", "submission", "coefficients", "hidden")
@@ -153,6 +154,7 @@ def _result(
     has_one_split = list(found.measurements) == ["train"]
     if words["hidden"] == "ok" and (found.warnings or (found.opened is None and not has_one_split)):
         words["hidden"] = "doubtful" if found.warnings else "partly"
+    uncalibrated = [mode for mode, origin in origins.items() if origin == "none"]
     return {
         "paper": paper_folder.folder.name,
         "sound": not (why_unchecked or failed),
@@ -164,7 +166,12 @@ def _result(
         "warnings": found.warnings,
         "notes": found.notes,
         "opened": found.opened,
-        "modes_without_fni": [mode for mode, origin in origins.items() if origin == "none"],
+        "modes_without_fni": uncalibrated if _has_method(paper_folder) else [],
         "seconds": found.seconds,
         "memory_mb": found.memory_mb,
     }
+
+
+def _has_method(paper_folder: PaperFolder) -> bool:
+    """A paper with no method to beat can't be calibrated."""
+    return Contract(read_json(paper_folder.source / CONTRACT)).has_method

@@ -7,6 +7,8 @@ from support.papers import DONE
 from support.project import shell_agent
 from support.tasks import STEPS
 
+from sciworld_lib.sweep import checks
+
 AN_ANSWER = str(3 * TEST_ROWS[0])
 VALIDATE = "python3 method/validate.py >>said 2>&1"
 OWN = "checkout/mlebench/competitions/triple"
@@ -26,7 +28,6 @@ def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(projec
         f"ln -s ../sample method/submission.csv; {VALIDATE}; rm method/submission.csv",
         f"truncate -s 600M method/submission.csv; {VALIDATE}",
         f"echo id,z >method/submission.csv; {VALIDATE}",
-        f"head -n 3 sample >method/submission.csv; {VALIDATE}",
         f"{predict(4.000004)}; {VALIDATE}; {DONE}",
     ]
     configure(project, mine=shell_agent("\n".join(steps))).configure(bind_paths=[str(root)])
@@ -39,7 +40,6 @@ def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(projec
         "method/submission.csv is larger than 512 MB",
         f"{invalid} There is no column y for [hidden]; it lacks the sample's columns y; "
         "it has 0 rows, and the sample has 10",
-        f"{invalid} the grader raised ValueError; it has 2 rows, and the sample has 10",
         "The submission is valid.",
     ]
     assert not (workspace / "found").read_text() and not (workspace / "data/new").exists()
@@ -51,7 +51,17 @@ def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(projec
     assert project.table("mlebench_runs")[0]["medal"] == "silver"
     assert "<h2>MLE-bench" in (project.folder / "results/index.html").read_text()
 
+    assert not checks._result(project.record().paper, ["improve"], 0.05, None)["modes_without_fni"]
+
+    # The tables and an export need no checkout, but further work does.
+    (root / "checkout").rename(root / "moved")
+    project.sw("report", "--configfile", "sweep.yaml")
+    assert project.table("mlebench_runs")[0]["medal"] == "silver"
     project.sw("export", "export", "--configfile", "sweep.yaml")
+    project.configure(seeds=[0, 1])
+    assert "Set `checkout`" in " ".join(project.sw("plan", "--configfile", "sweep.yaml", status=None).split())
+    project.configure(seeds=[0])
+    (root / "moved").rename(root / "checkout")
     assert not project.files_holding(f",{AN_ANSWER}\n", "export")
     assert "which no export has" in " ".join(project.sw("verify", "export", status=3).split())
     project.env["SCIWORLD_MLEBENCH"] = str(project.folder / "mle")

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.extras.mlebench import validation
 from sciworld_lib.extras.mlebench.competition import Settings, Suite
 from sciworld_lib.extras.mlebench.medals import MEDALS, Standing, Teams, medal_places
+from sciworld_lib.extras.mlebench.programs import grade
 from sciworld_lib.extras.mlebench.standings import Entry, Field, lines
 
 
@@ -91,3 +93,14 @@ def test_no_set_is_cut_where_its_labels_could_be_elsewhere(competition):
 def test_a_misspelt_competition_is_named(competition):
     with pytest.raises(UserError, match=r"no competition 'tripel'\. Did you mean triple"):
         competition.suite.competition("tripel")
+
+
+@pytest.mark.filterwarnings("ignore:The .float_precision")  # The graders have an older pandas.
+def test_an_error_that_quotes_the_answers_is_only_named(competition, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "short.csv").write_text("id,y\n1,0\n2,\n")
+    tables = map(str, (tmp_path / "short.csv", competition.answers, competition.sample))
+    verdict = grade.verdict(str(competition.suite.checkout), competition.grade_function, *tables)
+    assert verdict == {
+        "problem": "the grader raised ValueError; it has 2 rows, and the sample has 10; it has empty cells"
+    }

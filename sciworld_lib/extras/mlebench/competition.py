@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar
 from sciworld_lib.config.keys import Kind, absolute, as_list, key
 from sciworld_lib.config.user_files import read_text
 from sciworld_lib.errors import UserError
+from sciworld_lib.tasks.formats.base import SuiteGone
 
 SETTINGS = "mlebench.yaml"
 _USUAL_DATA = "~/.cache/mle-bench/data"
@@ -82,7 +83,7 @@ class Suite:
     def competition(self, name: str) -> "Competition":
         folder = self.package / "competitions"
         if not folder.is_dir():
-            raise UserError(
+            raise SuiteGone(
                 f"{self.folder / SETTINGS}: {self.checkout} has no mlebench/competitions. "
                 "Set `checkout` to your checkout of MLE-bench."
             )

@@ -24,6 +24,10 @@ _HERE = Path(__file__).parent
 _ENTRY = '#!/usr/bin/env bash\ncd "$(dirname "$0")/.." && exec {command} "$@"\n'
 
 
+class SuiteGone(UserError):
+    """A suite's description is there, but the files that it points to are not."""
+
+
 @dataclass(frozen=True)
 class Format(Plugin, ABC):
     """Imports the task in `folder`. Any fault of the task raises a UserError that names the file."""

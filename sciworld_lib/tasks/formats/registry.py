@@ -8,7 +8,7 @@ from typing import Any
 from sciworld_lib.config.plugins import Registry
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.sandboxes.spec import Spec
-from sciworld_lib.tasks.formats.base import Format
+from sciworld_lib.tasks.formats.base import Format, SuiteGone
 from sciworld_lib.tasks.sources.source import Source
 
 FORMATS: Registry[type[Format]] = Registry("sciworld.formats", "format")
@@ -44,19 +44,37 @@ def tasks_in(folder: Path, source: Path) -> dict[Path, dict[str, Any]]:
 
     That is the folder itself or, for a suite, each task in it or in its tasks/.
     """
-    parents = (folder, folder / "tasks")
-    if not is_task(folder):
-        for kind in FORMATS.values():
-            if described := kind.suite_at(folder):
-                return {task: spec_of(task, source).settings for task in described}
-        for parent in filter(Path.is_dir, parents):
-            names = sorted(os.listdir(parent))
-            if found := [parent / name for name in names if name[0] != "." and is_task(parent / name)]:
-                return {task: spec_of(task, source).settings for task in found}
-    sources = {}
-    if not folder.exists() and not source.exists():
-        # A suite that is gone, as on a disk that is not mounted, stands for what was fetched from it.
-        copies = sorted(source.parent.parent.glob("*/source"))
-        origins = {Path(Source(copy).origin.get("folder", "/")): copy for copy in copies}
-        sources = {task: copy for task, copy in origins.items() if task.parent in parents}
-    return {task: spec_of(task, copy).settings for task, copy in (sources or {folder: source}).items()}
+    try:
+        members = [] if is_task(folder) else _members(folder)
+    except SuiteGone:
+        if fetched := _fetched_from(folder, source):
+            return fetched
+        raise
+    if members:
+        return {task: spec_of(task, source).settings for task in members}
+    if not folder.exists() and not source.exists() and (fetched := _fetched_from(folder, source)):
+        return fetched
+    return {folder: spec_of(folder, source).settings}
+
+
+def _members(suite: Path) -> list[Path]:
+    for kind in FORMATS.values():
+        if described := kind.suite_at(suite):
+            return described
+    for parent in filter(Path.is_dir, _parents(suite)):
+        names = sorted(os.listdir(parent))
+        if found := [parent / name for name in names if name[0] != "." and is_task(parent / name)]:
+            return found
+    return []
+
+
+def _fetched_from(suite: Path, source: Path) -> dict[Path, dict[str, Any]]:
+    """Returns the tasks that were fetched from a suite. They stand for it while its disk is not mounted."""
+    copies = sorted(source.parent.parent.glob("*/source"))
+    origins = {Path(Source(copy).origin.get("folder", "/")): copy for copy in copies}
+    parents = _parents(suite)
+    return {task: spec_of(task, copy).settings for task, copy in origins.items() if task.parent in parents}
+
+
+def _parents(suite: Path) -> tuple[Path, Path]:
+    return suite, suite / "tasks"
