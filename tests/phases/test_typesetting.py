@@ -19,21 +19,24 @@ from sciworld_lib.sandboxes.confinement.plan import NONE
 ILLUSTRATED = MANUSCRIPT.replace(
     "It is larger.", "See Figure~\\ref{figure.concept}.\n\\exhibit{figure.concept}"
 )
+FIGURE = "writeup/paper/concept.tex"
 
 
 def document(body):
     return rf"\documentclass{{article}}\begin{{document}}x{body}\end{{document}}"
 
 
-def drawing(figure):
-    return {"write the paper": f"{writing(ILLUSTRATED)} && {writes('writeup/paper/concept.tex', figure)}"}
+def drawing(figure, repair):
+    first = f"{writing(ILLUSTRATED)} && {writes(FIGURE, figure)}"
+    return {"write the paper": f"if [ -e {FIGURE} ]; then {repair}; else {first}; fi"}
 
 
 @needs_tikz
 @pytest.mark.long
-def test_a_concept_figure_is_marked_and_a_preset_gives_the_form(project):
+def test_a_concept_figure_is_mended_and_marked_and_a_preset_gives_the_form(project):
     (project.folder / "lab.yaml").write_text("manuscript: {page_size: letter, max_pages: 2}")
-    configure(project, drawing(CONCEPT), stages=["paper"]).configure(preset="lab.yaml").jobs()
+    steps = drawing("No picture.", repair=writes(FIGURE, CONCEPT))
+    configure(project, steps, stages=["paper"]).configure(preset="lab.yaml").jobs()
     assert "manuscript.page_size letter" in " ".join(project.sw("plan", *FILE).split())
     project.sw("writeup", RUN, *FILE)
     pdf = out(project, "paper") / "paper.pdf"
@@ -45,12 +48,13 @@ def test_a_concept_figure_is_marked_and_a_preset_gives_the_form(project):
 
 @needs_tikz
 @pytest.mark.long
-def test_a_figure_that_does_not_compile_costs_neither_the_manuscript_nor_a_turn(project):
-    configure(project, drawing(CONCEPT.replace("-- (pick)", "-- (nowhere)")), stages=["paper"]).jobs()
+def test_a_figure_that_stays_bad_does_not_cost_the_manuscript_that_its_repair_spoils(project):
+    bad = CONCEPT.replace("-- (pick)", "-- (nowhere)")
+    configure(project, drawing(bad, repair="rm writeup/paper/paper.tex"), stages=["paper"]).jobs()
     output = project.sw("writeup", RUN, *FILE)
     assert "completed (the concept figure was left out" in output and "nowhere" in output
     text = " ".join(pages(out(project, "paper") / "paper.pdf"))
-    assert "See Figure 1" in text and "was left out" in text and calls(project) == ["paper"]
+    assert "See Figure 1" in text and "was left out" in text and len(calls(project)) == 2
 
 
 @needs_tex

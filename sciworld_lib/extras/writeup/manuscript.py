@@ -3,17 +3,18 @@
 import hashlib
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from sciworld_lib.errors import HarnessError
-from sciworld_lib.extras.writeup import latex, reviews, tikz
+from sciworld_lib.errors import HarnessError, ProviderError
+from sciworld_lib.extras.writeup import concept, latex, reviews, tikz
 from sciworld_lib.extras.writeup.audit import MAIN, SECTIONS, Audit
 from sciworld_lib.extras.writeup.document import Document
 from sciworld_lib.extras.writeup.evidence import hashes, lay_out_artifacts
-from sciworld_lib.extras.writeup.stage import EVIDENCE, HERE, Stage, prompt
+from sciworld_lib.extras.writeup.stage import EVIDENCE, HERE, Degraded, OutOfBudget, Stage, prompt
 from sciworld_lib.extras.writeup.tex_installation import NoTex
 from sciworld_lib.files import guarded
-from sciworld_lib.files.atomic import write_json, write_text
+from sciworld_lib.files.atomic import read_json, write_json, write_text
 
 PDF = "paper.pdf"
 MANIFEST = "manifest.json"
@@ -21,6 +22,7 @@ _FOLDER = f"{HERE}/paper"
 _RESPONSE = f"{HERE}/response.md"
 _SOURCE = "source"  # This folder of a stage's out/ has the text as the agent wrote it.
 _DRAFT = "draft"  # This folder of its record has the text as it was last audited.
+_PASSED = "passed.json"  # This file of its record has a text that has passed with a bad concept figure.
 _LISTED = 150
 
 
@@ -90,11 +92,9 @@ def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
         _keep_draft(stage, audit)
         found = audit.objections or further(audit)
         if not found:
-            made[PDF], found = (b"", []) if isinstance(tex, NoTex) else document.compile(audit, tex)
-        # A bad figure alone is not sent back, since that repair could spoil the text or outlast the budget.
-        if found and document.may_have_concept and (drawn := document.concept_of(audit)) and drawn.problem:
-            return [*found, drawn.problem]
-        return found
+            made[PDF], found = _compiled(stage, document, audit)
+        # A bad figure alone is sent back only once the text is safe.
+        return found and [*found, *_figures_faults(document, audit)]
 
     entries = list(document.evidence.entries.items())
     task = prompt(
@@ -109,8 +109,17 @@ def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
         commands=latex.COMMANDS,
         environments=latex.ENVIRONMENTS | latex.MATH_ENVIRONMENTS,
     )
-    stage.ask(stage.name, task, objections)
-    audit = document.audit(read)
+    passed = stage.record.folder / _PASSED
+    if not passed.exists():
+        stage.ask(stage.name, task, objections)
+        audit = document.audit(read)
+        if _figures_faults(document, audit):
+            write_json(passed, audit.files)
+    if passed.exists():
+        audit = _with_mended_figure(stage, document, task, read_json(passed), read)
+        made[PDF], found = _compiled(stage, document, audit)
+        if found:
+            raise HarnessError(f"the manuscript had passed, but now {found[0]}")
     _store(stage, document, audit, made[PDF])
     if isinstance(tex, NoTex):
         raise HarnessError(
@@ -118,6 +127,44 @@ def _finish(stage: Stage, further: Callable[[Audit], list[str]]) -> str:
         )
     drawn = document.concept_of(audit)
     return f"the concept figure was left out: {drawn.problem}" if drawn and drawn.problem else ""
+
+
+def _compiled(stage: Stage, document: Document, audit: Audit) -> tuple[bytes, list[str]]:
+    """Returns the PDF, which is empty without TeX, or the objection."""
+    return (b"", []) if isinstance(stage.tex, NoTex) else document.compile(audit, stage.tex)
+
+
+def _figures_faults(document: Document, audit: Audit) -> list[str]:
+    """Lists what the writer could mend in the concept figure."""
+    drawn = document.concept_of(audit) if document.may_have_concept else None
+    return [drawn.problem] if drawn and drawn.problem else []
+
+
+def _with_mended_figure(
+    stage: Stage, document: Document, task: str, passed: dict[str, str], read: Callable[[str], str]
+) -> Audit:
+    """Gives the writer the repairs that are left for its figure, and returns the manuscript to keep.
+
+    Only the figure is read anew, so a repair that spoils the text or outlasts the budget loses nothing.
+    """
+
+    def as_passed(file: str) -> str:
+        if file not in passed:
+            raise FileNotFoundError(file)
+        return passed[file]
+
+    def audited() -> Audit:
+        return document.audit(lambda file: read(file) if file == concept.SOURCE else as_passed(file))
+
+    def objections() -> list[str]:
+        audit = audited()
+        found = audit.objections or _figures_faults(document, audit) or _compiled(stage, document, audit)[1]
+        return found and [*found, f"The text has passed and is kept as it is, so mend only {concept.SOURCE}."]
+
+    with suppress(Degraded, OutOfBudget, ProviderError):
+        stage.ask(stage.name, task, objections)
+        return audited()
+    return document.audit(as_passed)
 
 
 def _store(stage: Stage, document: Document, audit: Audit, pdf: bytes) -> None:
