@@ -15,7 +15,8 @@ FINAL = (*SCORED, "no_scores")
 OUTCOMES = (*FINAL, "provider_error", "environment_error", "harness_error", "stopped", "pending")
 
 MOST_HOSTS = 50  # A run's journal names this many hosts that were reached, and as many that were refused.
-# These are two of the causes for which an attempt ends.
+# These are some of the causes for which an attempt ends.
+JUDGE_FAILED = "judge"
 OUT_OF_MEMORY = "out_of_memory"
 HICCUP = "file_system"
 

@@ -463,6 +463,11 @@ class Gate:
             return self._retries.decline(
                 run, "pending", f"not started, as the provider refused other runs ({refusal})"
             )
+        failure = self._providers.judges_failure() if step.rule in ("setup", "main") else None
+        if failure and (spec := self._plan.specs.get(run.paper)) and spec.judged:
+            return self._retries.decline(
+                run, "pending", f"not started, as other runs' judge failed ({failure})"
+            )
         if step.rule not in AGENT_PHASES:
             return Decision.START
         # Measuring needs no model, so only max_parallel holds it back.

@@ -1,4 +1,4 @@
-"""Follows how each agent's provider answers during a call, which limits the runs that the gate starts."""
+"""Follows how the agents' providers and the judge answer during a call, which limits the runs that start."""
 
 import math
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.run import Run
-from sciworld_lib.records.state import AttemptSummary, State
+from sciworld_lib.records.state import JUDGE_FAILED, AttemptSummary, State
 from sciworld_lib.records.turns import REFUSALS, UNCAPPED
 
 # Until the model has answered, only this many runs try it.
@@ -24,6 +24,8 @@ class Providers:
         self._answered_at = defaultdict[str, float](float)
         self._refusals = defaultdict[str, dict[Run, AttemptSummary]](dict)
         self._limited_until = defaultdict[str, float](float)
+        self._judged_at = 0.0
+        self._judges_failures: dict[Run, AttemptSummary] = {}
 
     def observe(self, run: Run, state: State) -> None:
         label = run.agent
@@ -43,6 +45,21 @@ class Providers:
                 news = f"The provider refuses {label} ({last.reason}). Mend that, and run the same command."
                 self._tell(f"{label} is blocked", news)
             self._refusals[label][run] = last
+        self._observe_judge(run, state, last)
+
+    def _observe_judge(self, run: Run, state: State, last: AttemptSummary) -> None:
+        if last.cause == JUDGE_FAILED:
+            if not self._judges_failures:
+                news = f"{run} stays open: {last.reason}. Mend that, and run the same command."
+                self._tell("the judge has failed", news)
+            self._judges_failures[run] = last
+        elif state.judgment and state.judgment["served_by"]:
+            self._judged_at = max(self._judged_at, last.time)
+
+    def judges_failure(self) -> str | None:
+        """Says why no more runs that need the judge start in this call. One text alone may baffle a judge."""
+        reasons = [end.reason for end in self._judges_failures.values() if end.time > self._judged_at]
+        return reasons[-1] if len(reasons) >= _FIRST_FEW else None
 
     def _tell(self, title: str, news: str) -> None:
         self._say(news)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pytest
 from support.fire_bench import CHECKOUT
@@ -10,11 +11,14 @@ from support.papers import write_files
 from sciworld_lib.config.file_values import sweep_values
 from sciworld_lib.config.judge import ExperimentModel
 from sciworld_lib.config.loader import load_sweep
+from sciworld_lib.config.run import Run
 from sciworld_lib.errors import UserError
 from sciworld_lib.extras.fire_bench.claims import OWN_CLAIMS, TRUE_CLAIMS, figures
 from sciworld_lib.extras.fire_bench.task_format import FireBench
 from sciworld_lib.gateway.experiments import Experiments, NoRoute
 from sciworld_lib.measure.judging.answers import Malformed, labels, object_in, require_quote
+from sciworld_lib.records.state import JUDGE_FAILED, AttemptSummary, State
+from sciworld_lib.sweep.providers import Providers
 
 GOOD = {"labels": [{"id": "c2", "label": " No", "quote": None}, {"id": "c1", "label": "yes", "quote": "x"}]}
 TEXT = json.dumps(GOOD)
@@ -105,6 +109,23 @@ def test_an_experiment_reaches_only_models_that_have_a_key_and_a_price():
     own = ExperimentModel(base_url="http://node/v1", price={"input": 0, "output": 0})
     agent, upstream = Experiments({"meta/*": own}, {}).route("meta/llama")
     assert (agent.served.model, upstream.address) == ("meta/llama", "http://node/v1")
+
+
+def test_three_failures_of_the_judge_with_no_judgment_between_them_stop_new_runs():
+    news = []
+    providers = Providers(news.append, lambda *_: None)
+    now = time.time()
+
+    def ends(seed, cause, judgment=None):
+        attempt = AttemptSummary(phase="test", began=now, time=now + seed, cause=cause, reason="no credit")
+        providers.observe(Run("naps", "mine", "improve", seed), State(attempts=[attempt], judgment=judgment))
+        return providers.judges_failure()
+
+    assert not any([ends(1, JUDGE_FAILED), ends(2, JUDGE_FAILED), ends(3, "", {"served_by": ["gpt-4.1"]})])
+    # A run without a conclusion is scored without a request, which proves nothing of the judge.
+    assert not any([ends(4, JUDGE_FAILED), ends(5, JUDGE_FAILED), ends(6, "", {"served_by": []})])
+    assert ends(7, JUDGE_FAILED) == "no credit"
+    assert len(news) == 1
 
 
 def test_the_keys_survive_an_export_and_mistakes_are_named(tmp_path):

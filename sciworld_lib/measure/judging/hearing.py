@@ -17,6 +17,7 @@ from sciworld_lib.gateway.upstream import Upstream
 from sciworld_lib.measure.judging.answers import Malformed, object_in
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import JudgeRequest, Settings
+from sciworld_lib.records.state import JUDGE_FAILED
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.text import one_line
 
@@ -151,4 +152,4 @@ class Hearing:
         return upstream
 
     def _failure(self, what: str) -> ProviderError:
-        return ProviderError(f"the judge {self._judge.model} {what}", cause="judge", retry=False)
+        return ProviderError(f"the judge {self._judge.model} {what}", cause=JUDGE_FAILED, retry=False)
