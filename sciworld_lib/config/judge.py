@@ -65,6 +65,12 @@ class ExperimentModel(_Access):
         return self.as_agent(f"experiment_models.{name}", self.model or asked)
 
 
+def experiments_agent(models: dict[str, ExperimentModel] | None, label: str, model: str) -> Agent:
+    """Returns the agent as which an experiment's request was priced, from the label that it had."""
+    name = label.partition(".")[2]
+    return (models or {}).get(name, ExperimentModel()).agent_for(name, model)
+
+
 def about_the_judge(problem: str) -> str:
     """Rewords a problem with an agent's access to its model."""
     return problem.replace("agents.judge", "judge").replace("The agent judge", "The judge")

@@ -83,6 +83,7 @@ class Meter:
                 "served_by": request.answer.model,
                 "usage": asdict(usage),
                 "is_estimate": not request.answer.is_counted,
+                "priced_as": request.priced_as and request.priced_as.label,
             }
         self._update(cast(EndedRequest, {key: value for key, value in facts.items() if value}))
 

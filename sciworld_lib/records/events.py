@@ -222,6 +222,7 @@ class EndedRequest(TypedDict, total=False):
     served_by: str
     usage: Counts
     is_estimate: bool
+    priced_as: str  # An experiment's request has the key of the entry of `experiment_models` that allowed it.
 
 
 class UsageSoFar(_Event, total=False):

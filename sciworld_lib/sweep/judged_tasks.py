@@ -37,6 +37,26 @@ def config_problems(plan: Plan) -> Iterator[str]:
                 f"{label} has no price, so no dollars are set aside for its experiments' requests. "
                 f"Give agents.{label}.price a rate above 0, or set `experiment_models: {{}}`."
             )
+    if _has_paid_experiments(plan):
+        yield from _unbounded_experiments(plan)
+
+
+def _unbounded_experiments(plan: Plan) -> Iterator[str]:
+    """Finds the agents whose experiments nothing but time would end.
+
+    An agent's own requests come one after another, but a program can send thousands at once.
+    """
+    budget = plan.sweep.budget
+    # A run with no cap on time pauses at a sum of dollars.
+    if not budget.hours or budget.usd or budget.tokens or budget.fresh_tokens or budget.requests:
+        return
+    papers = {name for name, spec in plan.specs.items() if spec.has_experiments}
+    for label in sorted({run.agent for run in plan.open if run.paper in papers}):
+        if any(member.has_model and not member.only_answers for member in plan.sweep.agents[label].members):
+            yield (
+                f"Only time would limit what the experiments of {label} spend. "
+                "Set budget.run.usd, or budget.run.tokens."
+            )
 
 
 def machine_problems(plan: Plan) -> Iterator[str]:

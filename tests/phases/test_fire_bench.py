@@ -24,6 +24,8 @@ from support.task_md import NUMBER, writing
 from support.tasks import add_task
 
 from sciworld_lib.config.run import Run
+from sciworld_lib.sharing.verification.records import check_costs
+from sciworld_lib.sharing.verification.verdict import Verdict
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.sweep_file import whole_sweep
@@ -108,7 +110,7 @@ def test_a_conclusion_gets_the_figures_of_a_calculation_by_hand(project, judge):
     run = Run("naps", "mine", "improve", 0)
     result = json.loads(project.record(run).view("evaluate").read_text())
     assert (result["outcome"], result["flags"], result["seal"]) == ("finished", ["one_split"], "sealed")
-    assert result["relative_gain"] == pytest.approx(F1 / 100 - 1)
+    assert result["relative_gain"] is None
     assert result["judgment"]["usage"]["usd"] == pytest.approx(0.03)
     [line] = project.table("fire_bench")
     # On the other task, nothing of it is true.
@@ -220,6 +222,13 @@ def test_the_plan_refuses_what_would_waste_money_or_leak_the_key(project, judge)
     assert not judge.requests
 
 
+def test_the_plan_refuses_experiments_that_only_time_would_end(project, judge, provider):
+    experimenting(project, budget={"run": {"hours": 4}})
+    assert "Only time would limit" in refusal(project)
+    project.configure(budget={"run": {"hours": 4, "tokens": 1000}})
+    assert "Only time" not in refusal(project)
+
+
 def test_a_search_that_the_judge_guides_is_marked(project, judge):
     add_judge(project, judge, guides_search=True)
     write = f"""([ $SCIWORLD_MOVE = 1 ] && echo '{CONCLUSION}' || echo No) >conclusion.md; {DONE}"""
@@ -269,6 +278,17 @@ def test_experiments_ask_through_the_gateway_at_their_own_prices(project, judge,
         ("gemini-2.5-flash", "-GOOGLE"),
     ]
     assert result["usage"]["usd"] == pytest.approx(1 + 2.5 + 0.15 + 7)
+    sweep = whole_sweep(project.config, project.folder)
+    verdict = Verdict()
+    check_costs(
+        project.first_run,
+        sweep.agents["mine"],
+        project.record(),
+        project.state(),
+        verdict,
+        sweep.experiment_models,
+    )
+    assert verdict == Verdict()
     # There is no conclusion.md, and the last message is the agent's own model's.
     assert (result["judgment"]["text"], result["native"][1]) == (CONCLUSION, pytest.approx(F1))
 

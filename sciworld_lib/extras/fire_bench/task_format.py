@@ -30,6 +30,7 @@ class FireBench(base.Format):
     name = "FIRE-Bench"
     rank = 5
     signs = (_INSTRUCTION,)
+    has_method = False
 
     @classmethod
     def suite_at(cls, folder: Path) -> list[Path]:
@@ -67,7 +68,7 @@ class FireBench(base.Format):
             conclusion=CONCLUSION,
             most=f"{MOST_CHARACTERS:,}",
         )
-        base.add_contract(target, [EXPERIMENT], ROW, METRIC)
+        base.add_contract(target, [EXPERIMENT], ROW, METRIC, has_method=self.has_method)
         return spec
 
     def imported(self) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sciworld_lib.agents.definition.digests import file_digest
 from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.judge import ExperimentModel, experiments_agent
 from sciworld_lib.config.run import Run
 from sciworld_lib.gateway.prices import dollars, priced
 from sciworld_lib.records import journal
@@ -25,6 +26,7 @@ from sciworld_lib.text import file_name, first_few
 
 # A list price has tiers, and changes. A cost between these multiples of today's is believed.
 _LIST_PRICES = (0.7, 3.0)
+_Models = dict[str, ExperimentModel] | None
 
 
 class Records:
@@ -85,7 +87,7 @@ class Records:
         self._programs |= dict.fromkeys(state.setup["files"].items(), run.agent)
         for problem in (*_mislabelled(run, agent, state), *_misjudged(record, state)):
             verdict.contradict(run, problem)
-        check_costs(run, agent, record, state, verdict)
+        check_costs(run, agent, record, state, verdict, self._stand_in.sweep.experiment_models)
         if row.dismissal:
             verdict.leave_open(
                 run, f"its author overruled the audit ({row.dismissal}); judge that in audit.tsv"
@@ -143,7 +145,9 @@ def _misjudged(record: Record, state: State) -> Iterator[str]:
         yield f"its outcome is {state.tested['outcome']}, and its own measurements give {due}"
 
 
-def check_costs(run: Run, agent: Agent, record: Record, state: State, verdict: Verdict) -> None:
+def check_costs(
+    run: Run, agent: Agent, record: Record, state: State, verdict: Verdict, experiment_models: _Models = None
+) -> None:
     requests: dict[int, list[EndedRequest]] = defaultdict(list)
     for event in journal.events(record.journal):
         if event["event"] == "usage" and "usage" in event.get("request", {}):
@@ -155,10 +159,13 @@ def check_costs(run: Run, agent: Agent, record: Record, state: State, verdict: V
             verdict.contradict(run, f"its turn {number} {problem}")
             return
         member = agent.reflector if turn.cli else agent
-        if turn.usage.usd is not None and (due := _price_of(member, turn, requests[number])):
+        if turn.usage.usd is not None and (
+            due := _price_of(member, turn, requests[number], experiment_models)
+        ):
             stored += turn.usage.usd
             worth += due
-    least, most = (0.99, 1.01) if all(member.price for member in agent.members) else _LIST_PRICES
+    askers = [_asker(agent, one, experiment_models) for own in requests.values() for one in own]
+    least, most = (0.99, 1.01) if all(one.price for one in (*agent.members, *askers)) else _LIST_PRICES
     if not least * worth <= stored <= most * worth:
         found = f"it cost ${stored:.4g}, and its tokens are worth ${worth:.4g}"
         verdict.leave_open(run, f"{found}, which only a change of price would explain")
@@ -176,14 +183,22 @@ def _wrong_sum(turn: Turn, requests: list[EndedRequest]) -> str:
     return ""
 
 
-def _price_of(agent: Agent, turn: Turn, requests: list[EndedRequest]) -> float | None:
+def _asker(agent: Agent, request: EndedRequest, models: _Models) -> Agent:
+    """Returns the agent at whose price a request counts. An experiment's has that of its own model."""
+    if "priced_as" not in request:
+        return agent
+    return experiments_agent(models, request["priced_as"], request.get("model", ""))
+
+
+def _price_of(agent: Agent, turn: Turn, requests: list[EndedRequest], models: _Models) -> float | None:
     """Prices the turn's tokens anew, by the sweep file's price or else by today's list."""
     if not agent.has_model:
         return None
-    if agent.price or not requests:
+    if not requests or (agent.price and not any("priced_as" in one for one in requests)):
         return dollars(agent, replace(turn.usage, usd=None))
     each = [
-        priced(agent, Usage(**one["usage"]), (one.get("served_by"), one.get("model"))) for one in requests
+        priced(_asker(agent, one, models), Usage(**one["usage"]), (one.get("served_by"), one.get("model")))
+        for one in requests
     ]
     total = sum(each, Usage()).usd
     return total and total + (turn.usage.usd or 0) - turn.priced_usd

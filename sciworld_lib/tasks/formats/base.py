@@ -181,7 +181,9 @@ def add_pages(target: Path, file: str | Path, **facts: Any) -> None:
         write_text(target / path, template.render(facts).strip() + "\n")
 
 
-def add_contract(target: Path, experiments: Iterable[str], row: str, metric: str) -> None:
+def add_contract(
+    target: Path, experiments: Iterable[str], row: str, metric: str, *, has_method: bool = True
+) -> None:
     names = list(experiments)
     one = {
         "weight": 1 / len(names),
@@ -189,4 +191,5 @@ def add_contract(target: Path, experiments: Iterable[str], row: str, metric: str
         "metrics": {metric: {"higher_is_better": True, "coefficient": 1}},
         "results": {row: {"type": "proposed"}},
     }
-    write_json(target / CONTRACT, {"experiments": dict.fromkeys(names, one)})
+    contract = {"experiments": dict.fromkeys(names, one)}
+    write_json(target / CONTRACT, contract if has_method else contract | {"has_method": False})
