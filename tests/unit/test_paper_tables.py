@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.boards import LONG, TWELVE, TWO, made_up
-from support.writer import needs_tex
+from support.tex import needs_tex
 
 from sciworld_lib.report.latex.escapes import prose
 from sciworld_lib.report.tables import frames, write_tables
