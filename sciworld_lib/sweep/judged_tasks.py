@@ -87,8 +87,11 @@ def warnings(plan: Plan) -> Iterator[str]:
         yield f"The search of {some(labels, 3)} optimises against the judge that gives its final score."
     if sweep.only_admits or not _has_experiments(plan):
         return
-    if sweep.experiment_models is None:
-        allowed = Experiments.of(sweep).in_words
+    experiments = Experiments.of(sweep)
+    if sweep.experiment_models is None and not experiments.keys:
+        yield "Experiments can ask no hosted model, as no provider's key is set."
+    elif sweep.experiment_models is None:
+        allowed = experiments.in_words
         yield f"Experiments may ask {allowed}, inside each run's caps. Set `experiment_models` to choose."
     if unmetered := [label for label, one in sweep.agents.items() if not (one.has_model or one.is_control)]:
         yield f"The experiments of {some(unmetered, 3)} can ask no model, as that needs an agent with one."

@@ -169,6 +169,16 @@ def test_a_judge_that_fails_leaves_the_run_open_and_no_answer_is_paid_for_twice(
     assert sum(bool(one.get("is_estimate")) for one in project.state().judge_requests.values()) == 1
 
 
+def test_a_judge_that_fails_after_its_trial_keeps_further_agents_from_starting(project, judge):
+    judge.script = lambda request: (
+        Fail("billing") if material_of(request).get("text") == CONCLUSION else fair_judge(request)
+    )
+    project.configure(agents={"mine": concluding() | {"max_parallel": 1}}, seeds=5)
+    project.sweep("--quiet", status=None)
+    outcomes = [row["outcome"] for row in project.table()]
+    assert set(outcomes) == {"provider_error", "pending"} and outcomes.count("provider_error") >= 3
+
+
 def test_the_judge_stops_at_its_cap_and_counts_against_the_sweeps(project, judge):
     add_judge(project, judge, usd=0.02)
     project.jobs("fetch", "anchor", "setup", "main")
