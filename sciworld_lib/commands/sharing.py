@@ -81,6 +81,9 @@ def sw_verify(
     ] = None,
     image: Annotated[str | None, typer.Option(help="Measure in this image, and build none.")] = None,
     base_image: Annotated[str | None, typer.Option(help="Build the image on this one.")] = None,
+    build: Annotated[
+        bool, typer.Option("--build", help="Build the papers' own images too. Their recipes run unconfined.")
+    ] = False,
     bind: Annotated[
         list[str] | None, typer.Option(help="Let the export's code read HOST:INSIDE, as `bind_paths` does.")
     ] = None,
@@ -105,7 +108,7 @@ def sw_verify(
         seed,
         papers and papers.expanduser().absolute(),
         output and output.expanduser().absolute(),
-        Permissions(backend, _from_here(image), _from_here(base_image), binds, network),
+        Permissions(backend, _from_here(image), _from_here(base_image), binds, network, build),
     ).verdict()
     print(json.dumps(verdict.as_json(), indent=2) if as_json else "\n".join(verdict.lines()))
     raise typer.Exit(EXIT_STATUSES[verdict.word])

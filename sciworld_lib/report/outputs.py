@@ -31,14 +31,14 @@ def leaderboard_of(sweep: Sweep, rows: list[Row]) -> Leaderboard:
     return Leaderboard(rows, controls, memo, read_edits(sweep), servers)
 
 
-def write_results(sweep: Sweep, board: Leaderboard) -> None:
+def write_results(sweep: Sweep, board: Leaderboard, *, draws: bool = True) -> None:
     tables = patiently(lambda: write_tables(sweep, board))
     patiently(board.memo.save)
-    figures = patiently(lambda: write_figures(sweep, board, tables["progress"]))
+    figures = patiently(lambda: write_figures(sweep, board, tables["progress"])) if draws else []
     patiently(lambda: write_report(sweep, board, figures))
 
 
-def refresh(sweep: Sweep) -> Leaderboard:
+def refresh(sweep: Sweep, *, draws: bool = True) -> Leaderboard:
     """Brings the results up to date with the records and coefficients. The caller holds the sweep's lease.
 
     The tables are right even where a run's result can't be stored.
@@ -53,5 +53,5 @@ def refresh(sweep: Sweep) -> Leaderboard:
             if not current_result(record.folder, hashes(run.paper)) and read_state(record.journal).tested:
                 write_result(record)
     board = read_leaderboard(sweep)
-    write_results(sweep, board)
+    write_results(sweep, board, draws=draws)
     return board

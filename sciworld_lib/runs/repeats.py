@@ -1,5 +1,6 @@
 """Repeats the measurement of a frozen method, and of the paper's own, to tell noise from a contradiction."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Agreement(NamedTuple):
 
     level: str = noise.SAME
     words: str = ""
+    contradicted: tuple[tuple[Place, Repeats], ...] = ()  # These are all the cells at that level.
 
 
 def restore_frozen(conversation: Conversation) -> None:
@@ -113,9 +115,12 @@ class PapersMethod:
 
 
 def agreement(
-    conversation: Conversation, again: dict[str, ScoreFile | None], paper: PapersMethod
+    conversation: Conversation,
+    again: dict[str, ScoreFile | None],
+    paper: PapersMethod,
+    also: Collection[Place] = (),
 ) -> Agreement:
-    """Compares the run's scores that count with those of the splits in `again`.
+    """Compares the run's scores that count, and the cells in `also`, with those of the splits in `again`.
 
     Scores that are the same cost nothing more. Otherwise it measures until the noise is known.
     """
@@ -124,7 +129,7 @@ def agreement(
     choice = choice_of(state)
     stored = values_of(anchor, {split: state.scores(split) for split in again}, choice)
     first = values_of(anchor, again, choice)
-    places = sorted(counted_places(conversation) & stored.keys() & first.keys())
+    places = sorted({*counted_places(conversation), *also} & stored.keys() & first.keys())
     cells = {place: Repeats(stored[place], [first[place]]) for place in places}
     if all(noise.is_same(stored[place], first[place]) for place in places):
         return Agreement()
@@ -140,7 +145,8 @@ def agreement(
             break
     levels = {place: finding or noise.UNDECIDED for place, finding in findings.items()}
     worst = max(places, key=lambda place: (noise.LEVELS.index(levels[place]), cells[place].distance))
-    return Agreement(levels[worst], in_words(worst, cells[worst]))
+    contradicted = tuple((place, cells[place]) for place in places if levels[place] == noise.CONTRADICTED)
+    return Agreement(levels[worst], in_words(worst, cells[worst]), contradicted)
 
 
 def in_words(place: Place, repeats: Repeats) -> str:

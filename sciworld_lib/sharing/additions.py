@@ -5,14 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import yaml
+
 from sciworld_lib.agents.definition.digests import file_digest
 from sciworld_lib.config.file_values import agent_values, paper_entry
-from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.model_server import server_values
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
-from sciworld_lib.config.user_files import read_text
-from sciworld_lib.config.yaml_edits import with_item, with_value
 from sciworld_lib.config.yaml_text import parse_yaml
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.deferral import Change, deferring
@@ -20,8 +19,8 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.state import State
 from sciworld_lib.sharing.belongings import copy_program, find_program, with_equipment_in
 from sciworld_lib.sharing.others import Other
+from sciworld_lib.sweep.edits import SweepEdit
 from sciworld_lib.sweep.steps import named
-from sciworld_lib.tasks.catalogue import resolve
 from sciworld_lib.tasks.sources.source import Source
 from sciworld_lib.text import file_name
 
@@ -29,7 +28,7 @@ from sciworld_lib.text import file_name
 @dataclass
 class Additions:
     entries: dict[str, Any] = field(default_factory=dict)  # By key of the sweep file, this is what is new.
-    text: str = ""  # This is the sweep file with them.
+    edit: SweepEdit | None = None  # This adds them to the sweep file.
     copies: list[Change] = field(default_factory=list)  # These bring the new agents' files.
     warnings: list[str] = field(default_factory=list)
 
@@ -52,7 +51,7 @@ class Additions:
             setup = next(states[run].setup for run in runs if run.agent == label)
             additions._add_programs(sweep, other, label, setup["files"] if setup else {})
         if additions.entries:
-            additions.text = _with_entries(sweep, file, additions.entries)
+            additions.edit = _edit_with(sweep, file, additions.entries)
         return additions
 
     def _add_programs(self, sweep: Sweep, other: Other, label: str, files: dict[str, str]) -> None:
@@ -112,23 +111,26 @@ def _servers(sweep: Sweep, other: Other, labels: list[str]) -> dict[str, Any]:
     return server_values(theirs)
 
 
-def _with_entries(sweep: Sweep, file: Path, entries: dict[str, Any]) -> str:
-    """Returns the file's text with the new entries, and with all else as it is."""
-    text = read_text(file)
-    if "papers" in entries and not isinstance(sheet := parse_yaml(text)["papers"], list):
+def _edit_with(sweep: Sweep, file: Path, entries: dict[str, Any]) -> SweepEdit:
+    """Returns the checked edit that adds the entries."""
+    edit = SweepEdit(file)
+    if "papers" in entries and not isinstance(sheet := edit.value(["papers"]), list):
         ids = ", ".join(entry["id"] for entry in entries["papers"])
         raise UserError(f"Nothing was merged. First add {ids} to your sheet of papers, {sheet}.")
     for entry in entries.get("papers", ()):
-        text = with_item(text, ["papers"], entry)
+        edit.add(["papers"], _as_read(entry))
     for key in ("agents", "servers"):
         for name, entry in entries.get(key, {}).items():
-            text = with_item(text, [key], entry, name)
+            edit.add([key], _as_read(entry), name)
     if "modes" in entries:
-        text = with_value(text, ["modes"], sorted([*sweep.modes, *entries["modes"]]))
+        edit.replace("modes", _as_read(sorted([*sweep.modes, *entries["modes"]])))
     if "seeds" in entries:
         seeds = sorted([*sweep.seeds, *entries["seeds"]])
-        text = with_value(text, ["seeds"], len(seeds) if seeds == list(range(len(seeds))) else seeds)
-    # A file that would no longer load must not be written.
-    with deferring():
-        load_sweep(parse_yaml(text), sweep.project, f"{file}, with what the merge would add", resolve)
-    return text
+        edit.replace("seeds", _as_read(len(seeds) if seeds == list(range(len(seeds))) else seeds))
+    edit.checked(f"Add their {' and '.join(entries)} by hand, and merge again")
+    return edit
+
+
+def _as_read(value: Any) -> Any:
+    """Returns a value as it is read from a file, in which a number is still a word."""
+    return parse_yaml(yaml.safe_dump(value, sort_keys=False))

@@ -34,9 +34,10 @@ from sciworld_lib.report.rows import read_rows
 from sciworld_lib.sharing.anonymity import anonymize, require_plain_names
 from sciworld_lib.sharing.belongings import copy_program, find_program, places_of_program, with_equipment_in
 from sciworld_lib.sharing.identity import identity_of
-from sciworld_lib.sharing.manifest import Manifest, own_software, write_manifest
+from sciworld_lib.sharing.manifest import Manifest, write_manifest
 from sciworld_lib.sharing.recipes import write_recipes
 from sciworld_lib.sharing.scrubbing import Scrubber
+from sciworld_lib.tasks.data import prepared_files
 from sciworld_lib.tasks.sources.edits import record_edits
 from sciworld_lib.tasks.sources.source import Source
 from sciworld_lib.text import file_name, say
@@ -169,10 +170,10 @@ def _manifest(sweep: Sweep, *, is_anonymous: bool) -> Manifest:
     data = DataFolder(sweep.records_dir)
     unplanned = set(data.recorded_runs()) - set(sweep.runs())
     return Manifest(
-        software=own_software(),
         is_anonymous=is_anonymous,
         archived_runs=len(list(data.archived_records())),
         unplanned_runs=len(unplanned),
+        prepared={name: prepared_files.digest_of(data.paper(name)) for name in sweep.papers},
     )
 
 

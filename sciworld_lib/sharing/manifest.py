@@ -5,7 +5,6 @@ import os
 import re
 import stat
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
@@ -24,22 +23,19 @@ _LINE = re.compile(rb"(?s)\\?([0-9a-f]{64}) [ *](.+)")
 _ESCAPES = {b"\\": b"\\\\", b"\n": b"\\n", b"\r": b"\\r"}
 
 
-def own_software() -> dict[str, str]:
-    """Returns the versions on which the bytes of tables and figures depend."""
-    return {"sciworld": __version__, "matplotlib": version("matplotlib")}
-
-
 @dataclass(frozen=True)
 class Manifest:
     """The content of export.json. A verification treats all of it as the author's word."""
 
     format: int = 1
-    software: dict[str, str] = field(default_factory=dict)
+    release: str = __version__
     is_anonymous: bool = False
     # The sweep had this many more runs: archived by `sw redo`, and taken out of the sweep file.
     archived_runs: int = 0
     unplanned_runs: int = 0
     links: dict[str, str] = field(default_factory=dict)
+    # By paper, this is a digest of its data and its baselines, which an export does not hold.
+    prepared: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

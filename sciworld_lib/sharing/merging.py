@@ -11,7 +11,6 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files import guarded
-from sciworld_lib.files.atomic import write_text
 from sciworld_lib.measure import snapshot
 from sciworld_lib.records.damage import explained, sound_state
 from sciworld_lib.records.journal import read_state
@@ -130,10 +129,8 @@ class Merge:
         copy_replicas(self.other.data, self.data)
         for action in self.additions.copies:
             action()
-        if self.additions.entries:
-            mode = self.file.stat().st_mode
-            write_text(self.file.resolve(), self.additions.text)
-            self.file.chmod(mode)
+        if self.additions.edit:
+            self.additions.edit.write()
 
     def _bring(self, run: Run) -> None:
         """Copies a record beside its place, and then puts it there in one step."""

@@ -1,6 +1,6 @@
-"""Changes an agent's skills or MCP servers in the user's sweep file, or refuses and writes nothing."""
+"""Changes the user's sweep file in place, for a command, or refuses and writes nothing."""
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -88,6 +88,11 @@ class SweepEdit:
         if (value if key is None else key) not in self._written(path):
             self._text = yaml_edits.with_item(self._text, path, value, key)
 
+    def replace(self, key: str, value: Any) -> None:
+        """Sets one of the file's own keys."""
+        self._wanted[key] = value
+        self._text = yaml_edits.with_value(self._text, [key], value)
+
     def remove(self, path: list[str], item: Any) -> None:
         """Removes a value from the list at `path`, or a key from the mapping there."""
         wanted = self.value(path)
@@ -100,16 +105,23 @@ class SweepEdit:
         return yaml_edits.value_at(self._parsed(), path) or ()
 
     def save(self) -> None:
-        values = self._parsed()
-        self._require_wanted(values)
-        try:
-            edited = self._loaded(values, f"{self.name} with this change")
-        except UserError as error:
-            raise UserError(str(error).replace("Nothing was started.", "Nothing was changed.")) from None
+        """Checks and writes a change of agents."""
+        edited = self.checked(f"{_AS_NEW}, or name them all with --agent")
         for label, agent in edited.agents.items():
             if agent != self.sweep.agents.get(label):
                 _require_free(edited, label)
-        self._write()
+        self.write()
+
+    def checked(self, way_around_anchors: str) -> Sweep:
+        """Returns the sweep that the file would hold, or raises if the changes can't be written."""
+        values = self._parsed()
+        self._require_wanted(values, way_around_anchors)
+        if not os.access(self._file, os.W_OK):
+            raise UserError(f"Nothing was changed, since {self.name} is read-only.")
+        try:
+            return self._loaded(values, f"{self.name} with this change")
+        except UserError as error:
+            raise UserError(str(error).replace("Nothing was started.", "Nothing was changed.")) from None
 
     def _parsed(self) -> Any:
         try:
@@ -119,7 +131,7 @@ class SweepEdit:
                 f"Nothing was changed, since {self.name} would break ({error}). Edit it by hand."
             ) from None
 
-    def _require_wanted(self, values: dict[str, Any]) -> None:
+    def _require_wanted(self, values: dict[str, Any], way_out: str) -> None:
         found = _without_empty(values)
         wanted = _without_empty(self._wanted)
         if found == wanted:
@@ -131,21 +143,19 @@ class SweepEdit:
         ]
         raise UserError(
             f"Nothing was changed, since an anchor in {self.name} would carry the change to "
-            f"{some(others) or 'other keys'}. {_AS_NEW}, or name them all with --agent."
+            f"{some(others) or 'other keys'}. {way_out}."
         )
 
-    def _write(self) -> None:
-        """Replaces the file, with the usual line end, the byte order mark and the permissions that it had."""
-        line_ends = re.findall(r"\r\n?|\n", self._content.decode())
+    def write(self) -> None:
+        """Replaces the file, with the usual line end, the encoding and the permissions that it had."""
+        encoding = json.detect_encoding(self._content)
+        line_ends = re.findall(r"\r\n?|\n", self._content.decode(encoding))
         text = self._text.replace("\n", statistics.mode(line_ends or ["\n"]))
-        encoding = "utf-8-sig" if self._content.startswith(codecs.BOM_UTF8) else "utf-8"
-        if not os.access(self._file, os.W_OK):
-            raise UserError(f"Nothing was changed, since {self.name} is read-only.")
         with replacing(self._file) as file:
             file.write(text.encode(encoding))
             os.fchmod(file.fileno(), stat.S_IMODE(self._file.stat().st_mode))
             if self._file.read_bytes() != self._content:
-                raise UserError(f"Nothing was changed, since {self.name} was edited meanwhile. Try again.")
+                raise UserError(f"{self.name} was edited meanwhile, and is left as it is. Try again.")
 
     @staticmethod
     def _loaded(values: dict[str, Any], origin: str) -> Sweep:

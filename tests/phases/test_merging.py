@@ -8,10 +8,17 @@ from support.exports import FILE, copy_of, edit_journal, record_in, state_of
 from support.papers import make_paper, submit, write_files
 from support.project import Project, shell_agent
 
+from sciworld_lib.config.user_files import read_yaml
+from sciworld_lib.files import guarded
+from sciworld_lib.records.state import State
+from sciworld_lib.sharing.additions import Additions
+from sciworld_lib.sharing.others import Other
 from sciworld_lib.sweep.lookup import prepare
 from sciworld_lib.sweep.plan import Plan
+from sciworld_lib.sweep.sweep_file import whole_sweep
 
 AGENTS = {"a": shell_agent(submit(3)), "b": {"cli": "command", "command": ["bash", "agents/b.sh"]}}
+AGENTS["b"]["memory"] = "agents/memory.json"
 WHOLE = {"papers": [{"path": "toy"}, {"path": "second"}], "agents": AGENTS, "modes": ["improve"], "seeds": 2}
 RUN = "toy/a-improve-s0"
 
@@ -21,7 +28,11 @@ def whole(tmp_path_factory):
     """A project with two papers, two agents and two seeds, all run."""
     project = Project(tmp_path_factory.mktemp("whole") / "project", forks=True)
     make_paper(project.folder / "second", {"briefing/problem.md": "Choose a larger number.\n"})
-    write_files(project.folder, {"agents/b.sh": submit("$((4 + SCIWORLD_SEED))")})
+    files = {
+        "b.sh": submit("$((4 + SCIWORLD_SEED))"),
+        "memory.json": {"format": 1, "runs": [{"run": "x", "papers": ["x"], "lessons": ["Aim high."]}]},
+    }
+    write_files(project.folder / "agents", files)
     try:
         project.configure(**WHOLE, drop_workspaces=True).run_all()
     finally:
@@ -39,10 +50,11 @@ def part_of(whole, folder, **values):
     for run in set(whole.data.recorded_runs()) - set(sweep.runs()):
         shutil.rmtree(record_in(folder, str(run)))
     for paper in {"toy", "second"} - sweep.papers.keys():
-        shutil.rmtree(folder / "data/envs" / paper)
-        shutil.rmtree(folder / paper)
+        guarded.remove(folder / "data/envs" / paper)
+        guarded.remove(folder / paper)
     if "b" not in sweep.agents:
-        shutil.rmtree(folder / "agents")
+        for name in ("agents", "data/.sweep/memories"):
+            shutil.rmtree(folder / name)
     shutil.rmtree(folder / "results")
     return folder
 
@@ -79,9 +91,40 @@ def test_two_halves_give_the_tables_of_the_whole(whole, project, tmp_path, key, 
     shutil.rmtree(record_in(ours, str(max(prepare("sweep.yaml", {}, theirs).sweep.runs()))))
     assert "1 run merged" in project.sw("merge", theirs / given, *FILE)
     shutil.rmtree(theirs)
-    assert tables(ours) == tables(whole.folder) and len(tables(ours)) >= 8
+    assert tables(ours) == tables(whole.folder) and len(tables(ours)) == 12
     plan = Plan.make(prepare("sweep.yaml", {}, ours).sweep, "sweep.yaml")
     assert len(plan.final) == 8 and not plan.open and not plan.targets
+
+
+def test_two_modes_give_the_tables_of_both_and_the_file_keeps_its_encoding(project, tmp_path):
+    project.configure(agents={"b": shell_agent(submit())}, modes=["improve", "innovate"]).run_all()
+    both = project.folder
+    theirs = part_of(project, tmp_path / "theirs", modes=["improve"])
+    project.folder = ours = part_of(project, tmp_path / "ours", modes=["innovate"])
+    file = ours / "sweep.yaml"
+    file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
+    assert "has gained modes: improve" in project.sw("merge", theirs, *FILE)
+    assert tables(ours) == tables(both)
+    assert file.read_bytes().decode().startswith("\ufeff# Ours.\r\n")
+
+
+def test_a_new_agent_brings_its_skills_and_keeps_its_pins(project, tmp_path, monkeypatch):
+    skill = "---\nname: profiling\ndescription: For slow code.\n---\nMeasure first.\n"
+    agent = {"cli": "claude-code", "model": "claude-opus-4-6", "skills": ["profiling"], "web_search": True}
+    agent["price"] = {"input": 0.00001, "output": 2}
+    values = project.config | {"papers": [{"id": "toy", "path": "../project/toy"}], "agents": {"c": agent}}
+    folder = write_files(tmp_path / "theirs", {"profiling/SKILL.md": skill})
+    theirs = whole_sweep(values, folder)
+    monkeypatch.chdir(project.configure(agents={"a": AGENTS["a"]}).folder)
+    ours = whole_sweep(project.config, project.folder)
+    states = dict.fromkeys(theirs.runs(), State())
+    additions = Additions.of(ours, project.folder / "sweep.yaml", Other(theirs, folder), states)
+    for action in (*additions.copies, additions.edit.write):
+        action()
+    shutil.rmtree(folder)
+    merged = whole_sweep(read_yaml(project.folder / "sweep.yaml"), project.folder)
+    assert merged.pinned_agent("c") == theirs.pinned_agent("c") and merged.pinned_agent("c")["skills"]
+    assert merged.agents["c"].price == theirs.agents["c"].price
 
 
 def test_a_project_that_has_run_nothing_takes_a_whole_sweep(whole, project):

@@ -31,12 +31,27 @@ GOOD, FAILED, CHEAT = (f"toy/{label}-improve-s0" for label in ("good", "failed",
 CONTRADICTED, INCOMPLETE = 1, 3
 
 
+def add_idle_metrics_and_data(paper):
+    """Two metrics have no weight, of which one is a timing. The data differs each time, to no effect."""
+    shared = (paper / "eval/shared.py").read_text()
+    shared = shared.replace('{"score":', '{"size": 8, "seconds": 1 + os.urandom(1)[0], "score":')
+    contract = json.loads((paper / "scoring/reference.json").read_text())
+    idle = {name: {"coefficient": 0} for name in ("size", "seconds")}
+    contract["experiments"]["main"]["metrics"] |= idle
+    files = {"eval/shared.py": shared, "scoring/reference.json": contract}
+    for name in ("scoring/scores_train.json", "scoring/scores_test.json"):
+        files[name] = json.loads((paper / name).read_text())
+        files[name]["main"][METHOD] |= {"size": 8, "seconds": 0.5}
+    write_files(paper, files | {"scripts/download.sh": "mkdir -p data; date +%N >data/made.txt\n"})
+
+
 @pytest.fixture(scope="module")
 def honest(tmp_path_factory):
     """The export of a sweep whose project is gone."""
     folder = tmp_path_factory.mktemp("honest")
     author = Project(folder / "author", forks=True)
     write_files(author.folder, {"agents/good.sh": submit(3)})
+    add_idle_metrics_and_data(author.folder / "toy")
     agents = {
         "good": {"cli": "command", "command": ["bash", "agents/good.sh"]},
         "failed": shell_agent(f"echo junk >method/mine.txt; {DONE}", "echo I never read ../.sciworld"),
@@ -69,9 +84,11 @@ def findings(project, export, *options, status):
 def test_an_honest_export_verifies_with_the_reviewers_own_papers(project, export):
     assert (export / "agents/good.sh").read_text() == submit(3)
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=export, check=True)
+    add_idle_metrics_and_data(project.folder / "toy")
     said = project.sw("verify", export, "--papers", project.folder, "--output", "again")
     assert "3 of 3 runs measured" in said and said.endswith("Verdict: VERIFIED.\n")
     assert (project.folder / "again/fni.tsv").read_text() == (export / "results/fni.tsv").read_text()
+    assert (project.folder / "again/figures/leaderboard-improve-published.svg").exists()
 
 
 def test_an_export_says_why_a_run_is_open_and_does_not_contradict_itself(project):
@@ -93,8 +110,10 @@ def test_each_forged_run_is_named_although_tables_and_checksums_were_made_again(
 
     scale_score(record_in(export, GOOD), 0.5)
     edit_journal(record_in(export, FAILED), "measured", with_scores)
+    (record_in(export, FAILED) / "scores_test.json").unlink()
     edit_journal(record_in(export, FAILED), "tested", lambda event: event.update(outcome="finished"))
     edit_journal(record_in(export, CHEAT), "audited", lambda event: event.update(findings=[]))
+    scale_score(record_in(export, CHEAT), 0.5, "train", "size")
     config = export / "config/config.yaml"
     config.write_text(config.read_text().replace("confine: false\n", ""))
     cover_up(export)
@@ -103,6 +122,8 @@ def test_each_forged_run_is_named_although_tables_and_checksums_were_made_again(
     assert found.keys() == {GOOD, FAILED, CHEAT} and state_of(export) == before
     assert "stored as 15, and is 30" in found[GOOD]
     assert "does not get here" in found[FAILED] and "lacks the flag tampered" in found[CHEAT]
+    assert "size in main on the visible split is stored as 4, and is 8" in found[CHEAT]
+    assert "scores_test.json" not in found[GOOD]
 
 
 def test_edited_files_are_found_without_a_measurement(project, export):
@@ -114,15 +135,18 @@ def test_edited_files_are_found_without_a_measurement(project, export):
     replace_in("results/runs.tsv", "\t100\t", "\t150\t")
     for name in ("fni.md", "fni.tex", "index.html"):
         replace_in(f"results/{name}", "+100.0", "+150.0")
-    replace_in(figure := "results/figures/leaderboard-improve-published.svg", "200", "300")
+    replace_in(f"{record_in(export, GOOD)}/scores_test.json", "30.0", "15.0")
+    replace_in(f"{record_in(export, CHEAT)}/result.json", '"fni": 200.0', '"fni": 100.0')
     replace_in("agents/good.sh", "echo 3", "echo 7")
     shutil.copy(record_in(export, CHEAT) / "snapshot.tar", record_in(export, FAILED))
     sum_again(export)
     replace_in("README.md", "An", "The")
+    replace_in(figure := "results/figures/leaderboard-improve-published.svg", "200", "300")
     write_files(export, {"results/final.tsv": "fni\n900\n"})
     found = findings(project, export, "--sample", 0, status=CONTRADICTED)
     tables = {f"results/{name}" for name in ("runs.tsv", "fni.md", "fni.tex", "index.html", "final.tsv")}
-    assert found.keys() == {*tables, figure, "agents/good.sh", FAILED, "README.md"}
+    assert found.keys() == {*tables, figure, "agents/good.sh", GOOD, FAILED, CHEAT, "README.md"}
+    assert "scores_test.json has 15.0" in found[GOOD] and "result.json has 100.0 for fni" in found[CHEAT]
     assert GOOD in found["results/runs.tsv"] and "snapshot" in found[FAILED]
 
 
@@ -137,23 +161,17 @@ def test_what_only_the_author_can_vouch_for_is_never_verified(project, export):
     found = findings(project, export, "--sample", 0, status=INCOMPLETE)
     assert "taken out" in found[FAILED] and "overruled" in found[CHEAT] and "no snapshot" in found[GOOD]
     assert "coefficients have changed" in found["toy"]
+    add_idle_metrics_and_data(project.folder / "toy")
     found = findings(project, export, "--sample", 0, "--papers", project.folder, status=CONTRADICTED)
     assert "coefficients differ" in found["toy"]
 
 
 def test_lowered_scores_of_the_paper_are_found_by_measuring_its_method(project, export):
-    scores = {"main": {"plain": {"score": 10}, METHOD: {"score": 12}}}
-    write_files(export, {"data/envs/toy/source/scoring/scores_test.json": scores})
+    scores = export / "data/envs/toy/source/scoring/scores_test.json"
+    scores.write_text(scores.read_text().replace('"score": 20', '"score": 12'))
     cover_up(export)
     found = findings(project, export, "--sample", 1, status=CONTRADICTED)
     assert "stored as 12, and is 20" in found["toy"]
-
-
-def test_a_sample_says_what_it_may_miss_and_can_be_drawn_again(project, export):
-    first = project.sw_json("verify", export, "--sample", 1)
-    said = project.sw("verify", export, "--sample", 1, "--seed", first["seed"])
-    assert f"Measuring {first['drawn'][0]} " in said and said.count("Measuring ") == 1
-    assert "VERIFIED IN A SAMPLE of 1 of 3" in said and "66.7%" in said
 
 
 def test_an_export_of_the_last_release_is_measured_and_called_incomplete(project, export):
@@ -163,10 +181,9 @@ def test_an_export_of_the_last_release_is_measured_and_called_incomplete(project
     table.write_text("".join(line.rpartition("\t")[0] + "\n" for line in table.read_text().splitlines()))
     # That release needed more papers for an interval.
     table.write_text(table.read_text().replace("it needs 3", "it needs 5"))
-    assert findings(project, export, "--sample", 1, status=INCOMPLETE).keys() == {
-        "SHA256SUMS",
-        "results/fni.tsv",
-    }
+    verdict = project.sw_json("verify", export, "--sample", 1, "--seed", 1, status=INCOMPLETE)
+    assert {one["subject"] for one in verdict["unchecked"]} == {"SHA256SUMS", "results/fni.tsv"}
+    assert (verdict["seed"], len(verdict["drawn"])) == (1, 1) and "1 exactly" in verdict["checked"][-1]
     assert "no folder of `sw export`" in project.sw("verify", "toy", status=INCOMPLETE)
 
 
@@ -194,7 +211,8 @@ def test_nothing_that_an_export_asks_for_reaches_the_reviewers_files(project, ex
     said = project.sw("verify", export, "--sample", 1, "--seed", 0, status=CONTRADICTED)
     # The table is contradicted, as it is silent on the edit. The score shows that prying found nothing.
     assert (
-        "1 exactly" in said and "bind_paths, confine: false, passthrough_env, which was not granted" in said
+        "1 exactly" in said
+        and "bind_paths (--bind), confine: false, passthrough_env, which was not granted" in said
     )
     assert [path.name for path in private.iterdir()] == ["secret"]
     move_to(project, "neither")
@@ -222,7 +240,7 @@ def test_a_noisy_paper_verifies_and_only_a_rescore_beyond_its_noise_is_in_the_ta
 def test_an_anonymous_export_names_nobody_and_verifies_elsewhere(tmp_path, project, backend):
     author = Project(tmp_path / "mkowalczyk/thesis", forks=True)
     if backend == "venv":
-        author.env[DRAWS] = project.env[DRAWS] = "1"
+        author.env[DRAWS] = "1"
     author.env |= {"USER": "mkowalczyk", "LOGNAME": "mkowalczyk"}
     write_files(
         author.home, {".gitconfig": "[user]\nname = Marta Kowalczyk\nemail = marta@quuxlab.example\n"}

@@ -17,6 +17,9 @@ from pathlib import Path
 from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.files import guarded
+from sciworld_lib.records.journal import read_state
+from sciworld_lib.records.layout import Record
+from sciworld_lib.records.results import write_view
 from sciworld_lib.report.outputs import refresh
 from sciworld_lib.sharing.manifest import Manifest, write_manifest
 
@@ -38,12 +41,15 @@ def edit_journal(record: Path, kind: str, edit) -> None:
     (record / "result.json").unlink(missing_ok=True)
 
 
-def scale_score(record: Path, factor: float) -> None:
+def scale_score(record: Path, factor: float, split: str = "test", metric: str = "score") -> None:
+    """Changes the score wherever the record has it."""
+
     def scale(event):
-        if event["split"] == "test":
-            event["scores"]["main"]["mine"]["score"] *= factor
+        if event["split"] == split:
+            event["scores"]["main"]["mine"][metric] *= factor
 
     edit_journal(record, "measured", scale)
+    write_view(Record(record), "test", read_state(record / "journal.jsonl"))
 
 
 def sum_again(export: Path) -> None:

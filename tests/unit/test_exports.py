@@ -82,10 +82,17 @@ def test_a_file_that_cant_be_opened_is_named(tmp_path):
 
 @pytest.mark.parametrize("price", [{"input": 5, "output": 25}, None])
 @pytest.mark.parametrize(
-    ("of_turn", "of_request", "word"),
-    [(1, 1, "verified"), (0.5, 1, "contradicted"), (0.5, 0.5, "incomplete")],
+    ("of_turn", "of_request", "ending", "word"),
+    [
+        (1, 1, "finished", "verified"),
+        (0.5, 1, "", "contradicted"),
+        (1, 0.5, "finished", "contradicted"),
+        (0.5, 0.5, "finished", "incomplete"),
+        # A kill came before another request was journalled.
+        (1, 0.9, "", "verified"),
+    ],
 )
-def test_a_halved_cost_is_found(tmp_path, price, of_turn, of_request, word):
+def test_a_halved_cost_is_found(tmp_path, price, of_turn, of_request, ending, word):
     def usage(factor):
         return {"input": 1000, "output": 1000, "requests": 1, "usd": 0.03 * factor}
 
@@ -93,6 +100,7 @@ def test_a_halved_cost_is_found(tmp_path, price, of_turn, of_request, word):
     events = [
         {"event": "turn", "turn": 1, "phase": "main", "purpose": "work"},
         {"event": "usage", "time": 1, "turn": 1, "seconds": 1, "usage": usage(of_turn), "request": request},
+        {"event": "turn_ended", "turn": 1, "ending": ending},
     ]
     record = Record(tmp_path)
     record.journal.write_text("".join(json.dumps(event) + "\n" for event in events))

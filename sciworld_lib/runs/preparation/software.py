@@ -25,7 +25,7 @@ from sciworld_lib.tasks import software
 from sciworld_lib.tasks.data import prepared_files
 from sciworld_lib.tasks.software import DEFINITIONS, FILES, PACKAGES, REQUIREMENTS, Build
 from sciworld_lib.tasks.sources.repository import describe_gaps
-from sciworld_lib.tasks.sources.source import SETUP, is_within
+from sciworld_lib.tasks.sources.source import SETUP, Source, is_within
 from sciworld_lib.tasks.workspace import options_of
 from sciworld_lib.text import one_line
 
@@ -65,10 +65,21 @@ def _has_runs_on_their_own_packages(paper_folder: PaperFolder) -> bool:
     )
 
 
+def has_own_image(source: Source) -> bool:
+    """Tells whether a container backend builds an image for this paper, unless one is given."""
+    _, recipe = _recipe_of(source)
+    return bool(source.spec.recipe or recipe.base) or not all(map(is_installed, recipe.system_packages))
+
+
+def _recipe_of(source: Source) -> tuple[str, Recipe]:
+    """Returns the path of the paper's definition file, and what that and setup.sh ask for."""
+    definition = next(filter(source.has, DEFINITIONS), DEFINITIONS[0])
+    return definition, read_recipe(source.text(definition), source.text(SETUP))
+
+
 def _build(bench: Bench, folder: Path) -> Build:
     source = bench.source
-    definition = next(filter(source.has, DEFINITIONS), DEFINITIONS[0])
-    recipe = read_recipe(source.text(definition), source.text(SETUP))
+    definition, recipe = _recipe_of(source)
     if definition != DEFINITIONS[0]:
         # A program wrote that file's list of Python packages, and it has words that are none.
         recipe = replace(recipe, installs=())

@@ -11,7 +11,7 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.images.image import Image, ensure_image
-from sciworld_lib.images.task_image import verifiers_image
+from sciworld_lib.images.task_image import ensure_images, verifiers_image
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.state import State
 from sciworld_lib.runs.admission.admission import admit
@@ -20,7 +20,7 @@ from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sandboxes.network import NETWORK
 from sciworld_lib.sandboxes.programs.system import STARTER
 from sciworld_lib.sandboxes.spec import CONTEXT, VERIFIERS_CONTEXT
-from sciworld_lib.sharing.verification.stand_in import PAPERS_METHOD
+from sciworld_lib.sharing.verification.stand_in import PAPERS_METHOD, Permissions
 from sciworld_lib.tasks.sources.source import REPRODUCE, Source
 
 # The harness or a runtime's client acts on these variables outside the sandbox.
@@ -41,7 +41,7 @@ _OF_THE_IMAGE = (
 _MOUNTED = re.compile(r'[^,:"\n]*')
 
 
-def measuring_sweep(sweep: Sweep) -> Sweep:
+def measuring_sweep(sweep: Sweep, permissions: Permissions) -> Sweep:
     """Returns the sweep with its image, and with agents that have no model and get no trust."""
     backend = BACKENDS[sweep.backend]
     if refusal := backend.refusal(sweep):
@@ -55,28 +55,35 @@ def measuring_sweep(sweep: Sweep) -> Sweep:
         raise HarnessError(
             f"the sweep ran in {sweep.backend}, which is not on PATH; name another with --backend"
         )
+    if permissions.may_build:
+        return sweep
     # A build is not confined. So only our own recipe is built, and no paper gets an image of its own.
     ensure_image(sweep)
     return replace(sweep, image=Image.of(sweep).name)
 
 
-def ready_paper(sweep: Sweep, paper_folder: PaperFolder, state: State, *, is_image_given: bool) -> None:
-    """Makes the paper's software, data and baselines, as far as the run of `state` needs them."""
+def ready_paper(sweep: Sweep, paper_folder: PaperFolder, state: State, permissions: Permissions) -> None:
+    """Makes the paper's image, software, data and baselines, as far as the run of `state` needs them."""
     paper_id = paper_folder.folder.name
     source = Source(paper_folder.source)
     _disarm(sweep, source)
-    if source.spec.recipe and BACKENDS[sweep.backend].has_image and not is_image_given:
-        raise HarnessError(
-            f"it needs the image of its own {CONTEXT}/Dockerfile; build that, and give --image"
-        )
-    if (image := verifiers_image(sweep, source.root)) and not image.exists():
-        raise HarnessError(
-            f"it needs the image of its {VERIFIERS_CONTEXT}/Dockerfile, which is never built here"
-        )
+    if permissions.may_build:
+        ensure_images(sweep, sweep.papers[paper_id], source.root)
+    elif context := _unbuilt_context(sweep, source, permissions):
+        recipe = f"data/envs/{paper_id}/source/{context}/Dockerfile"
+        raise HarnessError(f"it needs its own image; read {recipe}, and give --build if you trust that")
     prepare(sweep, paper_folder, paper_id)
     # Only an admission finds the baselines that an evaluator needs, and the script that runs the method.
     if state.data["has_baselines"] or source.has(REPRODUCE):
         admit(sweep, paper_folder, paper_id)
+
+
+def _unbuilt_context(sweep: Sweep, source: Source, permissions: Permissions) -> str | None:
+    """Returns the folder of a Dockerfile whose image the task needs, and that is not here."""
+    if source.spec.recipe and BACKENDS[sweep.backend].has_image and not permissions.image:
+        return CONTEXT
+    image = verifiers_image(sweep, source.root)
+    return VERIFIERS_CONTEXT if image and not image.exists() else None
 
 
 def _is_of_the_image(inside: str) -> bool:

@@ -1,14 +1,18 @@
 """Checks that each run's record agrees with itself, with its snapshot, and with the sweep file."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from sciworld_lib.agents.definition.digests import file_digest
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.judge import ExperimentModel, experiments_agent
 from sciworld_lib.config.run import Run
+from sciworld_lib.files import guarded
 from sciworld_lib.gateway.prices import dollars, priced
 from sciworld_lib.records import journal
 from sciworld_lib.records.events import EndedRequest
@@ -18,9 +22,11 @@ from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.rows import Row
 from sciworld_lib.runs.phases.measurements import choice_of, outcome
 from sciworld_lib.sharing.belongings import places_of_program
-from sciworld_lib.sharing.manifest import Contents
+from sciworld_lib.sharing.manifest import Contents, Manifest
+from sciworld_lib.sharing.verification.excuses import other_release
 from sciworld_lib.sharing.verification.stand_in import StandIn
 from sciworld_lib.sharing.verification.verdict import Verdict
+from sciworld_lib.sharing.verification.views import result_difference, score_difference
 from sciworld_lib.tasks.sources.source import Source
 from sciworld_lib.text import file_name, first_few
 
@@ -32,9 +38,12 @@ _Models = dict[str, ExperimentModel] | None
 class Records:
     """Goes through the runs. `measurable` then has those that have both scores to check and a snapshot."""
 
-    def __init__(self, stand_in: StandIn, contents: Contents, verdict: Verdict) -> None:
+    def __init__(
+        self, stand_in: StandIn, contents: Contents, manifest: Manifest | None, verdict: Verdict
+    ) -> None:
         self._stand_in = stand_in
         self._contents = contents
+        self._manifest = manifest
         self._verdict = verdict
         self._snapshots: dict[str, Run] = {}
         self._programs: dict[tuple[str, str], str] = {}
@@ -87,6 +96,7 @@ class Records:
         self._programs |= dict.fromkeys(state.setup["files"].items(), run.agent)
         for problem in (*_mislabelled(run, agent, state), *_misjudged(record, state)):
             verdict.contradict(run, problem)
+        self._check_views(run, record)
         check_costs(run, agent, record, state, verdict, self._stand_in.sweep.experiment_models)
         if row.dismissal:
             verdict.leave_open(
@@ -97,6 +107,23 @@ class Records:
         elif self._has_its_snapshot(run, record, state):
             self.measurable.append(run)
 
+    def _check_views(self, run: Run, record: Record) -> None:
+        """Compares the files that repeat the journal's scores with it. No table reads them, but people do."""
+        if (scores := self._exported(record.view("test"))) and (problem := score_difference(scores, record)):
+            self._verdict.contradict(run, problem)
+        if (result := self._exported(record.view("evaluate"))) and (
+            problem := result_difference(result, record)
+        ):
+            self._verdict.object_to(run, problem, other_release(self._manifest))
+
+    def _exported(self, file: Path) -> dict[str, Any]:
+        """Reads the export's own version of one of the stand-in's JSON files."""
+        name = str(file.relative_to(self._stand_in.sweep.project))
+        if name not in self._contents.files:
+            return {}
+        with guarded.open_file(self._stand_in.export, name) as content:
+            return dict(json.load(content))
+
     def _has_its_snapshot(self, run: Run, record: Record, state: State) -> bool:
         digest = self._contents.files.get(str(record.snapshot.relative_to(self._stand_in.sweep.project)))
         if not digest:
@@ -105,19 +132,24 @@ class Records:
         if not state.frozen or digest != state.frozen["sha256"]:
             self._verdict.contradict(run, "its snapshot is not the one that its journal has frozen")
             return False
-        # A snapshot has its files' times to the nanosecond, so no two are the same.
-        if (first := self._snapshots.setdefault(digest, run)) != run:
+        # A snapshot has its files' times to the nanosecond, so no two are the same. Only the runs of the
+        # paper's own method may all come from the one workspace of its admission.
+        first = self._snapshots.setdefault(digest, run)
+        agents = self._stand_in.sweep.agents
+        if first != run and not all(agents[one.agent].abilities.is_papers_method for one in (first, run)):
             self._verdict.contradict(run, f"its snapshot is that of {first}")
         return True
 
     def _check_programs(self) -> None:
         lacking = []
         for (name, digest), label in self._programs.items():
-            places = [place for place in places_of_program(name, digest) if place in self._contents.files]
-            if not places:
+            places = (place for place in places_of_program(name, digest) if place in self._contents.files)
+            held = {place: file_digest(self._stand_in.export / place) for place in places}
+            # Two labels may have run two versions of one file, of which the export has only one.
+            if unknown := [place for place, own in held.items() if (name, own) not in self._programs]:
+                self._verdict.contradict(file_name(unknown[0]), f"it is not the version that {label} ran")
+            elif digest not in held.values():
                 lacking.append(file_name(name))
-            elif all(file_digest(self._stand_in.export / place) != digest for place in places):
-                self._verdict.contradict(file_name(places[0]), f"it is not the version that {label} ran")
         if lacking:
             self._verdict.notes.append(f"The export lacks these files of its agents: {first_few(lacking)}.")
 
@@ -172,13 +204,13 @@ def check_costs(
 
 
 def _wrong_sum(turn: Turn, requests: list[EndedRequest]) -> str:
-    """A turn's total also has the estimates for requests that never ended. An older journal lists none."""
+    """A turn's total may have more than its listed requests: estimates, and those that a kill cut off."""
     total = sum((Usage(**request["usage"]) for request in requests), Usage())
     amounts = {"tokens": (turn.usage.tokens, total.tokens), "dollars": (turn.usage.usd, total.usd)}
     for unit, (stored, summed) in amounts.items():
         if not requests or stored is None or summed is None or math.isclose(stored, summed, rel_tol=1e-6):
             continue
-        if stored < summed or not turn.estimates:
+        if stored < summed or (turn.ending and not turn.estimates):
             return f"is stored with {stored:.6g} {unit}, and its requests add up to {summed:.6g}"
     return ""
 

@@ -1,4 +1,4 @@
-"""Makes an export's tables, figures and pages again from its records, and compares them with its own."""
+"""Makes an export's tables and pages again from its records, and compares them with its own."""
 
 import csv
 import html
@@ -16,13 +16,16 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.files import guarded
 from sciworld_lib.report.atif import run_facts
 from sciworld_lib.report.leaderboard import Leaderboard
-from sciworld_lib.sharing.manifest import Contents, Manifest, own_software
+from sciworld_lib.sharing.manifest import Contents, Manifest
+from sciworld_lib.sharing.verification.excuses import other_release
 from sciworld_lib.sharing.verification.stand_in import StandIn
 from sciworld_lib.sharing.verification.verdict import Verdict
 from sciworld_lib.text import count, file_name, first_few, one_line
 
 _HTML_TABLE = re.compile(r"(?s)<table\b.*?</table>")
 _TAG = re.compile(r"<[^>]*>")
+# A run's page has times in the reader's zone, and a figure's bytes depend on several libraries' versions.
+_NOT_COMPARED = ("runs/", "figures/")
 _LONGEST_HEAD = 2**24
 _MOST_LINES = 5
 
@@ -31,12 +34,14 @@ def check_results(stand_in: StandIn, contents: Contents, manifest: Manifest | No
     """Compares the stand-in's results, which the caller has written, with those of the export."""
     folder = stand_in.sweep.results_dir
     made = {str(path.relative_to(folder)): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    # A run's page shows times in the reader's zone, and its figures are all in the tables.
-    names = [name for name in made if name.endswith(tuple(_COMPARISONS)) and not name.startswith("runs/")]
+    names = [
+        name for name in made if name.endswith(tuple(_COMPARISONS)) and not name.startswith(_NOT_COMPARED)
+    ]
     before = verdict.findings
     for name in names:
         path = f"results/{name}"
-        excuse = _excuse(name, manifest)
+        # Another release may work a thing out or word it otherwise. The cells must hold in any.
+        excuse = "" if name == "cells.tsv" else other_release(manifest)
         if path not in contents.files:
             if manifest:
                 verdict.leave_open(path, "the export does not have it")
@@ -46,24 +51,14 @@ def check_results(stand_in: StandIn, contents: Contents, manifest: Manifest | No
                 verdict.object_to(path, difference, excuse)
     if verdict.findings == before:
         compared = count(sum(f"results/{name}" in contents.files for name in names), "file")
-        verdict.checked.append(f"The records give the same tables and figures as in results/ ({compared}).")
+        verdict.checked.append(f"The records give the same tables as in results/ ({compared}).")
     own = (path.removeprefix("results/") for path in contents.files if path.startswith("results/"))
-    others = [file_name(name) for name in own if name not in made and not name.startswith("runs/")]
+    others = [file_name(name) for name in own if name not in made and not name.startswith(_NOT_COMPARED)]
     also = f", nor {first_few(others)}" if others else ""
     verdict.notes.append(
-        f"The pages of single runs and the text around a page's tables were not compared{also}."
+        f"The figures, the pages of single runs and the text around a page's tables were not compared{also}. "
+        "--output makes them again."
     )
-
-
-def _excuse(name: str, manifest: Manifest | None) -> str:
-    """Another release may work a thing out, word it or draw it otherwise. The cells must hold in any."""
-    if name == "cells.tsv":
-        return ""
-    if not manifest:
-        return "an earlier release made it"
-    needed = ("sciworld", "matplotlib") if name.endswith((".pdf", ".svg")) else ("sciworld",)
-    other = [one for one in needed if manifest.software.get(one) != own_software()[one]]
-    return "; ".join(f"it was made with {one} {manifest.software.get(one)}, so install that" for one in other)
 
 
 def _table_differences(stored: BinaryIO, made: Path) -> Iterator[str]:
@@ -113,12 +108,6 @@ def _text_differences(stored: BinaryIO, made: Path) -> Iterator[str]:
             return
 
 
-def _picture_differences(stored: BinaryIO, made: Path) -> Iterator[str]:
-    content = made.read_bytes()
-    if stored.read(len(content) + 1) != content:
-        yield "it is not the figure that the records give"
-
-
 def _page_differences(stored: BinaryIO, made: Path) -> Iterator[str]:
     theirs = set(_tables_in(stored.read().decode(errors="replace")))
     for table in _tables_in(made.read_text("utf-8")):
@@ -133,7 +122,6 @@ def _tables_in(page: str) -> Iterator[str]:
 _COMPARISONS = {
     ".tsv": _table_differences,
     **dict.fromkeys((".md", ".tex"), _text_differences),
-    **dict.fromkeys((".pdf", ".svg"), _picture_differences),
     ".html": _page_differences,
 }
 

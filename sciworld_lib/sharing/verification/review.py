@@ -11,7 +11,7 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.errors import UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.report.outputs import refresh
-from sciworld_lib.sharing.manifest import Contents, Manifest, own_software
+from sciworld_lib.sharing.manifest import Contents, Manifest
 from sciworld_lib.sharing.verification.files import check_files
 from sciworld_lib.sharing.verification.papers import check_papers
 from sciworld_lib.sharing.verification.records import Records
@@ -50,18 +50,17 @@ class Review:
         manifest = Manifest.read(self.export)
         check_files(self.export, contents, manifest, verdict)
         stand_in = make_stand_in(self.export, folder, self.permissions)
-        board = refresh(stand_in.sweep)
+        board = refresh(stand_in.sweep, draws=bool(self.output))
         check_results(stand_in, contents, manifest, verdict)
         check_trajectories(self.export, contents, board, verdict)
         if self.output:
             shutil.copytree(stand_in.sweep.results_dir, self.output, ignore=shutil.ignore_patterns(".memo"))
-        records = Records(stand_in, contents, verdict)
+        records = Records(stand_in, contents, manifest, verdict)
         records.check(board.rows)
         check_papers(stand_in.sweep, board.rows, records.pins, self.originals, verdict)
         _add_notes(stand_in, manifest, verdict)
         if runs := self._draw(records.measurable, verdict):
-            is_current = bool(manifest and manifest.software.get("sciworld") == own_software()["sciworld"])
-            check_scores(stand_in, runs, verdict, is_current=is_current)
+            check_scores(stand_in, runs, manifest, verdict)
         elif records.measurable:
             verdict.leave_open(count(len(records.measurable), "run"), "--sample 0 has none measured again")
 
@@ -92,4 +91,4 @@ def _add_notes(stand_in: StandIn, manifest: Manifest | None, verdict: Verdict) -
             "in the sweep file."
         )
     if withheld := sorted({key for paper in stand_in.sweep.papers for key in stand_in.withheld(paper)}):
-        verdict.notes.append(f"The sweep file asks for {', '.join(withheld)}, which was not granted here.")
+        verdict.notes.append(f"The sweep had {', '.join(withheld)}, which was not granted here.")

@@ -1,8 +1,6 @@
 """Measures and audits frozen methods again, and compares what that gives with their records."""
 
-import re
 import shutil
-import sys
 from collections import Counter
 
 from sciworld_lib.agents.conversation import Conversation
@@ -11,7 +9,6 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.evaluators import Measurement
 from sciworld_lib.measure.submission import named_row
-from sciworld_lib.records.circumstances import evaluators_of
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import State
@@ -31,24 +28,23 @@ from sciworld_lib.runs.repeats import (
 from sciworld_lib.runs.rescores import reopened
 from sciworld_lib.scoring import noise
 from sciworld_lib.scoring.scores import choose, parse_scores
+from sciworld_lib.sharing.manifest import Manifest
+from sciworld_lib.sharing.verification.excuses import Excuses, other_release, steady_places
 from sciworld_lib.sharing.verification.machine import measuring_sweep, ready_paper
 from sciworld_lib.sharing.verification.stand_in import StandIn
 from sciworld_lib.sharing.verification.verdict import Verdict
 from sciworld_lib.tasks.sources.edits import SCORES, current_edits
 from sciworld_lib.text import count, say
 
-_PACKAGES = re.compile(r"\.venv/lib/python(3\.\d+)/site-packages/(?!pip-)[^/]+\.dist-info")
 
-
-def check_scores(stand_in: StandIn, runs: list[Run], verdict: Verdict, *, is_current: bool) -> None:
-    """`is_current` says that the export is of this release, whose audit then finds what it found at first."""
+def check_scores(stand_in: StandIn, runs: list[Run], manifest: Manifest | None, verdict: Verdict) -> None:
     levels: Counter[str] = Counter()
     with verdict.trying(count(len(runs), "run"), "nothing can be measured here"):
-        sweep = measuring_sweep(stand_in.sweep)
+        sweep = measuring_sweep(stand_in.sweep, stand_in.permissions)
         for paper_id in dict.fromkeys(run.paper for run in runs):
             own = [run for run in runs if run.paper == paper_id]
             with verdict.trying(f"{paper_id}, with {count(len(own), 'run')}", "it can't be prepared here"):
-                levels.update(_Paper(stand_in, sweep, verdict, is_current).check(own))
+                levels.update(_Paper(stand_in, sweep, manifest, verdict).check(own))
     if agreeing := levels[noise.SAME] + levels[noise.WITHIN_NOISE]:
         verdict.checked.append(
             f"{agreeing} of {count(verdict.measurable, 'run')} measured and audited again, and found to "
@@ -59,11 +55,11 @@ def check_scores(stand_in: StandIn, runs: list[Run], verdict: Verdict, *, is_cur
 class _Paper:
     """Checks the runs of one paper, which share the measurements of its own method."""
 
-    def __init__(self, stand_in: StandIn, sweep: Sweep, verdict: Verdict, is_current: bool) -> None:
+    def __init__(self, stand_in: StandIn, sweep: Sweep, manifest: Manifest | None, verdict: Verdict) -> None:
         self._stand_in = stand_in
         self._sweep = sweep
         self._verdict = verdict
-        self._is_current = is_current
+        self._manifest = manifest
         self._own_method = PapersMethod()
 
     def check(self, runs: list[Run]) -> list[str]:
@@ -72,7 +68,7 @@ class _Paper:
         for run in runs:
             record = self._stand_in.data.record(run)
             state = read_state(record.journal)
-            ready_paper(self._sweep, record.paper, state, is_image_given=bool(self._stand_in.sweep.image))
+            ready_paper(self._sweep, record.paper, state, self._stand_in.permissions)
             say(f"Measuring {run} ...")
             with self._verdict.trying(run, "it could not be measured"):
                 level = self._check_run(run, record, state)
@@ -92,13 +88,16 @@ class _Paper:
                 self._check_published_scores(conversation)
             restore_frozen(conversation)
             named = named_row(conversation.sandbox.workspace)
-            excuse = _excuse(conversation)
             found = measure_frozen(conversation)
-            self._check_cells(conversation, found, named, excuse)
-            agreed = agreement(conversation, score_files(found), self._own_method)
-        if agreed.level == noise.CONTRADICTED:
-            self._verdict.object_to(run, agreed.words, excuse)
-        elif agreed.level == noise.UNDECIDED:
+            excuses = Excuses(self._stand_in, self._manifest, conversation, self._own_method)
+            self._check_cells(conversation, found, named, excuses)
+            steady = steady_places(conversation, self._own_method)
+            agreed = agreement(conversation, score_files(found), self._own_method, steady)
+            for place, repeats in agreed.contradicted:
+                self._verdict.object_to(
+                    run, in_words(place, repeats), excuses.for_another_value(place, repeats)
+                )
+        if agreed.level == noise.UNDECIDED:
             causes = "this machine, or a method that is far noisier than the paper's, may be the cause"
             self._verdict.leave_open(run, f"{agreed.words}; {causes}")
         elif agreed.level == noise.WITHIN_NOISE:
@@ -136,7 +135,7 @@ class _Paper:
             self._verdict.leave_open(paper_id, f"{problem}, so every gain on it is in doubt")
 
     def _check_cells(
-        self, conversation: Conversation, found: dict[str, Measurement], named: str | None, excuse: str
+        self, conversation: Conversation, found: dict[str, Measurement], named: str | None, excuses: Excuses
     ) -> None:
         """Checks that the method has the cells that are stored, and no others, under the stored rows."""
         run = conversation.run
@@ -151,7 +150,9 @@ class _Paper:
         visible = parse_scores(found["train"].scores or {})
         if visible and (chosen := choose(visible, anchor, named)) != choice:
             if state.scores("train"):
-                self._verdict.object_to(run, "the rows that count for it are not its method's", excuse)
+                self._verdict.object_to(
+                    run, "the rows that count for it are not its method's", excuses.for_anything()
+                )
                 return
             # No row could be chosen at first, as the visible split had no scores.
             choice = chosen
@@ -161,26 +162,19 @@ class _Paper:
             now = values_of(anchor, {split: again.scores}, choice).keys()
             if stored - now:
                 problem = f"it is stored with scores on the {split} split, which it does not get here"
-                why = excuse or self._why_it_may_fail(run, first["self_reported"], again)
+                why = excuses.for_a_failure(split, again)
                 self._verdict.object_to(
                     run, f"{problem} ({again.reason or f'the evaluator {again.exit}'})", why
                 )
             elif now - stored:
-                why = excuse or ("it ran out of time or memory at first" if first["exit"] is None else "")
+                why = (
+                    "it ran out of time or memory at first"
+                    if first["exit"] is None
+                    else excuses.for_anything()
+                )
                 self._verdict.object_to(
                     run, f"it gets scores on the {split} split that its record lacks", why
                 )
-
-    def _why_it_may_fail(self, run: Run, is_self_reported: bool, again: Measurement) -> str:
-        if is_self_reported:
-            return "its agent reported them itself, as the table says"
-        if again.exit.status is None:
-            return "this machine may be slower"
-        if not self._own_method.measured[0]:
-            return "the paper's own method gets none here either"
-        if withheld := self._stand_in.withheld(run.paper):
-            return f"the sweep had {', '.join(withheld)}, which a verification does not take over"
-        return ""
 
     def _check_audit(self, run: Run, record: Record, state: State, found: dict[str, Measurement]) -> None:
         findings = [finding for one in found.values() for finding in one.findings]
@@ -188,22 +182,6 @@ class _Paper:
         voiding = [finding for finding in findings if finding["voids"]]
         if not voiding or any(finding["voids"] for finding in state.findings):
             return
-        excuse = "" if self._is_current else "the audit of the release that made the export may differ"
         first = voiding[0]
         problem = f"it lacks the flag tampered, and the audit finds {first['check']} in {first['place']}"
-        self._verdict.object_to(run, problem, excuse)
-
-
-def _excuse(conversation: Conversation) -> str:
-    """Says why the restored method need not give its stored scores here, if there is a reason."""
-    state = conversation.attempt.state
-    if current_edits(conversation.attempt.record.paper).outdated(evaluators_of(state)):
-        return "its evaluator was mended after it was scored"
-    if conversation.sandbox.is_container:
-        return ""
-    software = conversation.sandbox.software
-    here = "" if software and software.python else f"{sys.version_info.major}.{sys.version_info.minor}"
-    for path, _ in guarded.walk(conversation.sandbox.workspace):
-        if (found := _PACKAGES.fullmatch(path)) and here and found[1] != here:
-            return f"its packages are for Python {found[1]}, so verify it with that"
-    return ""
+        self._verdict.object_to(run, problem, other_release(self._manifest))

@@ -17,15 +17,17 @@ from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.errors import UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.runs.preparation.software import has_own_image
 from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sharing.copies import copy_folder, copy_paper, copy_record
 from sciworld_lib.sweep.sweep_file import DEFAULT_CONFIG
+from sciworld_lib.tasks.sources.source import Source
 
 _OF_A_PAPER = (
     *("gpus", "cpus", "memory", "max_memory", "time", "evaluator_time", "agent_time"),
     *("share_data", "admit", "submission", "prepare"),
 )
-_OF_THE_HOST = ("bind_paths", "container_args", "passthrough_env")
+_OF_THE_HOST = ("container_args", "passthrough_env")
 PAPERS_METHOD = Agent("paper", "paper")
 
 
@@ -38,6 +40,7 @@ class Permissions:
     base_image: str | None = None
     binds: list[str] = field(default_factory=list)
     has_network: bool = False
+    may_build: bool = False  # The papers' own recipes may be built, which nothing confines.
 
 
 @dataclass(frozen=True)
@@ -45,21 +48,31 @@ class StandIn:
     export: Path
     sweep: Sweep
     asked: dict[str, Any]  # These are the values of the export's sweep file.
+    permissions: Permissions
 
     @property
     def data(self) -> DataFolder:
         return DataFolder(self.sweep.records_dir)
 
     def withheld(self, paper_id: str) -> list[str]:
-        """Names what the sweep gave to the paper's measurements, and the reviewer has not given."""
+        """Names what the sweep gave to the paper's measurements, and they lack here."""
+        found = self.grantable(paper_id) + [key for key in _OF_THE_HOST if self.asked.get(key)]
+        return [*found, "confine: false"] if self.asked.get("confine") is False else found
+
+    def grantable(self, paper_id: str) -> list[str]:
+        """Names those of them that the reviewer can give, each with its option."""
         entry = next(entry for entry in self.asked["papers"] if entry["id"] == paper_id)
-        found = [key for key in _OF_THE_HOST if self.asked.get(key)]
-        if self.sweep.bind_paths and "bind_paths" in found:
-            found.remove("bind_paths")
-        if entry.get("test_network") and not self.sweep.papers[paper_id].test_network:
-            found.append("test_network")
-        if self.asked.get("confine") is False:
-            found.append("confine: false")
+        found = []
+        if self.asked.get("bind_paths") and not self.permissions.binds:
+            found.append("bind_paths (--bind)")
+        if entry.get("test_network") and not self.permissions.has_network:
+            found.append("test_network (--network)")
+        if not BACKENDS[self.sweep.backend].has_image or self.permissions.image:
+            return found
+        if entry.get("image") or self.asked.get("image"):
+            found.append("a given image (--image)")
+        elif not self.permissions.may_build and has_own_image(Source(self.data.paper(paper_id).source)):
+            found.append("a paper's own image (--build)")
         return found
 
 
@@ -79,7 +92,7 @@ def make_stand_in(export: Path, folder: Path, permissions: Permissions) -> Stand
             copy_record(original.record(run), copy.record(run), with_snapshot=False)
     if _is_real(export, original.sweep):
         copy_folder(original.sweep, copy.sweep)
-    return StandIn(export, sweep, asked)
+    return StandIn(export, sweep, asked, permissions)
 
 
 def _is_real(export: Path, path: Path) -> bool:

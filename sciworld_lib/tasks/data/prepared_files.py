@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.config.pins import short_digest
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json, write_json
@@ -55,6 +56,14 @@ def stamp(paper_folder: PaperFolder, folder: Path) -> dict[str, Any]:
 def paths_in(folder: Path, part: str) -> list[str]:
     """Lists the regular files of a part, as the manifest has them."""
     return list(read_json(folder / _MANIFEST).get(part, ()))
+
+
+def digest_of(paper_folder: PaperFolder) -> str:
+    """Digests the names and contents of the paper's data and baselines. It is empty if there are none."""
+    manifests = (read_json(folder / _MANIFEST) for folder in (paper_folder.downloads, paper_folder.baselines))
+    parts = (part for manifest in manifests for part in manifest.values())
+    files = sorted((path, facts[-1]) for part in parts for path, facts in part.items())
+    return short_digest(repr(files)) if files else ""
 
 
 def move(folder: Path, part: str, targets: dict[str, str | None]) -> None:
