@@ -91,7 +91,7 @@ def test_two_halves_give_the_tables_of_the_whole(whole, project, tmp_path, key, 
     shutil.rmtree(record_in(ours, str(max(prepare("sweep.yaml", {}, theirs).sweep.runs()))))
     assert "1 run merged" in project.sw("merge", theirs / given, *FILE)
     shutil.rmtree(theirs)
-    assert tables(ours) == tables(whole.folder) and len(tables(ours)) == 12
+    assert tables(ours) == tables(whole.folder) and len(tables(ours)) == 11
     plan = Plan.make(prepare("sweep.yaml", {}, ours).sweep, "sweep.yaml")
     assert len(plan.final) == 8 and not plan.open and not plan.targets
 

@@ -129,7 +129,7 @@ def test_another_lab_gets_the_same_tables_from_an_export(project):
         shutil.rmtree(project.folder / name)
     project.folder = (project.folder / "out").rename(project.folder / "lab")
     project.sw("report")
-    assert len(tables) == 11 and tables == {
+    assert len(tables) == 10 and tables == {
         p.name: p.read_text() for p in project.folder.glob("results/*.t*")
     }
     assert "main: done" not in project.sw("sweep", "--verbose")
