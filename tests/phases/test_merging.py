@@ -97,7 +97,8 @@ def test_two_halves_give_the_tables_of_the_whole(whole, project, tmp_path, key, 
 
 
 def test_two_modes_give_the_tables_of_both_and_the_file_keeps_its_encoding(project, tmp_path):
-    project.configure(agents={"b": shell_agent(submit())}, modes=["improve", "innovate"]).run_all()
+    project.config |= {"modes": ["improve", "innovate"], "drop_workspaces": True}
+    project.configure(agents={"b": shell_agent(submit())}).run_all()
     both = project.folder
     theirs = part_of(project, tmp_path / "theirs", modes=["improve"])
     project.folder = ours = part_of(project, tmp_path / "ours", modes=["innovate"])
