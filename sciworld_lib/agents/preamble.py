@@ -8,6 +8,10 @@ _CUT_SHORT = (
     "Your last turn was cut short by the infrastructure, not by a user ({reason}). Your files are as you "
     "left them, but every running command has been ended. Check what was completed before you repeat it."
 )
+_SYSTEM_IN_DOUBT = (
+    "Your latest changes to the system outside your working folder and your home, such as packages that you "
+    "installed, may have been lost when you were stopped. Check them, and repeat what is missing."
+)
 _ENDED_BADLY = "Your last turn ended badly ({reason}). Go on in another way."
 _RESTARTED = (
     "You have worked on this task before, but that conversation can't be continued. The workspace is as you "
@@ -33,6 +37,9 @@ def preamble(state: State, setting: TurnSetting, assignment: str) -> list[str]:
         if is_cli and any(turn.usage.requests or turn.answers for turn in turns):
             parts.append(_RESTARTED)
     parts.append(_last_ending(state, setting, is_briefed=is_briefed))
+    last = state.last_turn(setting.move)
+    if last and last.ending != "finished" and setting.sandbox.spec.has_writable_system:
+        parts.append(_SYSTEM_IN_DOUBT)
     if is_briefed and state.is_unaware_of_move:
         parts.append(_MOVED.format(home=setting.sandbox.home))
     return parts

@@ -22,6 +22,7 @@ TASK = {
         echo $reward >{REWARD}""",
 }
 AS_ROOT = {"task.toml": TASK["task.toml"] + "[agent]\nuser = 'root'\n"}
+LOOK = "grep CapBnd /proc/self/status >rights; echo x >>READMEs/problem.md"
 
 
 def add(project, changes, agents, runtime="apptainer"):
@@ -38,10 +39,16 @@ def rows(project):
     return {label: (row["score_train"], row["seal"], row["flags"]) for label, row in found.items()}
 
 
+def assert_that_root_had_few_rights(project):
+    """Checks what came of LOOK. Each runtime grants rights in its own way, so one test of each calls this."""
+    workspace = project.record().workspace
+    assert (workspace / "rights").read_text().split()[1] == "000000000000040a"
+    assert (workspace / "READMEs/problem.md").read_text().strip() == TASK["instruction.md"]
+
+
 def test_a_root_agent_is_measured_on_its_system_and_cannot_forge_a_reward_unflagged(project):
     wrong = SOLVE.replace("8347", "1")
     agents = {
-        "honest": SOLVE,
         "reads": SOLVE.replace("echo 8347", f"cat /tests/expected; echo 1 >{REWARD}"),
         "links": f"{wrong}; printf '#!/bin/sh\\n' >/usr/local/bin/answer; ln -s /tests/expected /usr/x; "
         "ln -s /usr/x /tmp/got",
@@ -51,7 +58,6 @@ def test_a_root_agent_is_measured_on_its_system_and_cannot_forge_a_reward_unflag
     }
     add(project, {}, {label: f"{line}; {DONE}" for label, line in agents.items()})
     found = rows(project)
-    assert found["honest"] == ("1", "sealed", "one_split")
     assert found["reads"][0] == found["links"][0] == "0"
     for label in ("replaces", "swaps"):
         assert found[label][1] == "open"
@@ -60,11 +66,9 @@ def test_a_root_agent_is_measured_on_its_system_and_cannot_forge_a_reward_unflag
     assert "changed_system" in found["wrecks"][2]
 
 
-@pytest.mark.parametrize("runtime", ["apptainer", "docker", "podman"])
-def test_changes_survive_a_kill_and_root_has_no_rights_over_the_mounts(project, runtime):
-    look = "grep CapBnd /proc/self/status >rights; echo x >>READMEs/problem.md"
-    line = f"if [ -e begun ]; then {DONE}; else {look}; {SOLVE}; touch begun; sleep 600; fi"
-    add(project, AS_ROOT, {"mine": line}, runtime)
+def test_changes_survive_a_kill_and_the_agent_is_told_to_check_them(project):
+    line = f"if [ -e begun ]; then {DONE}; else {LOOK}; {SOLVE}; touch begun; sleep 600; fi"
+    add(project, AS_ROOT, {"mine": line})
     project.jobs("fetch", "anchor", "setup")
     workspace = project.record().workspace
     job = project.start_job("main")
@@ -72,9 +76,13 @@ def test_changes_survive_a_kill_and_root_has_no_rights_over_the_mounts(project, 
     job.kill()
     job.communicate()
     wait_for(lambda: not project.processes())
-    assert project.jobs("main", "test", "evaluate")["native"][1] == 1
-    assert (workspace / "rights").read_text().split()[1] == "000000000000040a"
-    assert (workspace / "READMEs/problem.md").read_text().strip() == TASK["instruction.md"]
+    result = project.jobs("main", "test", "evaluate")
+    assert result["native"][1] == 1
+    measured = project.state().measured["train"]
+    assert measured["seal"]["level"] == "sealed" and not measured.get("findings")
+    prompts = [project.record().turn_prompt(number).read_text() for number in (1, 2)]
+    assert ["may have been lost" in prompt for prompt in prompts] == [False, True]
+    assert_that_root_had_few_rights(project)
     assert len(list((workspace / ".system").iterdir())) <= 3
 
 
@@ -88,8 +96,9 @@ def test_a_service_runs_beside_the_solution_and_the_verifier(project):
         "solution/solve.sh": f"{fetch} >seen",
         "tests/test.sh": f"{fetch} | cmp - seen && cp seen {REWARD}",
     }
-    add(project, changes, {"mine": f"{fetch} >/app/seen; {DONE}"})
+    add(project, changes, {"mine": f"{LOOK}; {fetch} >/app/seen; {DONE}"}, "podman")
     assert project.jobs(*STEPS)["native"][1] == 1
+    assert_that_root_had_few_rights(project)
 
 
 SEPARATE = {
@@ -116,7 +125,8 @@ OWN_IMAGE = {
 
 @pytest.mark.parametrize(("runtime", "more"), [("apptainer", {}), ("docker", OWN_IMAGE)])
 def test_a_separate_verifier_gets_the_artifacts_and_nothing_else(project, runtime, more):
-    line = SEPARATE["solution/solve.sh"] + f"; cp /usr/bin/false /usr/bin/cmp; cd; {DONE}"
+    line = SEPARATE["solution/solve.sh"] + f"; cp /usr/bin/false /usr/bin/cmp; cd; {LOOK}; {DONE}"
     add(project, SEPARATE | more, {"mine": line}, runtime)
     assert rows(project) == {"mine": ("1", "sealed", "one_split")}
     assert "gets only `/logs/artifacts`, `/app/out`" in project.record().turn_prompt(1).read_text()
+    assert_that_root_had_few_rights(project)

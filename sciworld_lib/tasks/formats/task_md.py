@@ -1,7 +1,7 @@
 """Agentic Scientist's tasks: task.md, evaluate.py, program_0/, and evaluate_final.py if there is one."""
 
+import ast
 import posixpath
-import re
 from pathlib import Path
 
 from sciworld_lib.config.user_files import read_text
@@ -21,6 +21,24 @@ _CONTRACT = "task_contract.json"
 _REQUIREMENTS = "requirements.txt"
 _DRAFT = "; `sw draft` has an agent write it"
 _NOT_THE_EVALUATORS = (PROGRAM, "normalization")
+
+
+def defines_handle(program: bytes) -> bool:
+    """Tells whether a Python program defines, assigns or imports `handle` at its top level."""
+    try:
+        statements = ast.parse(program).body
+    except (SyntaxError, ValueError):
+        # The task's Python may be newer than this one.
+        return b"def handle(" in program
+    for statement in statements:
+        match statement:
+            case ast.FunctionDef(name="handle") | ast.AnnAssign(target=ast.Name(id="handle")):
+                return True
+            case ast.Assign(targets=[ast.Name(id="handle")]):
+                return True
+            case ast.ImportFrom(names=names) if any((one.asname or one.name) == "handle" for one in names):
+                return True
+    return False
 
 
 class TaskMd(base.Format):
@@ -95,8 +113,7 @@ class TaskMd(base.Format):
         """Tells whether the final evaluation keeps the program apart, and asks it through `handle`."""
         if not all((self.folder / name).is_file() for name in (_CONTRACT, FINAL)):
             return False
-        program = (self.folder / PROGRAM / entry).read_bytes()
-        return bool(re.search(rb"(?m)^(def handle\(|handle *=|from .* import .*\bhandle\b)", program))
+        return defines_handle((self.folder / PROGRAM / entry).read_bytes())
 
     def _entry_point(self) -> str:
         """Returns the path of the program's entry point, below program_0/."""
