@@ -66,11 +66,12 @@ def test_the_cache_lasts_a_day_and_longer_when_github_is_down(project, github):
 
 def test_failures_are_json_too(project, github):
     assert "no organisation Nobody" in project.sw_json("list", "--org", "Nobody", status=1)["error"]
-    reset = int(time.time()) + 3000
+    # In the middle of a minute, rounding can't change the time that is shown.
+    reset = int(time.time()) // 60 * 60 + 3030
     github.failures = [(403, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": reset})]
     project.env["TZ"] = "UTC"
     error = project.sw_json("list", status=1)["error"]
-    assert time.strftime("until %H:%M UTC", time.gmtime(reset + 1)) in error and "GITHUB_TOKEN" in error
+    assert time.strftime("until %H:%M UTC", time.gmtime(reset)) in error and "GITHUB_TOKEN" in error
 
 
 def test_the_token_chain(project, github):

@@ -213,7 +213,7 @@ def test_a_folder_that_stays_stale_costs_no_other_run_its_plan_or_its_tables(fin
         return real(path, **options)
 
     monkeypatch.setattr(hiccups, "_WAITS", ())
-    monkeypatch.setattr(hiccups, "_watch", hiccups._Watch((f"{finished.folder}/",)))
+    monkeypatch.setattr(hiccups._watch, "folders", (f"{finished.folder}/",))
     monkeypatch.setattr(os, "stat", hiccups._made_patient(stat))
     assert [row["outcome"] for row in tables(finished)[0]] == ["harness_error", "finished"]
     plan = Plan.make(sweep_of(finished, budget={"run": {"usd": 1}, "sweep": {"usd": 9}}), "the file")

@@ -126,7 +126,7 @@ def test_a_record_on_a_failing_disk_stops_no_plan(begun, monkeypatch, seeds):
         return call
 
     monkeypatch.setattr(hiccups, "_WAITS", ())
-    monkeypatch.setattr(hiccups, "_watch", hiccups._Watch((folder,)))
+    monkeypatch.setattr(hiccups._watch, "folders", (folder,))
     monkeypatch.setattr(hiccups, "_thread", hiccups._Thread())
     monkeypatch.setattr(os, "stat", hiccups._made_patient(failing(os.stat)))
     monkeypatch.setattr(Path, "read_bytes", failing(Path.read_bytes))
