@@ -14,7 +14,6 @@ from sciworld_lib.agents.plain import model_variables
 from sciworld_lib.config.agent import MODEL_KEYS, Agent
 from sciworld_lib.config.keys import Kind, key, texts_by_name
 from sciworld_lib.config.providers import names_a_server
-from sciworld_lib.files import guarded
 from sciworld_lib.records.turns import Ending, Entry, call
 from sciworld_lib.sandboxes.base import Command
 from sciworld_lib.sandboxes.network import NETWORK
@@ -204,7 +203,6 @@ class UsersAgent(AcpCli):
     def command(self) -> Command:
         sandbox = self.setting.sandbox
         argv, files = on_host(sandbox.sweep.project, self.setting.agent.command)
-        guarded.make_folder(sandbox.cli_state_folder, self.setting.agent.cli)
         # It may be a script that starts one of the CLIs.
         programs = tuple(adapter.program for adapter in ADAPTERS.values() if adapter.program)
         agent = Command(argv, model_variables(self.setting), host_files=tuple(files), programs=programs)

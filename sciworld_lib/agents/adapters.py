@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from io import StringIO
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -183,9 +184,10 @@ class ModelCli(Adapter):
         """Returns the API that it is to speak: anthropic, openai, google or compatible."""
         return self.setting.agent.served.api
 
-    @property
+    @cached_property
     def home(self) -> str:
-        """Returns this CLI's own folder in the run's state, as the CLI sees it."""
+        """Makes this CLI's own folder in the run's state, and returns its path as the CLI sees it."""
+        guarded.make_folder(self.setting.sandbox.cli_state_folder, self.setting.agent.cli)
         return f"{self.setting.sandbox.cli_state}/{self.setting.agent.cli}"
 
     @property

@@ -52,14 +52,15 @@ def cli_version(sandbox: Sandbox, program: str) -> str | None:
         [program, "--version"], scratch_variables=state_variables(), network=sandbox.is_always_online
     )
     deadline = time.monotonic() + _VERSION_SECONDS
-    version = None
+    versions: list[str] = []
     with sandbox.start(command) as process:
         for line in process.lines():
-            if line and not line.is_stderr and (found := re.search(r"\d+\.\d+\.\d+\S*", line.text)):
-                version = version or found[0]
+            if line and not line.is_stderr:
+                versions += re.findall(r"\d+\.\d+\S*", line.text)
             if time.monotonic() > deadline:
                 break
-    return version
+    # A version of three numbers is preferred, since a shorter one may be that of the CLI's interpreter.
+    return max(versions, key=lambda version: version.count(".") > 1, default=None)
 
 
 @dataclass

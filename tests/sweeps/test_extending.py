@@ -103,7 +103,8 @@ def test_a_cli_is_added_by_following_the_manual(project, tmp_path):
     # This is the program that the page supposes.
     project.add_program(
         "mycli",
-        """[ "$1" = --version ] && exec echo mycli 1.2.0
+        """[ "$1" = --version ] && exec echo mycli 0.1
+touch "$MYCLI_HOME/history" || exit
 echo '{"type": "session", "id": "s1"}'
 python3 - "$@" <<'END'
 import json, os, sys, urllib.request
@@ -121,5 +122,5 @@ echo 3 >method/mine.txt; bash scripts/evaluate_train.sh >&2; echo '{"done": true
         project.configure(agents=yaml.safe_load(files["sweep.yaml"])["agents"], budget={"run": {"usd": 5}})
         project.sweep()
     [row] = project.table()
-    assert (row["outcome"], row["fni"]) == ("finished", "100")
+    assert (row["outcome"], row["fni"], row["cli_version"]) == ("finished", "100", "0.1")
     assert "Steps: 80" in (project.data.record(Run("toy", "mine", "improve", 0)).log).read_text()
