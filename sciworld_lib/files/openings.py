@@ -47,6 +47,7 @@ class _Watcher:
 
         self.is_over = threading.Event()
         self._flags = flags
+        self._arrivals = flags.CREATE | flags.MOVED_TO
         self._inotify = INotify()
         self._openings = openings
         self._watched: dict[int, tuple[str, Path]] = {}
@@ -71,20 +72,36 @@ class _Watcher:
         if not mask & self._flags.ISDIR:
             if mask & self._flags.CLOSE_NOWRITE:
                 self._openings.paths.add(path)
-        elif mask & self._flags.CREATE and entry not in _NOT_WATCHED:
-            self._watch(path, place / entry)
+        elif mask & self._arrivals and entry not in _NOT_WATCHED:
+            self._watch(path, place / entry, is_late=True)
 
-    def _watch(self, name: str, place: Path) -> None:
-        found = [place] if place.is_file() else []
-        for parent, folders, _ in os.walk(place):
-            folders[:] = [folder for folder in folders if folder not in _NOT_WATCHED]
-            found.append(Path(parent))
-        for path in found:
+    def _watch(self, name: str, place: Path, *, is_late: bool = False) -> None:
+        """Watches a file, or a folder with all below it. A folder that `is_late` has come in the meantime."""
+        waiting = [(name, place)]
+        while waiting:
+            name, place = waiting.pop()
             try:
-                watch = self._inotify.add_watch(path, self._flags.CLOSE_NOWRITE | self._flags.CREATE)
+                watch = self._inotify.add_watch(place, self._flags.CLOSE_NOWRITE | self._arrivals)
             except FileNotFoundError:
                 continue
             except OSError:
                 self._openings.is_whole = False
                 return
-            self._watched[watch] = (os.path.join(name, path.relative_to(place)), path)
+            self._watched[watch] = (name, place)
+            # A folder is listed only once it is watched, or one that is made in between would be missed.
+            _, folders, files = next(os.walk(place), ("", [], []))
+            for folder in set(folders) - _NOT_WATCHED:
+                if not (place / folder).is_symlink():
+                    waiting.append((os.path.join(name, folder), place / folder))
+            if is_late:
+                read = (file for file in files if _was_read(place / file))
+                self._openings.paths.update(os.path.normpath(os.path.join(name, file)) for file in read)
+
+
+def _was_read(file: Path) -> bool:
+    """Tells from a file's times whether it has been read since it last changed."""
+    try:
+        status = file.lstat()
+    except OSError:
+        return False
+    return status.st_atime_ns > status.st_ctime_ns
