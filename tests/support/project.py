@@ -48,6 +48,14 @@ def wait_for(condition, seconds: float = 300):
     return value
 
 
+def arguments_of(process: psutil.Process) -> list[str]:
+    """A process that has ended since it was listed has none."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 def is_alive(pid: int) -> bool:
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

@@ -9,7 +9,7 @@ import pytest
 from support.backends import backend_config
 from support.equipment import assert_was_equipped, equipped, reading_first
 from support.model_server import ScriptedModel
-from support.project import KEY, wait_for
+from support.project import KEY, arguments_of, wait_for
 from support.scientist import PRICE, connect, research
 
 from sciworld_lib.agents.transcript import turn_entries
@@ -91,7 +91,7 @@ def test_gemini_keeps_its_conversation_if_it_is_ended_during_a_request(project, 
         job = project.start_job("main")
         wait_for(lambda: held or job.poll() is not None)
         if whom == "cli":
-            [cli] = [one for one in project.processes() if "node" in " ".join(one.cmdline()[:1])]
+            [cli] = [one for one in project.processes() if "node" in " ".join(arguments_of(one)[:1])]
             cli.terminate()
             project.finish(job)
         else:

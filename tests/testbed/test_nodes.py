@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
 from support.papers import submit
-from support.project import ROOT, Project, shell_agent, wait_for
+from support.project import ROOT, Project, arguments_of, shell_agent, wait_for
 from support.serving import SERVED_AGENT, TinyServer, replicas
 
 from sciworld_lib.cluster.servers.fleet import Demand, Fleet
@@ -95,7 +95,7 @@ def test_controllers_on_either_node_follow_one_job_on_the_far_one(project):
     ask(project, "scancel", controller("RUNNING"))
     wait_for(lambda: log.read_text().count("Waiting for the job") == 1, 55)
     # The second dies without a word, so the third must wait out a lease whose holder it can't see.
-    [renewal] = [one for one in project.processes() if "sciworld_lib.cluster.submission" in one.cmdline()]
+    [renewal] = [one for one in project.processes() if "sciworld_lib.cluster.submission" in arguments_of(one)]
     renewal.suspend()
     for process in (*renewal.children(), renewal):
         process.kill()

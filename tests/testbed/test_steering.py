@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from support.model_server import Call, Delegate, Say, ScriptedModel, Shell, Tokens
 from support.papers import write_files
-from support.project import wait_for
+from support.project import arguments_of, wait_for
 from support.scientist import ACP_AGENTS, AGENTS, EVERY_AGENT, PRICE, connect, research
 from support.searches import searching
 
@@ -125,7 +125,7 @@ def test_a_message_is_there_once_after_a_kill(project, label, moment):
             wait_for(lambda: held)
         job.kill()
         job.wait()
-        wait_for(lambda: not any(label in " ".join(one.cmdline()[:1]) for one in project.processes()))
+        wait_for(lambda: not any(label in " ".join(arguments_of(one)[:1]) for one in project.processes()))
         go.touch()
         steering.tell(project.record(), SECOND)
         before = len(model.requests)
