@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 import pytest
 from support.equipment import assert_was_equipped, equipped, web_tools
 from support.model_server import Call, Delegate, Say, ScriptedModel, Shell, Tokens
-from support.project import KEY, wait_for
+from support.project import KEY, arguments_of, wait_for
 from support.scientist import AGENTS, EVERY_AGENT, PRICE, connect, research
 
 from sciworld_lib.agents.transcript import turn_entries
@@ -49,7 +49,7 @@ class Interrupted:
 def kill_the_cli(project, number):
     def is_the_cli(process):
         # Pi replaces its command line with its name.
-        return not {"stream-json", "--json", "json", "pi"}.isdisjoint(process.cmdline())
+        return not {"stream-json", "--json", "json", "pi"}.isdisjoint(arguments_of(process))
 
     # The others that have its arguments have started it.
     cli = max(filter(is_the_cli, project.processes()), key=lambda process: len(process.parents()))
