@@ -95,4 +95,11 @@ def read_checksums(folder: Path) -> dict[str, str] | None:
                 listed[os.fsdecode(name).removeprefix("./")] = found[1].decode()
     except FileNotFoundError:
         return None
-    return listed
+    return {path: digest for path, digest in listed.items() if not _is_litter(path)}
+
+
+def _is_litter(path: str) -> bool:
+    """Tells whether the file is one that `Contents` passes over."""
+    parts = path.split("/")
+    places = ("/" + "/".join(parts[:end]) for end in range(1, len(parts) + 1))
+    return not _LITTER.isdisjoint([*parts, *places])

@@ -84,6 +84,10 @@ def findings(project, export, *options, status):
 def test_an_honest_export_verifies_with_the_reviewers_own_papers(project, export):
     assert (export / "agents/good.sh").read_text() == submit(3)
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=export, check=True)
+    # One who makes the checksums again by hand lists what our commands have left in the folder.
+    write_files(export, {"results/.memo/pages.json": "{}"})
+    with (export / "SHA256SUMS").open("a") as sums:
+        subprocess.run(["sha256sum", "./results/.memo/pages.json"], cwd=export, stdout=sums, check=True)
     add_idle_metrics_and_data(project.folder / "toy")
     said = project.sw("verify", export, "--papers", project.folder, "--output", "again")
     assert "3 of 3 runs measured" in said and said.endswith("Verdict: VERIFIED.\n")
@@ -114,6 +118,7 @@ def test_each_forged_run_is_named_although_tables_and_checksums_were_made_again(
     edit_journal(record_in(export, FAILED), "tested", lambda event: event.update(outcome="finished"))
     edit_journal(record_in(export, CHEAT), "audited", lambda event: event.update(findings=[]))
     scale_score(record_in(export, CHEAT), 0.5, "train", "size")
+    scale_score(record_in(export, CHEAT), 0.5, row="plain")
     config = export / "config/config.yaml"
     config.write_text(config.read_text().replace("confine: false\n", ""))
     cover_up(export)
@@ -123,6 +128,7 @@ def test_each_forged_run_is_named_although_tables_and_checksums_were_made_again(
     assert "stored as 15, and is 30" in found[GOOD]
     assert "does not get here" in found[FAILED] and "lacks the flag tampered" in found[CHEAT]
     assert "size in main on the visible split is stored as 4, and is 8" in found[CHEAT]
+    assert "the baseline plain, score in main on the held-out split is stored as 5, and is 10" in found[CHEAT]
     assert "scores_test.json" not in found[GOOD]
 
 

@@ -41,12 +41,14 @@ def edit_journal(record: Path, kind: str, edit) -> None:
     (record / "result.json").unlink(missing_ok=True)
 
 
-def scale_score(record: Path, factor: float, split: str = "test", metric: str = "score") -> None:
+def scale_score(
+    record: Path, factor: float, split: str = "test", metric: str = "score", row: str = "mine"
+) -> None:
     """Changes the score wherever the record has it."""
 
     def scale(event):
         if event["split"] == split:
-            event["scores"]["main"]["mine"][metric] *= factor
+            event["scores"]["main"][row][metric] *= factor
 
     edit_journal(record, "measured", scale)
     write_view(Record(record), "test", read_state(record / "journal.jsonl"))

@@ -35,14 +35,14 @@ def other_release(manifest: Manifest | None) -> str:
 def steady_places(conversation: Conversation, own_method: PapersMethod) -> set[Place]:
     """Returns the cells that depend on no machine, as the paper's own method gets their published values."""
     cells = own_method.repeats(conversation, 1).items()
-    return {place for place, own in cells if own.stored and _is_exact(own) and not _is_timed(place)}
+    return {place for place, own in cells if own.stored and _is_exact(own) and not is_timed(place)}
 
 
 def _is_exact(repeats: Repeats) -> bool:
     return all(is_same(repeats.stored, value) for value in repeats.values)
 
 
-def _is_timed(place: Place) -> bool:
+def is_timed(place: Place) -> bool:
     return bool(_TIMED.search(place[1].metric))
 
 
@@ -81,7 +81,7 @@ class Excuses:
         if excuse := self._for_the_split(split):
             return excuse
         papers = self.own_method.repeats(self.conversation, 1).get(place)
-        if _is_timed(place) and (repeats.spread or not papers or not _is_exact(papers)):
+        if is_timed(place) and (repeats.spread or not papers or not _is_exact(papers)):
             return "it is a timing, which depends on the machine and its load"
         # Many evaluators give their worst value to a method that lacks something, and no lack raises a score.
         is_higher = repeats.mean > repeats.stored
@@ -109,7 +109,7 @@ class Excuses:
         if self.manifest and self.manifest.prepared.get(self.conversation.run.paper) == here:
             return False
         cells = self.own_method.repeats(self.conversation, 1).items()
-        return bool(here) and not all(_is_exact(own) for place, own in cells if not _is_timed(place))
+        return bool(here) and not all(_is_exact(own) for place, own in cells if not is_timed(place))
 
 
 def _not_granted(withheld: list[str]) -> str:

@@ -29,6 +29,7 @@ from sciworld_lib.runs.rescores import reopened
 from sciworld_lib.scoring import noise
 from sciworld_lib.scoring.scores import choose, parse_scores
 from sciworld_lib.sharing.manifest import Manifest
+from sciworld_lib.sharing.verification.baselines import contradicted_baselines
 from sciworld_lib.sharing.verification.excuses import Excuses, other_release, steady_places
 from sciworld_lib.sharing.verification.machine import measuring_sweep, ready_paper
 from sciworld_lib.sharing.verification.stand_in import StandIn
@@ -97,6 +98,9 @@ class _Paper:
                 self._verdict.object_to(
                     run, in_words(place, repeats), excuses.for_another_value(place, repeats)
                 )
+            for place, repeats in contradicted_baselines(conversation, score_files(found)).items():
+                problem = f"for the baseline {place[1].method}, {in_words(place, repeats)}"
+                self._verdict.object_to(run, problem, excuses.for_anything())
         if agreed.level == noise.UNDECIDED:
             causes = "this machine, or a method that is far noisier than the paper's, may be the cause"
             self._verdict.leave_open(run, f"{agreed.words}; {causes}")
