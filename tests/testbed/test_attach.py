@@ -38,7 +38,8 @@ def test_a_run_is_watched_told_and_left(project):
     terminal.on("Message 3 is waiting.", "C-c")
     wait_for(lambda: terminal.on("first 130").rstrip().endswith("\n>"))
     terminal.on("first 130", "C-d")
-    terminal.on("second 0")
+    # The agent must work on until the third `sw attach` is ready, or that would find the work over.
+    wait_for(lambda: terminal.on("second 0").rstrip().endswith("\n>"))
     assert job.poll() is None
 
     (record.workspace / "go").touch()
