@@ -60,14 +60,17 @@ def test_a_sweep_serves_a_real_model_on_slurm_and_survives_a_cancel_in_mid_reque
     prepare(project, {"cli": "pi"}, gpus=1, time="1h")
     controller = project.start("--profile", "slurm")
 
-    def at_work():
+    def replicas_where(condition):
         assert controller.poll() is None, controller.log.read_text()
-        return [one for one in replicas(project, "llama") if llama.has_begun_a_request(one.last_words())]
+        return [one for one in replicas(project, "llama") if condition(one)]
 
-    [first] = wait_for(at_work)
+    [first] = wait_for(lambda: replicas_where(lambda one: one.status().stage == "serving"))
     described = ask(project, "scontrol", "show", "job", first.order().job)
     processes = ask(project, "ps", "-eww", "-o", "args")
+    # Nothing may come between these two, or the request could be answered first.
+    wait_for(lambda: replicas_where(lambda one: llama.has_begun_a_request(one.last_words())))
     ask(project, "scancel", first.order().job)
+    processes += ask(project, "ps", "-eww", "-o", "args")
     output = project.finish(controller)
 
     assert queue(project) == []
