@@ -66,6 +66,17 @@ properties:
     description: The seeds of each paper, agent and mode.
     default:
     - 0
+  stop_when_settled:
+    expected: 'true, false, or settings such as {margin: 10, error_rate: 0.05}'
+    type:
+    - boolean
+    - object
+    if:
+      type: object
+    then:
+      $ref: '#/$defs/StoppingRule'
+    description: Start no more of an agent's runs once its comparisons are settled.
+    usual: '`false`'
   data_dir:
     expected: a path
     type: string
@@ -1511,6 +1522,45 @@ $defs:
         description: Further options for sbatch. Those of a kind of job are added to the common ones.
     required:
     - command
+  StoppingRule:
+    expected: 'true, false, or settings such as {margin: 10, error_rate: 0.05}'
+    type: object
+    additionalProperties: false
+    properties:
+      margin:
+        expected: a number of FNI points above 0, such as 10
+        type: number
+        format: finite
+        exclusiveMinimum: 0
+        description: Two agents are also settled once they are this close in FNI.
+      error_rate:
+        expected: a share from 0.001 to 0.2, such as 0.05
+        type: number
+        format: finite
+        minimum: 0.001
+        maximum: 0.2
+        description: The chance of any wrong verdict, over all comparisons and looks.
+        default: 0.05
+      seed:
+        expected: a whole number, 0 or more
+        type: integer
+        minimum: 0
+        description: Gives the papers their random order.
+        default: 0
+      looks:
+        expected: a whole number from 2 to 20
+        type: integer
+        minimum: 2
+        maximum: 20
+        description: How often the results are tested.
+        default: 10
+      ahead:
+        expected: a whole number from 0 to 20
+        type: integer
+        minimum: 0
+        maximum: 20
+        description: Runs may start for this many looks beyond the next. More is quicker, and saves less.
+        default: 1
   Recovery:
     expected: 'limits on trying again, such as {failures: 3, idle: 1h}'
     type: object

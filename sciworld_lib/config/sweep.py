@@ -35,6 +35,7 @@ from sciworld_lib.config.pins import agent_pins
 from sciworld_lib.config.plugins import BACKEND_ABILITIES, CLIS, SECTIONS
 from sciworld_lib.config.run import MODES, Run
 from sciworld_lib.config.site import Site, load_site, site_values
+from sciworld_lib.config.stopping import Stopping, StoppingRule
 
 STAGES = ("ablations", "analysis", "paper", "review", "revision")
 DEFAULT_BACKEND = "venv"
@@ -176,6 +177,11 @@ class Sweep:
     servers: _Servers = key("Model servers that the sweep starts while its agents need them.", {})
     modes: _Modes = key("In `improve` the agent gets the paper's method, and in `innovate` not.", list(MODES))
     seeds: _Seeds = key("The seeds of each paper, agent and mode.", [0])
+    stop_when_settled: Stopping | None = key(
+        "Start no more of an agent's runs once its comparisons are settled.",
+        None,
+        usual="`false`",
+    )
     data_dir: _Folder = key(
         "Holds sources, workspaces and records. Compute nodes must share it.", Path("data")
     )
@@ -278,10 +284,19 @@ class Sweep:
         return tuple(cli for cli in plugins.model_clis() if cli in used)
 
     def runs(self) -> Iterator[Run]:
-        """Yields every run, with each paper's first seed before any second one."""
+        """Yields every run, in the order of `blocks`."""
         if not self.only_admits:
-            for seed, paper_id, label, mode in product(self.seeds, self.papers, self.agents, self.modes):
+            for (paper_id, seed), label, mode in product(self.blocks(), self.agents, self.modes):
                 yield Run(paper_id, label, mode, seed)
+
+    def blocks(self) -> Iterator[tuple[str, int]]:
+        """Yields each paper and seed in the order in which they run.
+
+        Each paper's first seed comes before any second one. A stopping rule needs whole papers instead.
+        """
+        if self.stop_when_settled:
+            return product(self.stop_when_settled.ordered(self.papers), self.seeds)
+        return ((paper_id, seed) for seed, paper_id in product(self.seeds, self.papers))
 
     def writer(self, label: str) -> Agent:
         """Returns the agent that writes up this label's runs."""
@@ -323,6 +338,8 @@ class Sweep:
         values["budget"] = Budget(**values["budget"])
         values["recovery"] = Recovery(**values["recovery"])
         values["channel"] = values.get("channel") and Channel(**values["channel"])
+        rule = values.get("stop_when_settled")
+        values["stop_when_settled"] = rule and StoppingRule(**rule)
         values["judge"] = values.get("judge") and Judge(**values["judge"])
         values["experiment_models"] = restored_models(values.get("experiment_models"))
         values["manuscript"] = Manuscript(**values.get("manuscript", {}))
