@@ -10,6 +10,7 @@ from pathlib import Path
 from sciworld_lib.cluster import slurm
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.sweep.steps import Step
 from sciworld_lib.text import one_line
 
 
@@ -31,6 +32,11 @@ class Queue:
     def has(self, label: str) -> bool:
         """Says whether a job that this controller doesn't follow has the label, or may have."""
         return self._others is None or label in self._others
+
+    def takes(self, step: Step) -> bool:
+        """Says whether the step takes a place in Slurm's queue."""
+        site = self._sweep.site
+        return self._on_slurm and (step.is_sized or not site.is_local(site.kind_of(step.rule)))
 
     def doubt(self) -> None:
         """Makes the next round ask, since a job that seemed to fail may be in the queue all the same."""

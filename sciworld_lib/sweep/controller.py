@@ -159,7 +159,7 @@ class Controller:
         except OSError as error:
             sys.exit(printable(f"Nothing was started, as what the sweep has spent can't be read: {error}"))
         if self.plan.open:
-            gate.on_runs_done = self._write_tables_early
+            gate.follow_ups.on_runs_done = self._write_tables_early
         if on_slurm:
             on_slurm.serve(executor.SweepLink(self._data, self.resources, gate.refused, self._say))
         if self.sweep.channel and (self.plan.open or self.plan.chains) and not self.sweep.only_admits:

@@ -110,6 +110,11 @@ class Chain:
         return self.follow_up.choose(self.sweep, self.runs)
 
     @property
+    def label(self) -> str:
+        """The label of the run that it follows, or the subject where that is one of several runs."""
+        return self.runs[0].agent if len(self.runs) == 1 else self.subject
+
+    @property
     def record(self) -> Record:
         assert self.run
         return DataFolder(self.sweep.records_dir).record(self.run)

@@ -4,8 +4,7 @@ The journal counts failures, not Snakemake, which would retry a step for ever.
 """
 
 import math
-import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,20 +14,17 @@ from sciworld_lib.cluster.local_shares import Sharing
 from sciworld_lib.cluster.queue import Queue
 from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.cluster.servers.fleet import Fleet
-from sciworld_lib.config.run import Admission, Run
-from sciworld_lib.errors import PaperError
+from sciworld_lib.config.run import Run
 from sciworld_lib.files import guarded
-from sciworld_lib.files.atomic import read_json, require_room, write_json
+from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.hiccups import hiccup_in
 from sciworld_lib.records.damage import Damaged, explained, trouble_in
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.records.lease import is_held
-from sciworld_lib.records.turns import Usage
-from sciworld_lib.runs.admission.verdict import current_failure
 from sciworld_lib.sweep import preparations, storage
-from sciworld_lib.sweep.follow_ups import Chain, is_at_work
+from sciworld_lib.sweep.follow_up_gate import FollowUpGate
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.notices import Notifier
+from sciworld_lib.sweep.paper_gate import PaperGate
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.providers import Providers
 from sciworld_lib.sweep.retries import Kills, Retries, Tries
@@ -39,12 +35,6 @@ from sciworld_lib.text import one_line
 AGENT_PHASES = ("main", "test")
 # Each agent has at most this many workspaces waiting. More would only fill a quota.
 _SET_UP_AHEAD = 8
-_FETCHES_A_ROUND = 16
-# Thousands can be ready at once, and their journals are read only when their turn may have come.
-_FOLLOW_UPS_A_ROUND = 32
-# These limit builds and downloads together: beside the controller, and as Slurm's jobs.
-_LOCAL_DOWNLOADS = 2
-_QUEUED_DOWNLOADS = 8
 
 
 @dataclass
@@ -76,16 +66,8 @@ class Gate:
         self._sweep = sweep = plan.sweep
         self._data = DataFolder(sweep.records_dir)
         self._resources = resources
-        self._on_slurm = on_slurm
         self._say = say
         self._order = {run: index for index, run in enumerate(sweep.runs())}
-        self._open = defaultdict[str, list[Run]](list)
-        for run in plan.open:
-            self._open[run.paper].append(run)
-        # Thousands can be ready at once, so their records are not read before their turn has come.
-        self._fresh = {run for run, state in plan.open.items() if not state.has_begun}
-        self._has_work: dict[Step, bool] = {}  # This is known of the steps that prepare a paper.
-        self._funded_chains: set[Chain] = set()
         self.notifier = Notifier(sweep)
         self.troubles = Troubles(sweep.recovery)
         self._ledger = Ledger(plan)
@@ -99,15 +81,15 @@ class Gate:
             plan, fleets or {}, self._retries, self._ledger, self._queue, self.troubles, self.notifier.send
         )
         self.stops = self._retries.stops
+        self._papers = PaperGate(plan, self._retries, self._ledger, self._queue, self.troubles)
+        self.follow_ups = FollowUpGate(plan, self._retries, self._ledger, self._queue, self.troubles)
         for run in self._order:
             if reason := plan.damaged.get(run) or plan.left_out.get(run.paper):
                 self.notes[run] = ("harness_error", reason)
-        # This is called once, when only follow-ups are left.
-        self.on_runs_done: Callable[[], None] | None = None
 
     def launched(self, step: Step) -> None:
         self._retries.launched(step)
-        if self._is_job(step):
+        if self._queue.takes(step):
             self._queue.submitted()
         if self._sharing:
             self._sharing.launched(step)
@@ -152,7 +134,7 @@ class Gate:
             runs = [step.run]
         else:
             reason = trouble_in(self._data.paper(step.paper_id).folder, error)
-            runs = [] if step.subject else self._open[step.paper_id]
+            runs = [] if step.subject else self._papers.open_runs[step.paper_id]
         self._say(f"{step.name} is left for the next call: {reason}.")
         for run in runs:
             self.notes[run] = ("harness_error", reason)
@@ -165,14 +147,14 @@ class Gate:
         ready = [step for step in own if step not in self.troubles]
         # A troubled step may yet free money or finish a preparation, as one that is running may.
         busy += [step for step in own if step in self.troubles]
-        jobs = [step for step in running if self._is_job(step)]
+        jobs = [step for step in running if self._queue.takes(step)]
         self._queue.read(step.label for step in jobs)
-        decisions = self._for_fetches_and_images(ready)
+        decisions = self._papers.for_fetches_and_images(ready)
         room = self._queue.room(len(jobs))
         decisions |= self._for_runs(ready, busy)
         are_runs_done = not busy and all(decisions.get(step) == Decision.DECLINE for step in ready)
         # Follow-ups come last, so that the runs have the first call on the queue and on the machine.
-        decisions |= self._for_follow_ups(offered, running, are_runs_done)
+        decisions |= self.follow_ups.decide(offered, running, are_runs_done)
         self.serving.decide(offered, running, decisions, room)
         self._hold_what_has_no_room(decisions, running, self._queue.room(len(jobs), self.serving.places))
         for step, decision in decisions.items():
@@ -196,7 +178,7 @@ class Gate:
         self, decisions: dict[Step, Decision], running: list[Step], room: float
     ) -> None:
         """Holds the steps beyond the `room` in Slurm's queue, or beyond this machine's GPUs and memory."""
-        jobs = [step for step in decisions if decisions[step] == Decision.START and self._is_job(step)]
+        jobs = [step for step in decisions if decisions[step] == Decision.START and self._queue.takes(step)]
         held = [step for number, step in enumerate(jobs, 1) if number > room]
         if self._sharing:
             held += self._sharing.without_room(decisions, running)
@@ -211,34 +193,6 @@ class Gate:
             state = self._retries.state(run)
             if not state.turns and not state.has_begun:
                 guarded.remove(self._data.record(run).workspace)
-
-    def _for_fetches_and_images(self, ready: list[Step]) -> dict[Step, Decision]:
-        """Decides on the steps that need no money and wait for no run's turn."""
-        fetches = [step for step in ready if step.rule == "fetch"][:_FETCHES_A_ROUND]
-        others = [step for step in ready if not step.run and step.rule not in ("fetch", *preparations.RULES)]
-        decisions = {}
-        for step in others + fetches:
-            with self.troubles.around(step):
-                decisions[step] = self._try_once(step)
-        return decisions
-
-    def _try_once(self, step: Step) -> Decision:
-        """Decides on a step that has no journal, and so gets a single try unless the disk failed it."""
-        tries = self._retries.tries[step]
-        file = self._data.paper(step.paper_id).fetch_error if step.paper_id else self._data.image_error
-        gets_another = 0 < tries.unseen < self._sweep.recovery.failures and read_json(file).get("may_pass")
-        if gets_another and tries.not_before > time.time():
-            return Decision.HOLD
-        if not tries.unseen or gets_another:
-            # `sw check` may be at the same work.
-            is_held_here = step.paper_id and is_held(self._data.paper(step.paper_id).preparation_record.lease)
-            is_queued = self._is_job(step) and self._queue.has(step.label)
-            return Decision.HOLD if is_held_here or is_queued else Decision.START
-        if step.rule != "all" and not file.exists():
-            reason = tries.refusal or "its job was killed"
-            with suppress(OSError):
-                write_json(file, {"outcome": "harness_error", "reason": f"{step.rule} failed: {reason}"})
-        return Decision.DECLINE
 
     def _for_runs(self, ready: list[Step], busy: list[Step]) -> dict[Step, Decision]:
         """Decides on the phases and the preparations, as far as the money reaches."""
@@ -281,19 +235,19 @@ class Gate:
         awaited = {step.paper_id: step for step in ready + busy if step.rule in preparations.RULES}
         for paper_id, step in awaited.items():
             with self.troubles.around(step):
-                if step not in now.preparing and (decision := self._for_preparation(step)):
+                if step not in now.preparing and (decision := self._papers.for_preparation(step)):
                     now.decisions[step] = decision
                 else:
-                    candidates += [(step, run) for run in self._open[paper_id]]
+                    candidates += [(step, run) for run in self._papers.open_runs[paper_id]]
         for step in ready:
             if not (run := step.run):
                 continue
             with self.troubles.around(step):
                 if self._is_fresh(step):
                     candidates.append((step, run))
-                elif decision := self._by_record(step, run):
+                elif decision := self._retries.by_record(step, run):
                     now.decisions[step] = decision
-                    if decision == Decision.HOLD and self._is_taken(step, run):
+                    if decision == Decision.HOLD and self._retries.is_taken(step, run):
                         now.load[run.agent] += 1
                 elif run.paper in awaited and self._must_wait(run, awaited[run.paper]):
                     now.decisions[step] = Decision.HOLD
@@ -308,14 +262,12 @@ class Gate:
         is_new = is_preparation or step.rule == "setup"
         if is_new and now.ahead[run.agent] >= _SET_UP_AHEAD:
             return None
-        if self._is_fresh(step) and (decision := self._by_record(step, run)):
+        if self._is_fresh(step) and (decision := self._retries.by_record(step, run)):
             # While Slurm doesn't answer every run is held, and reading all their records would be in vain.
             if decision == Decision.HOLD and not self._queue.is_known:
                 now.ahead[run.agent] += 1
             return decision
-        if is_preparation and self.stops.hold(
-            step, *(self._data.record(one).stop for one in self._open[run.paper])
-        ):
+        if is_preparation and self._papers.are_all_runs_stopped(step):
             return Decision.DECLINE
         if now.shortage and (is_new or step.rule == "main"):
             self._say(f"No run starts while {now.shortage}. `sw clean` can make room.")
@@ -323,19 +275,14 @@ class Gate:
                 now.ahead[run.agent] += 1
             return Decision.HOLD
         if is_preparation:
-            return self._start_preparation(step, now)
+            if not self._papers.has_room(step, now.preparing):
+                return None
+            now.preparing.add(step)
+            return Decision.START
         decision = self._by_provider(step, run, now.load)
         if step.rule == "setup" and decision == Decision.START:
             now.ahead[run.agent] += 1
         return decision
-
-    def _start_preparation(self, step: Step, now: _Round) -> Decision | None:
-        downloads = sum(other.rule != "admit" for other in now.preparing)
-        most = _QUEUED_DOWNLOADS if self._is_job(step) else _LOCAL_DOWNLOADS
-        if step.rule != "admit" and downloads >= most:
-            return None
-        now.preparing.add(step)
-        return Decision.START
 
     @staticmethod
     def _may_free_money(ready: list[Step], now: _Round) -> bool:
@@ -356,106 +303,13 @@ class Gate:
         """Says whether a run that has begun needs the preparation. An admission gives it only baselines."""
         return preparation.rule != "admit" or bool(self._retries.state(run).data.get("has_baselines"))
 
-    def _for_preparation(self, step: Step) -> Decision | None:
-        """Returns None for a preparation that may start as soon as its paper's runs could."""
-        paper_id = step.paper_id
-        tries = self._retries.tries.get(step, Tries(0))
-        paper_folder = self._data.paper(paper_id)
-        record = {"admit": paper_folder.admission_record, "anchor": paper_folder.anchor_record}.get(step.rule)
-        if tries.unseen and self.stops.hold(step, (record or paper_folder.preparation_record).stop):
-            # A try that `sw stop` has ended is no failure.
-            tries.unseen = 0
-            return Decision.DECLINE
-        decision = self._for_admission(step) if step.rule == "admit" else self._try_once(step)
-        # The runs behind a stopped preparation keep their money, since they may yet start.
-        if decision == Decision.DECLINE and step not in self.stops:
-            for run in self._fresh.intersection(self._open[paper_id]):
-                self._ledger.settle(run, Usage())
-        if decision != Decision.START:
-            return decision
-        if step not in self._has_work:
-            self._has_work[step] = preparations.has_work(self._sweep, paper_folder, paper_id, step.rule)
-        if not self._has_work[step]:
-            return Decision.REWRITE
-        return None if self._open[paper_id] else Decision.START
-
-    def _for_admission(self, step: Step) -> Decision:
-        """Decides as for a run, since an admission's jobs are as long and are killed in the same ways."""
-        paper_folder = self._data.paper(step.paper_id)
-        admission = Admission.of(step.paper_id)
-        if step not in self._has_work and (
-            failure := current_failure(self._sweep, paper_folder, step.paper_id)
-        ):
-            decision = self._retries.decline(admission, PaperError.outcome, failure)
-        else:
-            decision = self._by_record(step, admission) or Decision.START
-        if decision == Decision.DECLINE and not paper_folder.fetch_error.exists() and admission in self.notes:
-            outcome, reason = self.notes[admission]
-            with suppress(OSError):
-                write_json(paper_folder.fetch_error, {"outcome": outcome, "reason": reason})
-        return decision
-
-    def _for_follow_ups(
-        self, offered: list[Step], running: list[Step], are_runs_done: bool
-    ) -> dict[Step, Decision]:
-        """Decides on the steps that extras add. Under a cap they wait, since the runs' money comes first."""
-        chain_of = self._plan.chain_of
-        ready = [step for step in offered if step.subject and step not in self.troubles]
-        at_work = [chain_of[step] for step in running if step.subject]
-        if not (ready or at_work) or (self._ledger.has_caps and not are_runs_done):
-            return {}
-        if are_runs_done and self.on_runs_done:
-            self.on_runs_done()
-            self.on_runs_done = None
-        for chain in self._funded_chains - {*at_work, *(chain_of[step] for step in ready)}:
-            self._funded_chains.remove(chain)
-            # The money of a chain that can't be read stays reserved.
-            with suppress(Exception):
-                self._ledger.settle_chain(chain)
-        load = Counter(chain.agent.label for chain in at_work if chain.run)
-        # One that has money reserved goes first, or it could wait for those that wait for its money.
-        ready.sort(key=lambda step: (chain_of[step] not in self._funded_chains, step.label))
-        decisions: dict[Step, Decision] = {}
-        for step in ready:
-            if len(decisions) < _FOLLOW_UPS_A_ROUND:
-                with self.troubles.around(step):
-                    decisions[step] = self._for_follow_up(step, chain_of[step], load)
-        return decisions
-
-    def _for_follow_up(self, step: Step, chain: Chain, load: Counter[str]) -> Decision:
-        self._retries.count_try(step)
-        if chain.run and (self._queue.has(step.label) or is_at_work(chain.follow_up, chain.record)):
-            return Decision.HOLD
-        if decision := self._retries.for_follow_up(step, chain):
-            return decision
-        if load[chain.agent.label] >= (chain.agent.max_parallel or math.inf):
-            return Decision.HOLD
-        if chain not in self._funded_chains and (shortfall := self._ledger.fund_chain(chain)):
-            return Decision.HOLD if self._funded_chains else self._retries.put_off(step, shortfall)
-        self._funded_chains.add(chain)
-        load[chain.agent.label] += 1
-        return Decision.START
-
     def _is_fresh(self, step: Step) -> bool:
-        """Says whether this is the setup of a new run whose record has not been read yet."""
-        return step.rule == "setup" and step not in self._retries.tries and step.run in self._fresh
+        """Says whether this is the setup of a new run whose record has not been read yet.
 
-    def _is_taken(self, step: Step, run: Run) -> bool:
-        return self._queue.has(step.label) or is_held(self._data.record(run).lease)
-
-    def _by_record(self, step: Step, run: Run) -> Decision | None:
-        if step not in self._retries.tries:
-            self._retries.count_try(step)
-        if not self._is_taken(step, run):
-            return self._retries.for_run(step, run)
-        if self._queue.is_known:
-            self._say(f"Waiting for the job that is still working on {run}.")
-        return Decision.HOLD
-
-    def _is_job(self, step: Step) -> bool:
-        """Says whether the step takes a place in Slurm's queue."""
-        site = self._sweep.site
-        return self._on_slurm and (step.is_sized or not site.is_local(site.kind_of(step.rule)))
+        Thousands can be ready at once, so their records are not read before their turn has come.
+        """
+        is_untried = step.rule == "setup" and step not in self._retries.tries
+        return is_untried and step.run is not None and self._plan.is_new(step.run)
 
     def _by_provider(self, step: Step, run: Run, load: Counter[str]) -> Decision:
         agent = self._sweep.agents[run.agent]

@@ -120,8 +120,21 @@ class Retries:
         if is_unseen or attempts[-1].ending == "failed" or attempts[-1].cause == HICCUP:
             tries.not_before = time.time() + self._recovery.first_wait
 
-    def for_run(self, step: Step, run: Run) -> Decision | None:
+    def is_taken(self, step: Step, run: Run) -> bool:
+        """Says whether a job that this controller doesn't follow works on the run, or may do so."""
+        return self.queue.has(step.label) or is_held(self._data.record(run).lease)
+
+    def by_record(self, step: Step, run: Run) -> Decision | None:
         """Decides on a step of a run or an admission. None means that its record lets it start."""
+        if step not in self.tries:
+            self.count_try(step)
+        if not self.is_taken(step, run):
+            return self._for_run(step, run)
+        if self.queue.is_known:
+            self.say(f"Waiting for the job that is still working on {run}.")
+        return Decision.HOLD
+
+    def _for_run(self, step: Step, run: Run) -> Decision | None:
         state = self.state(run)
         record = self._data.record(run)
         tries = self.tries[step]
