@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import signal
 import socket
 import sys
@@ -13,6 +12,7 @@ from contextlib import contextmanager, suppress
 
 from sciworld_lib.errors import HarnessError, Pause, RunError
 from sciworld_lib.files.hiccups import failed_lookup, hiccup_in, patiently, require_whole_view
+from sciworld_lib.forks import use_of_children
 from sciworld_lib.records.events import FORMAT, AttemptEnded, Event
 from sciworld_lib.records.journal import Journal
 from sciworld_lib.records.layout import Record
@@ -43,13 +43,12 @@ _OBSERVATIONS = (
 def peak_memory_mb() -> int:
     """Returns the peak of the largest process that this one has started and seen end."""
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // unit
+    return use_of_children().peak_memory // unit
 
 
 def _with_use(event: AttemptEnded) -> AttemptEnded:
     """Adds the memory and the processor time of the processes that this one has started and seen end."""
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return {**event, "memory_mb": peak_memory_mb(), "cpu_seconds": round(used.ru_utime + used.ru_stime, 1)}
+    return {**event, "memory_mb": peak_memory_mb(), "cpu_seconds": round(use_of_children().cpu_seconds, 1)}
 
 
 class Attempt:

@@ -16,6 +16,11 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def compile_templates() -> None:
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def built_in_prompt(name: str) -> str:
     """Renders a built-in prompt without a paper, as a start for a user's own."""
     return _TEMPLATES.get_template(f"{name}.md").render(paper=Paper("")).strip()

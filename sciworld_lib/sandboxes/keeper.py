@@ -1,11 +1,12 @@
 """Runs one command and sees to it that nothing outlives it, even if the harness is killed.
 
-The harness holds the other end of a pipe, the lifeline. Its first line is the order; after that, T asks the
-command to end and any other byte is a heartbeat. When the pipe closes or falls silent, everything is killed.
+The harness holds the other end of a pipe, the lifeline. On that, T asks the command to end and any other byte
+is a heartbeat. When the pipe closes or falls silent, everything is killed.
 A thread that never touches the disk sends the heartbeats, so a disk that pauses kills nothing.
 """
 
 import ctypes
+import importlib
 import json
 import os
 import select
@@ -17,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib import forks
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.hiccups import patiently, watch_lookups
@@ -97,7 +99,17 @@ def _kill_descendants() -> None:
             time.sleep(0.01)
 
 
-def main(lifeline: int) -> int:
+def _import_ahead() -> None:
+    for name in ("launcher", "supervisor") if sys.platform == "linux" else ():
+        importlib.import_module(f"sciworld_lib.sandboxes.confinement.{name}")
+
+
+def main(_: list[str], files: list[int]) -> int:
+    """`files` are the command's three standard streams, the lifeline, and a pipe that brings the order."""
+    *streams, lifeline, written_order = files
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     wakeup, alarm = os.pipe()
@@ -106,8 +118,8 @@ def main(lifeline: int) -> int:
     # Slurm signals every process of a job. The keeper stays until it has cleaned up.
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    with open(lifeline, "rb", buffering=0, closefd=False) as pipe:
-        order = json.loads(pipe.readline())
+    with open(written_order, "rb") as file:
+        order = json.load(file)
     watch_lookups(order.get("watched", ()))
     try:
         child = _start(order)
@@ -130,5 +142,6 @@ def main(lifeline: int) -> int:
 
 
 if __name__ == "__main__":
+    forks.serve(_import_ahead, main)
     # It has nothing to flush or tear down.
-    os._exit(main(int(sys.argv[1])))
+    os._exit(0)

@@ -4,16 +4,16 @@ import json
 import os
 import selectors
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from io import BufferedWriter, FileIO
 from typing import Any, NamedTuple, Self
 
+from sciworld_lib import forks
 from sciworld_lib.files import hiccups
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.sandboxes import keeper
@@ -22,6 +22,7 @@ from sciworld_lib.text import one_line
 
 # Set for every process of a run, so that those which lost their keeper can be found.
 MARKER = "SCIWORLD_RUN_KEY"
+KEEPERS = forks.Server(keeper.__name__, has_own_sessions=True)
 MAX_LINE = 16 * 2**20
 _STARTED = "sciworld: started"  # from enter.sh
 _TICK = 0.2
@@ -55,6 +56,11 @@ def clean_up(order: dict[str, Any], key: str) -> None:
     keeper.tidy(order)
 
 
+def _pipe() -> tuple[FileIO, FileIO]:
+    reader, writer = os.pipe()
+    return FileIO(reader), FileIO(writer, "w")
+
+
 class Process:
     """A command under a keeper, whose output is masked.
 
@@ -78,30 +84,28 @@ class Process:
     def __enter__(self) -> Self:
         hiccups.require_whole_view()
         self._servers = self.attendants.start()
-        theirs, ours = os.pipe()
-        self._lifeline = open(ours, "wb", buffering=0)
-        with tempfile.TemporaryFile() as stdin:
+        with ExitStack() as theirs:
+            stdin = theirs.enter_context(tempfile.TemporaryFile())
             stdin.write(self._stdin.encode(errors="replace"))
             stdin.seek(0)
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-P", "-m", keeper.__name__, str(theirs)],
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=[theirs],
-                start_new_session=True,
-            )
-        os.close(theirs)
+            self._stdout, stdout = _pipe()
+            self._stderr, stderr = _pipe()
+            lifeline, self._lifeline = _pipe()
+            order, order_writer = _pipe()
+            files = [theirs.enter_context(file).fileno() for file in (stdout, stderr, lifeline, order)]
+            # With that argument, `ps` shows whose keeper it is.
+            self._keeper = KEEPERS.fork([str(os.getpid())], os.environ, [stdin.fileno(), *files])
         terms = {"silence": keeper.SILENCE, "watched": hiccups.watched_folders()}
-        self._tell(json.dumps(self._order | terms).encode() + b"\n")
+        with suppress(BrokenPipeError), BufferedWriter(order_writer) as file:
+            file.write(json.dumps(self._order | terms).encode())
         # A keeper that waits for the disk may leave the pipe full, which must hold up nobody.
-        os.set_blocking(ours, False)
+        os.set_blocking(self._lifeline.fileno(), False)
         threading.Thread(target=self._beat, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.kill()
-        with self._servers, self._keeper:
+        with self._servers, self._stdout, self._stderr:
             status = self._keeper.wait()
         if status < 0:
             clean_up(self._order, self._key)
@@ -113,17 +117,16 @@ class Process:
         What follows `token` in a line is kept as the `report`.
         """
         self._token = token
-        assert self._keeper.stdout and self._keeper.stderr
         with selectors.DefaultSelector() as selector:
-            selector.register(self._keeper.stdout, selectors.EVENT_READ, bytearray())
-            selector.register(self._keeper.stderr, selectors.EVENT_READ, bytearray())
+            selector.register(self._stdout, selectors.EVENT_READ, bytearray())
+            selector.register(self._stderr, selectors.EVENT_READ, bytearray())
             tick = 0.0
             while selector.get_map():
                 ready = selector.select(_TICK)
                 for pipe, _ in ready:
                     if not (chunk := os.read(pipe.fd, 2**16)):
                         selector.unregister(pipe.fileobj)
-                    yield from self._split(pipe.data, chunk, pipe.fileobj is self._keeper.stderr)
+                    yield from self._split(pipe.data, chunk, pipe.fileobj is self._stderr)
                 if (now := time.monotonic()) >= tick:
                     tick = now + _TICK
                     # A keeper that was killed leaves its command holding the pipes.

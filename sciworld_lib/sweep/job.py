@@ -1,6 +1,7 @@
 """The command that every rule runs: CONFIG [--log=FILE] RULE [PAPER [SUBJECT | AGENT MODE SEED]].
 
-Each kind of step imports what it needs only when it runs, since a sweep starts this thousands of times.
+Each kind of step imports what it needs only when it runs, since a sweep starts this thousands of times. The
+controller forks its own jobs from a server, which has imported what a run's phases need.
 """
 
 import gc
@@ -10,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sciworld_lib import interrupts
+from sciworld_lib import forks, interrupts
 from sciworld_lib.cluster import site, slurm
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
@@ -202,9 +203,18 @@ def _prepare(sweep: Sweep, paper_folder: PaperFolder, rule: str, paper_id: str) 
     return admit(sweep, paper_folder, paper_id, _hand_over_time(sweep.papers[paper_id].job_seconds))
 
 
+def _prepare_server() -> None:
+    from sciworld_lib.sweep.job_server import prepare
+
+    prepare()
+
+
 if __name__ == "__main__":
     # Collecting and tearing down what the imports have made would be a fifth of a short job's time.
     gc.set_threshold(100_000)
+    if sys.argv[1] == forks.SERVE:
+        forks.serve(_prepare_server, lambda arguments, _: _until_ctrl_c(arguments))
+        sys.exit()
     status = _until_ctrl_c(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

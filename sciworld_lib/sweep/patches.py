@@ -17,6 +17,7 @@ What is replaced, and why:
 - `Job.postprocess`. An error in checking one job's files would cancel every job.
 - The executor's `cancel`. A controller that fails would cancel paid jobs, which the next one can wait for.
 - `local.Executor.cached_or_run`. Ctrl-C would hit a job that is still starting, before it can take it.
+- `shell.sp`, by `job_forks`. Each job on this machine would start Python and import the harness anew.
 - The Slurm plugin's `validate_or_get_slurm_job_id`. It takes any number in a site's banner for a job's id.
 - `get_function_params`, and the dry run's `printjob`. For every job Snakemake would read the signatures of
   its input functions again, and word a description that it doesn't print.
@@ -51,6 +52,7 @@ from sciworld_lib import interrupts
 from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.hiccups import patiently
+from sciworld_lib.sweep import job_forks
 from sciworld_lib.sweep.steps import JOB_MODULE, Decision, Step, step_of
 from sciworld_lib.text import printable
 
@@ -112,6 +114,7 @@ def install(workflow: Any, controller: "Controller") -> None:
     snakemake.workflow.JobScheduler = partial(GatedScheduler, controller)
     _begin_before_the_dag(workflow, controller)
     _shield_starting_jobs()
+    job_forks.install()
     _spare_work(workflow)
     logger.addFilter(_is_worth_saying)
 
@@ -333,6 +336,8 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
         """Passes Ctrl-C on again and again, for a job that started just after it or that it didn't reach."""
         self._open_jobs.release()
         while True:
+            for fork in job_forks.JOBS.running:
+                fork.send_signal(signal.SIGINT)
             for child in psutil.Process().children():
                 with suppress(psutil.Error):
                     if JOB_MODULE in child.cmdline():

@@ -11,6 +11,7 @@ import psutil
 from support.faulty_disk import PAUSE, FaultyDisk
 
 from faults.checks import run_of
+from sciworld_lib.forks import SERVE
 from sciworld_lib.sandboxes.base import PROGRAMS
 
 # The relay carries an agent's requests to the gateway. It is started from its text.
@@ -43,6 +44,11 @@ if mv {folder}/lie {folder}/lie-$$ 2>/dev/null; then
     . {folder}/lie-$$
 fi
 exec {squeue} "$@\""""
+
+
+def _words(process):
+    """A fork's command line ends in empty words."""
+    return list(filter(None, process.cmdline()))
 
 
 class Disturbances:
@@ -93,7 +99,7 @@ class Disturbances:
             words = run_of(request).rsplit("-", 2)
             words[2] = words[2].removeprefix("s")
             with suppress(psutil.NoSuchProcess):
-                self._kill("gateway killed", [[job] for job in self._jobs() if job.cmdline()[-3:] == words])
+                self._kill("gateway killed", [[job] for job in self._jobs() if _words(job)[-3:] == words])
 
     def end(self):
         self._is_gateway_marked = False
@@ -123,20 +129,30 @@ class Disturbances:
         self._disk.fail(getattr(errno, kind), seconds, after=after, one_file=one_file)
 
     def _jobs(self):
-        processes = self._project.processes()
-        return [one for one in processes if one.cmdline()[2:4] == ["-m", "sciworld_lib.sweep.job"]]
+        return self._forks_of("sciworld_lib.sweep.job")
+
+    def _forks_of(self, module):
+        running = ((one, _words(one)) for one in self._project.processes())
+        return [one for one, words in running if words[2:4] == ["-m", module] and SERVE not in words]
 
     def _targets(self, controller, kind):
         """Lists the groups of processes that one kill of this kind could hit."""
         if kind == "controller killed":
             return [[psutil.Process(controller.pid)]] if controller.poll() is None else []
-        jobs = self._jobs()
+        keepers = self._forks_of("sciworld_lib.sandboxes.keeper")
         if kind == "agent killed":
-            return [[command] for job in jobs for keeper in job.children() for command in keeper.children()]
+            return [[command] for keeper in keepers for command in keeper.children()]
         if kind == "relay killed":
-            below = (one for job in jobs for one in job.children(recursive=True))
+            below = (one for keeper in keepers for one in keeper.children(recursive=True))
             return [[one] for one in below if _RELAY in one.cmdline()[4:5]]
-        return [[job, *(job.children(recursive=True) if kind == "node killed" else ())] for job in jobs]
+        if kind != "node killed":
+            return [[job] for job in self._jobs()]
+        groups = []
+        for job in self._jobs():
+            own = [keeper for keeper in keepers if _words(keeper)[4:] == [str(job.pid)]]
+            below = [one for parent in (job, *own) for one in parent.children(recursive=True)]
+            groups.append(list(dict.fromkeys([job, *own, *below])))
+        return groups
 
     def _kill(self, kind, groups):
         if not groups:
@@ -144,7 +160,7 @@ class Disturbances:
         is_gentle = kind in ("controller killed", "job killed", "agent killed") and self._draw.random() < 0.5
         number = signal.SIGTERM if is_gentle else signal.SIGKILL
         first, *others = self._draw.choice(groups)
-        self._note(f"{kind} by {number.name}: {first.pid} {' '.join(first.cmdline()[-5:])[-80:]}")
+        self._note(f"{kind} by {number.name}: {first.pid} {' '.join(_words(first)[-5:])[-80:]}")
         self.signalled.add(first.pid)
         first.send_signal(number)
         self._counts[kind] += 1

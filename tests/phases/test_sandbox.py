@@ -35,20 +35,22 @@ def test_no_process_outlives_its_turn(project, backend):
     assert project.processes() == []
 
 
-@pytest.mark.parametrize("victim", ["job", "keeper", "both"])
+@pytest.mark.parametrize("victim", ["job", "keeper", "both", "keeper and its server"])
 @pytest.mark.long
 def test_no_process_outlives_a_kill(project, backend, victim):
-    project.forks = False  # so that the keeper is the job's child
+    project.forks = False  # so that the keepers' server is the job's child
     main = f"if [ -e started ]; then {submit()}; else nohup sleep 600 & touch started; sleep 600; fi"
     project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
     job = project.start_job("main")
     wait_for((project.record().workspace / "started").exists)
-    [keeper] = [process for process in project.processes() if process.ppid() == job.pid]
+    [server] = [process for process in project.processes() if process.ppid() == job.pid]
+    [keeper] = server.children()
     if victim == "both":
         keeper.suspend()
-    for process in {"job": [job], "keeper": [keeper], "both": [job, keeper]}[victim]:
+    groups = {"job": [job], "keeper": [keeper], "both": [job, keeper]}
+    for process in groups.get(victim, [server, keeper]):
         process.kill()
-    project.finish(job, status=0 if victim == "keeper" else -9)
+    project.finish(job, status=0 if victim.startswith("keeper") else -9)
     if victim == "both":
         project.job("main")
     wait_for(lambda: not project.processes())

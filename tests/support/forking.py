@@ -149,9 +149,11 @@ class Servers:
 servers = cache(Servers)
 
 
-def server_pids():
-    """A process runs one test at a time, so the children of these are that test's."""
-    return servers().pids if servers.cache_info().currsize else set()
+def is_fork(pid, environ):
+    """A process runs one test at a time, so every fork of its servers, and of those forks, is that test's."""
+    if not servers.cache_info().currsize:
+        return False
+    return environ.get("HOME") == servers().sockets and pid not in servers().pids
 
 
 def _our_modules():

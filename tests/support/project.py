@@ -222,11 +222,11 @@ class Project:
         return [p for p in paths if p.is_file() and not p.is_symlink() and text.encode() in p.read_bytes()]
 
     def processes(self) -> list[psutil.Process]:
-        servers = forking.server_pids()
+        found = ((one, one.info["environ"] or {}) for one in psutil.process_iter(["environ"]))
         return [
             one
-            for one in psutil.process_iter(["environ", "ppid"])
-            if (one.info["environ"] or {}).get(OWNER) == self.env[OWNER] or one.info["ppid"] in servers
+            for one, environ in found
+            if environ.get(OWNER) == self.env[OWNER] or forking.is_fork(one.pid, environ)
         ]
 
     def close(self) -> None:

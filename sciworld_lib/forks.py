@@ -1,0 +1,300 @@
+"""Starts a module's program as a fork of an interpreter that has imported it, which is called its server.
+
+Starting Python and importing cost several times what a keeper or a short job then does. A fork is still a
+process of its own, with its own variables, folder, signals and exit status, and it outlives its server.
+
+A server is a new interpreter with one thread. It is given only descriptors, and the fork itself reads its
+order from one of those. So no fork holds anything that its caller or another fork has read.
+"""
+
+import atexit
+import gc
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+SERVE = "--serve"
+# A fork writes its own command line over the server's, which this makes long enough.
+_ROOM = " " * 512
+# Ctrl-C and Slurm send these to every process. They are meant for the forks, and a server ends after those.
+_FOR_FORKS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_MOST_FILES = 8
+# A message has a fork's id or its exit status, and then what it has used.
+_MESSAGE = struct.Struct("idq")
+
+# A program gets its arguments and the descriptors that it was sent, and returns its exit status.
+Program = Callable[[list[str], list[int]], int]
+
+
+class Use(NamedTuple):
+    cpu_seconds: float = 0
+    peak_memory: int = 0  # This is the largest process's, in the unit of `ru_maxrss`.
+
+
+_of_ended_forks: list[Use] = []
+
+
+def use_of_children() -> Use:
+    """Adds up what the processes have used that this one has started and seen end, forks included."""
+    uses = [_use_in(resource.getrusage(resource.RUSAGE_CHILDREN)), *_of_ended_forks]
+    return Use(sum(use.cpu_seconds for use in uses), max(use.peak_memory for use in uses))
+
+
+def _use_in(usage: resource.struct_rusage) -> Use:
+    return Use(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+
+
+class Fork:
+    """Stands for a running fork, as `subprocess.Popen` does for a child.
+
+    The connection brings the fork's id and later its exit status, and closes once the fork is gone.
+    """
+
+    def __init__(self, pid: int, connection: socket.socket) -> None:
+        self.pid = pid
+        self.returncode: int | None = None
+        self._connection = connection
+        # The fork and its server both send the status. If neither does, both were killed.
+        self._status = -int(signal.SIGKILL)
+        self._use = Use()
+
+    def give(self, order: Mapping[str, object]) -> None:
+        # A fork that is killed before it has read this has an exit status like any other.
+        with suppress(ConnectionError):
+            self._connection.sendall(json.dumps(order).encode() + b"\n")
+
+    def poll(self) -> int | None:
+        with suppress(BlockingIOError):
+            self._read_to_the_end(socket.MSG_DONTWAIT)
+        return self.returncode
+
+    def wait(self) -> int:
+        self._read_to_the_end(0)
+        return self._status
+
+    def send_signal(self, number: int) -> None:
+        if self.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def _read_to_the_end(self, flags: int) -> None:
+        while self.returncode is None:
+            if message := _receive(self._connection, flags):
+                self._status, self._use = message
+            else:
+                self.returncode = self._status
+                self._connection.close()
+                _of_ended_forks.append(self._use)
+
+
+class Server:
+    """The caller's side of a module's server, which starts when it is first needed and again if it dies.
+
+    A fork of the caller shares the server. `has_own_sessions` keeps the terminal's signals from its forks.
+    """
+
+    def __init__(self, module: str, *, has_own_sessions: bool = False) -> None:
+        self.command = [sys.executable, "-P", "-m", module]
+        self._has_own_sessions = has_own_sessions
+        self._lock = threading.Lock()
+        self._requests: socket.socket | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._starter = 0  # The server is a child of the process with this id.
+        self._forks: list[Fork] = []
+        atexit.register(self.close)
+
+    @property
+    def running(self) -> list[Fork]:
+        """Lists the forks of this process's own asking whose end it has not seen."""
+        return [fork for fork in self._forks if fork.returncode is None]
+
+    def start(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [*self.command, SERVE, str(theirs.fileno()), _ROOM],
+                pass_fds=[theirs.fileno()],
+                start_new_session=self._has_own_sessions,
+            )
+        self._requests = ours
+        self._starter = os.getpid()
+        return ours
+
+    def fork(self, arguments: Sequence[str], env: Mapping[str, str], files: Sequence[int] = ()) -> Fork:
+        """Starts the program in this process's folder, with this thread's signals blocked."""
+        order = {
+            "command": self.command,
+            "arguments": list(arguments),
+            "env": dict(env),
+            "cwd": _own_folder(),
+            "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])),
+            "has_own_session": self._has_own_sessions,
+        }
+        with self._lock:
+            fork = (self._requests and _ask(self._requests, files)) or _ask(self.start(), files)
+            if not fork:
+                raise OSError(f"{self.command[-1]} could not be started")
+            self._forks = [*self.running, fork]
+        fork.give(order)
+        return fork
+
+    def close(self) -> None:
+        """Waits for the server, so that the CPU time and memory of its forks count as this process's."""
+        if self._requests:
+            self._requests.close()
+            self._requests = None
+        if self._process and self._starter == os.getpid() and not self.running:
+            self._process.wait()
+
+
+def _own_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return "/"
+
+
+def _ask(requests: socket.socket, files: Sequence[int]) -> Fork | None:
+    """Asks a server for a fork. Returns None if the server has died, and then no program was started."""
+    ours, theirs = socket.socketpair()
+    with theirs, suppress(ConnectionError):
+        socket.send_fds(requests, [b"."], [theirs.fileno(), *files])
+    if message := _receive(ours):
+        return Fork(message[0], ours)
+    ours.close()
+    return None
+
+
+def serve(prepare: Callable[[], None], program: Program) -> None:
+    """Forks `program` for each request, until its callers and forks are gone. `prepare` does the imports."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_FORKS)
+    requests = socket.socket(fileno=int(sys.argv[2]))
+    # The imports make little garbage, and a collection in a fork would copy every page that they filled.
+    gc.disable()
+    prepare()
+    gc.freeze()
+    gc.enable()
+    wakeup, alarm = socket.socketpair()
+    alarm.setblocking(False)
+    signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    connections: dict[int, socket.socket] = {}
+    watched = [wakeup, requests]
+    while requests in watched or connections:
+        ready = _readable(watched)
+        if wakeup in ready:
+            wakeup.recv(4096)
+            _report_ends(connections)
+        if requests not in ready:
+            continue
+        _, received, _, _ = socket.recv_fds(requests, 1, _MOST_FILES)
+        if not received:
+            watched.remove(requests)
+            continue
+        connection = socket.socket(fileno=received[0])
+        if not (pid := os.fork()):
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (requests, wakeup, alarm, *connections.values()):
+                inherited.close()
+            _run(program, connection, received[1:])
+        connections[pid] = connection
+        for file in received[1:]:
+            os.close(file)
+    signal.set_wakeup_fd(-1)
+
+
+def _readable(sockets: list[socket.socket]) -> list[socket.socket]:
+    """Waits until any can be read. `select` would refuse the high descriptors of a busy caller."""
+    poll = select.poll()
+    for one in sockets:
+        poll.register(one, select.POLLIN)
+    ready = dict(poll.poll())
+    return [one for one in sockets if one.fileno() in ready]
+
+
+def _report_ends(connections: dict[int, socket.socket]) -> None:
+    while connections and (ended := os.wait4(-1, os.WNOHANG))[0]:
+        if connection := connections.pop(ended[0], None):
+            _send(connection, os.waitstatus_to_exitcode(ended[1]), _use_in(ended[2]))
+            connection.close()
+
+
+def _receive(connection: socket.socket, flags: int = 0) -> tuple[int, Use] | None:
+    """Reads one message, or returns None once the other side has closed."""
+    with suppress(ConnectionResetError):
+        if message := connection.recv(_MESSAGE.size, flags):
+            number, *use = _MESSAGE.unpack(message)
+            return number, Use(*use)
+    return None
+
+
+def _send(connection: socket.socket, number: int, use: Use) -> None:
+    with suppress(ConnectionError):
+        connection.sendall(_MESSAGE.pack(number, *use))
+
+
+def _run(program: Program, connection: socket.socket, files: list[int]) -> NoReturn:
+    """Runs the program in a new fork, and ends as Python would, but without tearing down the modules."""
+    status = 1
+    try:
+        if (arguments := _take_order(connection)) is not None:
+            status = program(arguments, files)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        try:
+            threading._shutdown()  # type: ignore[attr-defined]
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            _send(connection, status, use_of_children())
+            os._exit(status)
+
+
+def _take_order(connection: socket.socket) -> list[str] | None:
+    """Takes on what a new process would be given. Returns the arguments, or None if the caller has died."""
+    connection.set_inheritable(False)
+    _send(connection, os.getpid(), Use())
+    _of_ended_forks.clear()
+    try:
+        with connection.makefile("rb") as lines:
+            order = json.loads(lines.readline())
+    except (ConnectionError, ValueError):
+        return None
+    if order["has_own_session"]:
+        os.setsid()
+    os.chdir(order["cwd"])
+    for name in os.environ.keys() - order["env"].keys():
+        del os.environ[name]
+    os.environ.update(order["env"].items() - os.environ.items())
+    time.tzset()
+    tempfile.tempdir = None
+    _show_as([*order["command"], *order["arguments"]])
+    signal.pthread_sigmask(signal.SIG_SETMASK, order["blocked"])
+    arguments: list[str] = order["arguments"]
+    return arguments
+
+
+def _show_as(command: list[str]) -> None:
+    """Has `ps` show this command line, where the system allows that."""
+    with suppress(OSError), open("/proc/self/stat", "rb") as stat, open("/proc/self/mem", "r+b", 0) as memory:
+        # These are the fields arg_start and arg_end of proc(5).
+        start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+        line = b"\0".join(map(os.fsencode, command))[: end - start - 1]
+        os.pwrite(memory.fileno(), line.ljust(end - start, b"\0"), start)
