@@ -50,7 +50,7 @@ def sweep(
     profile such as "slurm", and `arguments` go to Snakemake too.
 
     Returns `runs` and `fni`, with a dict for each row of those tables, `results_dir`, and `complete`, which
-    says whether every run is final. A failed run raises nothing; a sweep that can't start raises.
+    says whether every run is final or spared. A failed run raises nothing; a sweep that can't start raises.
     """
     from sciworld_lib.report.outputs import read_leaderboard
     from sciworld_lib.report.tables import line_columns, run_columns
@@ -69,7 +69,7 @@ def sweep(
         "runs": [run_columns(row, call.sweep.agents[row.run.agent]) for row in board.rows],
         "fni": list(map(line_columns, board.lines)),
         "results_dir": call.sweep.results_dir,
-        "complete": all(row.is_final for row in board.rows),
+        "complete": not any(row.is_open for row in board.rows),
     }
 
 

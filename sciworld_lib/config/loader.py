@@ -63,6 +63,8 @@ def load_sweep(
     refuse(origin, [*_submission_problems(entries), *writeup.problems(values)])
 
     sweep = replace(_without_papers(values, project, backend), from_preset=from_preset)
+    if sweep.stop_when_settled and len(sweep.agents) < 2:
+        refuse(origin, ["stop_when_settled needs two agents to compare. Add one, such as {cli: paper}."])
     if sweep.channel:
         refuse(origin, list(sweep.channel.problems()))
     if sweep.judge:

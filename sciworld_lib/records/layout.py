@@ -247,6 +247,7 @@ class DataFolder:
     sweep = _Below(".sweep")
     lease = _Below(".sweep/lease")
     latest_config = _Below(".sweep/latest.json")
+    looks = _Below(".sweep/looks.json")  # It is there once a stopping rule has taken a look.
     renaming = _Below(".sweep/renaming.json")  # It is there while `sw rename` has work left.
     submitted = _Below(".sweep/submitted.json")
     check_lease = _Below(".sweep/check-lease")  # The controller of `sw check` may run beside the sweep's.

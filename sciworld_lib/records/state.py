@@ -13,6 +13,8 @@ from sciworld_lib.records.turns import BAD, COUNTED, REFUSALS, REJECTIONS, Usage
 SCORED = ("finished", "out_of_budget")
 FINAL = (*SCORED, "no_scores")
 OUTCOMES = (*FINAL, "provider_error", "environment_error", "harness_error", "stopped", "pending")
+# No record has this outcome. The tables give it to a run that a stopping rule will not start.
+SPARED = "spared"
 
 MOST_HOSTS = 50  # A run's journal names this many hosts that were reached, and as many that were refused.
 # These are some of the causes for which an attempt ends.

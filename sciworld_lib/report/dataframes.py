@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 # A column without a value does not show its type, so these are named. The others hold floats.
 _TEXTS = """paper agent other mode model coefficients coefficients_date outcome flags reason note metric seal
-    seal_reason cpu gpu cli_version served_model check place evidence split experiment method measured_by"""
+    seal_reason cpu gpu cli_version served_model check place evidence split experiment method measured_by
+    verdict"""
 _INTEGERS = """seed papers tokens turns requests input_tokens cached_tokens output_tokens estimated_requests
     evaluation runs runs_planned failures seeds"""
 _TRUTHS = "control voids"

@@ -19,8 +19,10 @@ from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.papers import PaperLine, paper_lines
 from sciworld_lib.report.rows import Row
 from sciworld_lib.report.server_hours import ServerHours
+from sciworld_lib.report.settlement import Arm, Settlement
 from sciworld_lib.scoring import statistics as stats
 from sciworld_lib.scoring.assessment import PAPER_FLAGS, mean_of_known
+from sciworld_lib.scoring.sequential import BETTER, WORSE
 from sciworld_lib.tasks.sources.edits import Edits
 
 if TYPE_CHECKING:
@@ -82,10 +84,11 @@ class Pair:
     note: str
     p_value: float | None
     p_adjusted: float | None = None
+    verdict: str = ""  # It is about `agent`.
 
     @property
     def is_decided(self) -> bool:
-        return self.p_adjusted is not None and self.p_adjusted <= stats.LEVEL
+        return self.verdict in (BETTER, WORSE)
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,10 @@ class Reference:
 
 
 class Leaderboard:
-    """The statistics of a sweep's rows. `edits` has each paper's edits in the sweep's own copy."""
+    """The statistics of a sweep's rows. `edits` has each paper's edits in the sweep's own copy.
+
+    `has_looked` says that a stopping rule has taken a look, even if the rule is now off.
+    """
 
     def __init__(
         self,
@@ -110,14 +116,19 @@ class Leaderboard:
         memo: Memo | None = None,
         edits: dict[str, Edits] | None = None,
         servers: ServerHours | None = None,
+        settlement: Settlement | None = None,
+        has_looked: bool = False,
     ) -> None:
-        self.rows = sorted(rows, key=lambda row: row.run)
+        self.settlement = settlement
+        self.has_looked = has_looked
+        self.rows = sorted(map(settlement.marked, rows) if settlement else rows, key=lambda row: row.run)
         self.memo = memo or Memo()
         self.edits = edits or {}
         self.servers = servers or ServerHours()
         self._controls = set(controls)
         self._runs = _compared(_frame_of(self.rows))
-        self._runs_of_line = dict(iter(self._runs.groupby(["agent", "mode", "coefficients"])))
+        unspared = self._runs[~self._runs["is_spared"]]
+        self._runs_of_line = dict(iter(unspared.groupby(["agent", "mode", "coefficients"])))
         self.lines = sorted(
             itertools.starmap(self._line, self._runs_of_line),
             key=lambda line: (line.mode, line.coefficients, line.fni is None, -(line.fni or 0), line.agent),
@@ -126,10 +137,11 @@ class Leaderboard:
     @cached_property
     def left_out(self) -> dict[tuple[str, str], str]:
         """Maps each paper and mode that `fni` can't use to the reason."""
-        contests = self._runs.groupby(_CONTEST)
+        counted = self._runs[~self._runs["is_beyond"]]
+        contests = counted.groupby(_CONTEST)
         fair_runs = contests["fair_fni"].count()
         return {
-            contest: _why_left_out([self.rows[number] for number in contests.indices[contest]])
+            contest: _why_left_out([self.rows[number] for number in counted.index[contests.indices[contest]]])
             for contest in fair_runs.index[fair_runs == 0]
         }
 
@@ -151,8 +163,10 @@ class Leaderboard:
             for first, second in itertools.combinations(self.lines, 2)
             if (first.mode, first.coefficients) == (second.mode, second.coefficients)
         ]
+        if self.settlement:
+            return [self._as_looked_at(pair, self.settlement) for pair in pairs]
         corrected = iter(stats.adjusted([pair.p_value for pair in pairs if pair.p_value is not None]))
-        return [pair if pair.p_value is None else replace(pair, p_adjusted=next(corrected)) for pair in pairs]
+        return [pair if pair.p_value is None else _judged(pair, next(corrected)) for pair in pairs]
 
     @cached_property
     def references(self) -> list[Reference]:
@@ -176,9 +190,15 @@ class Leaderboard:
     def _runs_of(self, line: Line) -> "DataFrame":
         return self._runs_of_line[line.agent, line.mode, line.coefficients]
 
-    def _remembered(self, statistic: Callable[[stats.Sample], Any], sample: stats.Sample) -> Any:
-        key = hashlib.sha256(repr((statistic.__name__, sample)).encode()).hexdigest()
-        return self.memo.get(key, lambda: statistic(sample))
+    def _remembered(self, statistic: Callable[..., Any], *arguments: object) -> Any:
+        key = hashlib.sha256(repr((statistic.__name__, *arguments)).encode()).hexdigest()
+        return self.memo.get(key, lambda: statistic(*arguments))
+
+    def level_of(self, mode: str, *agents: str) -> float:
+        """Returns the level of a 95% interval over the papers that these agents have. It allows for looks."""
+        if not (settlement := self.settlement):
+            return stats.LEVEL
+        return settlement.design.level_at(min(settlement.last_look(Arm(agent, mode)) for agent in agents))
 
     def _line(self, agent: str, mode: str, origin: str) -> Line:
         runs = self._runs_of_line[agent, mode, origin]
@@ -192,8 +212,9 @@ class Leaderboard:
         cohorts = _published_cohorts(fair)
         costs = [row.usage.usd for row in rows if row.usage]
         seconds = [row.seconds or 0 for row in rows if row.usage]
-        fni_low, fni_high = self._remembered(stats.mean_interval, sample)
-        iqm_low, iqm_high = self._remembered(stats.iqm_interval, sample)
+        level = self.level_of(mode, agent)
+        fni_low, fni_high = self._remembered(stats.mean_interval, sample, level)
+        iqm_low, iqm_high = self._remembered(stats.iqm_interval, sample, level)
         return Line(
             agent,
             mode,
@@ -229,13 +250,14 @@ class Leaderboard:
 
     def _pair(self, first: Line, second: Line) -> Pair:
         columns = ["paper", "seed", "fni", "merit"]
-        ours, theirs = (runs.loc[runs["is_final"], columns] for runs in map(self._runs_of, (first, second)))
+        ours, theirs = (runs.loc[runs["is_counted"], columns] for runs in map(self._runs_of, (first, second)))
         both = ours.merge(theirs, on=["paper", "seed"], suffixes=("", "_other"))
         values = _by_paper(both, "fni", "fni_other", "merit", "merit_other")
         scores = [list(values[column].values()) for column in ("fni", "fni_other")]
         merits = [list(values[column].values()) for column in ("merit", "merit_other")]
         leads = stats.differences(*scores)
-        low, high = self._remembered(stats.mean_interval, leads)
+        level = self.level_of(first.mode, first.agent, second.agent)
+        low, high = self._remembered(stats.mean_interval, leads, level)
         return Pair(
             first.agent,
             second.agent,
@@ -248,8 +270,37 @@ class Leaderboard:
             probability_of_improvement=stats.probability_of_improvement(*scores),
             win_rate=stats.probability_of_improvement(*merits),
             note=_too_few(scores[0]),
-            p_value=self._remembered(stats.p_value, leads),
+            p_value=None if self.settlement else self._remembered(stats.p_value, leads),
         )
+
+    def _as_looked_at(self, pair: Pair, settlement: Settlement) -> Pair:
+        """Gives the pair the stopping rule's test and verdict, and the papers that those are about."""
+        comparison = settlement.comparison(pair.agent, pair.other, pair.mode)
+        if pair.coefficients != settlement.origins.get(pair.mode) or not comparison.differences:
+            return replace(pair, note=pair.note or "no look has tested it") if pair.papers else pair
+        is_reversed = pair.agent > pair.other
+        leads = [[-one if is_reversed else one] for one in comparison.differences]
+        level = settlement.design.level_at(comparison.last_look)
+        low, high = self._remembered(stats.mean_interval, leads, level)
+        p_value = self._remembered(type(comparison).p_value, comparison)
+        opposites = {BETTER: WORSE, WORSE: BETTER} if is_reversed else {}
+        return replace(
+            pair,
+            papers=len(leads),
+            difference=stats.estimate(stats.mean, leads),
+            low=low,
+            high=high,
+            note=_too_few(leads),
+            p_value=p_value,
+            p_adjusted=min(round(p_value * settlement.design.comparisons, 12), 1.0),
+            verdict=opposites.get(comparison.verdict, comparison.verdict),
+        )
+
+
+def _judged(pair: Pair, p_adjusted: float) -> Pair:
+    """On the papers that two agents share, the one that stands lower in the table can be the better."""
+    verdict = BETTER if (pair.difference or 0) > 0 else WORSE
+    return replace(pair, p_adjusted=p_adjusted, verdict=verdict if p_adjusted <= stats.LEVEL else "")
 
 
 def coefficient_dates(rows: list[Row]) -> str:
@@ -268,16 +319,20 @@ def _frame_of(rows: list[Row]) -> "DataFrame":
 
 def _facts(row: Row) -> dict[str, object]:
     """Lists what the statistics use of a run. A number is NaN where the run has no part in its mean."""
+    has_no_merit = "self_reported" in row.flags or bool(row.native.metric and not row.native.has_anchor)
+    has_gains = not (row.has_failed or row.is_beyond)
     return row.run._asdict() | {
         "coefficients": row.coefficients,
-        "is_final": row.is_final,
-        "is_flagged": any(flag in PAPER_FLAGS for flag in row.flags),
-        "has_no_merit": "self_reported" in row.flags or bool(row.native.metric and not row.native.has_anchor),
+        "is_counted": row.is_final and not row.is_beyond,
+        "is_beyond": row.is_beyond,
+        "is_spared": row.is_spared,
+        "is_flagged": any(flag in PAPER_FLAGS for flag in row.flags) and not row.is_beyond,
+        "has_no_merit": has_no_merit and not row.is_beyond,
         "fni": _number(row.fni_counted),
         "published_fni": _number(row.fni) if row.is_scored else math.nan,
         "gap": math.nan if row.has_failed else _number(row.fni_train) - _number(row.fni_test),
-        "relative_gain": math.nan if row.has_failed else _number(row.relative_gain),
-        "bounded_gain": math.nan if row.has_failed else _number(row.bounded_gain),
+        "relative_gain": _number(row.relative_gain) if has_gains else math.nan,
+        "bounded_gain": _number(row.bounded_gain) if has_gains else math.nan,
     }
 
 
@@ -290,13 +345,16 @@ def _compared(runs: "DataFrame") -> "DataFrame":
 
     One run's flag about the paper spoils the FNI of all. Wins and ranks need no coefficients, so only
     self-reported scores or the lack of a method to beat spoil them. A line of the table takes only the seeds
-    that are final for every agent.
+    that are final for every agent that a stopping rule has taken as far. Ranks need all agents.
     """
     contests = runs.groupby(_CONTEST)
     is_flagged = contests["is_flagged"].transform("any")
     has_no_merit = contests["has_no_merit"].transform("any")
-    finishers = runs.groupby([*_CONTEST, "seed"])["is_final"].transform("sum")
-    is_comparable = (finishers == contests["agent"].transform("nunique")) & ~has_no_merit
+    blocks = runs.groupby([*_CONTEST, "seed"])
+    finishers = blocks["is_counted"].transform("sum")
+    absent = blocks["is_beyond"].transform("sum")
+    is_complete = finishers + absent == contests["agent"].transform("nunique")
+    is_comparable = is_complete & runs["is_counted"] & ~has_no_merit
     is_fair = is_comparable & ~is_flagged
     # Wins and ranks go by merit, in which a failure loses to any gain.
     merit = runs["bounded_gain"].fillna(-math.inf)
@@ -304,7 +362,7 @@ def _compared(runs: "DataFrame") -> "DataFrame":
         fni=runs["fni"].mask(is_flagged),
         merit=merit.mask(has_no_merit),
         win=(merit > 0).astype(float).where(is_comparable),
-        rank=_ranks(runs[[*_CONTEST, "agent"]].assign(merit=merit)[is_comparable]),
+        rank=_ranks(runs[[*_CONTEST, "agent"]].assign(merit=merit)[is_comparable & (absent == 0)]),
         is_comparable=is_comparable,
         is_fair=is_fair,
         fair_fni=runs["fni"].where(is_fair),

@@ -16,6 +16,7 @@ from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.pages.folder import write_report
 from sciworld_lib.report.rows import Notes, Row, read_rows
 from sciworld_lib.report.server_hours import ServerHours
+from sciworld_lib.report.settlement import Settlement
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.tasks.sources.source import scoring_hash
 
@@ -28,7 +29,9 @@ def leaderboard_of(sweep: Sweep, rows: list[Row]) -> Leaderboard:
     controls = (label for label, agent in sweep.agents.items() if agent.is_for_comparison)
     memo = Memo(sweep.results_dir, "intervals")
     servers = patiently(lambda: ServerHours.read(sweep, rows))
-    return Leaderboard(rows, controls, memo, read_edits(sweep), servers)
+    settlement = patiently(lambda: Settlement.of(sweep, rows))
+    has_looked = patiently(DataFolder(sweep.records_dir).looks.exists)
+    return Leaderboard(rows, controls, memo, read_edits(sweep), servers, settlement, has_looked)
 
 
 def write_results(sweep: Sweep, board: Leaderboard, *, draws: bool = True) -> None:

@@ -53,6 +53,8 @@ def _line(rows: list[Row], fair: list[Row], why_left_out: str) -> PaperLine:
     counted = [row.fni_counted for row in fair if row.fni_counted is not None]
     native = next((row.native for row in final if row.native.metric), rows[0].native)
     run = rows[0].run
+    if rows[0].is_beyond:
+        why_left_out = "it comes after the agent's last look"
     return PaperLine(
         run.paper,
         run.agent,

@@ -17,7 +17,7 @@ from sciworld_lib.records.events import Finding, Judgment
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.results import Rescore, Result, backed_result, current_result, tallies
-from sciworld_lib.records.state import FINAL, SCORED, State
+from sciworld_lib.records.state import FINAL, SCORED, SPARED, State
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.evaluation import whole_result, worked_out
 from sciworld_lib.scoring.assessment import AGENT_FLAGS, Basis
@@ -89,6 +89,8 @@ class Row:
     estimates: int = 0  # This many of its requests have no count from the server.
     is_imported: bool = False
     split_gains: dict[str, float | None] = field(default_factory=dict)  # Each split's bounded gain.
+    is_untouched: bool = False  # It has done no work, and no job is working on it.
+    is_beyond: bool = False  # A stopping rule has not looked at its paper for its agent, so no mean takes it.
 
     def read_cells(self) -> dict[str, list[dict[str, Any]]]:
         """Reads each split's cells. A row keeps none, as those of all runs would not fit in memory."""
@@ -112,6 +114,19 @@ class Row:
     @property
     def is_final(self) -> bool:
         return self.outcome in FINAL
+
+    @property
+    def has_begun(self) -> bool:
+        return not self.is_untouched
+
+    @property
+    def is_spared(self) -> bool:
+        return self.outcome == SPARED
+
+    @property
+    def is_open(self) -> bool:
+        """Says whether the sweep has yet to finish it."""
+        return not (self.is_final or self.is_spared)
 
     @property
     def is_scored(self) -> bool:
@@ -203,7 +218,17 @@ def _journals_row(data: DataFolder, run: Run, basis: Basis, notes: Notes) -> Row
     outcome, reason = notes.get(run) or _open_outcome(data, record, state)
     usage = state.usage if state.turns else None
     seconds = state.seconds if state.turns else None
-    return Row(run, basis, outcome, reason, usage, seconds, conditions=Conditions.of(state), **tallies(state))
+    return Row(
+        run,
+        basis,
+        outcome,
+        reason,
+        usage,
+        seconds,
+        conditions=Conditions.of(state),
+        is_untouched=not state.has_begun and not (state.attempts and is_held(record.lease)),
+        **tallies(state),
+    )
 
 
 def _basis(data: DataFolder, paper_id: str, mode: str) -> Basis:

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from sciworld_lib.records.seals import OPEN, SEALS
+from sciworld_lib.report import settlement_notes
 from sciworld_lib.report.differences import mended
 from sciworld_lib.report.leaderboard import Leaderboard, Line, coefficient_dates
 from sciworld_lib.report.rows import Row, group
 from sciworld_lib.scoring.assessment import REFUSED, STEERED, UNCHANGED, mean_of_known
+from sciworld_lib.scoring.sequential import BETTER
 from sciworld_lib.scoring.statistics import LEVEL, PAPERS_FOR_A_MEAN, PAPERS_FOR_A_VERDICT
 from sciworld_lib.text import count, one_line, shown
 
@@ -108,6 +110,10 @@ def notes(board: Leaderboard) -> Iterator[str]:
     """Yields the sentences that a reader of the table must know."""
     yield "FNI is the gain over the paper's own method, which scores 0."
     yield from _who_beats_whom(board)
+    if board.settlement:
+        yield from settlement_notes.under_the_table(board.settlement, board.rows)
+    elif board.has_looked and open_runs(board):
+        yield settlement_notes.TURNED_OFF
     yield from _seals(board)
     for server, hours in board.servers.totals.items():
         if hours:
@@ -144,8 +150,7 @@ def _who_beats_whom(board: Leaderboard) -> list[str]:
         return ["The data can't tell who beats whom."]
     losers: dict[tuple[str, str], list[str]] = {}
     for pair in decided:
-        # On the papers that two agents share, the one that stands lower in the table can be the better.
-        winner, loser = (pair.agent, pair.other) if (pair.difference or 0) > 0 else (pair.other, pair.agent)
+        winner, loser = (pair.agent, pair.other) if pair.verdict == BETTER else (pair.other, pair.agent)
         losers.setdefault((winner, pair.mode), []).append(loser)
     findings = [
         f"{winner} beats {', '.join(dict.fromkeys(names))} in {mode}"
@@ -153,7 +158,10 @@ def _who_beats_whom(board: Leaderboard) -> list[str]:
     ]
     if len(decided) < len(tested):
         findings.append("the data can't tell the other pairs apart")
-    return [f"At the {LEVEL:.0%} level, over {count(len(tested), 'comparison')}: {'; '.join(findings)}."]
+    design = board.settlement and board.settlement.design
+    level = design.error_rate if design else LEVEL
+    comparisons = count(design.comparisons if design else len(tested), "comparison")
+    return [f"At the {100 * level:g}% level, over {comparisons}: {'; '.join(findings)}."]
 
 
 def _seals(board: Leaderboard) -> list[str]:
@@ -169,6 +177,7 @@ def caveats(board: Leaderboard) -> dict[str, list[str]]:
         "Left out of FNI": [
             f"{paper_id} ({mode}): {why}" for (paper_id, mode), why in board.left_out.items()
         ],
+        "Passed over by a look": _passed_over(board),
         "With an open seal": [f"{_named(runs)}: {why}" for why, runs in unsealed.items()],
         "Not reproduced": sorted({f"{row.run.paper}: {row.distance}" for row in rows if row.distance}),
         "Contradicted by a rescore": [f"{row.run}: {row.contradiction}" for row in rows if row.contradiction],
@@ -185,6 +194,12 @@ def caveats(board: Leaderboard) -> dict[str, list[str]]:
     return {title: items for title, items in lists.items() if items}
 
 
+def _passed_over(board: Leaderboard) -> list[str]:
+    runs = board.settlement.passed_over if board.settlement else {}
+    stayed_open = "it stayed open, so its paper is counted against each verdict"
+    return [f"{run}: {stayed_open if has_begun else 'it could not begin'}" for run, has_begun in runs.items()]
+
+
 def _estimated(rows: list[Row]) -> Iterator[str]:
     for agent, own in group(rows, lambda row: row.run.agent).items():
         if estimates := sum(row.estimates for row in own):
@@ -195,7 +210,8 @@ def problems(board: Leaderboard) -> dict[str, list[str]]:
     """Returns the caveats, and with them the runs that are flagged or have no score."""
     rows = board.rows
     flagged = group((row for row in rows if row.flags), lambda row: ", ".join(row.flags))
-    unscored = group((row for row in rows if not row.is_scored), lambda row: f"{row.outcome}: {row.reason}")
+    lacking = (row for row in rows if not (row.is_scored or row.is_spared))
+    unscored = group(lacking, lambda row: f"{row.outcome}: {row.reason}")
     lists = {
         "Flagged": [f"{_named(runs)}: {flags}" for flags, runs in flagged.items()],
         "Not scored": [f"{_named(runs)}: {why}" for why, runs in unscored.items()],
@@ -211,7 +227,7 @@ def _cut_short(items: list[str]) -> list[str]:
 
 
 def open_runs(board: Leaderboard) -> list[str]:
-    waiting = sum(not row.is_final for row in board.rows)
+    waiting = sum(row.is_open for row in board.rows)
     return [f"{count(waiting, 'run')} not final."] if waiting else []
 
 

@@ -60,33 +60,41 @@ def estimate(statistic: Callable[[Draws], Draws], sample: Sample) -> float | Non
     return float(statistic(_padded(sample)[None])[0]) if sample else None
 
 
-def mean_interval(sample: Sample) -> Interval:
+def mean_interval(sample: Sample, level: float = LEVEL) -> Interval:
     """Each end is the farther of a t interval's and a studentised bootstrap's, over the papers' means."""
     if len(sample) < PAPERS_FOR_A_MEAN:
         return Interval()
     values, unit = _in_units([math.fsum(seed / len(seeds) for seed in seeds) for seeds in sample])
     centre = values.mean()
     error = _standard_error(values)
-    critical = _critical_t(len(values))
+    critical = _critical_t(len(values), level)
     ratios = []
     for drawn in _resampled([[value] for value in values]):
         errors = _standard_error(drawn[:, :, 0])
         differs = errors > 1e-9 * error
         ratios.append((drawn[differs, :, 0].mean(axis=1) - centre) / errors[differs])
     found = np.concatenate(ratios)
-    least, most = np.quantile(found, [LEVEL / 2, 1 - LEVEL / 2]) if error and found.size else (0, 0)
+    least, most = np.quantile(found, [level / 2, 1 - level / 2]) if error and found.size else (0, 0)
     below, above = np.clip([most, -least], critical, _WIDEST * critical)
     return Interval(unit * float(centre - below * error), unit * float(centre + above * error))
 
 
-def iqm_interval(sample: Sample) -> Interval:
+def is_mean_within(values: list[float], margin: float, level: float) -> bool:
+    """Says whether the mean's interval lies within ±margin. Where the t interval doesn't, it draws nothing."""
+    shares, unit = _in_units(values)
+    if unit * (abs(shares.mean()) + _critical_t(len(values), level) * _standard_error(shares)) >= margin:
+        return False
+    return all(end is not None and abs(end) < margin for end in mean_interval([[v] for v in values], level))
+
+
+def iqm_interval(sample: Sample, level: float = LEVEL) -> Interval:
     """Returns the expanded percentile interval of Hesterberg (2015), which makes up for a small sample."""
     from scipy.special import ndtr
 
     count = len(sample)
     if count < PAPERS_FOR_AN_IQM:
         return Interval()
-    tail = ndtr(-math.sqrt(count / (count - 1)) * _critical_t(count))
+    tail = ndtr(-math.sqrt(count / (count - 1)) * _critical_t(count, level))
     found = np.concatenate([interquartile_mean(drawn) for drawn in _resampled(sample)])
     return Interval(*map(float, np.quantile(found, [tail, 1 - tail])))
 
@@ -153,10 +161,10 @@ def _standard_error(values: Draws) -> Draws:
     return np.asarray(values.std(axis=-1, ddof=1) / math.sqrt(values.shape[-1]))
 
 
-def _critical_t(papers: int) -> float:
+def _critical_t(papers: int, level: float = LEVEL) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(papers - 1, 1 - LEVEL / 2))
+    return float(stdtrit(papers - 1, 1 - level / 2))
 
 
 def _resampled(sample: Sample) -> Iterator[Draws]:

@@ -111,6 +111,8 @@ def _export_project(
     for paper_id in sweep.papers:
         _copy_paper(data.paper(paper_id), copy.paper(paper_id))
     copy_replicas(data, copy)
+    if data.looks.exists():
+        write_text(copy.looks, data.looks.read_text())
     programs = _copy_programs(sweep, folder, mask)
     write_recipes(sweep, folder / "image")
     write_text(folder / "config/config.yaml", mask.data(_config(sweep, copy, folder).encode()).decode())

@@ -23,6 +23,7 @@ from sciworld_lib.records.events import Renamed
 from sciworld_lib.records.journal import Journal, read_state
 from sciworld_lib.records.layout import DataFolder, PaperFolder, Record, archive, archive_path
 from sciworld_lib.records.lease import Busy, Lease, is_held
+from sciworld_lib.records.looks import rename_in_looks
 from sciworld_lib.records.results import write_view
 from sciworld_lib.records.state import State
 from sciworld_lib.report.evaluation import write_result
@@ -74,6 +75,7 @@ def rename(data: DataFolder, old: str, new: str, *, dry_run: bool) -> list[Run]:
             raise UserError(
                 f"A job has begun to work ({holder}). Stop it, and give this command again."
             ) from None
+        rename_in_looks(data, old, new)
         _rename_in_results(data, change)
         data.renaming.unlink()
     return runs

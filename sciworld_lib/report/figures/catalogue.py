@@ -175,11 +175,15 @@ def _noun(part: Part) -> str:
 
 def _about_means(part: Part) -> list[str]:
     if any(one.low is not None for one in part.estimates.values()):
-        bars = "with 95% intervals over papers"
+        allowing = " that allow for stopping early" if part.board.settlement else ""
+        bars = f"with 95% intervals over papers{allowing}"
     else:
         bars = f"without intervals, which need {PAPERS_FOR_A_MEAN} papers"
     if part.has_fni:
-        return [f"Means of {count(max(line.papers for line in part.lines), 'paper')}, {bars}.", _AT_THE_FLOOR]
+        most = max(line.papers for line in part.lines)
+        fewest = min(line.papers for line in part.lines) if part.board.settlement else most
+        papers = count(most, "paper") if fewest == most else f"{fewest} to {most} papers"
+        return [f"Means of {papers}, {bars}.", _AT_THE_FLOOR]
     final = (row for rows in part.rows.values() for row in rows if row.is_final)
     failures = Counter(row.run.agent for row in final if row.has_failed)
     failed = [f"{times} of {agent}" for agent, times in failures.items()]

@@ -66,8 +66,10 @@ class Part:
         look = self.looks[line.agent]
         if self.has_fni:
             return Estimate(look, line.fni, line.fni_low, line.fni_high)
-        gained = [row for row in self.rows[line.agent] if not row.has_failed and row.bounded_gain is not None]
-        interval = mean_interval([list(map(self.counted, rows)) for rows in _by_paper(gained)])
+        scored = [row for row in self.rows[line.agent] if not (row.has_failed or row.is_beyond)]
+        gained = _by_paper([row for row in scored if row.bounded_gain is not None])
+        level = self.board.level_of(line.mode, line.agent)
+        interval = mean_interval([list(map(self.counted, rows)) for rows in gained], level)
         low, high = (end and max(-100, min(end, 100)) for end in interval)
         return Estimate(look, _percent(line.bounded_gain), low, high)
 

@@ -30,10 +30,10 @@ def page_at(
     if address == GLOSSARY:
         return glossary_page(live)
     if run := _run_at(sweep, address):
-        rows = _rows(sweep, lambda other: (other.paper, other.mode) == (run.paper, run.mode))
+        rows = _rows(sweep, read_board, lambda other: (other.paper, other.mode) == (run.paper, run.mode))
         row = next(row for row in rows if row.run == run)
         return RunPages(sweep).page_or_excuse(row, why_not_in_mean(rows).get(run, ""), live)[0]
-    if rows := _rows(sweep, lambda run: page_of_paper(run.paper) == address):
+    if rows := _rows(sweep, read_board, lambda run: page_of_paper(run.paper) == address):
         return paper_page(rows, live)
     return None
 
@@ -42,5 +42,8 @@ def _run_at(sweep: Sweep, address: str) -> Run | None:
     return next((run for run in sweep.runs() if page_of(run) == address), None)
 
 
-def _rows(sweep: Sweep, is_wanted: Callable[[Run], bool]) -> list[Row]:
+def _rows(sweep: Sweep, read_board: Callable[[], Leaderboard], is_wanted: Callable[[Run], bool]) -> list[Row]:
+    # Under a stopping rule, the other papers decide which runs count.
+    if sweep.stop_when_settled:
+        return [row for row in read_board().rows if is_wanted(row.run)]
     return read_rows(DataFolder(sweep.records_dir), sorted(filter(is_wanted, sweep.runs())), {})

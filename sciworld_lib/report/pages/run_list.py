@@ -1,7 +1,7 @@
 """The list of all runs. The page holds every row, and its script sorts and filters them."""
 
 from sciworld_lib.records.seals import SEALS
-from sciworld_lib.records.state import OUTCOMES
+from sciworld_lib.records.state import OUTCOMES, SPARED
 from sciworld_lib.report.pages.templating import render
 from sciworld_lib.report.rows import Row
 
@@ -13,7 +13,7 @@ def run_list_page(rows: list[Row], live: object = None) -> str:
         "paper": sorted({row.run.paper for row in rows}),
         "agent": sorted({row.run.agent for row in rows}),
         "mode": sorted({row.run.mode for row in rows}),
-        "outcome": [outcome for outcome in OUTCOMES if outcome in outcomes],
+        "outcome": [outcome for outcome in (*OUTCOMES, SPARED) if outcome in outcomes],
         "flag": sorted({flag for row in rows for flag in row.flags}),
         "seal": [seal for seal in SEALS if seal in seals],
     }

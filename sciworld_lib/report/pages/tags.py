@@ -5,14 +5,15 @@ from functools import lru_cache
 from markupsafe import Markup
 
 from sciworld_lib.records.seals import OPEN, SEALED
-from sciworld_lib.records.state import OUTCOMES, SCORED
+from sciworld_lib.records.state import OUTCOMES, SCORED, SPARED
 from sciworld_lib.report.pages.terms import MEANINGS, term, with_split_names
 from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring.assessment import AGENT_FLAGS
 
+_UNTROUBLED = ("pending", SPARED)
 _TONES = {
     **dict.fromkeys((*OUTCOMES, *AGENT_FLAGS), "bad"),
-    **dict.fromkeys((*SCORED, "pending", "watched", "queued", "waiting"), "plain"),
+    **dict.fromkeys((*SCORED, SPARED, "pending", "watched", "queued", "waiting"), "plain"),
     SEALED: "good",
     "working": "good",
     OPEN: "warn",
@@ -26,12 +27,12 @@ def tag(word: str, *, is_repeated: bool = False) -> Markup:
 
 
 def is_failure(row: Row) -> bool:
-    return row.has_failed and row.outcome != "pending"
+    return row.has_failed and row.outcome not in _UNTROUBLED
 
 
 def troubles(row: Row) -> list[str]:
     """Lists the outcome of a run that ended without scores, and its flags."""
-    return row.flags if row.is_scored or row.outcome == "pending" else [row.outcome, *row.flags]
+    return row.flags if row.is_scored or row.outcome in _UNTROUBLED else [row.outcome, *row.flags]
 
 
 def why(row: Row) -> str:

@@ -83,6 +83,7 @@ _OUTCOMES = {
     "harness_error": "Slurm, the container, the disk or the harness failed. The run is not final.",
     "stopped": "The run was stopped with sw stop, or paused for lack of a cap. It is not final.",
     "pending": "The run has not ended yet.",
+    "spared": "The run was never started, as stop_when_settled had settled its agent. It counts as nothing.",
 }
 _AS_FLOOR = "The run counts as the floor."
 _LEFT_OUT = "The paper is left out of the mean FNI."

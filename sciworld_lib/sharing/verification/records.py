@@ -17,6 +17,7 @@ from sciworld_lib.gateway.prices import dollars, priced
 from sciworld_lib.records import journal
 from sciworld_lib.records.events import EndedRequest
 from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.records.looks import Looks
 from sciworld_lib.records.state import SCORED, State, Turn
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.rows import Row
@@ -55,6 +56,8 @@ class Records:
     def check(self, rows: list[Row]) -> None:
         verdict = self._verdict
         before = verdict.findings
+        spared = [row for row in rows if row.is_spared]
+        rows = [row for row in rows if not row.is_spared]
         for row in rows:
             if not row.is_final:
                 verdict.leave_open(row.run, self._why_not_final(row))
@@ -68,11 +71,23 @@ class Records:
         self._check_programs()
         if self._unmeasured:
             verdict.notes.append(f"These runs ended with nothing to measure: {first_few(self._unmeasured)}.")
+        self._check_looks(rows)
         if verdict.findings == before:
+            but = f", but for {len(spared)} that the stopping rule spares on these scores" if spared else ""
             verdict.checked.append(
-                f"All planned runs are final ({len(rows)}). Their journals agree with their labels, their "
-                "snapshots' hashes and their requests' costs."
+                f"All planned runs are final ({len(rows)}){but}. Their journals agree with their labels, "
+                "their snapshots' hashes and their requests' costs."
             )
+
+    def _check_looks(self, rows: list[Row]) -> None:
+        """Names the final runs that a look went without, since only the author says that they had failed."""
+        if not self._stand_in.sweep.stop_when_settled:
+            return
+        self._verdict.notes.append("Nothing can show that the stopping rule was set before any run.")
+        passed_over = {run for look in Looks.of(self._stand_in.sweep).passed_over for run in look}
+        for row in rows:
+            if row.is_final and row.run in passed_over:
+                self._verdict.leave_open(row.run, "a look passed it over, as it is said to have been open then")
 
     def _why_not_final(self, row: Row) -> str:
         if self._stand_in.data.record(row.run).journal.exists():

@@ -109,7 +109,8 @@ def _values(asked: dict[str, Any], permissions: Permissions) -> dict[str, Any]:
     backend = asked.get("backend")
     values = {
         "papers": [_paper(entry, permissions) for entry in asked["papers"]],
-        "agents": {PAPERS_METHOD.label: {"cli": PAPERS_METHOD.cli}},
+        # These two are replaced. A stopping rule is refused with fewer.
+        "agents": {label: {"cli": PAPERS_METHOD.cli} for label in ("first", "second")},
         "backend": permissions.backend or (backend if backend in BACKENDS else DEFAULT_BACKEND),
         "org": asked.get("org", DEFAULT_ORG),
         "image_clis": [],
@@ -117,7 +118,7 @@ def _values(asked: dict[str, Any], permissions: Permissions) -> dict[str, Any]:
     }
     images = {"image": permissions.image, "base_image": permissions.base_image}
     values |= {key: name for key, name in images.items() if name}
-    return values | {key: asked[key] for key in ("modes", "seeds") if key in asked}
+    return values | {key: asked[key] for key in ("modes", "seeds", "stop_when_settled") if key in asked}
 
 
 def _paper(entry: dict[str, Any], permissions: Permissions) -> dict[str, Any]:

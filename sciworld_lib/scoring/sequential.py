@@ -1,0 +1,207 @@
+"""Compares two agents again and again as papers come in, within one error rate (docs/saving.md).
+
+The error rate is spent over the looks as in Lan and DeMets (1983). The boundaries come from flipping the
+signs of the papers' differences, so the test is exact wherever `statistics.p_value` is.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sciworld_lib.config.stopping import StoppingRule
+from sciworld_lib.scoring import statistics as stats
+
+# These are the verdicts on the first of two agents.
+BETTER = "better"
+WORSE = "worse"
+WITHIN_MARGIN = "within_margin"
+
+# Fewer papers than this too easily lack the rare one on which two agents differ by much.
+PAPERS_FOR_A_MARGIN = 20
+_FEWEST_FLIPS = 10_000
+_MOST_FLIPS = 100_000
+_FLIPS_BEYOND_THE_BOUNDARY = 25
+# A diverged score is cut to this size, so that no sum overflows.
+_LARGEST = 1e150
+_ROUNDING = 1e-9
+# A p-value is rounded up to one of these.
+_P_VALUES = [
+    step / 10**power for power in range(2, 7) for step in (90, 80, 70, 60, 50, 40, 30, 25, 20, 15, 12, 10)
+]
+
+_Sums = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that is fixed before the first run. Looks are numbered from 0."""
+
+    sizes: tuple[int, ...]  # Each look covers this many papers.
+    comparisons: int
+    error_rate: float
+    margin: float | None
+
+    @classmethod
+    def of(cls, rule: StoppingRule, papers: int, comparisons: int) -> Self:
+        """Spaces the looks evenly, and leaves out those that come too early for any verdict."""
+        sizes = {math.ceil(papers * look / rule.looks) for look in range(1, rule.looks + 1)}
+        useful = sorted(size for size in sizes if size >= min(stats.PAPERS_FOR_A_VERDICT, papers))
+        return cls(tuple(useful), comparisons, rule.error_rate, rule.margin)
+
+    @property
+    def level(self) -> float:
+        """Each comparison has an equal share of the error rate, which holds whoever drops out."""
+        return self.error_rate / self.comparisons
+
+    @property
+    def flips(self) -> int:
+        return min(max(round(_FLIPS_BEYOND_THE_BOUNDARY / self.level), _FEWEST_FLIPS), _MOST_FLIPS)
+
+    def spent(self, look: int) -> float:
+        """Returns the share of a level that is used up by this look. The square saves most for the end."""
+        return (self.sizes[look] / self.sizes[-1]) ** 2
+
+    def level_at(self, look: int, level: float = stats.LEVEL) -> float:
+        """Returns the level for an interval at this look, if those of all looks are to keep `level`."""
+        return _nominal_levels(self, level)[look]
+
+
+@lru_cache(maxsize=16)
+def _nominal_levels(design: Design, level: float) -> list[float]:
+    """Follows a normal random walk from look to look, and finds the bounds that it leaves often enough."""
+    from scipy.optimize import brentq
+    from scipy.special import ndtr
+
+    def excess(bound: float, places: _Sums, chances: _Sums, step: float, allowed: float) -> float:
+        return float(chances @ (ndtr((places - bound) / step) + ndtr((-places - bound) / step))) - allowed
+
+    places = np.zeros(1)
+    chances = np.ones(1)
+    steps = np.sqrt(np.diff([0, *design.sizes]))
+    shares = np.diff([0, *map(design.spent, range(len(design.sizes)))])
+    levels = []
+    for size, step, share in zip(design.sizes, steps, shares, strict=True):
+        bound = brentq(excess, 0, 10 * math.sqrt(size), args=(places, chances, step, level * share))
+        levels.append(float(2 * ndtr(-bound / math.sqrt(size))))
+        edges = np.linspace(-bound, bound, 401)
+        chances = np.diff(ndtr((edges[:, None] - places) / step), axis=0) @ chances
+        places = (edges[1:] + edges[:-1]) / 2
+    return levels
+
+
+@cache
+def _signs(place: int, flips: int) -> NDArray[np.int8]:
+    """Returns the sign that each flip gives the paper at this place. The first flip changes no sign.
+
+    They come from a hash, since numpy's generators may give other numbers in another release.
+    """
+    noise = hashlib.shake_256(str(place).encode()).digest(flips // 8 + 1)
+    bits = np.unpackbits(np.frombuffer(noise, np.uint8), count=flips).astype(np.int8)
+    bits[0] = 0
+    return 1 - 2 * bits
+
+
+class _Look(NamedTuple):
+    number: int
+    papers: int  # The comparison had this many differences by then.
+    largest: float  # This is the size of the largest of them.
+    doubtful: int
+
+
+class _Boundaries:
+    """The test at one level. The observed signs are one flip among the others, which makes it exact."""
+
+    def __init__(self, design: Design, level: float) -> None:
+        self._design = design
+        self._level = level
+        self._is_inside = np.ones(design.flips, dtype=bool)
+
+    def is_crossed(self, look: _Look, sums: _Sums) -> bool:
+        """Lets as many more flips cross as the look may spend, and says whether the observed sum does.
+
+        It must still do so if each doubtful paper goes against it by as much as any paper has differed.
+        """
+        sizes = np.abs(sums)
+        inside = sizes[self._is_inside]
+        may_cross = int(self._level * self._design.spent(look.number) * len(sums))
+        last_to_stay = len(sums) - may_cross - 1
+        boundary = np.partition(inside, last_to_stay)[last_to_stay] + _ROUNDING * look.largest
+        self._is_inside &= sizes <= boundary
+        return bool(sizes[0] - look.doubtful * look.largest > boundary)
+
+
+@dataclass
+class Comparison:
+    """Two agents in one mode. `differences` has the first one's lead on each paper so far."""
+
+    design: Design
+    differences: list[float] = field(default_factory=list)
+    verdict: str = ""
+    last_look: int = 0
+    _looks: list[_Look] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._sums = np.zeros(self.design.flips)
+        self._boundaries = _Boundaries(self.design, self.design.level)
+
+    @property
+    def is_decided(self) -> bool:
+        return self.verdict in (BETTER, WORSE)
+
+    def look(self, number: int, differences: list[float], doubtful: int = 0) -> None:
+        """Adds the look's new papers. `doubtful` papers are missing because a run began and stayed open."""
+        known = len(self.differences)
+        self.differences += (max(-_LARGEST, min(one, _LARGEST)) for one in differences)
+        is_last = number == len(self.design.sizes) - 1
+        if not (differences or (is_last and known)):
+            return
+        look = _Look(number, len(self.differences), max(map(abs, self.differences)), doubtful)
+        self._looks.append(look)
+        self.last_look = number
+        if self.is_decided:
+            return
+        self._sums = self._added(self._sums, range(known, look.papers))
+        if self._boundaries.is_crossed(look, self._sums):
+            self.verdict = BETTER if self._sums[0] > 0 else WORSE
+        elif not self.verdict and self._is_within_margin(look):
+            self.verdict = WITHIN_MARGIN
+
+    def p_value(self) -> float | None:
+        """Returns the lowest level down to which these looks tell the two apart at every level.
+
+        It is at most the design's level exactly if the comparison is decided.
+        """
+        if not self._looks:
+            return None
+        sums = [np.zeros(self.design.flips)]
+        known = 0
+        for look in self._looks:
+            sums.append(self._added(sums[-1], range(known, look.papers)))
+            known = look.papers
+        lowest = self.design.level if self.is_decided else 1.0
+        least = 0 if self.is_decided else self.design.level * (1 + _ROUNDING)
+        for level in [one for one in _P_VALUES if least < one < lowest]:
+            if not any(map(_Boundaries(self.design, level).is_crossed, self._looks, sums[1:])):
+                break
+            lowest = level
+        return lowest
+
+    def _added(self, sums: _Sums, places: range) -> _Sums:
+        sums = sums.copy()
+        for place in places:
+            sums += float(self.differences[place]) * _signs(place, self.design.flips)
+        return sums
+
+    def _is_within_margin(self, look: _Look) -> bool:
+        """Says whether the repeated interval, at the comparison's share of the error rate, lies within it."""
+        margin = self.design.margin
+        if not margin or look.papers < PAPERS_FOR_A_MARGIN:
+            return False
+        room = margin - look.doubtful * max(look.largest, margin) / look.papers
+        level = self.design.level_at(look.number, self.design.level)
+        return stats.is_mean_within(self.differences, room, level)
