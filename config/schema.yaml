@@ -1548,17 +1548,17 @@ $defs:
         description: Gives the papers their random order.
         default: 0
       looks:
-        expected: a whole number from 2 to 20
+        expected: a whole number from 2 to 50
         type: integer
         minimum: 2
-        maximum: 20
+        maximum: 50
         description: How often the results are tested.
-        default: 10
+        default: 20
       ahead:
-        expected: a whole number from 0 to 20
+        expected: a whole number from 0 to 50
         type: integer
         minimum: 0
-        maximum: 20
+        maximum: 50
         description: Runs may start for this many looks beyond the next. More is quicker, and saves less.
         default: 1
   Recovery:

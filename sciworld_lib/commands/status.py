@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
@@ -22,6 +23,7 @@ from sciworld_lib.errors import UserError, plain_errors
 from sciworld_lib.records import lookup
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.log import Tail
+from sciworld_lib.records.state import SPARED
 from sciworld_lib.sweep.live import Jobs, has_controller
 from sciworld_lib.text import one_line
 
@@ -53,8 +55,11 @@ class _Reader:
         jobs = self._jobs(data).read()
         planned = _planned_runs(data)
         every_paper = {*planned, *(paper.folder.name for paper in data.papers())}
+        spared = _spared_runs(data)
         for paper_id in [self._paper_id] if self._paper_id else sorted(every_paper):
-            yield from statuses(data.paper(paper_id), jobs, planned.get(paper_id, ()))
+            for found in statuses(data.paper(paper_id), jobs, planned.get(paper_id, ())):
+                reason = spared.get(f"{paper_id}/{found['run']}")
+                yield found | {"outcome": SPARED, "reason": reason} if reason else found
 
 
 def _planned_runs(data: DataFolder) -> dict[str, list[Run]]:
@@ -64,6 +69,19 @@ def _planned_runs(data: DataFolder) -> dict[str, list[Run]]:
         for run in Sweep.load(data.latest_config).runs():
             planned[run.paper].append(run)
     return planned
+
+
+def _spared_runs(data: DataFolder) -> dict[str, str]:
+    """Gives the reason for each run that the last sweep's stopping rule spares, by the run's full name."""
+    if not data.looks.exists():
+        return {}
+    # This brings numpy, which no other sweep's status should wait for.
+    from sciworld_lib.report.settlement import spared_runs
+
+    with suppress(OSError, ValueError, LookupError, TypeError, UserError):
+        sweep = replace(Sweep.load(data.latest_config), records_dir=data.folder)
+        return {str(run): reason for run, reason in spared_runs(sweep).items()}
+    return {}
 
 
 @plain_errors

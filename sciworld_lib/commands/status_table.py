@@ -10,6 +10,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
+from sciworld_lib.records.state import SPARED
 from sciworld_lib.report.progress import AGENT
 from sciworld_lib.sweep.live import QUEUED, WAITING, WORKING, Live
 from sciworld_lib.text import one_line, shown
@@ -65,6 +66,8 @@ class StatusTable:
         """Returns the run's `state`, unless it only stands still until its job or its turn comes."""
         if run["activity"] == QUEUED:
             return QUEUED
+        if run["outcome"] == SPARED:
+            return SPARED
         is_next_in_line = run["activity"] == WAITING and run["outcome"] == "pending" and self._has_controller
         return WAITING if is_next_in_line else str(run["state"])
 

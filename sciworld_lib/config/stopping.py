@@ -21,8 +21,8 @@ class StoppingRule:
     margin: _Margin | None = key("Two agents are also settled once they are this close in FNI.", None)
     error_rate: _ErrorRate = key("The chance of any wrong verdict, over all comparisons and looks.", 0.05)
     seed: Annotated[int, whole(minimum=0)] = key("Gives the papers their random order.", 0)
-    looks: Annotated[int, whole(minimum=2, maximum=20)] = key("How often the results are tested.", 10)
-    ahead: Annotated[int, whole(minimum=0, maximum=20)] = key(
+    looks: Annotated[int, whole(minimum=2, maximum=50)] = key("How often the results are tested.", 20)
+    ahead: Annotated[int, whole(minimum=0, maximum=50)] = key(
         "Runs may start for this many looks beyond the next. More is quicker, and saves less.", 1
     )
 

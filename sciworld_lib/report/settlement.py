@@ -4,6 +4,7 @@ The plan, the gate and the tables all go through the same looks, so they agree. 
 of the seeded order only once all their runs are final, so it does not matter which finish first.
 """
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -212,6 +213,18 @@ class Settlement:
 
     def _mean(self, paper_id: str, arm: Arm) -> float:
         return mean_of_known(self._scores[run].fni for run in self._runs(paper_id, arm)) or 0.0
+
+
+def spared_runs(sweep: Sweep) -> dict[Run, str]:
+    """Returns the runs that the stopping rule will not start, each with the reason."""
+    if not (settlement := Settlement.of(sweep)):
+        return {}
+    data = DataFolder(sweep.records_dir)
+    needless = list(filter(settlement.is_needless, sweep.runs()))
+    # Most have no record, and reading their rows would take far longer than seeing that.
+    recorded = [run for run in needless if os.access(data.record_path(run), os.F_OK)]
+    begun = {row.run for row in read_rows(data, recorded, {}) if row.has_begun}
+    return {run: settlement.why_spared(run) for run in needless if run not in begun}
 
 
 def _score_of(row: Row) -> _Score:

@@ -1,7 +1,7 @@
 """Compares two agents again and again as papers come in, within one error rate (docs/saving.md).
 
 The error rate is spent over the looks as in Lan and DeMets (1983). The boundaries come from flipping the
-signs of the papers' differences, so the test is exact wherever `statistics.p_value` is.
+signs of the papers' differences, so the test keeps its level wherever `statistics.p_value` does.
 """
 
 import hashlib
@@ -108,9 +108,34 @@ def _signs(place: int, flips: int) -> NDArray[np.int8]:
 
 class _Look(NamedTuple):
     number: int
-    papers: int  # The comparison had this many differences by then.
-    largest: float  # This is the size of the largest of them.
+    differences: tuple[float, ...]  # These are all that the comparison had by then.
     doubtful: int
+
+    @property
+    def papers(self) -> int:
+        return len(self.differences)
+
+    @property
+    def largest(self) -> float:
+        return max(map(abs, self.differences))
+
+    def cautious_lead(self) -> float:
+        """Returns the size of the differences' sum, less what a long tail or a missing paper may take away.
+
+        Where the rare large differences go against the lead, a few papers tend to have too few of them. So
+        the sum is lowered to the one that gives the t statistic of Hall (1992), which allows for skewness.
+        Each doubtful paper then goes against the lead by as much as any paper has differed.
+        """
+        values = np.array(self.differences) / self.largest
+        papers = self.papers
+        lead = abs(values.sum())
+        spread = values.std(ddof=1) if papers > 1 else 0
+        if spread > _ROUNDING:
+            skew = np.sign(values.sum()) * np.mean(((values - values.mean()) / spread) ** 3) / math.sqrt(papers)
+            plain = lead / spread / math.sqrt(papers)
+            corrected = max(plain + skew * plain**2 / 3 + skew**2 * plain**3 / 27 + skew / 6, 0)
+            lead = min(lead, corrected * math.sqrt(papers * (values @ values) / (papers - 1 + corrected**2)))
+        return float(lead - self.doubtful) * self.largest
 
 
 class _Boundaries:
@@ -122,17 +147,14 @@ class _Boundaries:
         self._is_inside = np.ones(design.flips, dtype=bool)
 
     def is_crossed(self, look: _Look, sums: _Sums) -> bool:
-        """Lets as many more flips cross as the look may spend, and says whether the observed sum does.
-
-        It must still do so if each doubtful paper goes against it by as much as any paper has differed.
-        """
+        """Lets as many more flips cross as the look may spend, and says whether the cautious lead does."""
         sizes = np.abs(sums)
         inside = sizes[self._is_inside]
         may_cross = int(self._level * self._design.spent(look.number) * len(sums))
         last_to_stay = len(sums) - may_cross - 1
         boundary = np.partition(inside, last_to_stay)[last_to_stay] + _ROUNDING * look.largest
         self._is_inside &= sizes <= boundary
-        return bool(sizes[0] - look.doubtful * look.largest > boundary)
+        return bool(sizes[0] > boundary and look.cautious_lead() > boundary)
 
 
 @dataclass
@@ -160,7 +182,7 @@ class Comparison:
         is_last = number == len(self.design.sizes) - 1
         if not (differences or (is_last and known)):
             return
-        look = _Look(number, len(self.differences), max(map(abs, self.differences)), doubtful)
+        look = _Look(number, tuple(self.differences), doubtful)
         self._looks.append(look)
         self.last_look = number
         if self.is_decided:

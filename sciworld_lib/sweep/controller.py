@@ -80,6 +80,8 @@ class Controller:
         from sciworld_lib.report.outputs import read_leaderboard, write_results
         from sciworld_lib.report.terminal import print_results
 
+        if self._gate and self._gate.settling and self.has_lease:
+            patiently(self._gate.settling.look)
         board = read_leaderboard(self.sweep, self._gate.notes if self._gate else None)
         added = patiently(lambda: summaries(self.sweep))
         print_results(board, self.sweep.results_dir, added)
@@ -90,10 +92,12 @@ class Controller:
         finally:
             if self._gate and self.plan.open:
                 self._gate.notifier.send("the sweep has ended", summary.in_brief(board))
-        if self.plan.left_out or not all(row.is_final for row in board.rows):
+        if self.plan.left_out or any(row.is_open for row in board.rows):
             sys.exit(1)
+        spared = {row.run for row in board.rows if row.is_spared}
+        chains = [chain for chain in self.plan.chains if not spared.issuperset(chain.runs)]
         unfinished = Counter(
-            chain.follow_up.noun for chain in self.plan.chains if not chain.marker(chain.rules[-1]).exists()
+            chain.follow_up.noun for chain in chains if not chain.marker(chain.rules[-1]).exists()
         )
         if self._gate and unfinished:
             counts = " and ".join(count(number, noun) for noun, number in unfinished.items())

@@ -83,6 +83,12 @@ class Gate:
         self.stops = self._retries.stops
         self._papers = PaperGate(plan, self._retries, self._ledger, self._queue, self.troubles)
         self.follow_ups = FollowUpGate(plan, self._retries, self._ledger, self._queue, self.troubles)
+        self.settling = None
+        if sweep.stop_when_settled and not sweep.only_admits:
+            # This brings numpy, which no other sweep's first agent should wait for.
+            from sciworld_lib.sweep.settling import Settling
+
+            self.settling = Settling(plan, self._papers.open_runs, self._retries, self._ledger, self.troubles)
         for run in self._order:
             if reason := plan.damaged.get(run) or plan.left_out.get(run.paper):
                 self.notes[run] = ("harness_error", reason)
@@ -141,6 +147,8 @@ class Gate:
         return Decision.DECLINE
 
     def _decide(self, offered: list[Step], running: list[Step]) -> dict[Step, Decision]:
+        kept_back = self.settling.sift(offered, running) if self.settling else {}
+        offered = [step for step in offered if step not in kept_back]
         own = [step for step in offered if not step.subject]
         busy = [step for step in running if not step.subject]
         self._read_records(own, busy)
@@ -157,6 +165,7 @@ class Gate:
         decisions |= self.follow_ups.decide(offered, running, are_runs_done)
         self.serving.decide(offered, running, decisions, room)
         self._hold_what_has_no_room(decisions, running, self._queue.room(len(jobs), self.serving.places))
+        decisions |= kept_back
         for step, decision in decisions.items():
             if decision == Decision.DECLINE and step.run and step.rule == "main":
                 self._drop_unused_workspace(step.run)

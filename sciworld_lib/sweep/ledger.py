@@ -123,6 +123,13 @@ class Ledger:
             self._for_the_judge.remove(run)
             self._committed[None] -= self._judge.left_for(run)
 
+    def spare(self, run: Run, usage: Usage) -> None:
+        """Frees the money of a run that will never start, and funds its block without it."""
+        self.settle(run, usage)
+        block = block_of(run)
+        if run in self._waiting.get(block, ()):
+            self._waiting[block].remove(run)
+
     def fund_chain(self, chain: Chain, *, afresh: bool = False) -> str | None:
         """Reserves the rest of the chain's cap, or `afresh` all of it, or says which cap is in the way."""
         if not self._caps or not chain.run or not chain.agent.has_model or chain.agent.is_free:

@@ -54,6 +54,7 @@ class Plan:
     damaged: dict[Run, str] = field(default_factory=dict)  # This call leaves these out, for the reason given.
     left_out: dict[str, str] = field(default_factory=dict)  # It also leaves out these papers and chains.
     unread: set[Run] = field(default_factory=set)  # These count as open until their journals can be read.
+    spared: set[Run] = field(default_factory=set)  # The stopping rule has no need of these.
     stale: list[Path] = field(default_factory=list)  # These outputs of rules must be made again.
     _changes: list[Change] = field(default_factory=list)
     _unfetched: set[str] = field(default_factory=set)
@@ -109,7 +110,12 @@ class Plan:
             self.stale.append(data.image_built)
         sources = self._for_each(sweep.papers, partial(self._settle_source, data))
         hashes = self._for_each(sources, lambda name: self._coefficients(data, name, sources[name]))
-        for run in (run for run in sweep.runs() if run.paper in hashes):
+        if sweep.stop_when_settled:
+            # This brings numpy, which no other plan should wait for.
+            from sciworld_lib.report.settlement import spared_runs
+
+            self.spared = set(spared_runs(sweep))
+        for run in (run for run in sweep.runs() if run.paper in hashes and run not in self.spared):
             add = partial(self._add, data, run, sources[run.paper], hashes[run.paper])
             try:
                 in_isolation(add)
@@ -200,7 +206,9 @@ class Plan:
         return None
 
     def _add_chains(self, data: DataFolder, follow_up: FollowUp) -> None:
-        for (paper_id, subject), runs in follow_up.subjects(self.sweep).items():
+        for (paper_id, subject), planned in follow_up.subjects(self.sweep).items():
+            if not (runs := [run for run in planned if run not in self.spared]):
+                continue
             # No choice can be made among runs while one of them is in doubt.
             if paper_id in self.left_out or any(run in self.damaged or run in self.unread for run in runs):
                 continue

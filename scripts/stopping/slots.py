@@ -41,6 +41,6 @@ def simulate(sweep, scores, hours, slots):
         if running:
             now, run = heapq.heappop(running)
             ended[run] = Row(run, BASIS, "finished", "", fni=scores[run])
-            if all(one in ended for one in settlement.awaited):
+            if not settlement.is_over and all(one in ended for one in settlement.awaited):
                 settlement.advance()
     return settlement, list(ended)
