@@ -177,7 +177,9 @@ def _account(merge: Merge, dry_run: bool) -> list[str]:
         lines.append(f"Their cost of ${spent:,.2f} counts against this sweep's budget.")
     waiting = [str(run) for run in merge.planned_runs() if run not in new and not _is_final(merge, run)]
     if waiting:
-        lines.append(f"`sw sweep` would work on {count(len(waiting), 'run')}, and pay: {first_few(waiting)}.")
+        up_to = "up to " if merge.sweep.stop_when_settled else ""
+        runs_left = f"{up_to}{count(len(waiting), 'run')}"
+        lines.append(f"`sw sweep` would work on {runs_left}, and pay: {first_few(waiting)}.")
     return [*lines, *merge.warnings]
 
 

@@ -148,7 +148,7 @@ class Leaderboard:
     @cached_property
     def papers(self) -> list[PaperLine]:
         fair = {row.run for row in itertools.compress(self.rows, self._runs["is_fair"])}
-        return paper_lines(self.rows, fair, self.left_out)
+        return paper_lines([row for row in self.rows if not row.is_spared], fair, self.left_out)
 
     @cached_property
     def mixtures(self) -> list[str]:

@@ -87,7 +87,9 @@ class Settlement:
         if not sweep.stop_when_settled or sweep.only_admits:
             return None
         if rows is None:
-            return cls(sweep, Looks.of(sweep), lambda runs: read_rows(DataFolder(sweep.records_dir), runs, {}))
+            return cls(
+                sweep, Looks.of(sweep), lambda runs: read_rows(DataFolder(sweep.records_dir), runs, {})
+            )
         by_run = {row.run: row for row in rows}
         return cls(sweep, Looks.of(sweep), lambda runs: [by_run[run] for run in runs])
 
@@ -193,7 +195,9 @@ class Settlement:
         sound = {key: origin for key, origin in origins.items() if key not in flagged and origin != "none"}
         for (mode, origin), _ in Counter((mode, origin) for (_, mode), origin in sound.items()).most_common():
             self.origins.setdefault(mode, origin)
-        return {(paper_id, mode) for (paper_id, mode), origin in sound.items() if origin == self.origins[mode]}
+        return {
+            (paper_id, mode) for (paper_id, mode), origin in sound.items() if origin == self.origins[mode]
+        }
 
     def _compare(self, match: Match, usable: set[tuple[str, str]], missing: dict[Run, bool]) -> None:
         """Gives the comparison the look's papers. One that is passed over joins at a later look."""

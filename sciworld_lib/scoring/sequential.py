@@ -131,7 +131,9 @@ class _Look(NamedTuple):
         lead = abs(values.sum())
         spread = values.std(ddof=1) if papers > 1 else 0
         if spread > _ROUNDING:
-            skew = np.sign(values.sum()) * np.mean(((values - values.mean()) / spread) ** 3) / math.sqrt(papers)
+            skew = (
+                np.sign(values.sum()) * np.mean(((values - values.mean()) / spread) ** 3) / math.sqrt(papers)
+            )
             plain = lead / spread / math.sqrt(papers)
             corrected = max(plain + skew * plain**2 / 3 + skew**2 * plain**3 / 27 + skew / 6, 0)
             lead = min(lead, corrected * math.sqrt(papers * (values @ values) / (papers - 1 + corrected**2)))

@@ -102,7 +102,9 @@ class Settling:
                 is_new = step.rule == "setup" and self.plan.is_new(run)
             return [run] if is_new else []
         runs = self.open_runs.get(step.paper_id, [])
-        followed = (run for chain in self.plan.chains if chain.paper_id == step.paper_id for run in chain.runs)
+        followed = (
+            run for chain in self.plan.chains if chain.paper_id == step.paper_id for run in chain.runs
+        )
         return runs if all(map(self.plan.is_new, (*runs, *followed))) else []
 
     def _spare(self, run: Run) -> None:

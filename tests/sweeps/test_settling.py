@@ -34,4 +34,7 @@ def test_a_settled_sweep_succeeds_without_its_last_paper_and_every_command_agree
     assert [(row["papers"], row["verdict"]) for row in project.table("pairs")] == [("6", "better")]
     assert {row["paper"] for row in project.table() if row["outcome"] == "spared"} == {last}
     assert {run["arxiv_id"] for run in project.sw_json("status") if run["outcome"] == "spared"} == {last}
-    assert project.sw_json("plan", "--configfile", "sweep.yaml")["states"]["good"] == {"finished": 7, "spared": 1}
+    assert project.sw_json("plan", "--configfile", "sweep.yaml")["states"]["good"] == {
+        "finished": 7,
+        "spared": 1,
+    }

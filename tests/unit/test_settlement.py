@@ -16,6 +16,7 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.looks import Looks, rename_in_looks
 from sciworld_lib.records.state import State
 from sciworld_lib.report import summary
+from sciworld_lib.report.latex.papers import papers_as_latex
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.outputs import leaderboard_of
 from sciworld_lib.report.rows import Row
@@ -32,7 +33,9 @@ RULE = {"looks": 4}
 
 
 def sweep_of(folder, labels="ab", rule=RULE, **values):
-    agents = {one: {"cli": one} if one in ("paper", "tuner") else {"cli": "codex", "model": "m"} for one in labels}
+    agents = {
+        one: {"cli": one} if one in ("paper", "tuner") else {"cli": "codex", "model": "m"} for one in labels
+    }
     papers = [{"id": one, "git": "unused"} for one in PAPERS]
     values = {"papers": papers, "agents": agents, "modes": ["improve"], "stop_when_settled": rule} | values
     return load_sweep(values, folder)
@@ -100,18 +103,28 @@ def test_the_tables_count_only_the_looks_and_allow_for_them(tmp_path):
     assert board.lines[0].fni_low < ordinary.lines[0].fni_low and board.pairs[0].low < ordinary.pairs[0].low
     assert ordinary.pairs[0].p_value < board.pairs[0].p_value <= 0.05
     assert not summary.open_runs(board) and not summary.problems(board)
-    for words in ("a beats b", "after 10 of 40 papers (look 1 of 4)", "spared 54 of 80", "counted: 6 final runs"):
+    assert len(board.papers) == 26 and "Gain on each paper" not in papers_as_latex(board)
+    for words in (
+        "a beats b",
+        "after 10 of 40 papers (look 1 of 4)",
+        "spared 54 of 80",
+        "counted: 6 final runs",
+    ):
         assert words in notes(board)
 
 
 def test_a_settled_agent_drops_out_and_the_others_go_on(tmp_path):
     sweep = sweep_of(tmp_path, "cba")
-    rows = [unstarted(row.run) if row.run.agent == "a" and row.run.paper in ORDER[20:] else row for row in rows_of(sweep, 40)]
+    rows = [
+        unstarted(row.run) if row.run.agent == "a" and row.run.paper in ORDER[20:] else row
+        for row in rows_of(sweep, 40)
+    ]
     board = leaderboard_of(sweep, rows)
     assert {line.agent: line.papers for line in board.lines} == {"a": 20, "b": 40, "c": 40}
     assert [(pair.papers, pair.verdict) for pair in board.pairs] == [(20, "better"), (20, "better"), (40, "")]
     assert board.pairs[0].p_adjusted == pytest.approx(3 * board.pairs[0].p_value)
     assert sum(line.mean_rank for line in board.lines) == pytest.approx(6)
+    assert "An empty cell was not run" in papers_as_latex(board)
 
 
 def test_a_verdict_is_about_the_agent_that_stands_first_whatever_its_label(tmp_path):
@@ -179,7 +192,9 @@ def test_the_gate_holds_later_papers_until_a_look_and_then_declines_them(tmp_pat
     running = [Step("main", rows[18].run)]
     assert settling.sift([fetch(19), fetch(20)], running) == {fetch(20): Decision.HOLD}
     rows[:] = rows_of(sweep, 10)
-    assert settling.sift([fetch(19), fetch(20)], []) == dict.fromkeys([fetch(19), fetch(20)], Decision.DECLINE)
+    assert settling.sift([fetch(19), fetch(20)], []) == dict.fromkeys(
+        [fetch(19), fetch(20)], Decision.DECLINE
+    )
 
 
 @pytest.mark.parametrize("outcome", ["pending", "stopped"])
@@ -227,7 +242,9 @@ def test_a_new_agent_reopens_the_others_and_a_change_of_design_is_told(tmp_path,
     call(sweep, rows).look()
     larger = sweep_of(tmp_path, "abc")
     board = leaderboard_of(larger, rows + [unstarted(run) for run in larger.runs() if run.agent == "c"])
-    assert Arm("a", "improve") not in board.settlement.settled and "agents changed after a look" in notes(board)
+    assert Arm("a", "improve") not in board.settlement.settled and "agents changed after a look" in notes(
+        board
+    )
     assert "changed" not in notes(leaderboard_of(sweep_of(tmp_path, rule=RULE | {"ahead": 3}), rows))
     off = sweep_of(tmp_path, rule=False)
     assert "is now off" in notes(leaderboard_of(off, rows))

@@ -52,11 +52,14 @@ def _table(part: _Part, papers: _ByPaper, agents: list[Line], number: int, table
     yield rf"\caption{{{title}}}\label{{{label}}}\\"
     yield from (header, r"\endfirsthead", rf"{across}{{c}}{{Table~\ref{{{label}}}, continued.}}\\")
     yield from (header, r"\endhead", r"\bottomrule", r"\endfoot", r"\bottomrule")
-    notes = " ".join(_notes(origin, [lines[one.agent] for lines in papers.values() for one in agents]))
+    shown = [lines[one.agent] for lines in papers.values() for one in agents if one.agent in lines]
+    notes = " ".join(_notes(origin, shown))
+    if len(shown) < len(papers) * len(agents):
+        notes += " An empty cell was not run, as its agent was settled."
     yield rf"{across}{{p{{\dimexpr\linewidth-2\tabcolsep-6pt\relax}}}}{{{notes}}}\\"
     yield r"\endlastfoot"
     for paper_id, lines in papers.items():
-        yield _row([prose(paper_id, _COLUMN), *(_cell(lines[one.agent]) for one in agents)])
+        yield _row([prose(paper_id, _COLUMN), *(_cell(lines.get(one.agent)) for one in agents)])
     yield r"\end{longtable}\endgroup"
 
 
@@ -68,7 +71,9 @@ def _row(cells: list[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _cell(line: PaperLine) -> str:
+def _cell(line: PaperLine | None) -> str:
+    if not line:
+        return ""
     is_gain = line.coefficients == "none"
     mean, deviation = (line.bounded_gain, line.bounded_gain_sd) if is_gain else (line.fni, line.fni_sd)
     factor = 100 if is_gain else 1

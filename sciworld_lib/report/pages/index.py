@@ -41,6 +41,7 @@ def index_page(sweep: Sweep, board: Leaderboard, figures: list[Figure], live: ob
         sections=sections,
         figures=figures,
         final=sum(row.is_final for row in board.rows),
+        spared=sum(row.is_spared for row in board.rows),
         failed=Counter(_line_of(row) for row in board.rows if is_failure(row)),
         flagged=Counter(_line_of(row) for row in board.rows if row.flags),
         troubled=dict(sorted(troubled.items(), key=lambda pair: not all(map(is_failure, pair[1])))),

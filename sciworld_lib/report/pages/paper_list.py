@@ -14,6 +14,7 @@ def paper_list_page(board: Leaderboard, live: object = None) -> str:
     agents = defaultdict(list)
     for line in board.lines:
         agents[line.mode, line.coefficients].append(line.agent)
-    for (paper_id, agent, mode), rows in group(board.rows, lambda row: row.run[:3]).items():
+    unspared = (row for row in board.rows if not row.is_spared)
+    for (paper_id, agent, mode), rows in group(unspared, lambda row: row.run[:3]).items():
         maps[mode, rows[0].coefficients][paper_id][agent] = Standing(rows, left_out)
     return render("paper_list.html", live=live, maps=dict(sorted(maps.items())), agents=agents)

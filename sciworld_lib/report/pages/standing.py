@@ -21,7 +21,9 @@ def why_not_in_mean(rows: list[Row]) -> dict[Run, str]:
     """Gives the reason for each run that the mean leaves out. It needs all rows of a paper and mode."""
     reasons = {}
     for contest in group(rows, lambda row: (row.run.paper, row.run.mode)).values():
-        flags = [flag for flag in PAPER_FLAGS if any(flag in row.flags for row in contest if not row.is_beyond)]
+        flags = [
+            flag for flag in PAPER_FLAGS if any(flag in row.flags for row in contest if not row.is_beyond)
+        ]
         agents = {row.run.agent for row in contest if not row.is_beyond}
         for seed, runs in group(contest, lambda row: row.run.seed).items():
             waiting = sorted(agents - {row.run.agent for row in runs if row.is_final})

@@ -87,7 +87,9 @@ class Records:
         passed_over = {run for look in Looks.of(self._stand_in.sweep).passed_over for run in look}
         for row in rows:
             if row.is_final and row.run in passed_over:
-                self._verdict.leave_open(row.run, "a look passed it over, as it is said to have been open then")
+                self._verdict.leave_open(
+                    row.run, "a look passed it over, as it is said to have been open then"
+                )
 
     def _why_not_final(self, row: Row) -> str:
         if self._stand_in.data.record(row.run).journal.exists():

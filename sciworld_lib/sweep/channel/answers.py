@@ -87,6 +87,11 @@ class Answers:
         if not runs:
             raise UserError(f"No run is named {words}.")
         rows = read_rows(self._data, runs, {})
+        if self._sweep.stop_when_settled:
+            from sciworld_lib.report.outputs import read_leaderboard
+
+            named = set(runs)
+            rows = [row for row in read_leaderboard(self._sweep).rows if row.run in named]
         self._jobs.read()
         states = {row.run: self._state_of(row) for row in rows}
         counts = ", ".join(f"{number} {state}" for state, number in Counter(states.values()).most_common())

@@ -1,6 +1,7 @@
 """The part of a served page that says what the runs are doing now."""
 
 from collections import Counter
+from dataclasses import replace
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.report.pages.templating import STYLE, templates_in
@@ -12,7 +13,8 @@ _MOST_LISTED = {WORKING: 500, QUEUED: 100, WAITING: 50}
 _TEMPLATES = templates_in(STYLE.parent)
 
 
-def of_sweep(survey: Survey) -> str:
+def of_sweep(survey: Survey, spared: set[Run]) -> str:
+    survey = replace(survey, runs={run: one for run, one in survey.runs.items() if run not in spared})
     counts = Counter(sighting.live.activity for sighting in survey.runs.values())
     listed = [one for activity in _MOST_LISTED for one in _first_of(survey, activity)]
     return _TEMPLATES.get_template("now_sweep.html").render(

@@ -24,6 +24,7 @@ from sciworld_lib.report.pages.index import index_page
 from sciworld_lib.report.pages.lookup import page_at
 from sciworld_lib.report.pages.templating import STYLE, render
 from sciworld_lib.report.progress import progress_frame
+from sciworld_lib.report.settlement import Settlement
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.sweep.inspection import now
 from sciworld_lib.sweep.inspection.recent import Recent
@@ -71,6 +72,14 @@ class _Edition:
         return leaderboard_of(self.sweep, self._rows)
 
     @cached_property
+    def spared(self) -> set[Run]:
+        """The runs that a stopping rule will not start, and which therefore wait for nothing."""
+        settlement = Settlement.of(self.sweep, self._rows)
+        return (
+            {row.run for row in map(settlement.marked, self._rows) if row.is_spared} if settlement else set()
+        )
+
+    @cached_property
     def figures(self) -> list[Figure]:
         progress = progress_frame(self.sweep, self._rows, self._memo)
         self._memo.before |= self._memo.now
@@ -107,8 +116,8 @@ class Site:
         if not page:
             return None
         if address == INDEX:
-            page = replace(page, now=now.of_sweep(survey))
-        elif run := edition.runs.get(address):
+            page = replace(page, now=now.of_sweep(survey, edition.spared))
+        elif (run := edition.runs.get(address)) and run not in edition.spared:
             page = replace(page, now=now.of_run(survey, run))
         return replace(page, notice=survey.notice)
 
