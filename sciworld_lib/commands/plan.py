@@ -43,7 +43,7 @@ def sw_plan(
     for server in summary["servers"]:
         _print_server(**server)
     _print_cost_warnings(summary)
-    for notice in summary["task_notices"]:
+    for notice in (*summary["stopping"], *summary["task_notices"]):
         print(notice)
     _print_without_fni(summary["without_fni"])
 

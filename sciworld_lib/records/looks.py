@@ -1,4 +1,4 @@
-"""What the runs' records don't say of a stopping rule's looks. Every verdict is worked out from the records."""
+"""What the runs' records don't say of a stopping rule's looks. Verdicts are worked out, and not stored."""
 
 import hashlib
 from dataclasses import dataclass, field, replace

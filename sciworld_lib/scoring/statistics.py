@@ -80,7 +80,7 @@ def mean_interval(sample: Sample, level: float = LEVEL) -> Interval:
 
 
 def is_mean_within(values: list[float], margin: float, level: float) -> bool:
-    """Says whether the mean's interval lies within ±margin. Where the t interval doesn't, it draws nothing."""
+    """Says whether the mean's interval lies within ±margin. The t interval is a quick first check."""
     shares, unit = _in_units(values)
     if unit * (abs(shares.mean()) + _critical_t(len(values), level) * _standard_error(shares)) >= margin:
         return False

@@ -16,6 +16,7 @@ from sciworld_lib.gateway.caps import SAFETY
 from sciworld_lib.gateway.prices import dollars, has_price
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
+from sciworld_lib.records.state import SPARED
 from sciworld_lib.report.rows import Row, group, read_rows
 from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.runs.admission.verdict import failed_checks
@@ -61,14 +62,17 @@ class Outlook:
         self._plan = plan
         self._sweep = sweep = plan.sweep
         self._data = DataFolder(sweep.records_dir)
-        self._rows = read_rows(self._data, list(sweep.runs()), {})
+        self._rows = read_rows(self._data, [run for run in sweep.runs() if run not in plan.spared], {})
         self._open = [row for row in self._rows if not row.is_final]
 
     def summary(self) -> dict[str, Any]:
         sweep = self._sweep
         states = {agent: Counter(map(self._state, rows)) for agent, rows in group(self._rows, _agent).items()}
+        for run in self._plan.spared:
+            states[run.agent][SPARED] += 1
         return {
-            "runs": len(self._rows),
+            "runs": len(self._rows) + len(self._plan.spared),
+            "stopping": self._stopping(),
             "states": states,
             "preset": {"name": sweep.preset, "gave": sweep.from_preset} if sweep.preset else None,
             "usd": self._usd(),
@@ -88,6 +92,18 @@ class Outlook:
                 if (why := self._why_no_fni(paper, mode))
             ],
         }
+
+    def _stopping(self) -> list[str]:
+        """Says where the stopping rule stands, if there is one."""
+        if not self._sweep.stop_when_settled:
+            return []
+        from sciworld_lib.report.settlement import Settlement
+        from sciworld_lib.report.settlement_notes import standing
+
+        settlement = Settlement.of(self._sweep)
+        assert settlement
+        caveat = [] if settlement.is_over else ["The forecast is for a sweep that is settled no further."]
+        return standing(settlement) + caveat
 
     def _state(self, row: Row) -> str:
         if row.outcome != "pending":

@@ -1,4 +1,4 @@
-"""The gate's part in a stopping rule: it takes the looks, holds runs back for them, and spares the needless."""
+"""The gate's part in a stopping rule: it takes the looks, holds runs back for them, and spares runs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
