@@ -75,7 +75,8 @@ def write_inventory(record: Record, files: list[str]) -> None:
 
 
 def missing_files(record: Record, files: list[str]) -> list[str]:
-    return [path for path in files if guarded.is_missing(record.workspace / path)]
+    workspace = record.workspace
+    return [path for path in files if guarded.is_missing(workspace / path)]
 
 
 @dataclass

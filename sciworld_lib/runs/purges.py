@@ -1,5 +1,6 @@
 """Notices a workspace that has lost files while no job was working in it."""
 
+import os
 from contextlib import suppress
 
 from sciworld_lib.agents.conversation import Conversation
@@ -19,10 +20,9 @@ from sciworld_lib.text import count, file_name
 def take_inventory(record: Record) -> None:
     """Lists all of the workspace, if it can."""
     with suppress(OSError):
+        room = LONG_PATH - len(os.fsencode(f"{record.workspace}/"))
         paths = (path for path, _ in guarded.walk(record.workspace, CACHES))
-        side_files.write_inventory(
-            record, [path for path in paths if len(bytes(record.workspace / path)) < LONG_PATH]
-        )
+        side_files.write_inventory(record, [path for path in paths if len(os.fsencode(path)) < room])
 
 
 def take_inventory_unless_lost(record: Record) -> None:

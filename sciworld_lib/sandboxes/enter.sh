@@ -75,7 +75,7 @@ discard() { # discard PATH...
 }
 
 add_installers() { # add_installers VENV FOLDER_FOR_UV
-    local venv=$1 tools=$2 site uv
+    local venv=$1 tools=$2 site uv pip programs=()
     # pip takes seconds and a thousand files, so it installs itself when it is first used.
     for site in "$venv"/lib/python3*/site-packages; do
         echo 'import os, subprocess, sys
@@ -84,15 +84,17 @@ if __name__ == "__main__":
     os.remove(__file__)
     os.execv(sys.executable, [sys.executable, "-m", "pip", *sys.argv[1:]])' >"$site/pip.py" || return
     done
-    printf '#!/bin/sh\nexec %q -m pip "$@"\n' "$venv/bin/python" | tee "$venv/bin/pip3" >"$venv/bin/pip" &&
-        chmod +x "$venv"/bin/pip{,3} && mkdir -p "$tools" || return
+    for pip in "$venv"/bin/pip{,3}; do
+        printf '#!/bin/sh\nexec %q -m pip "$@"\n' "$venv/bin/python" >"$pip" && programs+=("$pip") || return
+    done
     if uv=${SCIWORLD_UV:-$(type -P uv)}; then
         # Papers install into the system's Python, which is read-only or the user's own, and is in no snapshot.
         printf '#!/usr/bin/env bash
 unset UV_SYSTEM_PYTHON
 for word; do shift; [ "$word" = --system ] || set -- "$@" "$word"; done
-exec %q "$@"\n' "$uv" >"$tools/uv" && chmod +x "$tools/uv" || return
+exec %q "$@"\n' "$uv" >"$tools/uv" && programs+=("$tools/uv") || return
     fi
+    chmod +x "${programs[@]}"
 }
 
 # The paper's packages come after the agent's own, and only where the agent has the paper's method.

@@ -80,6 +80,8 @@ class Process:
         self.report = ""
         self._token = ""
         self._lifeline_lock = threading.Lock()
+        self._is_killed = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> Self:
         hiccups.require_whole_view()
@@ -100,13 +102,14 @@ class Process:
             file.write(json.dumps(self._order | terms).encode())
         # A keeper that waits for the disk may leave the pipe full, which must hold up nobody.
         os.set_blocking(self._lifeline.fileno(), False)
-        threading.Thread(target=self._beat, daemon=True).start()
+        self._heart.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.kill()
         with self._servers, self._stdout, self._stderr:
             status = self._keeper.wait()
+        self._heart.join()
         if status < 0:
             clean_up(self._order, self._key)
         self.status = status if status >= 0 else 128 - status
@@ -144,6 +147,7 @@ class Process:
     def kill(self) -> None:
         with self._lifeline_lock:
             self._lifeline.close()
+        self._is_killed.set()
 
     def cpu_seconds(self) -> float:
         import psutil
@@ -206,9 +210,8 @@ class Process:
         return before + (b"" if is_alone else newline) + self._without_report(after)
 
     def _beat(self) -> None:
-        while not self._lifeline.closed:
+        while not self._is_killed.wait(_TICK):
             self._tell(b".")
-            time.sleep(_TICK)
 
     def _tell(self, message: bytes) -> None:
         with self._lifeline_lock, suppress(BrokenPipeError):

@@ -6,12 +6,16 @@ or reads a variable on import would not be the same in a fork.
 
 import importlib
 import sys
+import sysconfig
+from contextlib import suppress
 
+from sciworld_lib.agents.adapters import ADAPTERS
 from sciworld_lib.config.plugins import addresses
 from sciworld_lib.runs.prompt import compile_templates
+from sciworld_lib.sandboxes.backends import BACKENDS
+from sciworld_lib.sandboxes.confinement import probe
 from sciworld_lib.sandboxes.process import KEEPERS
 
-_PLUGINS = ("sciworld.agents", "sciworld.backends")
 _MODULES = (
     "sciworld_lib.runs.phases.runner",
     "sciworld_lib.runs.phases.dispatch",
@@ -29,10 +33,18 @@ _MODULES = (
 def prepare() -> None:
     # The jobs share this server too.
     KEEPERS.start()
-    plugins = (address for group in _PLUGINS for address in addresses().get(group, {}).values())
-    ours = (address.partition(":")[0] for address in plugins if address.startswith("sciworld_lib."))
-    for name in (*_MODULES, *ours):
-        importlib.import_module(name)
-    if sys.platform == "linux":
-        importlib.import_module("inotify_simple")
+    for module in _MODULES:
+        importlib.import_module(module)
+    for registry in (ADAPTERS, BACKENDS):
+        for name, address in addresses().get(registry.group, {}).items():
+            if address.startswith("sciworld_lib."):
+                registry.get(name)
     compile_templates()
+    sysconfig.get_config_vars()
+    probe.try_for_forks()
+    if sys.platform == "linux":
+        from inotify_simple import INotify
+
+        # The first of these has ldconfig look for the C library.
+        with suppress(OSError):
+            INotify().close()

@@ -155,7 +155,7 @@ class Benchmark:
             return cost_of(sweeps.fetched_sweep(folder, papers), *SWEEP).cpu
 
         ours = a_run("run", whole, 6)
-        yield Row("Harness CPU a run", ours, "ms", a_run("bare", bare, 21), "bare DAG", 30)
+        yield Row("Harness CPU a run", ours, "ms", a_run("bare", bare, 21), "bare DAG", 12)
         harbor = _testbed() / "harbor/bin/harbor"
         trial = a_run("harbor", lambda folder, papers: _harbor_cpu(harbor, folder, papers * RUNS_A_PAPER), 21)
         yield Row("Harness CPU a run", ours, "ms", trial, "a trial of Harbor's nop agent")

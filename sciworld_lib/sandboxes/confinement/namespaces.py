@@ -54,6 +54,7 @@ _DEVICE_LINKS = {
 }
 # Root may write to these without any capability.
 _KERNEL_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs", "/proc/acpi")
+_ESCAPE = re.compile(rb"\\([0-7]{3})")  # In /proc/self/mountinfo, this stands for a space or the like.
 _OWN = "own"  # A further kind of access: a writable folder that holds nothing of the host's.
 
 
@@ -256,7 +257,7 @@ def _mounts() -> list[_Mount]:
     with open("/proc/self/mountinfo", "rb") as lines:
         for line in lines:
             path, options = line.split(b" ")[4:6]
-            path = re.sub(rb"\\([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), path)
+            path = _ESCAPE.sub(lambda escape: bytes([int(escape[1], 8)]), path)
             flags = sum(_LOCKED.get(option, 0) for option in options.split(b","))
             found.append(_Mount(os.fsdecode(path), flags, line.partition(b" - ")[2].split()[0]))
     return found

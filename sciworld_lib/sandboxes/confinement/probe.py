@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -26,7 +27,6 @@ class Mechanism(NamedTuple):
     obstacles: str = ""  # Why the better ones do not work.
 
 
-@cache
 def mechanism() -> Mechanism:
     if sys.platform != "linux":
         return Mechanism(NONE, obstacles="it does not run Linux")
@@ -43,17 +43,28 @@ def can_supervise() -> bool:
     return not _failure(mechanism().name, is_supervised=True)
 
 
-@cache
+def try_for_forks() -> None:
+    """Tries the best mechanism, which spares this process's forks the trial. Only a success is kept."""
+    with suppress(HarnessError, OSError):
+        if sys.platform == "linux" and _failure(NAMESPACES, is_supervised=False):
+            _failure_with.cache_clear()
+
+
 def _failure(name: str, *, is_supervised: bool) -> str | None:
+    """A job whose site gives it other programs or another temporary folder makes a trial of its own."""
+    return _failure_with(name, is_supervised, os.environ.get("PATH", os.defpath), tempfile.gettempdir())
+
+
+@cache
+def _failure_with(name: str, is_supervised: bool, search_path: str, temp: str) -> str | None:
     """Tries a mechanism, and returns why it failed.
 
     Without supervision the trial gets a network namespace, and with it the trial must be able to connect.
     """
     view = View(private_folders(), system_secrets())
-    search_path = os.environ.get("PATH", os.defpath)
     show_system(view)
     Installations(view, search_path).show_program("bash")
-    scratch = os.path.realpath(tempfile.mkdtemp(prefix="sciworld-"))
+    scratch = os.path.realpath(tempfile.mkdtemp(prefix="sciworld-", dir=temp))
     plan = Plan(name, view.places(), view.links, scratch, has_own_network=not is_supervised)
     if not is_supervised:
         return _try(plan, ":", search_path)

@@ -2,22 +2,32 @@
 
 Arguments: the proxy's socket, the host's loopback ports to stand in for (joined by commas), the gateway's
 socket, its port, and the command. What is empty is left out.
-It needs only the standard library of the image's Python.
+It needs only the standard library of the image's Python. It starts with every turn, so it uses the modules
+below `socket`, `signal` and `threading`, which would treble the time of that.
 """
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
+import _socket as socket
+import _thread
 import os
 import select
-import signal
-import socket
 import sys
-import threading
-from contextlib import suppress
 
 
-def carry(client: socket.socket, door: str, port: int | None) -> None:
-    with client, socket.socket(socket.AF_UNIX) as outside, suppress(OSError):
+def listen(port: int) -> socket.socket:
+    listener = socket.socket()
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind((b"127.0.0.1", port))
+    listener.listen()
+    return listener
+
+
+def carry(accepted: int, door: str, port: int | None) -> None:
+    client = socket.socket(fileno=accepted)
+    outside = socket.socket(socket.AF_UNIX)
+    try:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         outside.connect(door)
         if port:
@@ -32,6 +42,11 @@ def carry(client: socket.socket, door: str, port: int | None) -> None:
                 if not (chunk := ready.recv(2**16)):
                     return
                 (outside if ready is client else client).sendall(chunk)
+    except OSError:
+        return
+    finally:
+        client.close()
+        outside.close()
 
 
 def serve(listeners: dict[socket.socket, tuple[str, int | None]]) -> None:
@@ -40,19 +55,22 @@ def serve(listeners: dict[socket.socket, tuple[str, int | None]]) -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     while True:
         for listener in select.select(list(listeners), [], [])[0]:
-            threading.Thread(target=carry, args=(listener.accept()[0], *listeners[listener])).start()
+            accepted, _ = listener._accept()  # type: ignore[attr-defined]
+            _thread.start_new_thread(carry, (accepted, *listeners[listener]))
 
 
 def main(proxy: str, ports: str, gateway: str, gateways_port: str, *command: str) -> None:
     listeners: dict[socket.socket, tuple[str, int | None]] = {}
     for port in map(int, filter(None, ports.split(","))):
-        listeners[socket.create_server(("127.0.0.1", port))] = (proxy, port)
+        listeners[listen(port)] = (proxy, port)
     if gateways_port:
         # Where the loopback is the host's own, the gateway itself has the port.
-        with suppress(OSError):
-            listeners[socket.create_server(("127.0.0.1", int(gateways_port)))] = (gateway, None)
+        try:  # noqa: SIM105
+            listeners[listen(int(gateways_port))] = (gateway, None)
+        except OSError:
+            pass
     if proxy:
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = listen(0)
         listeners[listener] = (proxy, None)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         variables = {"http_proxy": address, "https_proxy": address, "no_proxy": "localhost,127.0.0.1"}

@@ -99,6 +99,9 @@ class Source:
         """Returns where a path leads once links are followed, or None unless that is inside the source."""
         if path in self._listed:
             return self._listed[path]
+        # Most paths that are asked for are not there, which one lookup shows.
+        if not os.path.exists(f"{self._real_root}/{path}"):
+            return None
         real = os.path.realpath(f"{self._real_root}/{path}")
         if not is_within(real, self._real_root) or not os.path.exists(real):
             return None
