@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sciworld_lib.commands.config import config
     from sciworld_lib.commands.evaluate import evaluate
     from sciworld_lib.commands.init import init
+    from sciworld_lib.commands.plan import plan
     from sciworld_lib.commands.research import research
     from sciworld_lib.commands.results import results
     from sciworld_lib.commands.status import status
@@ -24,6 +25,7 @@ __all__ = [
     "info",
     "init",
     "list_environments",
+    "plan",
     "research",
     "results",
     "select",

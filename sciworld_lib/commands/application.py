@@ -35,7 +35,7 @@ _OWN = {
     "tell": ("stop", "Give a run's agent a message as it works. The run is then flagged `steered`."),
     "attach": ("attach", "Watch a run live, and type messages to its agent. Leaving never stops the run."),
     "import": ("import_run", "Copy a run of sw 0.3 into a sweep, and measure it again."),
-    "plan": ("plan", "Show where a sweep stands, the most that it can take, and a forecast."),
+    "plan": ("plan", "Show what a sweep can cost and detect, or choose its papers for a budget."),
     "doctor": ("doctor", "Find what would stop a sweep here, and say how to mend it."),
     "clean": ("clean", "Drop the workspaces of final runs. Their snapshots stay."),
     "restore": ("clean", "Bring the workspaces of final runs back from their snapshots."),

@@ -1,14 +1,22 @@
-"""`sw plan`, which prints a sweep's outlook."""
+"""`sw plan` and `sciworld.plan`, which give a sweep's outlook and power, and choose papers for a budget."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from humanfriendly import format_size
 
 from sciworld_lib import options
+from sciworld_lib.commands.plan_power import print_choice, print_power
+from sciworld_lib.config.keys import absolute
+from sciworld_lib.config.user_files import read_yaml
+from sciworld_lib.errors import UserError, plain_errors
+from sciworld_lib.files.deferral import deferring
 from sciworld_lib.report.terminal import print_table
-from sciworld_lib.sweep.lookup import edited_sweep
+from sciworld_lib.sharing.others import find_other
+from sciworld_lib.sweep.designs.sheet import require_new, write_sheet
+from sciworld_lib.sweep.lookup import prepare
 from sciworld_lib.sweep.outlook import Outlook, fetch_missing
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.preflight import task_notices
@@ -17,17 +25,87 @@ from sciworld_lib.text import count, one_line, shown, some
 _LISTED = 20
 
 
+@plain_errors
+def plan(
+    configfile: str | Path | None = None,
+    *,
+    directory: str | Path = ".",
+    fetch: bool = False,
+    pilot: str | Path | None = None,
+    usd: float | None = None,
+    gpu_hours: float | None = None,
+    by_forecast: bool = False,
+    sheet: str | Path | None = None,
+) -> dict[str, Any]:
+    """Return what `sw plan --json` prints: a sweep's state, its costs and what it can detect.
+
+    `pilot` is another sweep or an export, whose runs show how much FNI varies. With `usd` or `gpu_hours`,
+    which are for the whole sweep, `choice` has the papers and seeds that tell most. They fit even if each run
+    reaches its caps, or with `by_forecast` at the mean cost of final runs. `sheet` names a new file for them.
+
+    Paths count from `directory`, which is the project. Only `fetch` and `sheet` write anything.
+    """
+    # These bring numpy, which the shell's completion should not wait for.
+    from sciworld_lib.sweep.designs.choice import Chooser, Limits
+    from sciworld_lib.sweep.designs.evidence import Runs
+    from sciworld_lib.sweep.designs.power import Power
+
+    limits = Limits(usd, gpu_hours, by_forecast)
+    if (sheet or by_forecast) and not limits.by_figure:
+        raise UserError("A choice of papers needs a budget. Give --usd, --gpu-hours or both.")
+    with deferring():
+        call = prepare(configfile, {"org": options.given.org} if options.given.org else {}, directory)
+    sweep = call.sweep
+    if sheet:
+        require_new(absolute(sweep.project, str(sheet)))
+    pilots_runs = Runs.read(find_other(absolute(sweep.project, str(pilot))).sweep) if pilot else None
+    if fetch:
+        fetch_missing(sweep)
+    made = Plan.make(sweep, "the sweep")
+    outlook = Outlook(made)
+    power = Power(made, outlook.rows, outlook.prospects, pilots_runs)
+    summary = outlook.summary()
+    summary |= {"task_notices": list(task_notices(made)), "power": power.summary(), "choice": None}
+    if limits.by_figure:
+        chooser = Chooser(power, limits)
+        choice = chooser.choose()
+        summary["choice"] = chooser.summary(choice) | {"sheet": str(sheet) if sheet else None}
+        if sheet:
+            values = read_yaml(call.configfile)
+            write_sheet(absolute(sweep.project, str(sheet)), sweep, values, choice.papers, choice.seeds)
+    return summary
+
+
 def sw_plan(
     configfile: options.Configfile = None,
     fetch: Annotated[bool, typer.Option("--fetch", help="First fetch the papers that are not here.")] = False,
+    pilot: Annotated[
+        Path | None,
+        typer.Option(help="Learn how FNI varies from this project, sweep file, data folder or export."),
+    ] = None,
+    usd: Annotated[
+        float | None, typer.Option(help="Choose papers and seeds for this many dollars, with those spent.")
+    ] = None,
+    gpu_hours: Annotated[
+        float | None, typer.Option(help="Choose papers and seeds for this many GPU-hours, with those used.")
+    ] = None,
+    by_forecast: Annotated[
+        bool, typer.Option("--by-forecast", help="Count a run at its agent's mean cost, and not at its caps.")
+    ] = False,
+    sheet: Annotated[
+        Path | None, typer.Option(help="Write the choice to this new CSV or TSV file, for `papers`.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    sweep = edited_sweep(configfile, options.given.org)
-    if fetch:
-        fetch_missing(sweep)
-    plan = Plan.make(sweep, "the sweep")
-    summary = Outlook(plan).summary()
-    summary["task_notices"] = list(task_notices(plan))
+    summary = plan(
+        configfile,
+        fetch=fetch,
+        pilot=pilot,
+        usd=usd,
+        gpu_hours=gpu_hours,
+        by_forecast=by_forecast,
+        sheet=sheet,
+    )
     if as_json:
         print(json.dumps(summary, indent=2))
         return
@@ -46,6 +124,12 @@ def sw_plan(
     for notice in (*summary["stopping"], *summary["task_notices"]):
         print(notice)
     _print_without_fni(summary["without_fni"])
+    if summary["power"]:
+        print_power(summary["power"])
+        if summary["stopping"]:
+            print("These figures are without stop_when_settled, which may need more papers for that power.")
+    if summary["choice"]:
+        print_choice(summary["choice"], summary["usd"]["cap"])
 
 
 def _print_preset(name: str, gave: dict[str, Any]) -> None:

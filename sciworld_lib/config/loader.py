@@ -46,6 +46,8 @@ def load_sweep(
     if from_preset:
         origin = f"{origin}, with the preset {values['preset']}"
     entries = _paper_entries(values.get("papers"), project)
+    if entries and isinstance(values["papers"], str):
+        values = _with_seeds_of_sheet(values, entries, origin)
     if entries is not None:
         values = values | {"papers": list(entries.values())}
     refuse(origin, validation.problems(values, list(entries or ())))
@@ -167,6 +169,31 @@ def _paper_entries(papers: Any, project: Path) -> dict[str, Any] | None:
         f"papers[{index}]": {"id": str(entry)} if isinstance(entry, str | float) else entry
         for index, entry in enumerate(papers)
     }
+
+
+def _with_seeds_of_sheet(values: dict[str, Any], entries: dict[str, Any], origin: str) -> dict[str, Any]:
+    """Moves a sheet's column `seeds` out of its entries, and into the sweep's values."""
+    given = {key: entry.pop("seeds") for key, entry in entries.items() if "seeds" in entry}
+    if not given:
+        return values
+    first, seeds = next(iter(given.items()))
+    sample = values | {"papers": [entries[first]], "seeds": seeds}
+    refuse(f"{origin}, with the seeds of {first}", validation.problems(sample, [first]))
+    for key, other in given.items():
+        if other != seeds:
+            refuse(
+                origin, [f"{key} has the seeds {other}, and {first} has {seeds}. Give every paper the same."]
+            )
+    if _listed(values.get("seeds", seeds)) != _listed(seeds):
+        problem = (
+            f"seeds is {values['seeds']}, and {first} has {seeds}. Remove the key, or the sheet's column."
+        )
+        refuse(origin, [problem])
+    return values | {"seeds": seeds}
+
+
+def _listed(seeds: Any) -> Any:
+    return list(range(min(seeds, MAX_RUNS))) if type(seeds) is int else seeds
 
 
 def _with_tasks(entries: dict[str, Any], project: Path, records_dir: Path, tasks: Tasks) -> dict[str, Any]:

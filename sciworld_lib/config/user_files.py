@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ MAX_BYTES = 4 * 2**20
 _JSON_TEXT = r'(?P<text>"(?:\\.|[^"\\])*+"?)'
 _COMMENT = re.compile(rf"{_JSON_TEXT}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_JSON_TEXT}|,(?=\s*+[\]}}])")
+_LISTS = ("submission", "prepare", "seeds")  # A cell of these columns may hold a list in JSON.
 _SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -82,7 +84,10 @@ def read_value(key: str, text: str) -> Any:
 
 def read_sheet(path: Path) -> dict[int, dict[str, Any]]:
     """Returns each paper's entry, by its line. What stands above the header row is passed over."""
-    text = read_text(path)
+    return parse_sheet(path, read_text(path))
+
+
+def parse_sheet(path: Path, text: str) -> dict[int, dict[str, Any]]:
     tables = [table for delimiter in ",;\t" if (table := _below_header(path, text, delimiter))]
     if not tables:
         raise UserError(f"{path} has no header row with a column named id or path. Add one.")
@@ -120,7 +125,10 @@ def _typed(column: str, cell: str) -> Any:
     from sciworld_lib.config.schema import schema_of
     from sciworld_lib.config.validation import types_of
 
-    types = types_of(schema_of(Paper)["properties"].get(column, {}))
+    types = {"integer"} if column == "seeds" else types_of(schema_of(Paper)["properties"].get(column, {}))
+    if column in _LISTS and cell.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
     if "integer" in types and (whole := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", cell)):
         return int(whole[1])
     if column == "network" and cell.lower() not in _SWITCHES:
@@ -129,4 +137,4 @@ def _typed(column: str, cell: str) -> Any:
         return _SWITCHES.get(cell.lower(), cell)
     if column == "submission":
         return [path for path in re.split(r"[\s,;\[\]]+", cell) if path]
-    return [] if column == "prepare" and cell == "[]" else cell
+    return cell

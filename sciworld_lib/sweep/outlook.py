@@ -1,8 +1,7 @@
 """Works out where a sweep stands, the most that it can take, and a forecast, for `sw plan`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +9,7 @@ from sciworld_lib.cluster import site
 from sciworld_lib.config.loader import refuse
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
-from sciworld_lib.errors import PaperError, RunError, UserError
+from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files.folders import size_of
 from sciworld_lib.gateway.caps import SAFETY
 from sciworld_lib.gateway.prices import dollars, has_price
@@ -19,24 +18,13 @@ from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.state import SPARED
 from sciworld_lib.report.rows import Row, group, read_rows
 from sciworld_lib.report.server_hours import ServerHours
-from sciworld_lib.runs.admission.verdict import failed_checks
-from sciworld_lib.scoring.assessment import Basis, coefficient_flags
-from sciworld_lib.scoring.coefficients import Coefficients
-from sciworld_lib.scoring.scores import Anchor
 from sciworld_lib.sweep import preflight, storage
 from sciworld_lib.sweep.controls import holding
 from sciworld_lib.sweep.follow_ups import agents_of, follow_ups
 from sciworld_lib.sweep.ledger import spent_outside
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.preparations import obtain
-from sciworld_lib.tasks.formats.registry import format_of
-from sciworld_lib.tasks.sources.source import (
-    OWN,
-    Source,
-    lacks_anchor,
-    read_coefficient_files,
-    read_coefficients,
-)
+from sciworld_lib.sweep.prospects import prospects_of
 from sciworld_lib.text import say
 
 _NO_LIMIT = float("inf")
@@ -62,16 +50,17 @@ class Outlook:
         self._plan = plan
         self._sweep = sweep = plan.sweep
         self._data = DataFolder(sweep.records_dir)
-        self._rows = read_rows(self._data, [run for run in sweep.runs() if run not in plan.spared], {})
-        self._open = [row for row in self._rows if not row.is_final]
+        self.rows = read_rows(self._data, [run for run in sweep.runs() if run not in plan.spared], {})
+        self._open = [row for row in self.rows if not row.is_final]
+        self.prospects = prospects_of(sweep)
 
     def summary(self) -> dict[str, Any]:
         sweep = self._sweep
-        states = {agent: Counter(map(self._state, rows)) for agent, rows in group(self._rows, _agent).items()}
+        states = {agent: Counter(map(self._state, rows)) for agent, rows in group(self.rows, _agent).items()}
         for run in self._plan.spared:
             states[run.agent][SPARED] += 1
         return {
-            "runs": len(self._rows) + len(self._plan.spared),
+            "runs": len(self.rows) + len(self._plan.spared),
             "stopping": self._stopping(),
             "states": states,
             "preset": {"name": sweep.preset, "gave": sweep.from_preset} if sweep.preset else None,
@@ -86,10 +75,9 @@ class Outlook:
             "disk": list(self._disk()),
             **self._of_follow_ups(),
             "without_fni": [
-                {"paper": paper, "mode": mode, "why": why}
-                for paper in sweep.papers
-                for mode in sweep.modes
-                if (why := self._why_no_fni(paper, mode))
+                {"paper": paper, "mode": mode, "why": prospect.doubt}
+                for (paper, mode), prospect in self.prospects.items()
+                if prospect.doubt
             ],
         }
 
@@ -140,8 +128,8 @@ class Outlook:
         def cost(row: Row) -> float:
             return dollars(sweep.agents[row.run.agent], row.usage) if row.usage else 0.0
 
-        outside = spent_outside(sweep, {row.run for row in self._rows})
-        by_agent = group(self._rows, _agent)
+        outside = spent_outside(sweep, {row.run for row in self.rows})
+        by_agent = group(self.rows, _agent)
         cap = sweep.budget.usd or _NO_LIMIT
         most = sum(usd for label, usd in outside.items() if label not in sweep.agents)
         for label, agent in sweep.agents.items():
@@ -150,12 +138,12 @@ class Outlook:
                 max(cap - cost(r), 0) for r in by_agent[label] if agent.costs_dollars and not r.is_final
             )
             most += max(spent, min(spent + more, agent.usd or _NO_LIMIT))
-        spent = sum(outside.values()) + sum(map(cost, self._rows))
+        spent = sum(outside.values()) + sum(map(cost, self.rows))
         most = max(spent, min(most + self._most_for_follow_ups(), sweep.usd or _NO_LIMIT))
-        open_agents = (sweep.agents[row.run.agent] for row in self._rows if not row.is_final)
+        open_agents = (sweep.agents[row.run.agent] for row in self.rows if not row.is_final)
         if any(member.is_unmetered for agent in open_agents for member in agent.members):
             most = _NO_LIMIT
-        paid = [row for row in self._rows if sweep.agents[row.run.agent].costs_dollars]
+        paid = [row for row in self.rows if sweep.agents[row.run.agent].costs_dollars]
         forecast = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
         return {
             "used": spent,
@@ -166,19 +154,19 @@ class Outlook:
 
     def _gpu_hours(self) -> dict[str, float | None]:
         papers = self._sweep.papers
-        most = used = sum(row.conditions.gpu_hours for row in self._rows)
+        most = used = sum(row.conditions.gpu_hours for row in self.rows)
         for row in self._open:
             paper = papers[row.run.paper]
             if paper.gpus:
                 hours = self._sweep.budget_on(paper.id).hours or _NO_LIMIT
                 hours_left = max(hours - (row.seconds or 0) / 3600, 0)
                 most += paper.gpus * (hours_left + 2 * paper.evaluator_seconds / 3600)
-        servers = ServerHours.read(self._sweep, self._rows)
-        served = {row.run for row in self._rows if self._has_server_with_gpus(row)}
+        servers = ServerHours.read(self._sweep, self.rows)
+        served = {row.run for row in self.rows if self._has_server_with_gpus(row)}
         used += sum(servers.totals.values())
         # Loading and waiting count too, so no cap on a run bounds a server's hours.
         most += _NO_LIMIT if served & {row.run for row in self._open} else sum(servers.totals.values())
-        with_gpus = [row for row in self._rows if papers[row.run.paper].gpus or row.run in served]
+        with_gpus = [row for row in self.rows if papers[row.run.paper].gpus or row.run in served]
         hours_of = {row.run: row.conditions.gpu_hours + servers.shares.get(row.run, 0) for row in with_gpus}
         forecast = _forecast(with_gpus, hours_of, _agent)
         return {"used": used, "most": None if most == _NO_LIMIT else most, "forecast": forecast}
@@ -197,7 +185,7 @@ class Outlook:
     def _disk(self) -> Iterator[dict[str, Any]]:
         sweep = self._sweep
         for folder in dict.fromkeys((sweep.data_dir, sweep.records_dir)):
-            records = {row.run: self._data.record(row.run) for row in self._rows}
+            records = {row.run: self._data.record(row.run) for row in self.rows}
             parts = {
                 run: [p for p in (r.workspace, r.folder) if p.is_relative_to(folder)]
                 for run, r in records.items()
@@ -210,43 +198,10 @@ class Outlook:
             }
             for unit in ("bytes", "files"):
                 own = {run: getattr(size, unit) for run, size in sizes.items()}
-                forecast = _forecast(self._rows, own, lambda row: "")
+                forecast = _forecast(self.rows, own, lambda row: "")
                 others = getattr(now, unit) - sum(own.values())
                 entry |= {unit: getattr(now, unit), f"forecast_{unit}": forecast and round(forecast + others)}
             yield entry
-
-    def _why_no_fni(self, paper_id: str, mode: str) -> str | None:
-        paper_folder = self._data.paper(paper_id)
-        path = self._sweep.papers[paper_id].path
-        if path and (task := format_of(Path(path))) and not task.has_method:
-            return f"{task.name} has no method to beat, and a table of its own"
-        source = Source(Path(path) if path and not paper_folder.source.exists() else paper_folder.source)
-        if (path and source.root == Path(path) and format_of(source.root)) or lacks_anchor(source):
-            has_own = Basis.of(read_coefficients(Path(path or "", "normalization"), mode)).origin != "none"
-            return "not known until it has run" if has_own else "it has no coefficients; see `sw calibrate`"
-        if not source.exists:
-            return f"{path} is no environment" if path else "not known until it is fetched; give --fetch"
-        try:
-            is_own = Basis.of(read_coefficient_files(paper_folder.coefficients / OWN, mode)).origin != "none"
-            folder = Path(path, "normalization") if path and not is_own else paper_folder.coefficients
-            anchor = source.measurable_anchor()
-            coefficients = read_coefficients(folder, mode)
-            failed = failed_checks(paper_folder, []) or {}
-        except PaperError as error:
-            return str(error)
-        return _why_unscored(anchor, coefficients, failed)
-
-
-def _why_unscored(anchor: Anchor, coefficients: dict[str, Coefficients], failed: Iterable[str]) -> str | None:
-    """Says why a paper that is here gives no FNI. `failed` names the checks that it has failed."""
-    if Basis.of(coefficients).origin == "none":
-        return "it has no coefficients; see `sw calibrate`"
-    if flags := coefficient_flags(anchor, coefficients):
-        return f"it is flagged {', '.join(flags)}"
-    if len(anchor.scores) < 2:
-        return "it is flagged one_split"
-    stopping = (name for name in failed if name in ("installs", "held_out", "submission"))
-    return next((f"it failed `sw check` ({name})" for name in stopping), None)
 
 
 def _agent(row: Row) -> str:

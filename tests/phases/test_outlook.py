@@ -1,8 +1,8 @@
 """sw plan and sw doctor."""
 
 from support.doctor import FILE, troubles
-from support.papers import make_paper
-from support.project import KEY
+from support.papers import make_paper, submit
+from support.project import KEY, shell_agent
 from support.scientist import AGENTS
 
 
@@ -42,6 +42,25 @@ def test_a_plan_knows_which_agents_are_paid_and_where_they_pause(project):
     agents["paid"]["price"] = {"input": 1, "output": 1}
     plan = project.configure(budget={"run": {"usd": 1}}).sw_json("plan", *FILE)
     assert (plan["usd"]["most"], plan["pause"], plan["without_price"]) == (2, None, [])
+
+
+def test_a_pilot_says_what_a_larger_sweep_detects_and_is_left_as_it_was(project):
+    def papers(number):
+        return [{"path": "toy", "id": f"p{n}", "admit": False} for n in range(number)]
+
+    # Its FNI is 0, 100 and 200 on the pilot's papers.
+    agent = shell_agent(submit("$(($(cat baseline/number) + 2))"))
+    pilot = [
+        {"path": str(make_paper(project.folder / f"p{n}", {"baseline/number": str(n)}))} for n in range(3)
+    ]
+    agents = {"mine": agent, "same": shell_agent(submit(2))}
+    project.configure(papers=pilot, agents=agents, data_dir="pilot").run_all()
+    project.configure(papers=papers(8), data_dir="data", results_dir="new")
+    before = project.contents()
+    output = " ".join(project.sw("plan", *FILE, "--pilot", "pilot", "--usd", 0).split())
+    assert "by the pilot's runs on 3 papers, a lead varies by 100.0 between papers" in output
+    assert "noisy" in output and "Chosen: 8 of the 8 papers" in output and "not the catalogue's" in output
+    assert project.contents() == before
 
 
 def test_the_doctor_names_each_problem_and_its_fix_but_no_secret(project):

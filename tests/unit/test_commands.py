@@ -37,7 +37,7 @@ def test_the_package_has_every_name_that_it_exports():
     functions = [name for name in sciworld.__all__ if name not in ("SNAKEFILE", "__version__")]
     assert [getattr(sciworld, name).__name__ for name in functions] == functions
     assert set(functions) <= set(dir(sciworld))
-    assert not hasattr(sciworld, "plan")
+    assert not hasattr(sciworld, "doctor")
 
 
 def test_a_plugin_adds_a_command_and_a_broken_one_stops_no_other(tmp_path, monkeypatch):
