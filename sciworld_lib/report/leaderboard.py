@@ -22,7 +22,7 @@ from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.report.settlement import Arm, Settlement
 from sciworld_lib.scoring import statistics as stats
 from sciworld_lib.scoring.assessment import PAPER_FLAGS, mean_of_known
-from sciworld_lib.scoring.sequential import BETTER, WORSE
+from sciworld_lib.scoring.sequential import BETTER, WORSE, Comparison
 from sciworld_lib.tasks.sources.edits import Edits
 
 if TYPE_CHECKING:
@@ -280,9 +280,10 @@ class Leaderboard:
             return replace(pair, note=pair.note or "no look has tested it") if pair.papers else pair
         is_reversed = pair.agent > pair.other
         leads = [[-one if is_reversed else one] for one in comparison.differences]
-        level = settlement.design.level_at(comparison.last_look)
-        low, high = self._remembered(stats.mean_interval, leads, level)
-        p_value = self._remembered(type(comparison).p_value, comparison)
+        low, high = self._remembered(Comparison.interval, comparison)
+        if is_reversed and low is not None:
+            low, high = -high, -low
+        p_value = self._remembered(Comparison.p_value, comparison)
         opposites = {BETTER: WORSE, WORSE: BETTER} if is_reversed else {}
         return replace(
             pair,
@@ -290,7 +291,7 @@ class Leaderboard:
             difference=stats.estimate(stats.mean, leads),
             low=low,
             high=high,
-            note=_too_few(leads),
+            note="too few papers for an interval at this look" if low is None else "",
             p_value=p_value,
             p_adjusted=min(round(p_value * settlement.design.comparisons, 12), 1.0),
             verdict=opposites.get(comparison.verdict, comparison.verdict),

@@ -1,13 +1,14 @@
 """Compares two agents again and again as papers come in, within one error rate (docs/saving.md).
 
-The error rate is spent over the looks as in Lan and DeMets (1983). The boundaries come from flipping the
+The error rate is spent over the looks, in the manner of Lan and DeMets. The boundaries come from flipping the
 signs of the papers' differences, so the test keeps its level wherever `statistics.p_value` does.
 """
 
 import hashlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ _FLIPS_BEYOND_THE_BOUNDARY = 25
 # A diverged score is cut to this size, so that no sum overflows.
 _LARGEST = 1e150
 _ROUNDING = 1e-9
+_HALVINGS = 18
 # A p-value is rounded up to one of these.
 _P_VALUES = [
     step / 10**power for power in range(2, 7) for step in (90, 80, 70, 60, 50, 40, 30, 25, 20, 15, 12, 10)
@@ -106,6 +108,14 @@ def _signs(place: int, flips: int) -> NDArray[np.int8]:
     return 1 - 2 * bits
 
 
+def _added(sums: _Sums, values: list[float], places: range) -> _Sums:
+    """Adds the values at these places to each flip's sum, with the signs that the flip gives them."""
+    sums = sums.copy()
+    for place in places:
+        sums += float(values[place]) * _signs(place, len(sums))
+    return sums
+
+
 class _Look(NamedTuple):
     number: int
     differences: tuple[float, ...]  # These are all that the comparison had by then.
@@ -123,7 +133,7 @@ class _Look(NamedTuple):
         """Returns the size of the differences' sum, less what a long tail or a missing paper may take away.
 
         Where the rare large differences go against the lead, a few papers tend to have too few of them. So
-        the sum is lowered to the one that gives the t statistic of Hall (1992), which allows for skewness.
+        the sum is lowered to the one whose t statistic is that after Hall's correction for skewness.
         Each doubtful paper then goes against the lead by as much as any paper has differed.
         """
         values = np.array(self.differences) / self.largest
@@ -166,7 +176,6 @@ class Comparison:
     design: Design
     differences: list[float] = field(default_factory=list)
     verdict: str = ""
-    last_look: int = 0
     _looks: list[_Look] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -186,10 +195,9 @@ class Comparison:
             return
         look = _Look(number, tuple(self.differences), doubtful)
         self._looks.append(look)
-        self.last_look = number
         if self.is_decided:
             return
-        self._sums = self._added(self._sums, range(known, look.papers))
+        self._sums = _added(self._sums, self.differences, range(known, look.papers))
         if self._boundaries.is_crossed(look, self._sums):
             self.verdict = BETTER if self._sums[0] > 0 else WORSE
         elif not self.verdict and self._is_within_margin(look):
@@ -202,24 +210,52 @@ class Comparison:
         """
         if not self._looks:
             return None
-        sums = [np.zeros(self.design.flips)]
-        known = 0
-        for look in self._looks:
-            sums.append(self._added(sums[-1], range(known, look.papers)))
-            known = look.papers
+        sums = self._sums_at_each_look(self.differences, self.design.flips)
         lowest = self.design.level if self.is_decided else 1.0
         least = 0 if self.is_decided else self.design.level * (1 + _ROUNDING)
         for level in [one for one in _P_VALUES if least < one < lowest]:
-            if not any(map(_Boundaries(self.design, level).is_crossed, self._looks, sums[1:])):
+            if not any(map(_Boundaries(self.design, level).is_crossed, self._looks, sums)):
                 break
             lowest = level
         return lowest
 
-    def _added(self, sums: _Sums, places: range) -> _Sums:
-        sums = sums.copy()
-        for place in places:
-            sums += float(self.differences[place]) * _signs(place, self.design.flips)
-        return sums
+    def interval(self) -> stats.Interval:
+        """Returns the 95% repeated interval: the leads that no look rules out. Too few papers give none."""
+        low, high = (self._least_lead(side) for side in (1, -1))
+        return stats.Interval() if low is None or high is None else stats.Interval(low, -high)
+
+    def _least_lead(self, side: int) -> float | None:
+        """Finds how much each difference, times `side`, can lose with the first agent still better."""
+        design = replace(self.design, comparisons=1, error_rate=stats.LEVEL)
+        values = side * np.array(self.differences)
+        sums = self._sums_at_each_look(values.tolist(), design.flips)
+        counts = self._sums_at_each_look([1.0] * len(values), design.flips)
+
+        def is_better(lead: float) -> bool:
+            boundaries = _Boundaries(design, design.level)
+            for look, own, count in zip(self._looks, sums, counts, strict=True):
+                shifted = look._replace(differences=tuple((values[: look.papers] - lead).tolist()))
+                if boundaries.is_crossed(shifted, own - lead * count) and own[0] > lead * count[0]:
+                    return True
+            return False
+
+        kept = float(values.mean())
+        ruled_out = 0.0 if kept > 0 and is_better(0) else float(values.min() - (np.ptp(values) or 1))
+        if not is_better(ruled_out):
+            return None
+        for _ in range(_HALVINGS):
+            middle = (ruled_out + kept) / 2
+            if is_better(middle):
+                ruled_out = middle
+            else:
+                kept = middle
+        return ruled_out
+
+    def _sums_at_each_look(self, values: list[float], flips: int) -> list[_Sums]:
+        sums = [np.zeros(flips)]
+        for known, papers in pairwise([0, *(look.papers for look in self._looks)]):
+            sums.append(_added(sums[-1], values, range(known, papers)))
+        return sums[1:]
 
     def _is_within_margin(self, look: _Look) -> bool:
         """Says whether the repeated interval, at the comparison's share of the error rate, lies within it."""

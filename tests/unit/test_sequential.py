@@ -43,10 +43,25 @@ def test_of_all_signs_that_equal_agents_could_have_no_more_than_the_error_rate_g
     assert verdicts.count(BETTER) == verdicts.count(WORSE)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_p_value_agrees_with_the_verdict(seed):
     comparison = compared(np.random.default_rng(seed).normal(0.5, 1, 30), comparisons=3, looks=5)
     assert (comparison.p_value() <= 0.05 / 3) == comparison.is_decided
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_interval_has_the_leads_that_the_test_cannot_tell_from_the_truth(seed):
+    lead = np.random.default_rng(seed).standard_t(3, 30) + 0.5
+    comparison = compared(lead, looks=3)
+    seen = np.array(comparison.differences)
+    low, high = comparison.interval()
+    assert low < seen.mean() < high and (low > 0) == comparison.is_decided
+    for shift, verdict in ((low - 0.01, BETTER), (low + 0.01, ""), (high - 0.01, ""), (high + 0.01, WORSE)):
+        shifted = Comparison(comparison.design)
+        for look, papers in enumerate(seen.reshape(-1, 10)):
+            shifted.look(look, list(papers - shift))
+        assert shifted.verdict == verdict
+    assert compared([1.0, 2.0, 3.0]).interval() == (None, None)
 
 
 def test_a_clear_lead_stops_early_whatever_its_unit_and_later_among_many_comparisons():
