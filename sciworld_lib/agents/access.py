@@ -24,6 +24,7 @@ from sciworld_lib.gateway.providers import PROVIDERS, every_key
 from sciworld_lib.gateway.routes import upstream_of
 from sciworld_lib.gateway.upstream import Upstream
 from sciworld_lib.sandboxes.base import Sandbox
+from sciworld_lib.sandboxes.indexes import without_the_hub
 from sciworld_lib.sandboxes.network import NETWORK, REPOSITORY, address_of, mirror_variables
 from sciworld_lib.tasks.sources.repository import remotes
 from sciworld_lib.tasks.sources.source import Source
@@ -170,6 +171,8 @@ def papers_hosts(sandbox: Sandbox) -> tuple[str, ...] | None:
     hosts = sandbox.paper.hosts
     if hosts is None or not sandbox.source:
         return hosts
+    if sandbox.spec.has_public_answers:
+        return without_the_hub(hosts)
     found = remotes(Source(sandbox.source), sandbox.paper.id, sandbox.sweep.org)
     return (*hosts, *(REPOSITORY + pattern for remote in found for pattern in remote.patterns))
 

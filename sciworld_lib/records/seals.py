@@ -77,7 +77,7 @@ def _openings(state: State) -> Iterator[str]:
     elif not was_limited(state):
         yield "its agent had the whole network"
     if state.has_reached_repository:
-        yield "its agent reached the host of the paper's repository"
+        yield "its agent reached a host that may have the answers, such as that of the paper's repository"
     agent = state.setup["run"]["pinned"]["agent"]
     if agent.get("web_search") or agent.get("strategy.reflector", {}).get("web_search"):
         yield "its agent could search the web"

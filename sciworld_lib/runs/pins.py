@@ -92,13 +92,17 @@ def file_changes(sweep: Sweep, label: str, files: Files, written_until: float) -
         yield f"the file {described(sweep, name, files)}"
 
 
-def paper_changes(sweep: Sweep, paper_id: str, pinned: Pinned, source: str | None) -> Iterator[str]:
+def key_changes(sweep: Sweep, paper_id: str, pinned: Pinned) -> Iterator[str]:
     keys = sweep.papers[paper_id].pins
     # The control, and a run that is older than these keys, are not tied to them.
     pinned_keys = pinned.get("paper", keys)
     for key in sorted({*pinned_keys, *keys}):
         if pinned_keys.get(key) != keys.get(key):
             yield f"the {key} of {paper_id} was {pinned_keys.get(key)!r} and is now {keys.get(key)!r}"
+
+
+def paper_changes(sweep: Sweep, paper_id: str, pinned: Pinned, source: str | None) -> Iterator[str]:
+    yield from key_changes(sweep, paper_id, pinned)
     yield from judge_changes(sweep.judge, pinned.get("judge"))
     if source and pinned["source"] and pinned["source"] != source:
         yield f"the source of {paper_id} was {pinned['source'][:12]} and is now {source[:12]}"

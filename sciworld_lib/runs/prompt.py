@@ -23,7 +23,7 @@ def compile_templates() -> None:
 
 def built_in_prompt(name: str) -> str:
     """Renders a built-in prompt without a paper, as a start for a user's own."""
-    return _TEMPLATES.get_template(f"{name}.md").render(paper=Paper("")).strip()
+    return _TEMPLATES.get_template(f"{name}.md").render(paper=Paper(""), has_public_answers=False).strip()
 
 
 def render_prompts(sandbox: Sandbox, mode: str, agent: Agent, lessons: list[str]) -> dict[str, str]:
@@ -36,6 +36,7 @@ def render_prompts(sandbox: Sandbox, mode: str, agent: Agent, lessons: list[str]
         "caps": [words for name, words in caps.items() if agent.is_paid or name == "hours"],
         "is_container": sandbox.is_container,
         "is_sealed": is_sealed,
+        "has_public_answers": sandbox.spec.has_public_answers,
         "has_writable_system": sandbox.spec.has_writable_system,
         "artifacts": [artifact["source"] for artifact in sandbox.spec.verifier.get("artifacts", ())],
     }
@@ -56,6 +57,8 @@ def render_prompts(sandbox: Sandbox, mode: str, agent: Agent, lessons: list[str]
         parts.append(
             f"Your experiments may ask {allowed}. If the task names another, use one of these, and say so."
         )
+    if agent.strategy:
+        parts.append(sandbox.spec.search_note)
     if lessons:
         parts.append(_TEMPLATES.get_template("memory.md").render(lessons=lessons).strip())
     others = ["continue", "reflect", "test"]

@@ -54,7 +54,9 @@ def reopened(sweep: Sweep, run: Run, record: Record) -> Iterator[Conversation]:
         credentials = Credentials.find(sweep, agent)
         assert state.setup and state.frozen
         sandbox = replace(
-            open_sandbox(sweep, run.paper, record, credentials), workspace=record.control_workspace
+            open_sandbox(sweep, run.paper, record, credentials),
+            workspace=record.control_workspace,
+            is_searching=bool(state.moves),
         )
         if not share_packages(state.setup["run"]["backend"], sweep.backend):
             raise HarnessError(

@@ -89,6 +89,7 @@ class Sandbox(Backend, ABC):
     software: Software | None = None  # Without it, evaluators run on the workspace's own packages.
     # The secret places that a container's mounts would show, by their path there. A rehearsal finds them.
     covers: dict[str, Path] = field(default_factory=dict)
+    is_searching: bool = False  # Its run has a strategy, to which a referee may give other data.
 
     _python = "python3"  # A Python that every command has.
 
@@ -198,6 +199,11 @@ class Sandbox(Backend, ABC):
         if command.system and not command.split:
             order["end"] = str(command.system.end)
         return Process(order, self.key, command.stdin, attendants)
+
+    def make_referees_data(self) -> dict[str, Path]:
+        """Has the task's referee make what it shows to commands, which may take long, and returns that."""
+        referee = referee_for(self.spec.referee, None, self)
+        return dict(referee.shown) if referee else {}
 
     def _with_data(self, command: Command, data: dict[str, Path]) -> Command:
         """Gives a command the referee's data. Without a container, links in the workspace lead to it."""

@@ -9,7 +9,9 @@ from contextlib import suppress
 from tempfile import NamedTemporaryFile
 from urllib.parse import urljoin
 
+from sciworld_lib.config.paper import PACKAGES
 from sciworld_lib.sandboxes.network import (
+    REPOSITORY,
     address_of,
     certificates,
     is_loopback,
@@ -20,6 +22,9 @@ from sciworld_lib.sandboxes.network import (
 
 # Runs a program where the command would, with an empty home and no network, and returns its output.
 Ask = Callable[[list[str]], str]
+
+# Beside `packages` among a command's hosts, this takes the model hub out of that.
+NO_HUB = "-hub"
 
 # Each prints the URLs that a client uses unless it is told otherwise. uv has the same ones as pip.
 _OF_PIP = """from pip._internal.models.index import PyPI
@@ -43,15 +48,29 @@ _PACKAGE = re.compile(r"""(?:href=|"(?:url|tarball)":\s*)["']([^"'#?]+\.(?:whl|t
 _PROJECT = re.compile(r"""href=["']([^"'#?]*\w/?)["']""")
 
 
+def without_the_hub(hosts: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the hosts for a task whose answers are public. To reach any but a package index opens the seal.
+
+    A mirror of the hub may be on the host of a package index, and can then only be watched.
+    """
+    mirrors = mirror_addresses()
+    hubs = {address_of(url) for url, kind in mirrors.items() if kind == "hub"}
+    listed = [host for host in hosts if host != PACKAGES]
+    if PACKAGES in hosts:
+        listed += hubs & {address_of(url) for url, kind in mirrors.items() if kind != "hub"}
+    return (*hosts, NO_HUB, *listed, *(REPOSITORY + host for host in (*listed, *hubs)))
+
+
 class Indexes:
     """The addresses of the package indexes.
 
     Only the user's settings are read at once, and all else is looked up when a host is not among them.
     """
 
-    def __init__(self, ask: Ask) -> None:
+    def __init__(self, ask: Ask, *, has_hub: bool = True) -> None:
         self._ask = ask
-        self._mirrors = mirror_addresses()
+        self.has_hub = has_hub
+        self._mirrors = {url: kind for url, kind in mirror_addresses().items() if has_hub or kind != "hub"}
         self.known = set(map(address_of, self._mirrors))
         # A port of this machine has to be known before the command starts.
         for url, kind in self._mirrors.items():
@@ -72,7 +91,7 @@ class Indexes:
         return True
 
     def _further_urls(self) -> Iterator[list[str]]:
-        yield from map(_printed_by, (_OF_PIP, _OF_THE_HUB, _OF_CONDA))
+        yield from map(_printed_by, (_OF_PIP, *([_OF_THE_HUB] if self.has_hub else []), _OF_CONDA))
         unseen = {url: kind for url, kind in self._mirrors.items() if not is_loopback(address_of(url))}
         yield from _looks_at(unseen)
         if "npm" not in self._mirrors.values():

@@ -18,7 +18,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from sciworld_lib.config.paper import PACKAGES
 from sciworld_lib.records.state import MOST_HOSTS
-from sciworld_lib.sandboxes.indexes import Ask, Indexes
+from sciworld_lib.sandboxes.indexes import NO_HUB, Ask, Indexes
 from sciworld_lib.sandboxes.network import (
     LOOPBACK,
     REPOSITORY,
@@ -62,9 +62,11 @@ class Proxy:
     """Admits the `hosts`, which are patterns such as *.example.org, with or without a port, or `packages`."""
 
     def __init__(self, hosts: tuple[str, ...], ask: Ask) -> None:
-        self._listed = [host for host in hosts if host != PACKAGES and not host.startswith(REPOSITORY)]
+        self._listed = [
+            host for host in hosts if host not in (PACKAGES, NO_HUB) and not host.startswith(REPOSITORY)
+        ]
         self._repository = [host[1:] for host in hosts if host.startswith(REPOSITORY)]
-        self._indexes = Indexes(ask) if PACKAGES in hosts else None
+        self._indexes = Indexes(ask, has_hub=NO_HUB not in hosts) if PACKAGES in hosts else None
         # Addresses, in the order in which they were first asked for.
         self.reached: list[str] = []
         self.refused: list[str] = []
@@ -147,7 +149,9 @@ class Proxy:
 
     def _refusal(self, address: str) -> str:
         refusal = f"The rules of this task refuse {address}, so trying again will not help"
-        return f"{refusal}. Package indexes and the model hub are open" if self._indexes else refusal
+        if not self._indexes:
+            return refusal
+        return f"{refusal}. Package indexes{' and the model hub' if self._indexes.has_hub else ''} are open"
 
 
 def _sites_proxy(scheme: str, host: str, port: int) -> SplitResult | None:

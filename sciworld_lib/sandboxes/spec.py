@@ -47,6 +47,8 @@ class Spec:
     referee: dict[str, Any] = field(default_factory=dict)
     hides_scores: bool = False  # the agent has no turn after its work has been measured
     search_refusal: str = ""  # why no strategy can work on it, and the mend
+    search_note: str = ""  # what only an agent with a strategy is told
+    has_public_answers: bool = False  # others have published its held-out answers, as on the model hub
     has_writable_system: bool = False  # its agent, its solution and its verifier are root in the container
     service: dict[str, Any] = field(default_factory=dict)  # what runs beside each of those
     verifier: dict[str, Any] = field(default_factory=dict)  # how to run it in a container of its own, if so

@@ -9,6 +9,7 @@ from sciworld_lib.config.paper import Paper
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.deferral import deferring
+from sciworld_lib.measure.judging.assessors import judge_changes
 from sciworld_lib.records.events import Pinned, Setup
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, PaperFolder
@@ -42,6 +43,17 @@ def problems(sweep: Sweep, other: Other, states: dict[Run, State]) -> Iterator[s
         own_setups = [setup for run, setup in setups.items() if run.paper == paper_id]
         if problem := next(_paper_problems(sweep, other, paper_id, own_setups), None):
             yield problem
+    yield from dict.fromkeys(filter(None, (_judges_problem(sweep, setup) for setup in setups.values())))
+
+
+def _judges_problem(sweep: Sweep, setup: Setup) -> str:
+    pinned = setup["run"]["pinned"].get("judge")
+    if not pinned or not (changes := judge_changes(sweep.judge, pinned)):
+        return ""
+    if not sweep.judge:
+        keys = f"model: {pinned['model']}, temperature: {pinned['temperature']:g}"
+        return f"A model has judged runs there. Give your sweep file the same one: `judge: {{{keys}}}`."
+    return f"Another judge has labelled runs there: {some(changes, 3)}. Two judges can't share a table."
 
 
 def warnings(sweep: Sweep, other: Other, states: dict[Run, State]) -> Iterator[str]:
@@ -132,7 +144,7 @@ def _source_changes(paper: Paper | None, ours: PaperFolder, theirs: PaperFolder)
 def _key_changes(sweep: Sweep, paper_id: str, setups: list[Setup]) -> list[str]:
     if paper_id not in sweep.papers:
         return []
-    changes = (pins.paper_changes(sweep, paper_id, setup["run"]["pinned"], None) for setup in setups)
+    changes = (pins.key_changes(sweep, paper_id, setup["run"]["pinned"]) for setup in setups)
     return list(dict.fromkeys(change for own in changes for change in own))
 
 

@@ -17,7 +17,7 @@ from sciworld_lib.config.credentials import secrets_among
 from sciworld_lib.config.file_values import sweep_values
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
-from sciworld_lib.errors import UserError
+from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import replacing, require_room, write_json, write_text
 from sciworld_lib.files.masks import Mask
@@ -29,11 +29,13 @@ from sciworld_lib.records.replicas import copy_replicas
 from sciworld_lib.records.state import State
 from sciworld_lib.report.additions import additions
 from sciworld_lib.report.atif import atif_text
+from sciworld_lib.report.evaluation import write_result
 from sciworld_lib.report.outputs import refresh
 from sciworld_lib.report.rows import read_rows
 from sciworld_lib.sharing.anonymity import anonymize, require_plain_names
 from sciworld_lib.sharing.belongings import copy_program, find_program, places_of_program, with_equipment_in
 from sciworld_lib.sharing.identity import identity_of
+from sciworld_lib.sharing.judged import withhold_answers
 from sciworld_lib.sharing.manifest import Manifest, write_manifest
 from sciworld_lib.sharing.recipes import write_recipes
 from sciworld_lib.sharing.scrubbing import Scrubber
@@ -110,6 +112,10 @@ def _export_project(
     _note_failures(sweep, copy, mask)
     for paper_id in sweep.papers:
         _copy_paper(data.paper(paper_id), copy.paper(paper_id))
+        for record in withhold_answers(copy.paper(paper_id)):
+            # The run's row says what is wrong with a record that gives no result.
+            with suppress(RunError):
+                write_result(record)
     copy_replicas(data, copy)
     if data.looks.exists():
         write_text(copy.looks, data.looks.read_text())

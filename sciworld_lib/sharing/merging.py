@@ -11,6 +11,7 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files import guarded
+from sciworld_lib.files.atomic import write_bytes
 from sciworld_lib.measure import snapshot
 from sciworld_lib.records.damage import explained, sound_state
 from sciworld_lib.records.journal import read_state
@@ -124,6 +125,7 @@ class Merge:
         for paper_id in sorted({run.paper for run in self.states}):
             if not Source(self.data.paper(paper_id).source).exists:
                 copy_paper(self.other.data.paper(paper_id), self.data.paper(paper_id))
+            self._bring_judges_record(paper_id)
         for run in self.having(NEW, RIVAL):
             self._bring(run)
         copy_replicas(self.other.data, self.data)
@@ -131,6 +133,14 @@ class Merge:
             action()
         if self.additions.edit:
             self.additions.edit.write()
+
+    def _bring_judges_record(self, paper_id: str) -> None:
+        """Lets later runs here be judged against the same true claims as those that are merged."""
+        theirs = self.other.data.paper(paper_id).judge_record
+        ours = self.data.paper(paper_id).judge_record
+        if guarded.is_real(theirs.folder, theirs.journal.name) and not ours.journal.exists():
+            ours.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_bytes(ours.journal, theirs.journal.read_bytes())
 
     def _bring(self, run: Run) -> None:
         """Copies a record beside its place, and then puts it there in one step."""

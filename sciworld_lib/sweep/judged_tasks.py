@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from sciworld_lib.agents.access import judges_upstream, named_variables
+from sciworld_lib.agents.access import Credentials, judges_upstream, named_variables
 from sciworld_lib.config.credentials import pasting_problem, variables
 from sciworld_lib.config.judge import about_the_judge
 from sciworld_lib.gateway.experiments import Experiments
 from sciworld_lib.gateway.prices import has_price
+from sciworld_lib.gateway.providers import every_key
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.text import some
 
@@ -39,6 +40,8 @@ def config_problems(plan: Plan) -> Iterator[str]:
             )
     if _has_paid_experiments(plan):
         yield from _unbounded_experiments(plan)
+    if _has_experiments(plan) and not sweep.only_admits:
+        yield from _experiments_without_gateway(plan)
 
 
 def _unbounded_experiments(plan: Plan) -> Iterator[str]:
@@ -50,8 +53,7 @@ def _unbounded_experiments(plan: Plan) -> Iterator[str]:
     # A run with no cap on time pauses at a sum of dollars.
     if not budget.hours or budget.usd or budget.tokens or budget.fresh_tokens or budget.requests:
         return
-    papers = {name for name, spec in plan.specs.items() if spec.has_experiments}
-    for label in sorted({run.agent for run in plan.open if run.paper in papers}):
+    for label in _experimenting(plan):
         if any(member.has_model and not member.only_answers for member in plan.sweep.agents[label].members):
             yield (
                 f"Only time would limit what the experiments of {label} spend. "
@@ -81,6 +83,26 @@ def machine_problems(plan: Plan) -> Iterator[str]:
             )
 
 
+def _experiments_without_gateway(plan: Plan) -> Iterator[str]:
+    """Finds the agents that have no gateway, where their experiments should or could ask a model."""
+    sweep = plan.sweep
+    experiments = Experiments.of(sweep)
+    may_ask = bool(experiments.keys if sweep.experiment_models is None else sweep.experiment_models)
+    for label in _experimenting(plan):
+        members = [one for one in sweep.agents[label].members if not (one.has_model or one.is_control)]
+        for member in members:
+            mend = "Give it a `model`" if member.abilities.is_metered("any") else "Leave it out"
+            problem = f"{member.label} has no gateway, so no cap could hold its experiments' requests."
+            given = Credentials.find(sweep, member).passed_through | member.env
+            keys = sorted(
+                name for name in given if name in every_key() or given[name].strip() in experiments.keys
+            )
+            if keys:
+                yield f"{problem} {mend}, or don't hand it {keys[0]}."
+            elif may_ask:
+                yield f"{problem} {mend}, or allow them no model with `experiment_models: {{}}`."
+
+
 def warnings(plan: Plan) -> Iterator[str]:
     sweep = plan.sweep
     if sweep.judge and sweep.judge.guides_search and (labels := _searching(plan)):
@@ -93,8 +115,12 @@ def warnings(plan: Plan) -> Iterator[str]:
     elif sweep.experiment_models is None:
         allowed = experiments.in_words
         yield f"Experiments may ask {allowed}, inside each run's caps. Set `experiment_models` to choose."
-    if unmetered := [label for label, one in sweep.agents.items() if not (one.has_model or one.is_control)]:
-        yield f"The experiments of {some(unmetered, 3)} can ask no model, as that needs an agent with one."
+
+
+def _experimenting(plan: Plan) -> list[str]:
+    """Lists the agents that have an open run on a task with experiments."""
+    papers = {name for name, spec in plan.specs.items() if spec.has_experiments}
+    return sorted({run.agent for run in plan.open if run.paper in papers})
 
 
 def _searching(plan: Plan) -> list[str]:

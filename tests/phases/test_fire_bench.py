@@ -24,12 +24,11 @@ from support.task_md import NUMBER, writing
 from support.tasks import add_task
 
 from sciworld_lib.config.run import Run
-from sciworld_lib.sharing.verification.records import check_costs
-from sciworld_lib.sharing.verification.verdict import Verdict
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.sweep_file import whole_sweep
 
+FILE = ("--configfile", "sweep.yaml")
 PREFLIGHT = """\
 import pathlib, yaml
 from sciworld_lib.errors import UserError
@@ -239,6 +238,55 @@ def test_the_plan_refuses_experiments_that_only_time_would_end(project, judge, p
     assert "Only time" not in refusal(project)
 
 
+def test_the_plan_refuses_an_agent_whose_experiments_would_have_no_gateway(project, judge, provider):
+    assert "mine has no gateway" in refusal(project) and "Give it a `model`" in refusal(project)
+    assert "no gateway" not in refusal(project.configure(experiment_models={}))
+    project.configure(passthrough_env=["ANTHROPIC_API_KEY"])
+    assert "don't hand it ANTHROPIC_API_KEY" in refusal(project)
+
+
+def test_an_export_lacks_the_true_claims_and_is_verified_and_merged_without_a_judge(project, judge):
+    # No text of the agent's has the true claim about rain.
+    project.configure(
+        agents={"mine": concluding("Quokkas nap at noon. Wind helps."), "paper": {"cli": "paper"}}
+    )
+    project.run_all(*STEPS)
+    asked = len(judge.requests)
+    export = project.folder / "export"
+    project.sw("export", export, *FILE)
+    assert project.files_holding("Rain shortens", "data") and not project.files_holding(
+        "Rain shortens", export
+    )
+    verdict = project.sw_json("verify", export, status=3)
+    [unchecked] = verdict["unchecked"]
+    assert unchecked["subject"] == "naps/mine-improve-s0" and "no judge is asked" in unchecked["text"]
+
+    original = project.folder
+    table = project.table("fire_bench")
+    project.folder = original.with_name("another")
+    project.folder.mkdir()
+    project.configure(papers=[{"path": str(original / "fire/benchmark/papers/naps")}])
+    add_judge(project, judge, model="gpt-4o")
+    assert "Another judge" in project.sw("merge", export, *FILE, status=1)
+    add_judge(project, judge)
+    project.sw("merge", export, *FILE)
+    project.sw("rescore", *FILE)
+    assert project.table("fire_bench") == table and len(judge.requests) == asked
+    # A new run is judged against the true conclusion of the user's own checkout.
+    project.configure(seeds=2)
+    assert project.jobs(*STEPS[2:], run=Run("naps", "mine", "improve", 1))["native"][1] == pytest.approx(40)
+
+    journal = (
+        export
+        / "data"
+        / project.record(Run("naps", "mine", "improve", 0)).journal.relative_to(project.data.folder)
+    )
+    forged = journal.read_text().replace('"unsupported"', '"supported"').replace("Wind helps.", "")
+    journal.write_text(forged)
+    found = " ".join(one["text"] for one in project.sw_json("verify", export, status=1)["contradicted"])
+    assert "is stored as 40" in found and "is not the one that its agent left" in found
+
+
 def test_a_search_that_the_judge_guides_is_marked(project, judge):
     add_judge(project, judge, guides_search=True)
     write = f"""([ $SCIWORLD_MOVE = 1 ] && echo '{CONCLUSION}' || echo No) >conclusion.md; {DONE}"""
@@ -288,17 +336,9 @@ def test_experiments_ask_through_the_gateway_at_their_own_prices(project, judge,
         ("gemini-2.5-flash", "-GOOGLE"),
     ]
     assert result["usage"]["usd"] == pytest.approx(1 + 2.5 + 0.15 + 7)
-    sweep = whole_sweep(project.config, project.folder)
-    verdict = Verdict()
-    check_costs(
-        project.first_run,
-        sweep.agents["mine"],
-        project.record(),
-        project.state(),
-        verdict,
-        sweep.experiment_models,
-    )
-    assert verdict == Verdict()
+    project.sw("export", "export", *FILE)
+    [unchecked] = project.sw_json("verify", "export", status=3)["unchecked"]
+    assert "no judge is asked" in unchecked["text"]
     # There is no conclusion.md, and the last message is the agent's own model's.
     assert (result["judgment"]["text"], result["native"][1]) == (CONCLUSION, pytest.approx(F1))
 

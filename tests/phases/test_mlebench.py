@@ -2,7 +2,8 @@
 
 import shutil
 
-from support.mlebench import TEST_ROWS, add_competition, add_suite, predict, solve
+from support.mlebench import GRADER, TEST_ROWS, add_competition, add_suite, predict, solve
+from support.model_server import ScriptedModel
 from support.papers import DONE
 from support.project import shell_agent
 from support.tasks import STEPS
@@ -94,24 +95,61 @@ def test_an_undefined_score_is_valid_and_earns_nothing(project):
     assert (row["valid"], row["score"], row["medal"], row["percentile"]) == ("true", "", "", "0")
 
 
-def test_a_search_is_scored_on_rows_whose_labels_it_lacks(project):
-    add_suite(project, validation=True)
+def test_only_a_search_gives_up_training_rows_and_is_scored_on_them(project):
+    add_suite(project)
     # The second candidate is worse on the test set, and better on the validation set.
+    keep = "cat data/train.csv >method/train"
     steps = [
         predict("'$SCIWORLD_MOVE'"),
         predict("'$((9 - SCIWORLD_MOVE))'", "validation", "validation"),
-        "cat data/train.csv >method/train; cat data/validation.csv >method/inputs",
+        f"{keep}; cat data/validation.csv >method/inputs; cat >method/prompt",
     ]
-    agent = shell_agent("\n".join(steps)) | {"strategy": "linear"}
-    result = configure(project, mine=agent).configure(budget={"run": {"turns": 2}}).jobs(*STEPS)
-    _, visible, held_out, *_ = result["native"]
-    assert visible + held_out == 9 and held_out >= 1
+    searching = shell_agent("\n".join(steps)) | {"strategy": "linear"}
+    configure(project, search=searching, plain=shell_agent(f"{keep}; cat >method/prompt; {solve(3)}"))
+    printed = project.configure(budget={"run": {"turns": 2}}).run_all(*STEPS)
+
+    def left(label, name):
+        return (
+            project.record(project.first_run._replace(agent=label)).workspace / "method" / name
+        ).read_text()
+
+    rows = project.rows_by("agent")
+    assert [(rows[label]["score_test"], rows[label]["flags"]) for label in ("search", "plain")] == [
+        ("2", ""),
+        ("3", ""),
+    ]
     train, inputs = (
-        [line.split(",") for line in (project.record().workspace / "method" / name).read_text().split()]
-        for name in ("train", "inputs")
+        [line.split(",") for line in left("search", name).split()] for name in ("train", "inputs")
     )
     assert inputs[0] == ["id", "x"] and inputs[1:]
     assert sorted(int(row[0]) for row in train[1:] + inputs[1:]) == list(range(100))
+    assert len(left("plain", "train").split()) == 101
+    assert "data/validation.csv" in left("search", "prompt") and "validation" not in left("plain", "prompt")
+    assert "The search of search gave up" in printed
+    project.sw("export", "export", "--configfile", "sweep.yaml")
+    assert not list((project.folder / "export").rglob("answers.csv"))
+    project.env["SCIWORLD_MLEBENCH"] = str(project.folder / "mle")
+    project.sw("verify", "export")
+
+
+def test_a_validation_set_that_the_grader_turns_down_stops_a_search_before_its_first_turn(project):
+    root = add_suite(project)
+    (root / OWN / "grade.py").write_text(
+        f"{GRADER}\n\ndef grade(s, a):\n    return float(a.y[a.id > 100].iloc[0])\n"
+    )
+    configure(project, mine=shell_agent(solve(0)) | {"strategy": "linear"}).jobs(*STEPS[:-4])
+    assert "the grader turns its sample down" in project.job("setup", status=None)
+    assert not project.state().setup
+
+
+def test_a_run_that_reaches_more_than_the_package_indexes_is_open(project):
+    add_suite(project)
+    with ScriptedModel(lambda _: None) as host:
+        ask = f"""python3 -c 'import urllib.request as r; r.urlopen("{host.url}")'"""
+        papers = [{"path": "mle", "network": ["packages", host.url.removeprefix("http://")]}]
+        project.configure(papers=papers, agents={"mine": shell_agent(f"cat >prompt; {ask}; {solve(0)}")})
+        assert project.jobs(*STEPS)["seal"] == "open"
+    assert "Hugging Face" not in (project.record().workspace / "prompt").read_text()
 
 
 def test_the_plan_says_what_is_missing_and_refuses_a_search(project):
@@ -124,7 +162,8 @@ def test_the_plan_says_what_is_missing_and_refuses_a_search(project):
     )
     assert "run `git lfs pull` in" in said and "mlebench prepare -c other --data-dir" in said
     configure(project, mine=shell_agent(DONE) | {"strategy": "linear"})
-    assert "Set `validation: true`" in " ".join(
+    (root / "data/triple/prepared/public/train.zip").touch()
+    assert "its train.zip might hold the labels too" in " ".join(
         project.sw("plan", "--configfile", "sweep.yaml", status=1).split()
     )
 

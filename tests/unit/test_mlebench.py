@@ -1,6 +1,5 @@
-"""MLE-bench's medals and figures, and the validation set."""
+"""MLE-bench's medals and figures, and its grader."""
 
-import csv
 import math
 import sys
 
@@ -11,11 +10,12 @@ from support.mlebench import add_competition
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.errors import UserError
-from sciworld_lib.extras.mlebench import validation
 from sciworld_lib.extras.mlebench.competition import Settings, Suite
 from sciworld_lib.extras.mlebench.medals import MEDALS, Standing, Teams, medal_places
 from sciworld_lib.extras.mlebench.programs import grade
 from sciworld_lib.extras.mlebench.standings import Entry, Field, lines
+from sciworld_lib.sandboxes import indexes
+from sciworld_lib.sandboxes.proxy import Proxy
 
 
 @pytest.mark.parametrize(
@@ -74,20 +74,26 @@ def competition(tmp_path):
     return Suite(tmp_path, Settings("checkout", ["triple"], "data")).competition("triple")
 
 
-def test_a_label_is_spread_over_the_answers_columns(competition, tmp_path):
-    rows = "".join(f'{n},"two\nlines",{"ab"[n % 2]}\n' for n in range(80))
-    (competition.public / "train.csv").write_text(f"id,x,label\n{rows}")
-    for table in (competition.answers, competition.sample):
-        table.write_text("id,a,b\n900,0.5,0.5\n")
-    assert not validation.obstacle(competition)
-    validation.cut(competition, tmp_path / "cut")
-    _, *answers = csv.reader((tmp_path / "cut/answers.csv").read_text().splitlines())
-    assert answers and all(row[1:] == (["0", "1"] if int(row[0]) % 2 else ["1", "0"]) for row in answers)
+@pytest.mark.parametrize("pips", ["pip.test", "hub.test"])
+def test_packages_leaves_out_the_hub_and_its_mirror_unless_pip_needs_that_host(monkeypatch, pips):
+    mirrors = {f"https://{pips}/simple": "python", "https://hub.test": "hub"}
+    monkeypatch.setattr(indexes, "mirror_addresses", lambda: mirrors)
+    monkeypatch.setattr(indexes, "_sent_on_to", lambda *_: [])
+    # Only the question about the hub has an answer.
+    monkeypatch.setattr(indexes, "_printed_by", lambda code: ["https://own.test"] if "HF_" in code else [])
+    assert Proxy(("packages",), lambda _: "")._admits("own.test:443")
+    proxy = Proxy(indexes.without_the_hub(("packages",)), lambda _: "")
+    assert proxy._admits(f"{pips}:443") and not proxy._admits("own.test:443")
+    assert proxy._admits("hub.test:443") == proxy.has_reached_repository == (pips == "hub.test")
 
 
-def test_no_set_is_cut_where_its_labels_could_be_elsewhere(competition):
-    (competition.public / "train.zip").touch()
-    assert validation.obstacle(competition) == "its train.zip might hold the labels too"
+def test_a_split_may_be_the_users_own_file(competition, tmp_path):
+    suite = Suite(tmp_path, Settings("checkout", ["mine.txt"]))
+    (tmp_path / "mine.txt").write_text("# The small ones\r\ntriple  # 2 MB\r\n\r\n", "utf-8-sig")
+    assert suite.chosen() == ["triple"]
+    (tmp_path / "mine.txt").write_text("")
+    with pytest.raises(UserError, match="lists no competition"):
+        suite.chosen()
 
 
 def test_a_misspelt_competition_is_named(competition):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.agents.transcript import last_message
+from sciworld_lib.config.pins import short_digest
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.judging.answers import Malformed, entries, labels, require_quote
 from sciworld_lib.measure.judging.assessors import Assessor
@@ -30,6 +31,7 @@ _LABEL = _EXTRACT.with_name("label.md")
 _SUPPORTED = "supported"
 _LABELS = (_SUPPORTED, "contradicted", "unsupported")
 _CLAIMS_A_REQUEST = 20
+_WITHHELD = "Withheld from the export: "
 # No task's conclusion supports this, so a judge that agrees with it would agree with anything.
 _DECOY = "Tomato plants grow taller in clay pots than in plastic ones."
 
@@ -67,6 +69,18 @@ class Claims(Assessor):
         found = figures(judgment) if judgment else dict.fromkeys(FIGURES, 100.0)
         return {"experiments": {EXPERIMENT: {"results": {ROW: {METRIC: found[METRIC]}}}}, "_task": found}
 
+    def is_about(self, judgment: Judgment, attempt: Attempt, workspace: Path) -> bool:
+        return judgment["text"] == _conclusion(attempt, workspace)[0]
+
+    def without_answers(self) -> dict[str, Any]:
+        return self.task | {"truth": ""}
+
+    def published(self, judgment: Judgment) -> Judgment:
+        """Drops the true claims' words, and the quotes from the true conclusion."""
+        own = [claim | {"quote": ""} for claim in judgment["lists"][OWN_CLAIMS]]
+        true = [claim | {"text": withheld(claim["text"])} for claim in judgment["lists"][TRUE_CLAIMS]]
+        return judgment | {"lists": {OWN_CLAIMS: own, TRUE_CLAIMS: true}}
+
     def _extract(self, hearing: Hearing, text: str, *, may_be_empty: bool) -> list[str]:
         def read(answer: dict[str, Any]) -> list[str]:
             found = entries(answer, "claims", "claim", "quote")
@@ -92,6 +106,11 @@ class Claims(Assessor):
 
     def _to_label(self, claims: list[str], reference: str) -> dict[str, Any]:
         return {"question": self.task["question"], "reference": reference, "claims": _by_id(claims)}
+
+
+def withheld(claim: str) -> str:
+    """Returns what stands for a true claim in an export. It still tells one claim from another."""
+    return claim if claim.startswith(_WITHHELD) else f"{_WITHHELD}{short_digest(claim, 6)}"
 
 
 def figures(judgment: Judgment) -> dict[str, float]:

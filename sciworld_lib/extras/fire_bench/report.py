@@ -13,7 +13,7 @@ from markupsafe import Markup
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError
-from sciworld_lib.extras.fire_bench.claims import FIGURES, METRIC, TRUE_CLAIMS
+from sciworld_lib.extras.fire_bench.claims import FIGURES, METRIC, TRUE_CLAIMS, withheld
 from sciworld_lib.extras.fire_bench.task_format import FireBench
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.report.pages.templating import templates_in
@@ -158,7 +158,7 @@ def _line(sweep: Sweep, label: str, mode: str, rows: list[Row]) -> Line:
 def _with_several_lists(rows: list[Row]) -> list[str]:
     """Names the tasks whose true claims were extracted more than once, with different results."""
     lists = {
-        (row.run.paper, tuple(claim["text"] for claim in row.judgment["lists"][TRUE_CLAIMS]))
+        (row.run.paper, tuple(withheld(claim["text"]) for claim in row.judgment["lists"][TRUE_CLAIMS]))
         for row in rows
         if row.judgment
     }

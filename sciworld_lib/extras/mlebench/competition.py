@@ -36,11 +36,10 @@ class Settings:
     expected: ClassVar = "the keys of mlebench.yaml, such as {checkout: ~/mle-bench, competitions: lite}"
 
     checkout: _Path = key("Your checkout of MLE-bench. A relative path starts at this file's folder.")
-    competitions: _Names = key("Ids of competitions, or splits: `lite`, `medium`, `high`, `all` and so on.")
-    data: _Path = key("The folder that `mlebench prepare` has filled.", _USUAL_DATA)
-    validation: bool = key(
-        "Cut a validation set from the training data, where that is possible. A search needs one.", False
+    competitions: _Names = key(
+        "Ids of competitions, splits such as `lite` and `all`, or `.txt` files of ids."
     )
+    data: _Path = key("The folder that `mlebench prepare` has filled.", _USUAL_DATA)
     python: _Path | None = key(
         "A Python that has the graders' packages.", None, usual="a pinned environment, installed once"
     )
@@ -71,14 +70,21 @@ class Suite:
 
     def splits(self) -> dict[str, list[str]]:
         files = sorted((self.checkout / "experiments/splits").glob("*.txt"))
-        return {file.stem: read_text(file).split() for file in files}
+        return {file.stem: _ids_in(file) for file in files}
 
     def chosen(self) -> list[str]:
-        splits = self.splits()
-        names: list[str] = []
-        for name in self.settings.competitions:
-            names += splits.get(_SPLIT_NAMES.get(name, name), [name])
+        names = [one for name in self.settings.competitions for one in self._meant_by(name)]
+        if not names:
+            raise UserError(f"{self.folder / SETTINGS}: its split lists no competition.")
         return [self.competition(name).name for name in dict.fromkeys(names)]
+
+    def _meant_by(self, name: str) -> list[str]:
+        """Returns the ids of a split, given by its name or by its file, or else the one id."""
+        if not name.endswith(".txt"):
+            return self.splits().get(_SPLIT_NAMES.get(name, name), [name])
+        places = (self.folder, self.checkout, self.checkout / "experiments/splits")
+        files = [absolute(place, name) for place in places]
+        return _ids_in(next(filter(Path.is_file, files), files[0]))
 
     def competition(self, name: str) -> "Competition":
         folder = self.package / "competitions"
@@ -186,6 +192,10 @@ class Competition:
         if not isinstance(node, str) or not node:
             raise UserError(f"{self.folder / 'config.yaml'} has no {'.'.join(keys)}")
         return node
+
+
+def _ids_in(split: Path) -> list[str]:
+    return re.findall(r"[^\s,]+", re.sub(r"#.*", "", read_text(split)))
 
 
 def digest_of(*files: Path) -> str:

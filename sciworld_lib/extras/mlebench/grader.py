@@ -65,10 +65,14 @@ class Grader:
             verdict = self._run(folder, folder / _COPY, tables)
             if not verdict.problem:
                 return verdict
-            if problem := self._run(folder, tables.sample, tables).problem:
+            if problem := self.problem_with_sample(tables):
                 broken = f"the grader of {self.competition.name} fails on the sample submission too"
                 raise HarnessError(f"{broken}: {problem}")
             return Verdict(problem=f"{path} is invalid: {verdict.problem}")
+
+    def problem_with_sample(self, tables: Tables) -> str:
+        with tempfile.TemporaryDirectory(prefix="sciworld-") as name:
+            return self._run(Path(name).resolve(), tables.sample, tables).problem
 
     def _copy(self, path: str, copy: Path, tables: Tables) -> str:
         """Copies the file without following a link. Returns the problem, if it can't be graded."""

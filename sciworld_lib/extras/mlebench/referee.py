@@ -5,7 +5,6 @@ A connection is the whole request, so nothing that a command sends is read. The 
     {"problem": TEXT}    where TEXT is empty for a valid submission
 """
 
-import hashlib
 import json
 import math
 import os
@@ -16,8 +15,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.config.pins import short_digest
 from sciworld_lib.errors import HarnessError, RunError, UserError
-from sciworld_lib.extras.mlebench import validation
 from sciworld_lib.extras.mlebench.competition import SETTINGS, Competition, digest_of
 from sciworld_lib.extras.mlebench.grader import Abandoned, Grader, Tables, Verdict
 from sciworld_lib.extras.mlebench.task_format import (
@@ -26,11 +25,13 @@ from sciworld_lib.extras.mlebench.task_format import (
     SAMPLE,
     SUBMISSION,
     UNDEFINED,
-    VALID,
     VALIDATION,
+    VISIBLE,
     MleBench,
     suite_in,
 )
+from sciworld_lib.extras.mlebench.validation.recognition import NoLayout, layout_of
+from sciworld_lib.extras.mlebench.validation.validation_set import ValidationSet
 from sciworld_lib.sandboxes.base import Sandbox
 
 # An export has neither answers nor graders. This variable names a folder with a mlebench.yaml that has.
@@ -54,16 +55,14 @@ class Referee:
         if problem := competition.data_problem() or self._given_secret():
             raise HarnessError(problem)
         files = {SAMPLE: competition.sample}
-        if not self._settings["has_validation"]:
+        if not self._sandbox.is_searching:
             return files | {"data": competition.public}
-        validation.cut(competition, self._cut)
-        files |= {f"data/{path.name}": path.resolve() for path in competition.public.iterdir()}
-        own = (validation.TRAIN, validation.INPUTS, validation.SAMPLE)
-        return files | {f"data/{name}": self._cut / name for name in own}
+        self._validation.make(self._problem_with)
+        return files | {f"data/{name}": path for name, path in self._validation.shown().items()}
 
     @property
     def hidden(self) -> list[Path]:
-        return [*self._competition.secret_places, self._cut]
+        return [*self._competition.secret_places, self._validation_sets]
 
     def handle(self, client: socket.socket) -> None:
         is_abandoned = partial(_has_hung_up, client)
@@ -89,9 +88,8 @@ class Referee:
         self._require_pinned_files()
         competition = self._competition
         verdict = grader.judge(SUBMISSION, Tables(competition.answers, competition.sample))
-        if not verdict.problem and self._split != "test" and self._settings["has_validation"]:
-            tables = Tables(self._cut / validation.ANSWERS, self._cut / validation.SAMPLE)
-            verdict = grader.judge(VALIDATION, tables)
+        if not verdict.problem and self._split != "test" and self._sandbox.is_searching:
+            verdict = grader.judge(VALIDATION, Tables(self._validation.answers, self._validation.sample))
         if self._split and not verdict.problem:
             self._scores = self._score_file(verdict)
         return verdict.problem
@@ -99,14 +97,21 @@ class Referee:
     def _score_file(self, verdict: Verdict) -> dict[str, Any]:
         assert verdict.score is not None
         notes = {}
-        if self._split != "test" and not self._settings["has_validation"]:
-            cells = {VALID: 1.0}
+        name = self._competition.metric if self._split == "test" else VISIBLE
+        if name == VISIBLE and not self._sandbox.is_searching:
+            cells = {name: 1.0}
         elif math.isfinite(verdict.score):
-            cells = {self._competition.metric: verdict.score}
+            cells = {name: verdict.score}
         else:
-            cells = {self._competition.metric: self._settings["last_teams_score"]}
+            cells = {name: self._settings["last_teams_score"]}
             notes[UNDEFINED] = f"The grader gave {verdict.score}, so the last team's score stands in."
         return {"experiments": {EXPERIMENT: {"results": {ROW: cells}}}, "_task": notes}
+
+    def _problem_with(self, validation: ValidationSet) -> str:
+        """Tries the grader on a new validation set, before a search depends on it."""
+        grader = Grader(self._competition, self._sandbox, lambda: False)
+        problem = grader.problem_with_sample(Tables(validation.answers, validation.sample))
+        return problem and f"the grader turns its sample down ({problem})"
 
     def _require_pinned_files(self) -> None:
         competition = self._competition
@@ -141,12 +146,20 @@ class Referee:
         return self._optional_sandbox
 
     @property
-    def _cut(self) -> Path:
-        """The folder of the validation set, which is beside the source and so in no export."""
+    def _validation_sets(self) -> Path:
+        """This folder is beside the source, and so in no export."""
         source = self._sandbox.source
         assert source
+        return source.resolve().parent / ".sciworld/.validation"
+
+    @cached_property
+    def _validation(self) -> ValidationSet:
+        try:
+            layout = layout_of(self._competition)
+        except NoLayout as obstacle:
+            raise HarnessError(f"a search needs a validation set, but {obstacle}", retry=False) from None
         made_from = ascii([self._settings["checkout"], self._settings["answers"]])
-        return source.resolve().parent / ".sciworld" / f".validation-{_short_hash(made_from)}"
+        return ValidationSet(self._competition, layout, self._validation_sets / short_digest(made_from, 12))
 
     @cached_property
     def _competition(self) -> Competition:
@@ -164,10 +177,6 @@ class Referee:
             f"set {OWN_SUITE} to a folder with your own {SETTINGS}",
             retry=False,
         )
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _has_hung_up(client: socket.socket) -> bool:

@@ -14,7 +14,7 @@ from sciworld_lib.extras.mlebench.standings import FIGURES, Entry, Estimate, Fie
 from sciworld_lib.records.layout import Record
 from sciworld_lib.report.pages.templating import templates_in
 from sciworld_lib.report.tsv import as_frame, write_tsv
-from sciworld_lib.text import count
+from sciworld_lib.text import count, some
 
 _TEMPLATES = templates_in(Path(__file__).with_name("templates"))
 _COLUMNS = (*Line._fields[:-1], *chain.from_iterable((name, f"{name}_se") for name in FIGURES))
@@ -46,12 +46,12 @@ class MleBenchAddition:
             figures = ", ".join(f"{_title(name)} {_shown(line.figures[name])}" for name in names)
             runs = count(line.competitions * line.seeds, "run")
             yield f"  {line.agent}, {line.mode}, {line.split}: {figures}; {line.missing} of {runs} missing"
-        yield from _notes(entries)
+        yield from _notes(sweep, entries)
 
     def index_section(self, sweep: Sweep) -> Markup:
         if not (entries := read_entries(sweep)):
             return Markup()
-        values = {"lines": _whole(entries), "entries": entries, "notes": list(_notes(entries))}
+        values = {"lines": _whole(entries), "entries": entries, "notes": list(_notes(sweep, entries))}
         return _section("index.html", titles=map(_title, FIGURES), with_error=_shown, **values)
 
     def run_section(self, run: Run, record: Record) -> Markup:
@@ -73,12 +73,12 @@ def _whole(entries: list[Entry]) -> list[Line]:
     return [line for line in lines(entries) if line.in_sweep == line.competitions]
 
 
-def _notes(entries: list[Entry]) -> Iterator[str]:
+def _notes(sweep: Sweep, entries: list[Entry]) -> Iterator[str]:
     yield "A missing run counts as no medal. A competition has no paper's method, and so no gain and no FNI."
     if len({entry.run.seed for entry in entries}) < 3:
         yield "MLE-bench asks for at least 3 seeds."
-    if cut := {entry.field.name for entry in entries if entry.field.has_validation}:
-        yield f"In {count(len(cut), 'competition')}, validation took a tenth of the training rows."
+    if labels := sorted({entry.run.agent for entry in entries if sweep.agents[entry.run.agent].strategy}):
+        yield f"The search of {some(labels, 3)} gave up to a tenth of the training data to its validation."
 
 
 def _title(figure: str) -> str:

@@ -30,7 +30,6 @@ class Field:
     name: str
     splits: dict[str, list[str]]
     teams: Teams | None = None
-    has_validation: bool = False
 
     @classmethod
     def imported(cls, paper_folder: PaperFolder) -> "Field | None":
@@ -38,7 +37,7 @@ class Field:
             return None
         referee = Spec.of(paper_folder.source).referee
         teams = Teams([math.nan if score is None else score for score in humans["scores"]])
-        return cls(referee["competition"], humans["splits"], teams, referee["has_validation"])
+        return cls(referee["competition"], humans["splits"], teams)
 
 
 class Entry(NamedTuple):

@@ -93,6 +93,7 @@ def _work(sweep: Sweep, run: Run, name: str, attempt: Attempt, histories: Histor
         budget=_share(sweep, writer, name, histories),
     )
     sandbox = as_set_up(record.paper, open_sandbox(own, run.paper, record, credentials), frozen)
+    sandbox = replace(sandbox, is_searching=bool(frozen.moves))
     require_confinement(sandbox, writer)
     _set_up(attempt, own, writer, frozen.data)
     if len(attempt.state.attempts) > 1 and not attempt.state.attempts[-2].ending:

@@ -37,6 +37,22 @@ class Assessor(ABC):
         """Makes the score file of a task that the judge scores. None stands for the paper's own work."""
         raise NotImplementedError
 
+    def is_about(self, judgment: Judgment, attempt: Attempt, workspace: Path) -> bool:
+        """Tells whether the work in the workspace is what was judged, on a task that the judge scores."""
+        raise NotImplementedError
+
+    def without_answers(self) -> dict[str, Any]:
+        """Returns the task as an export has it."""
+        return self.task
+
+    def published(self, judgment: Judgment) -> Judgment:
+        """Returns a judgment as an export has it, which must give the same scores."""
+        return judgment
+
+
+def assessor_of(task: dict[str, Any]) -> Assessor:
+    return ASSESSORS[task["name"]](task)
+
 
 def pin_of(judge: Judge, assessor: str) -> Settings:
     """Returns all that defines a judge. As with an agent, its address and price may change."""

@@ -44,7 +44,7 @@ def converse(sweep: Sweep, run: Run, attempt: Attempt, phase: str) -> Conversati
     if agent.reflector is not agent:
         secrets = (*credentials.mask.secrets, *Credentials.find(sweep, agent.reflector).mask.secrets)
         credentials = replace(credentials, mask=Mask(dict.fromkeys(secrets)))
-    sandbox = open_sandbox(sweep, run.paper, record, credentials)
+    sandbox = replace(open_sandbox(sweep, run.paper, record, credentials), is_searching=bool(agent.strategy))
     if phase != "setup":
         sandbox = as_set_up(record.paper, sandbox, state)
     if state.only_reflects:

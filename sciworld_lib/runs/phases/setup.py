@@ -45,6 +45,8 @@ def set_up(conversation: Conversation) -> None:
         ownership(conversation.source).require_decided()
     on_demand.prepare(sweep, paper_folder, run.paper)
     try_judge(sweep, paper_folder)
+    if conversation.sandbox.is_searching:
+        conversation.sandbox.make_referees_data()
     options = new_options(sweep, paper_folder, run.paper, run.mode, is_control=is_control)
     conversation.sandbox, left_out = set_up_workspace(
         paper_folder, conversation.sandbox, options, run.mode, is_control=is_control

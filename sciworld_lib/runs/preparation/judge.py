@@ -11,4 +11,4 @@ def try_judge(sweep: Sweep, paper_folder: PaperFolder) -> None:
     if spec.is_scored_by_judge or (spec.judged and sweep.judge):
         from sciworld_lib.measure.judging import judgments
 
-        judgments.prepare(sweep, paper_folder, spec.judged)
+        judgments.prepare(sweep, paper_folder)

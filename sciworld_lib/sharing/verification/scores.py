@@ -31,6 +31,7 @@ from sciworld_lib.scoring.scores import choose, parse_scores
 from sciworld_lib.sharing.manifest import Manifest
 from sciworld_lib.sharing.verification.baselines import contradicted_baselines
 from sciworld_lib.sharing.verification.excuses import Excuses, other_release, steady_places
+from sciworld_lib.sharing.verification.judgments import check_judgment
 from sciworld_lib.sharing.verification.machine import measuring_sweep, ready_paper
 from sciworld_lib.sharing.verification.stand_in import StandIn
 from sciworld_lib.sharing.verification.verdict import Verdict
@@ -101,6 +102,7 @@ class _Paper:
             for place, repeats in contradicted_baselines(conversation, score_files(found)).items():
                 problem = f"for the baseline {place[1].method}, {in_words(place, repeats)}"
                 self._verdict.object_to(run, problem, excuses.for_anything())
+            check_judgment(conversation, self._stand_in, self._manifest, self._verdict)
         if agreed.level == noise.UNDECIDED:
             causes = "this machine, or a method that is far noisier than the paper's, may be the cause"
             self._verdict.leave_open(run, f"{agreed.words}; {causes}")

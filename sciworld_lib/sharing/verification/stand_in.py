@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sciworld_lib.config.agent import Agent, Strategy
+from sciworld_lib.config.judge import ExperimentModel
 from sciworld_lib.config.keys import NAME_PATTERN
 from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.paper import PACKAGES
@@ -81,7 +82,8 @@ def make_stand_in(export: Path, folder: Path, permissions: Permissions) -> Stand
     asked = read_yaml(folder / DEFAULT_CONFIG)
     sweep = load_sweep(_values(asked, permissions), folder, f"{export / DEFAULT_CONFIG}")
     agents = {_name(label): _agent(label, entry) for label, entry in asked["agents"].items()}
-    sweep = replace(sweep, agents=agents, is_foreign=True)
+    # It has no `judge`, so nothing here can ask one.
+    sweep = replace(sweep, agents=agents, experiment_models=_experiment_models(asked), is_foreign=True)
     original = DataFolder(export / "data")
     copy = DataFolder(sweep.records_dir)
     for paper_id in sweep.papers:
@@ -127,6 +129,14 @@ def _paper(entry: dict[str, Any], permissions: Permissions) -> dict[str, Any]:
         "path": f"data/envs/{_name(entry['id'])}/source",
         "network": permissions.has_network or PACKAGES,
         "test_network": permissions.has_network and entry.get("test_network") is True,
+    }
+
+
+def _experiment_models(asked: dict[str, Any]) -> dict[str, ExperimentModel]:
+    """Keeps what the experiments' requests were priced by."""
+    return {
+        name: ExperimentModel(model=one.get("model"), price=one.get("price"), base_url=one.get("base_url"))
+        for name, one in (asked.get("experiment_models") or {}).items()
     }
 
 
