@@ -11,15 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from sciworld_lib.config.agent import Agent
-from sciworld_lib.gateway.logins import (
-    Document,
-    Login,
-    Tokens,
-    file_lock,
-    folder_lock,
-    read_document,
-    text_in,
-)
+from sciworld_lib.gateway.login_files import Document, file_lock, folder_lock, read_document, text_in
+from sciworld_lib.gateway.logins import Login, Tokens
 from sciworld_lib.gateway.protocols.base import Request, inner
 from sciworld_lib.gateway.providers import PROVIDERS
 from sciworld_lib.gateway.upstream import KeyedServer, Upstream

@@ -11,9 +11,9 @@ from support.gateway import events
 
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway import failures
-from sciworld_lib.gateway.exchange import EventStream, WholeAnswer
 from sciworld_lib.gateway.meter import charge_of
 from sciworld_lib.gateway.protocols import protocol_at
+from sciworld_lib.gateway.readers import EventStream, WholeAnswer
 from sciworld_lib.gateway.rules import Rules
 from sciworld_lib.records.turns import Usage
 
