@@ -43,14 +43,20 @@ class Use(NamedTuple):
     cpu_seconds: float = 0
     peak_memory: int = 0  # This is the largest process's, in the unit of `ru_maxrss`.
 
+    def plus(self, other: "Use") -> "Use":
+        return Use(self.cpu_seconds + other.cpu_seconds, max(self.peak_memory, other.peak_memory))
 
-_of_ended_forks: list[Use] = []
+
+class _Ended:
+    """What the forks have used whose end this process has seen."""
+
+    use = Use()
+    lock = threading.Lock()
 
 
 def use_of_children() -> Use:
     """Adds up what the processes have used that this one has started and seen end, forks included."""
-    uses = [_use_in(resource.getrusage(resource.RUSAGE_CHILDREN)), *_of_ended_forks]
-    return Use(sum(use.cpu_seconds for use in uses), max(use.peak_memory for use in uses))
+    return _use_in(resource.getrusage(resource.RUSAGE_CHILDREN)).plus(_Ended.use)
 
 
 def _use_in(usage: resource.struct_rusage) -> Use:
@@ -97,7 +103,8 @@ class Fork:
             else:
                 self.returncode = self._status
                 self._connection.close()
-                _of_ended_forks.append(self._use)
+                with _Ended.lock:
+                    _Ended.use = _Ended.use.plus(self._use)
 
 
 class Server:
@@ -153,10 +160,13 @@ class Server:
 
     def close(self) -> None:
         """Waits for the server, so that the CPU time and memory of its forks count as this process's."""
-        if self._requests:
-            self._requests.close()
-            self._requests = None
-        if self._process and self._starter == os.getpid() and not self.running:
+        if not (self._requests and self._process) or self._starter != os.getpid():
+            return
+        # Unlike closing, this ends the requests even where a child of this process still has the socket.
+        with self._requests, suppress(OSError):
+            self._requests.shutdown(socket.SHUT_WR)
+        self._requests = None
+        if not self.running:
             self._process.wait()
 
 
@@ -271,7 +281,7 @@ def _take_order(connection: socket.socket) -> list[str] | None:
     """Takes on what a new process would be given. Returns the arguments, or None if the caller has died."""
     connection.set_inheritable(False)
     _send(connection, os.getpid(), Use())
-    _of_ended_forks.clear()
+    _Ended.use = Use()
     try:
         with connection.makefile("rb") as lines:
             order = json.loads(lines.readline())
@@ -279,7 +289,9 @@ def _take_order(connection: socket.socket) -> list[str] | None:
         return None
     if order["has_own_session"]:
         os.setsid()
-    os.chdir(order["cwd"])
+    # The folder is nearly always the server's, and then a failing disk is not asked.
+    if order["cwd"] != _own_folder():
+        os.chdir(order["cwd"])
     for name in os.environ.keys() - order["env"].keys():
         del os.environ[name]
     os.environ.update(order["env"].items() - os.environ.items())
