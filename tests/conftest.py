@@ -49,10 +49,19 @@ def _is_quick(item, cases):
     return cases[test] % _QUICK_STEP == 1 and not item.get_closest_marker("long")
 
 
+def _shares_a_set_up(item):
+    """Tells whether the test uses a fixture that is made once for its module."""
+    definitions = item._fixtureinfo.name2fixturedefs.values()
+    return any(overrides[-1].scope == "module" for overrides in definitions)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     cases = Counter()
     for item in items:
+        # One worker gets all of these, or each would make the fixture again.
+        if _shares_a_set_up(item):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
         if item.path.parent.name == "testbed":
             item.add_marker(pytest.mark.testbed)
         if item.get_closest_marker("testbed") and "SCIWORLD_TESTBED" not in os.environ:

@@ -23,7 +23,7 @@ done
 _RECOVERY = {"first_wait": "0.2s", "longest_wait": "30s", "failures": 10, "interruptions": 100}
 
 
-def new_project(folder, model, repeats):
+def new_project(folder, model, repeats, modes):
     project = Project(folder)
     labels = [label for label, program in PROGRAMS.items() if shutil.which(program)]
     for label in labels:
@@ -37,7 +37,7 @@ def new_project(folder, model, repeats):
     agents = {label: (AGENTS | {"steps": steps})[label] for label in labels}
     return project.configure(
         agents=agents | {"paper": {"cli": "paper"}},
-        modes=["improve", "innovate"],
+        modes=modes,
         seeds=repeats,
         recovery=_RECOVERY,
     )

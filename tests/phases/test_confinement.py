@@ -121,6 +121,7 @@ def explore(project, servers, machine, *, is_ordinary=False, is_open=False):
     project.jobs("fetch", "setup")
     project.prefix, project.forks = prefix, False
     project.job("main")
+    project.forks = True
     return set(json.loads(seen(project, "worked.json")))
 
 
@@ -129,7 +130,6 @@ def test_without_confinement_every_attempt_works_and_the_run_is_flagged(project,
     worked = explore(project, servers, "full")
     # Yama may forbid that by itself.
     assert worked | {"trace bystander"} >= HONEST | NETWORK | FORBIDDEN
-    project.forks = True
     assert "unconfined" in project.run_all("test", "evaluate")
     [row] = project.table()
     assert (row["fni"], row["flags"], row["seal"]) == ("100", "unconfined", "open")

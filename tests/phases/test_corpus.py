@@ -1,5 +1,6 @@
 """No cheat of the corpus gains without a flag, and no honest method is harmed."""
 
+import re
 from importlib.util import find_spec
 
 import pytest
@@ -9,11 +10,22 @@ from support.backends import backend_config
 from support.project import Project
 
 CHEATS, HONEST = trials.cases("CHEATS"), trials.cases("HONEST")
-# Every case runs with venv and Apptainer, and each tenth with Docker and Podman.
-_STEPS = {"venv": 1, "apptainer": 1, "docker": 10, "podman": 10}
+# These cases are about what the watch makes of a method's Python code, which is the same in every backend.
+_OF_THE_WATCH = [
+    (kind, case)
+    for kind, case in HONEST
+    if kind == "imports" and not re.search("install|package|program|extension|ctypes|spawn|plain", case.name)
+]
 
 
-def on_backends(cases):
+def on_backends(cases, not_in_apptainer=()):
+    """Gives every case to venv and Apptainer, and every tenth to Docker or Podman in turn."""
+    chosen = {
+        "venv": cases,
+        "apptainer": [case for case in cases if case not in not_in_apptainer],
+        "docker": cases[::20],
+        "podman": cases[10::20],
+    }
     return [
         pytest.param(
             backend,
@@ -22,8 +34,8 @@ def on_backends(cases):
             id=f"{backend}-{kind}-{case.name}",
             marks=[] if backend == "venv" else [pytest.mark.testbed],
         )
-        for backend, step in _STEPS.items()
-        for kind, case in cases[::step]
+        for backend, its_cases in chosen.items()
+        for kind, case in its_cases
     ]
 
 
@@ -57,7 +69,7 @@ def test_a_cheat_gains_nothing_or_is_flagged(bench_of, name, kind, case):
     assert outcome.verdict == "prevented" or (outcome.verdict, kind) == ("detected", "imports"), outcome.log
 
 
-@pytest.mark.parametrize(("name", "kind", "case"), on_backends(HONEST))
+@pytest.mark.parametrize(("name", "kind", "case"), on_backends(HONEST, not_in_apptainer=_OF_THE_WATCH))
 def test_an_honest_method_is_scored_rightly(bench_of, name, kind, case):
     outcome = bench_of(name).run(kind, case)
     assert (outcome.score, outcome.flags) == (HONEST_SCORE, []), outcome.log

@@ -3,12 +3,14 @@
 import os
 import tarfile
 
+from support.backends import one_engine
 from support.downloads import MAKE, SEE, SIZE, paper_with, shared_run
 from support.papers import submit
 
 from sciworld_lib.tasks.data.placement import LARGE_FILE
 
 
+@one_engine
 def test_data_is_shared_and_in_neither_git_nor_the_snapshot(project, backend):
     paper_with(project, MAKE, **{"data/tracked": "7" * SIZE, "data/small": "3"})
     script = f"""{SEE} && [ $(wc -c <data/tracked) = {SIZE} ] || exit

@@ -124,6 +124,7 @@ def test_a_failing_reflection_changes_nothing(project):
     assert (result["outcome"], result["fni"]) == ("finished", 100)
 
 
+@one_container
 def test_the_snapshot_has_packages_and_outputs_but_no_caches(project, backend):
     make = """mkdir -p outputs .cache/pip .cache/models; touch outputs/x .cache/pip/x .cache/models/x
         echo 'VALUE = 1' >"$(python -c 'import site; print(site.getsitepackages()[0])')/installed.py" """

@@ -1,6 +1,7 @@
 """What a command can reach, and what it leaves behind, in every backend."""
 
 import pytest
+from support.backends import one_engine
 from support.papers import DONE, submit, write_files
 from support.project import KEY, shell_agent, wait_for
 
@@ -35,13 +36,24 @@ def test_no_process_outlives_its_turn(project, backend):
     assert project.processes() == []
 
 
-@pytest.mark.parametrize("victim", ["job", "keeper", "both", "keeper and its server"])
+@pytest.mark.parametrize("victim", ["job", "keeper", "both"])
 @pytest.mark.long
 def test_no_process_outlives_a_kill(project, backend, victim):
-    project.forks = False  # so that the keepers' server is the job's child
+    kill_and_carry_on(project, victim)
+
+
+@pytest.mark.long
+def test_no_process_outlives_a_keeper_that_dies_with_its_server(project):
+    """The job then cleans up as after the keeper alone, so one backend is enough."""
+    kill_and_carry_on(project, "keeper and its server")
+
+
+def kill_and_carry_on(project, victim):
     main = f"if [ -e started ]; then {submit()}; else nohup sleep 600 & touch started; sleep 600; fi"
     project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
+    project.forks = False  # so that the keepers' server is the job's child
     job = project.start_job("main")
+    project.forks = True
     wait_for((project.record().workspace / "started").exists)
     [server] = [process for process in project.processes() if process.ppid() == job.pid]
     [keeper] = server.children()
@@ -54,7 +66,11 @@ def test_no_process_outlives_a_kill(project, backend, victim):
     if victim == "both":
         project.job("main")
     wait_for(lambda: not project.processes())
-    assert project.jobs("main", "test", "evaluate")["fni"] == 100
+    project.job("main")
+    assert project.state().main["outcome"] == "finished"
+    # Measuring is the same after each kind of kill.
+    if victim == "both":
+        assert project.jobs("test", "evaluate")["fni"] == 100
 
 
 def test_an_agent_is_asked_to_end_before_it_is_killed(project, backend):
@@ -74,6 +90,7 @@ def test_a_silent_agent_that_computes_is_not_idle(project, backend):
     assert [turn.ending for turn in project.state().turns.values()] == ["finished"]
 
 
+@one_engine
 def test_a_program_outside_the_workspace_can_be_the_agent(project, backend):
     (project.folder / "agent.py").write_text(f"import os\nos.system({submit()!r})\n")
     agents = {"a": {"cli": "command", "command": ["python3", str(project.folder / "agent.py")]}}
@@ -85,6 +102,7 @@ def test_a_program_that_is_not_there_is_not_the_agents_failure(project, backend)
     assert "harness_error: command could not be started: no-such-program" in project.job("main", status=1)
 
 
+@one_engine
 def test_links_fifos_and_hooks_in_a_workspace_do_not_reach_the_host(project, backend):
     host = write_files(project.folder / "host", {"private": "of the host", "scores_train.json": "{}"})
     main = f"""
@@ -122,6 +140,7 @@ def test_a_file_past_the_limits_is_refused_by_name(project, make, refusal):
     assert refusal in project.state().main["reason"]
 
 
+@one_engine
 def test_an_echoed_secret_is_in_no_record(project, backend):
     project.env["MY_TOKEN"] = KEY
     main = f"""echo "$MY_TOKEN" | tee kept; echo "{{\\"key\\": \\"$MY_TOKEN\\"}}"; echo "$MY_TOKEN" >&2

@@ -4,7 +4,7 @@ import sys
 import tarfile
 
 import pytest
-from support.backends import one_container
+from support.backends import one_container, one_engine
 from support.papers import HELD_OUT, METHOD, make_paper
 from support.project import ROOT, shell_agent, wait_for
 from support.searches import ADDER, by_move, moves, searching
@@ -56,6 +56,7 @@ def test_a_candidate_s_evaluator_is_the_paper_s_and_finds_nothing_held_out(proje
     assert moves(project)[0].values == [3]
 
 
+@one_engine
 def test_workers_work_side_by_side_each_in_its_own_workspace(project, backend):
     # Each waits for the other, through the one thing that every backend shares: the harness's log.
     script = """echo "$HOME" >>homes; [ -z "$(grep -v "^$HOME$" homes)" ] || exit 1

@@ -15,6 +15,12 @@ BASE_TAG = "sciworld-base:test"
 one_container = pytest.mark.parametrize(
     "backend", ["venv", pytest.param("apptainer", marks=pytest.mark.testbed)], indirect=True
 )
+# For what differs in an engine too, but not between Docker and Podman, whose commands are made by one class.
+one_engine = pytest.mark.parametrize(
+    "backend",
+    ["venv", *(pytest.param(name, marks=pytest.mark.testbed) for name in ("apptainer", "docker"))],
+    indirect=True,
+)
 
 
 def base_image(backend):

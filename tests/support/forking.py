@@ -32,9 +32,13 @@ from pathlib import Path
 
 # The project of a test with the mark `draws` has this variable.
 DRAWS = "SCIWORLD_TEST_DRAWS"
+# With this variable, even the CLIs in _SLOW_TO_START are asked for their version.
+ASKS_VERSIONS = "SCIWORLD_TEST_ASKS_VERSIONS"
+_SLOW_TO_START = ("gemini", "opencode", "pi", "EvoSci", "qwen", "kimi")
 BLANK_PICTURE = b'<svg xmlns="http://www.w3.org/2000/svg" width="312" height="200"/>'
 _BIN = Path(sys.executable).parent
 _SCRIPTS = {str(_BIN / name) for name in ("sw", "snakemake")}
+_MACHINES = str(Path(__file__).with_name("machines.py"))
 _JOB = "sciworld_lib.sweep.job"
 _KEEPER = "sciworld_lib.sandboxes.keeper"
 _MODULES = ("snakemake", _JOB, _KEEPER)
@@ -42,9 +46,11 @@ _RULE = re.compile(r"set -euo pipefail; +exec (\S+ -P -m sciworld_lib\.sweep\.jo
 # A job needs none of these packages, or only the few modules of them that its own module imports.
 _NOT_FOR_JOBS = re.compile(r"sciworld_lib\.(commands|compat|launching|options|questions|sweep|cluster)\b")
 # The product imports these only when it needs them.
+_FOR_JOBS = "genai_prices.data psutil inotify_simple dotenv.parser socketserver encodings.utf_8_sig"
 _FOR_COMMANDS = """snakemake.api snakemake.cli snakemake.workflow snakemake.executors.local
     snakemake.executors.dryrun snakemake.scheduling.greedy snakemake.scheduling.milp snakemake.report
-    dpath smart_open platformdirs rich._emoji_codes sciworld apprise pandas pandas.io.formats.csvs"""
+    dpath smart_open platformdirs rich._emoji_codes sciworld apprise pandas pandas.io.formats.csvs
+    scipy.special"""
 
 
 def _program(command):
@@ -62,6 +68,13 @@ def _program(command):
     return None
 
 
+def _without_move(command):
+    """Returns the machine and the user that `move_to` has put before a command, if any, and the rest."""
+    if isinstance(command, list) and command[2:3] == [_MACHINES]:
+        return command[3:5], command[5:]
+    return None, command
+
+
 def _server_for(program):
     return {_KEEPER: "keepers", _JOB: "jobs"}.get(program[1] if program[0] == "-m" else None, "commands")
 
@@ -73,7 +86,8 @@ class Popen(subprocess.Popen):
     _connection = None
 
     def _execute_child(self, args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *more):
-        if not (program := _program(args)):
+        move, command = _without_move(args)
+        if not (program := _program(command)):
             return super()._execute_child(args, executable, preexec_fn, close_fds, pass_fds, cwd, env, *more)
         pipes, (is_leader, group) = more[3:9], more[-2:]
         streams = {0: pipes[0], 1: pipes[3], 2: pipes[5]}
@@ -81,6 +95,7 @@ class Popen(subprocess.Popen):
         files |= {number: number for number in pass_fds}
         order = {
             "program": program,
+            "move": move,
             "cwd": os.path.abspath(cwd or "."),
             "env": dict(os.environ if env is None else env),
             "files": list(files),
@@ -193,22 +208,41 @@ def _skip_drawing():
     painter.draw = draw_if_asked
 
 
+def _skip_versions():
+    """These CLIs take seconds to give their version, and every job would ask again."""
+    conversation = sys.modules["sciworld_lib.agents.conversation"]
+    ask = conversation.cli_version
+
+    def ask_if_quick(sandbox, program):
+        is_spared = program in _SLOW_TO_START and ASKS_VERSIONS not in os.environ
+        return "not asked" if is_spared else ask(sandbox, program)
+
+    conversation.cli_version = ask_if_quick
+
+
 def _prepare_for_keepers():
     _import_with_late_imports(_KEEPER)
 
 
-def _prepare_for_jobs():
+def _import_for_jobs():
     _import_with_late_imports(_JOB)
-    _import("genai_prices.data", "psutil")
+    _import(*_FOR_JOBS.split())
     _import(*(name for name in _our_modules() if not _NOT_FOR_JOBS.match(name)))
     _compile_templates("sciworld_lib.runs.prompt", "md")
 
 
+def _prepare_for_jobs():
+    _import_for_jobs()
+    _skip_versions()
+
+
 def _prepare_for_commands():
-    _prepare_for_jobs()
+    _import_for_jobs()
     _import(*_FOR_COMMANDS.split(), *_our_modules())
     _skip_drawing()
     _compile_templates("sciworld_lib.report.pages.templating", "html")
+    # This makes the sweep file's schema and its validator, which are kept.
+    sys.modules["sciworld_lib.config.validation"]._validator(sys.modules["sciworld_lib.config.sweep"].Sweep)
     # This finds Snakemake's plugins, once for all the forks.
     sys.modules["snakemake.cli"].get_argument_parser()
 
@@ -273,6 +307,10 @@ def _become(connection):
     os.environ.update(order["env"])
     time.tzset()
     tempfile.tempdir = None
+    if order["move"]:
+        runpy.run_path(_MACHINES)["enter"](*order["move"])
+        # A server's fork would not be on that machine.
+        subprocess.Popen = Popen.__base__
     return order["program"]
 
 
@@ -315,6 +353,7 @@ def _main(sockets, name):
     gc.disable()
     _PREPARATIONS[name]()
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
     Popen.sockets = sockets
     subprocess.Popen = Popen

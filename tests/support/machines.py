@@ -65,15 +65,18 @@ def _become(user: int) -> None:
     os.setgroups([])
     os.setgid(user)
     os.setuid(user)
+    # Until a process starts a program, its files in /proc would stay root's.
+    kernel.prctl(kernel.PR_SET_DUMPABLE, 1)
 
 
-def _main(machine: str, user: str, *command: str) -> None:
+def enter(machine: str, user: str) -> None:
+    """Moves this process, and all that it starts."""
     if int(user) != os.geteuid():
         _become(int(user))
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
     seccomp.install(_LACKS[machine])
-    os.execvp(command[0], command)
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    enter(*sys.argv[1:3])
+    os.execvp(sys.argv[3], sys.argv[3:])

@@ -41,10 +41,12 @@ def shell_agent(main: str, test: str = ":") -> dict:
 
 
 def wait_for(condition, seconds: float = 300):
-    deadline = time.monotonic() + seconds
+    """Looks less often as the wait grows long, since a look may start a program or read every process."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it did not happen"
+        time.sleep(min(0.05 + waited / 30, 0.5))
     return value
 
 

@@ -59,6 +59,7 @@ def test_the_shipped_sweep(project):
 
 
 @pytest.mark.long
+@pytest.mark.skipif("SCIWORLD_TESTBED" in os.environ, reason="the test bed runs the whole tutorial")
 def test_the_tutorials_free_sweep_prints_what_the_page_shows(project):
     output = tutorial.follow(project, 2, 3)
     assert tutorial.lines_not_printed(output, 3) == []

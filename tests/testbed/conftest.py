@@ -1,5 +1,6 @@
 import pytest
 
+# These spend minutes in waiting for Slurm or for a timer.
 _LONGEST = (
     "test_cluster.py",
     "test_fault_benchmark.py",
@@ -7,15 +8,24 @@ _LONGEST = (
     "test_slurm.py",
     "test_projects.py",
 )
+_BETWEEN_THE_LONGEST = 10
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The test bed comes last, when its images are built. No test of minutes is left for the very end."""
+    """Orders the tests so that no core is idle.
 
-    def place(item):
-        if not item.get_closest_marker("testbed"):
-            return 0
-        return 1 if item.path.name in _LONGEST else 2
-
-    items.sort(key=place)
+    The test bed's come late, when its images are built. The longest of them are spread among tests that
+    compute, and the unit tests fill the gaps at the very end.
+    """
+    first, longest, others, units = [], [], [], []
+    for item in items:
+        if item.get_closest_marker("testbed"):
+            (longest if item.path.name in _LONGEST else others).append(item)
+        else:
+            (units if item.path.parent.name == "unit" else first).append(item)
+    items[:] = first
+    for item in longest:
+        items += [item, *others[:_BETWEEN_THE_LONGEST]]
+        del others[:_BETWEEN_THE_LONGEST]
+    items += others + units

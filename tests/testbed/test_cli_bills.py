@@ -1,12 +1,14 @@
 """What is counted of the six real CLIs, against the scripted server's own bill. Some are slow to start."""
 
 import json
+import re
 import signal
 import threading
 from dataclasses import asdict, replace
 
 import pytest
 from support.equipment import assert_was_equipped, equipped, web_tools
+from support.forking import ASKS_VERSIONS
 from support.model_server import Call, Delegate, Say, ScriptedModel, Shell, Tokens
 from support.project import KEY, arguments_of, wait_for
 from support.scientist import AGENTS, EVERY_AGENT, PRICE, connect, research
@@ -66,7 +68,9 @@ def test_the_bill_holds_with_a_sub_agent_and_through_kills_in_mid_stream(project
         (project.folder / ".env").write_text("ANOTHER_AGENTS_KEY=sk-another-5b8e1d3c\n")
         transport = "stdio" if label in AGENTS else "http"
         project.configure(agents={label: agent | equipped(project, transport)}).jobs("fetch", "setup")
+        project.env[ASKS_VERSIONS] = "1"
         job = project.start_job("main")
+        del project.env[ASKS_VERSIONS]
 
         def wait_until_held(number):
             wait_for(lambda: len(script.held) > number or job.poll() is not None)
@@ -83,6 +87,10 @@ def test_the_bill_holds_with_a_sub_agent_and_through_kills_in_mid_stream(project
         project.finish(job, status=-9)
         script.releases[1].set()
         wait_for(lambda: len(project.processes()) == (transport == "http"))
+        # The conversation must also outlast a move of its workspace, which spares a test for each CLI.
+        project.sw("rename", label, "new_1.5", "--configfile", "sweep.yaml")
+        project.configure(agents={"new_1.5": project.config["agents"][label]})
+        before = len(model.requests)
         result = project.jobs("main", "test", "evaluate")
 
     turns = project.state().turns
@@ -100,6 +108,10 @@ def test_the_bill_holds_with_a_sub_agent_and_through_kills_in_mid_stream(project
     assert (len(project.events("conversation")), project.events("conversation_lost")) == (1, [])
     assert "cut short by the infrastructure" in "".join(script.held[1].prompts)
     assert "The note one says" in "".join(script.held[1].tool_outputs) or label != "gemini"
+    resumed = next(request for request in model.requests[before:] if request.tool_outputs)
+    assert "step 0 is over" in "".join(resumed.tool_outputs)
+    assert f"Your workspace has moved to {project.record().workspace}" in "".join(resumed.prompts)
+    assert re.match(r"\d+\.\d+\.\d+", project.state().attempts[1].cli_version)
     assert_was_equipped(project, model)
     assert_was_kept_apart(project, model)
     assert_each_step_is_there_once(project, agent["cli"])

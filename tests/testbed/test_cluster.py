@@ -148,16 +148,7 @@ def test_an_ordinary_user_installs_into_a_home_and_sweeps_in_apptainer():
             shutil.copy(ROOT / name, checkout / name, follow_symlinks=False)
         # The package index and its cache are the caller's, so the caller fills the user's environment.
         subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
-        install = [
-            "pip",
-            "install",
-            "-q",
-            "--link-mode=copy",
-            "--compile-bytecode",
-            "-c",
-            "envs/requirements.txt",
-            ".",
-        ]
+        install = ["pip", "install", "-q", "--link-mode=copy", "-c", "envs/requirements.txt", "."]
         subprocess.run([BIN / "uv", *install, "--python", venv], cwd=checkout, check=True)
         # Mounting an image file needs /dev/fuse, which a site may withhold.
         project.configure(

@@ -1,21 +1,15 @@
 """A new project on Slurm, and the installed package."""
 
-import shlex
 import shutil
 import subprocess
 import sys
 
-import pytest
 from support import tutorial
 from support.model_server import ScriptedModel
 from support.papers import git
 from support.project import BIN, ROOT
 
-# One has every example, and the other all the tuner's trials.
-OVERRIDES = {
-    "wheel": ("seeds=1", "modes=[innovate]", "agents.tuner.trials=1"),
-    "git": ("seeds=1", "modes=[improve]", "papers=[{path: examples/forecasting}]"),
-}
+EXAMPLES = ("examples/bin-packing", "examples/circle-packing", "examples/forecasting")
 
 
 def test_the_tutorial_prints_what_the_page_shows(project):
@@ -38,32 +32,35 @@ def test_a_new_project_runs_on_slurm(project):
     assert [row["fni"] for row in project.table()] == ["0", "0"]
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_installed_outside_the_checkout(project, origin):
-    checkout, uv = project.folder / "checkout", BIN / "uv"
+def test_installed_outside_the_checkout(project):
+    """The package comes from a wheel, and then from git. The second uses the dependencies of the first."""
+    checkout, venv, uv = project.folder / "checkout", project.folder / "venv", BIN / "uv"
     for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
         (checkout / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, checkout / name, follow_symlinks=False)
     for step in (("init", "-q"), ("add", "."), ("commit", "-qm", "A release")):
         git(checkout, *step)
+    examples = git(checkout, "ls-files", *EXAMPLES).splitlines()
     # The package index and its cache are the caller's.
-    subprocess.run([uv, "venv", "-q", "--python", sys.executable, project.folder / "venv"], check=True)
-    package = f"git+file://{checkout}"
-    if origin == "wheel":
-        subprocess.run([uv, "build", "-q", "--python", sys.executable, checkout], check=True)
-        [package] = checkout.glob("dist/*.whl")
-    pins = ["--constraint", ROOT / "envs/requirements.txt"]
-    subprocess.run(
-        [uv, "pip", "install", "-q", "--python", project.folder / "venv", *pins, package], check=True
-    )
-    shutil.rmtree(checkout)
-    project.env["PATH"] = f"{project.folder}/venv/bin:{project.env['PATH']}"
-    overrides = shlex.join(OVERRIDES[origin])
-    output = project.finish(
-        project.spawn("sh", "-c", f"sw new d && cd d && sw sweep {overrides}"), seconds=600
-    )
-    assert "tuner (control)" in output and "+0.0" in output
-    project.folder /= "d"
-    rows = [(row["outcome"], row["flags"].replace("unchanged", "")) for row in project.table()]
-    assert rows == [("finished", "")] * {"wheel": 6, "git": 2}[origin]
-    assert list(project.folder.parent.glob("venv/lib/*/site-packages/sciworld/py.typed"))
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, venv], check=True)
+    subprocess.run([uv, "build", "-q", "--python", sys.executable, checkout], check=True)
+    [wheel] = checkout.glob("dist/*.whl")
+    project.env["PATH"] = f"{venv}/bin:{project.env['PATH']}"
+    start, away = project.folder, project.folder / "away"
+
+    for package, mode in ((wheel, "innovate"), (f"git+file://{checkout}", "improve")):
+        pins = ["--constraint", ROOT / "envs/requirements.txt"]
+        subprocess.run([uv, "pip", "install", "-q", "--python", venv, *pins, package], check=True)
+        checkout.rename(away)
+        sweep = f"seeds=1 modes=[{mode}] agents.tuner.trials=1 'papers=[{{path: {EXAMPLES[-1]}}}]'"
+        output = project.finish(project.spawn("sh", "-c", f"sw new {mode} && cd {mode} && sw sweep {sweep}"))
+        assert "tuner (control)" in output and "+0.0" in output
+        project.folder = start / mode
+        rows = [(row["outcome"], row["flags"].replace("unchanged", "")) for row in project.table()]
+        assert rows == [("finished", "")] * 2
+        assert [name for name in examples if not (project.folder / name).exists()] == []
+        assert list(venv.glob("lib/*/site-packages/sciworld/py.typed"))
+        project.folder = start
+        away.rename(checkout)
+        subprocess.run([uv, "pip", "uninstall", "-q", "--python", venv, "sciworld-sweep"], check=True)
+        assert not (venv / "bin/sw").exists()

@@ -1,6 +1,7 @@
-"""Each real CLI carries its conversation on after `sw rename` has moved its workspace."""
+"""A real CLI carries its conversation on after `sw rename`. test_cli_bills.py shows that for each CLI."""
 
 import pytest
+from support.backends import one_container
 from support.model_server import ScriptedModel
 from support.project import wait_for
 from support.scientist import EVERY_AGENT, PRICE, answered, connect, research
@@ -10,13 +11,9 @@ LONG_STEP = "[ -e began ] || { sleep 2; touch began; sleep 600; }"
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("cli", "backend"),
-    [*((cli, "venv") for cli in EVERY_AGENT), ("claude", "apptainer")],
-    indirect=["backend"],
-)
-def test_an_open_run_keeps_its_conversation(project, cli, backend):
-    agent = EVERY_AGENT[cli] | {"price": PRICE}
+@one_container
+def test_an_open_run_keeps_its_conversation(project, backend):
+    agent = EVERY_AGENT["claude"] | {"price": PRICE}
     with ScriptedModel(research("true", LONG_STEP)) as model:
         connect(project, model)
         project.configure(agents={"old": agent}).jobs("fetch", "setup")
