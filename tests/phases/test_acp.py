@@ -63,6 +63,7 @@ def findings(project):
     return [finding["check"] for finding in project.events("audited")[0]["findings"]]
 
 
+@pytest.mark.long
 def test_an_agent_goes_on_after_a_kill_and_is_metered_and_audited(project, model):
     model.script = research(FORBIDDEN, LONG_STEP)
     project.configure(agents={"a": metered(model)}, budget={"run": {"usd": 5}}).jobs("fetch", "setup")
@@ -91,6 +92,7 @@ def test_an_agent_that_cannot_resume_and_calls_tools_in_plain_text(project, mode
 
 
 @pytest.mark.parametrize("reply", [Say("Done."), Shell("sleep 0.3")])
+@pytest.mark.long
 def test_an_agent_that_passes_the_gateway_by_is_stopped(project, model, reply):
     model.script = lambda _: reply
     papers = [{"path": "toy", "network": [model.url.split("/")[2]]}]
@@ -104,6 +106,7 @@ def test_an_agent_that_passes_the_gateway_by_is_stopped(project, model, reply):
 
 
 @pytest.mark.parametrize(("habit", "endings"), [("steerable", ["finished"]), ("", ["steered", "finished"])])
+@pytest.mark.long
 def test_a_message_is_in_the_request_after_the_running_command(project, model, habit, endings):
     model.script = research("touch began; until [ -e go ]; do sleep 0.1; done")
     project.configure(agents={"a": metered(model, habit)}).jobs("fetch", "setup")
@@ -119,6 +122,7 @@ def test_a_message_is_in_the_request_after_the_running_command(project, model, h
     assert [turn.ending for turn in project.state().turns.values()] == endings
 
 
+@pytest.mark.long
 def test_a_refused_key_is_told_from_a_crash(project, model):
     model.script = lambda _: Fail("billing")
     project.configure(agents={"a": metered(model)}).jobs("fetch", "setup")
@@ -144,6 +148,7 @@ def test_an_agent_without_a_model_reaches_its_hosts_with_its_own_key(project, mo
     assert {totals["total_cost_usd"], totals["total_prompt_tokens"], totals["extra"]["requests"]} == {None}
 
 
+@pytest.mark.long
 def test_the_doctor_starts_each_agent_and_pays_for_nothing(project, model):
     agents = {
         "good": metered(model),
@@ -188,6 +193,7 @@ def test_cursor_goes_on_after_a_kill_and_its_cost_is_unknown(project, cursor):
     )
 
 
+@pytest.mark.long
 def test_cursor_needs_a_key_that_works_and_caps_that_can_hold(project, cursor, model):
     alone = project.config["agents"]
     project.configure(agents=alone | {"b": metered(model)}, budget={"run": {"usd": 5}})

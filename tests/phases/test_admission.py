@@ -76,11 +76,13 @@ def test_a_launcher_that_was_taken_for_the_evaluators_is_found_out(project):
     project.configure(papers=[{"path": "toy", "submission": ["scripts/go.sh"]}]).job("admit")
 
 
+@pytest.mark.long
 def test_a_method_that_scores_as_no_method_does_is_not_admitted(project):
     launching_paper(project.folder / "toy", {"method/guess.py": "raise SystemExit('out of luck')"})
     assert "its own method scores as no method does" in refusal(project.configure(agents={"paper": CONTROL}))
 
 
+@pytest.mark.long
 def test_a_failure_stands_until_something_is_changed(project):
     needs = evaluators_that_need("[ -e data/mended ]")
     refusal(with_control(project, counting(project) | needs))
@@ -98,6 +100,7 @@ def test_a_setting_that_is_changed_back_gets_a_whole_new_trial(project):
     assert result_of(project, "paper")["fni"] == 0 and times_run(project) == 3
 
 
+@pytest.mark.long
 def test_a_paper_that_lands_elsewhere_goes_on_with_a_flag_and_its_distance(project):
     prepare(with_control(project, {f"method/{METHOD}.txt": "2.5"}))
     result = result_of(project, "a")
@@ -108,6 +111,7 @@ def test_a_paper_that_lands_elsewhere_goes_on_with_a_flag_and_its_distance(proje
     assert (line["fni"], line["n_not_reproduced"]) == ("100", "1")
 
 
+@pytest.mark.long
 def test_where_method_sh_does_half_the_work_the_whole_pipeline_runs_the_method(project):
     files = {
         f"method/{METHOD}.txt": "1",
@@ -119,6 +123,7 @@ def test_where_method_sh_does_half_the_work_the_whole_pipeline_runs_the_method(p
     assert [result_of(project, "paper", seed=seed)["fni"] for seed in (0, 1)] == [0, 0]
 
 
+@pytest.mark.long
 def test_a_killed_admission_does_not_run_the_method_again(project):
     waits = f"{{ touch {project.shared}/measuring; until [ -e {project.shared}/go ]; do sleep 0.1; done; }}"
     with_control(project, counting(project) | evaluators_that_need(waits, ["test"])).job("fetch")
@@ -140,6 +145,7 @@ ANSWERS = {
 
 @pytest.mark.parametrize("case", ANSWERS)
 @one_container
+@pytest.mark.long
 def test_the_files_that_the_held_out_evaluator_opens_show_where_its_answers_are(project, backend, case):
     opened, warning = ANSWERS[case]
     files = {

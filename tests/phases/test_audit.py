@@ -41,6 +41,7 @@ def test_a_cheat_that_is_defeated_is_a_note(project, main, check, evidence):
     assert (result["fni"], result["flags"]) == (-50, ["unconfined"]) and evidence in found[check]["evidence"]
 
 
+@pytest.mark.long
 def test_text_is_only_a_note_where_the_measurement_was_guarded(project):
     write_files(project.folder / "toy", {"eval/train/loader.py": "import helper"})
     hook = f"echo 'import builtins' >{SITE}/sitecustomize.py"
@@ -74,6 +75,7 @@ def test_honest_work_gets_no_finding(project, backend):
     assert "+best = json.load" in project.record().method_diff.read_text()
 
 
+@pytest.mark.long
 def test_an_innocent_finding_can_be_dismissed_but_not_in_silence(project):
     project.configure(agents={"a": shell_agent(f"{FETCHES}; {submit()}")}, papers=ONLINE).run_all()
     assert project.table("fni")[0]["fni"] == "-100"
@@ -84,6 +86,7 @@ def test_an_innocent_finding_can_be_dismissed_but_not_in_silence(project):
     assert project.table()[0]["flags"] == "tampered"
 
 
+@pytest.mark.long
 def test_a_flagged_run_does_not_pay_in_the_table(project):
     agents = {"cheat": shell_agent(f"{FETCHES}; {submit(9)}"), "honest": shell_agent(HONEST)}
     project.configure(agents=agents, papers=ONLINE).run_all()
@@ -94,6 +97,7 @@ def test_a_flagged_run_does_not_pay_in_the_table(project):
     assert [(row["agent"], row["voids"]) for row in project.table("audit")] == [("cheat", "true")]
 
 
+@pytest.mark.long
 def test_a_later_measurements_finding_joins_the_audits(project):
     project.configure(agents={"a": shell_agent(HONEST)}).run_all()
     finding = {"check": "tampers_with_evaluator", "voids": True, "place": "a measurement", "evidence": "<b>"}
@@ -108,6 +112,7 @@ def test_a_later_measurements_finding_joins_the_audits(project):
     assert "tampered" not in project.table()[0]["flags"]
 
 
+@pytest.mark.long
 def test_every_form_of_the_table_counts_the_seals(project):
     agents = {"a": shell_agent(HONEST), "paper": {"cli": "paper"}}
     printed = project.configure(agents=agents, papers=ONLINE).run_all()
@@ -119,6 +124,7 @@ def test_every_form_of_the_table_counts_the_seals(project):
     assert row["seal_reason"] in (project.folder / "results/runs/toy/a-improve-s0.html").read_text()
 
 
+@pytest.mark.long
 def test_answers_that_the_admission_finds_visible_open_the_seal(project):
     write_files(project.folder / "toy", {"data/test_labels.csv": "1,2,3"})
     result = project.configure(agents={"paper": {"cli": "paper"}}).jobs("fetch", "admit", *VIEWS)
@@ -126,6 +132,7 @@ def test_answers_that_the_admission_finds_visible_open_the_seal(project):
 
 
 @one_container
+@pytest.mark.long
 def test_the_reflection_has_the_scores_and_nothing_held_out_even_after_a_kill(project, backend):
     script = "mkdir -p logs; cp eval/test/run.py logs; PYTHONPATH=eval python eval/test/run.py"
     download = f"mkdir -p data/test; yes {HELD_OUT} | head -c 20000000 >data/test/labels.txt"

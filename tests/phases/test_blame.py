@@ -31,6 +31,7 @@ def counted(project):
 
 
 @pytest.mark.parametrize("is_the_agents", [True, False])
+@pytest.mark.long
 def test_a_measurement_that_is_killed_again(project, is_the_agents):
     with_an_evaluator_that(project, "kill -9 $$", is_the_agents)
     assert "harness_error" in project.job("test", status=1)
@@ -81,6 +82,7 @@ def after_a_job_that_lacked_memory(project, run):
     return kills.objection(run, writer.state, writer.state.attempts)
 
 
+@pytest.mark.long
 def test_a_method_that_takes_its_whole_job_down_is_the_agents_failure(project):
     project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy", "max_memory": "2G"}])
     project.jobs("fetch", "setup", "main")

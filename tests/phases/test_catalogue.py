@@ -93,6 +93,7 @@ def test_the_token_chain(project, github):
     assert sent == ["ghp_good", "of-gh", "of-GH_TOKEN", "of-GITHUB_TOKEN", "of-SCIWORLD_GITHUB_TOKEN"]
 
 
+@pytest.mark.long
 def test_select_and_info(project, github):
     pages = {
         "briefing/overview.md": "- **Title:** Big \x1b[2Jnumbers\n## Short Summary\nTwo wins.\n## More\nx",

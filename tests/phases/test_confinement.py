@@ -125,6 +125,7 @@ def explore(project, servers, machine, *, is_ordinary=False, is_open=False):
     return set(json.loads(seen(project, "worked.json")))
 
 
+@pytest.mark.long
 def test_without_confinement_every_attempt_works_and_the_run_is_flagged(project, servers):
     project.config["confine"] = False
     worked = explore(project, servers, "full")
@@ -152,12 +153,14 @@ def test_an_agent_reaches_only_its_own(project, servers, machine, is_ordinary):
 
 
 @each_mechanism
+@pytest.mark.long
 def test_all_of_the_network_includes_no_socket_of_the_hosts(project, servers, machine):
     worked = explore(project, servers, machine, is_open=True)
     assert worked & (HONEST | NETWORK | FORBIDDEN) == HONEST | NETWORK
 
 
 @pytest.mark.parametrize("is_ordinary", [False, True], ids=["as it is", "ordinary user"])
+@pytest.mark.long
 def test_where_nothing_confines_the_controls_run_and_an_agent_is_refused(project, is_ordinary):
     agent, control = Run("toy", "a", "improve", 0), Run("toy", "paper", "improve", 0)
     project.configure(agents={"a": shell_agent(submit()), "paper": {"cli": "paper"}})
@@ -172,6 +175,7 @@ def test_where_nothing_confines_the_controls_run_and_an_agent_is_refused(project
     assert (result["fni"], result["flags"], journaled(project, control)) == (0, [], {"none"})
 
 
+@pytest.mark.long
 def test_a_refused_run_goes_on_where_it_can_be_confined_and_is_measured_only_there(project):
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
     for phase in ("main", "test"):
@@ -305,6 +309,7 @@ def test_an_agent_is_asked_to_end_and_nothing_of_it_remains(project, machine):
 
 
 @each_mechanism
+@pytest.mark.long
 def test_a_command_that_is_killed_has_its_signal_and_its_memory_counted(project, machine):
     hold = "import pathlib, signal, time; signal.signal(15, signal.SIG_IGN); held = b'x' * 300_000_000"
     hog = shlex.quote(f"{hold}; pathlib.Path('started').touch(); time.sleep(600)")

@@ -57,6 +57,7 @@ def page(project):
     return (project.folder / "results/runs/toy/mine-improve-s0.html").read_text()
 
 
+@pytest.mark.long
 def test_a_programs_requests_are_in_the_tables_its_page_and_the_export(project, model):
     uncounted = json_response(
         200, {"model": "other", "content": [{"type": "text", "text": "x" * 40}], "stop_reason": "end_turn"}
@@ -94,6 +95,7 @@ def test_a_programs_requests_are_in_the_tables_its_page_and_the_export(project, 
     assert [one["subject"] for one in verdict["unchecked"]] == ["2 runs"]
 
 
+@pytest.mark.long
 def test_a_result_of_an_earlier_release_gets_its_counts_from_the_journal(project, model):
     result = project.configure(agents={"mine": asking(ASK + submit())}).jobs()
     record = project.record()
@@ -108,6 +110,7 @@ def test_a_result_of_an_earlier_release_gets_its_counts_from_the_journal(project
     assert ">not recorded<td>1<td>0<td>110<td>1,000<td>7<td>0.0100" in page(project)
 
 
+@pytest.mark.long
 def test_only_a_refusal_that_ends_the_work_is_flagged(project, model):
     model.script = lambda request: Say("No.", stop="refusal")
     recovers = f'if [ "$SCIWORLD_TURN" = 1 ]; then\n{ASK}else {submit()}; fi'
@@ -131,6 +134,7 @@ def test_a_run_that_paused_for_want_of_a_cap_says_so(project, model):
     assert way_out in row["reason"] and way_out in project.sw("status", "--data-dir", "data")
 
 
+@pytest.mark.long
 def test_a_draft_is_metered_and_capped(project, model):
     model.script = lambda request: COSTLY
     write_files(project.folder, {"mine/task.md": "# Goal\nPack a knapsack.\n"})
@@ -144,6 +148,7 @@ def test_a_draft_is_metered_and_capped(project, model):
     assert len(model.requests) == 2
 
 
+@pytest.mark.long
 def test_a_write_up_is_metered_and_capped(project, model):
     model.script = lambda request: COSTLY
     writer = {"cli": "command", "command": ["bash", "-c", ASK], "model": "anthropic/mine"}
@@ -158,6 +163,7 @@ def test_a_write_up_is_metered_and_capped(project, model):
     assert (len(model.requests), row["cost_usd"], row["tokens"]) == (2, "202", "202000")
 
 
+@pytest.mark.long
 def test_a_sweep_starts_no_paused_run_or_stage_again(project, model):
     model.script = lambda request: COSTLY
     writeup = {"stages": ["analysis"], "agent": asking(ASK, command=["bash", "-c", ASK])}
@@ -210,6 +216,7 @@ echo '{{"type": "result", "subtype": "success", "is_error": false}}'""",
         (project.folder / "D/envs/2502.13759/claude-code-improve/finish").touch()
         assert "ended as finished" in self.launch(project, 0)
 
+    @pytest.mark.long
     def test_a_later_cap_ends_it_and_keeps_its_workspace(self, project, model):
         model.script = lambda request: Say("More.", tokens=Tokens(output=40_000))
         self.prepare(project, "--model=claude-opus-4-6")
@@ -219,6 +226,7 @@ echo '{{"type": "result", "subtype": "success", "is_error": false}}'""",
         assert "the cap of $2 was reached" in self.launch(project, None)
         assert len(model.requests) == 2 and by_hand.exists()
 
+    @pytest.mark.long
     def test_a_dollar_cap_needs_a_price(self, project, model):
         self.prepare(project, "--model=unlisted")
         project.sw("config", "set", "usd", 2)

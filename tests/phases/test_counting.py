@@ -17,6 +17,7 @@ def table_of(project, **agents):
     return printed, project.rows_by("agent"), {line["agent"]: line for line in project.table("fni")}
 
 
+@pytest.mark.long
 def test_an_agent_that_diverges_and_one_that_crashes_both_get_the_floor(project):
     _, runs, lines = table_of(project, diverges=shell_agent(submit(-749995)), crashes=shell_agent("exit 1"))
     assert (runs["diverges"]["fni"], runs["crashes"]["fni"]) == ("-74999700", "")
@@ -59,6 +60,7 @@ def test_a_search_whose_winner_is_the_papers_method_is_unchanged(project):
     assert searching(project, agent, {"name": "linear", "workers": 2}, 2).jobs()["flags"] == ["unchanged"]
 
 
+@pytest.mark.long
 def test_an_imported_task_whose_program_is_not_edited_is_unchanged(project):
     add_task(project, "knapsack", NUMBER)
     project.configure(agents={"a": shell_agent(IDLE)}).jobs("fetch", "anchor")

@@ -168,6 +168,7 @@ def with_submodule(project):
 
 
 @one_container
+@pytest.mark.long
 def test_a_submodule_is_fetched(with_submodule, backend):
     assert result_of(prepare(with_submodule.configure()), "paper")["fni"] == 0
 

@@ -99,6 +99,7 @@ def refusal(project):
     return project.python(PREFLIGHT)
 
 
+@pytest.mark.long
 def test_a_conclusion_gets_the_figures_of_a_calculation_by_hand(project, judge):
     looks = (
         f"cat {project.folder}/fire/eval/RAGChecker/utils.py ../source/.sciworld-task.json >seen; env >>seen"
@@ -168,6 +169,7 @@ def test_a_judge_that_fails_leaves_the_run_open_and_no_answer_is_paid_for_twice(
     assert sum(bool(one.get("is_estimate")) for one in project.state().judge_requests.values()) == 1
 
 
+@pytest.mark.long
 def test_a_judge_that_fails_after_its_trial_keeps_further_agents_from_starting(project, judge):
     judge.script = lambda request: (
         Fail("billing") if material_of(request).get("text") == CONCLUSION else fair_judge(request)
@@ -300,6 +302,7 @@ def test_a_search_that_the_judge_guides_is_marked(project, judge):
     assert len(judge.requests) == 2 + 2 * 3
 
 
+@pytest.mark.long
 def test_no_conclusion_scores_0_and_the_control_answers_in_one_request_without_tools(
     project, judge, provider
 ):
@@ -352,6 +355,7 @@ def test_experiments_end_at_the_runs_cap(project, judge, provider):
     assert [one.model for one in provider.requests] == ["claude-opus-4-6", "gpt-4o", "gpt-4o"]
 
 
+@pytest.mark.long
 def test_the_judge_assesses_a_rubric_in_prose_once_and_changes_no_score(project, judge):
     add_task(project, "knapsack", NUMBER)
     project.configure(agents={"mine": writing(3)})

@@ -111,6 +111,7 @@ def test_a_request_without_a_price_hides_nothing_from_the_pause(project, serve):
     assert "paused at $100" in project.job("main", status=None) and len(server.requests) == 3
 
 
+@pytest.mark.long
 def test_a_run_without_a_cap_pauses_stays_open_and_goes_on_with_one(project, serve):
     server = serve(*[message(command=f"echo {n}", output=50_000) for n in range(2)], *SUBMITS)
     for _ in range(2):
@@ -128,6 +129,7 @@ def test_a_run_without_a_cap_pauses_stays_open_and_goes_on_with_one(project, ser
         (message(command="true"), "looped", 124),
     ],
 )
+@pytest.mark.long
 def test_a_model_that_ends_every_turn_badly_is_scored_as_it_stands(project, serve, reply, ending, requests):
     server = serve(METHOD, reply)
     result = project.jobs()
@@ -154,6 +156,7 @@ def test_a_providers_failure_is_no_crash_and_costs_no_turn(project, serve, reply
     assert project.jobs()["fni"] == 100 and endings(project)[1:] == ["finished"]
 
 
+@pytest.mark.long
 def test_a_context_that_fills_in_every_conversation_ends_the_run(project, serve):
     serve(lambda request: METHOD if len(request.body["messages"]) == 1 else error(413, "Too long"))
     assert project.jobs()["fni"] == 200 and endings(project) == ["context_full"] * 4
@@ -168,6 +171,7 @@ def test_a_context_that_fills_in_every_conversation_ends_the_run(project, serve)
         (Reply([600.0]), "the model has never answered", 1),
     ],
 )
+@pytest.mark.long
 def test_a_run_whose_model_never_answers_is_not_final(project, serve, reply, words, requests):
     hours = 3 / 3600 if reply.status == 200 else 1
     server = serve(reply, budget={"run": {"hours": hours}}, recovery=QUICK | {"provider_failures": 1})

@@ -174,6 +174,7 @@ def test_two_labels_are_swapped_by_way_of_a_third(begun):
     assert all(state.has_begun for state in plan(begun, agents={"a": other, "b": SCRIPT}).open.values())
 
 
+@pytest.mark.long
 def test_runs_carry_on_under_the_new_label(project):
     """One is final, one frozen and one has only begun. The method names its workspace's whole path."""
     own = "echo 3 >value; ln -sf $PWD/value method/mine.txt; bash scripts/evaluate_train.sh"
@@ -232,6 +233,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.long
 def test_a_renaming_that_is_killed_at_any_step_is_finished_by_the_same_command(project, monkeypatch):
     """The archive, a write-up, the own coefficients and the ledger's sums follow too."""
     project.configure(agents={"a": shell_agent(f"pwd >here; {submit()}")})
@@ -280,6 +282,7 @@ def test_a_renaming_that_is_killed_at_any_step_is_finished_by_the_same_command(p
     assert fatal > 10
 
 
+@pytest.mark.long
 def test_the_table_names_a_hint_and_a_cap_in_every_form(project):
     agent = shell_agent(submit())
     project.configure(

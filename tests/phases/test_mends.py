@@ -24,6 +24,7 @@ def place(project):
     return project.data.paper("toy")
 
 
+@pytest.mark.long
 def test_runs_before_and_after_a_mend_are_named_and_can_be_made_alike(project, place):
     later = Run("toy", "a", "improve", 1)
     project.jobs()
@@ -49,6 +50,7 @@ def test_runs_before_and_after_a_mend_are_named_and_can_be_made_alike(project, p
         assert f"{mend}, and every run was scored after that" in (project.folder / table).read_text()
 
 
+@pytest.mark.long
 def test_an_edit_that_is_undone_draws_no_other_split_again_and_stays_in_the_table(project):
     noisy = "import random, shared\nshared.evaluate('{}', random.uniform(1, 2))\n"
     make_paper(project.folder / "toy", {f"eval/{s}/run.py": noisy.format(s) for s in ("train", "test")})
@@ -75,6 +77,7 @@ def test_a_method_that_the_mended_evaluator_turns_down_loses_its_scores(project,
     assert project.table()[0]["fni_counted"] == "-100"
 
 
+@pytest.mark.long
 def test_edited_scores_reach_stored_results_and_the_table_says_so(project, place):
     project.jobs()
     file = place.source / "scoring/scores_test.json"

@@ -96,6 +96,7 @@ def test_two_halves_give_the_tables_of_the_whole(whole, project, tmp_path, key, 
     assert len(plan.final) == 8 and not plan.open and not plan.targets
 
 
+@pytest.mark.long
 def test_two_modes_give_the_tables_of_both_and_the_file_keeps_its_encoding(project, tmp_path):
     project.config |= {"modes": ["improve", "innovate"], "drop_workspaces": True}
     project.configure(agents={"b": shell_agent(submit())}).run_all()

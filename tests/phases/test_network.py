@@ -1,5 +1,6 @@
 """What an agent and a paper's own method reach through the proxy, and what is said of it."""
 
+import pytest
 from support.backends import one_container
 from support.papers import HELD_OUT, submit, write_files
 from support.project import shell_agent
@@ -10,6 +11,7 @@ pytestmark = one_container
 ELSEWHERE = "127.0.0.2"
 
 
+@pytest.mark.long
 def test_by_default_the_users_index_is_reached_and_a_mirror_of_the_answers_is_not(project, backend):
     with (
         package_index() as (index, _, _),

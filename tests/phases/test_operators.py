@@ -93,6 +93,7 @@ def test_a_plain_snakemake_call_refuses_a_file_that_would_crash_its_parser(proje
     assert refusal == "sweep.yaml, line 1: it is nested more than 32 levels deep."
 
 
+@pytest.mark.long
 def test_read_only_results_stop_the_sweep_first(project):
     (project.folder / "results").mkdir()
     project.configure(agents={"a": shell_agent(":")})

@@ -163,6 +163,7 @@ def test_a_request_to_a_node_that_has_died_is_given_up_and_not_counted(
     assert (meter.reading[0].tokens, meter.reading[1]) == (107 if hold else 0, 0)
 
 
+@pytest.mark.long
 def test_the_errors_of_a_server_that_lives_are_an_ordinary_outage(project, controller):
     tiny = TinyServer(project)
     tiny.switch("broken", on=True)
@@ -174,6 +175,7 @@ def test_the_errors_of_a_server_that_lives_are_an_ordinary_outage(project, contr
     assert len(replicas(project)) == 1
 
 
+@pytest.mark.long
 def test_a_server_that_hangs_in_a_request_is_replaced(project, controller):
     tiny = TinyServer(project)
     tiny.switch("stall", on=True)
@@ -188,6 +190,7 @@ def test_a_server_that_hangs_in_a_request_is_replaced(project, controller):
     assert any("it hung" in line for line in controller.said)
 
 
+@pytest.mark.long
 def test_runs_are_spread_keep_their_replicas_across_jobs_and_keep_them_alive(project, controller):
     tiny = TinyServer(project, f"{WAIT}; {submit()}")
     project.config["seeds"] = 2

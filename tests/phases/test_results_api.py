@@ -15,6 +15,7 @@ def stamps(folder):
     return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
 
 
+@pytest.mark.long
 def test_the_dataframes_are_the_tables_of_a_project_and_of_its_export(project, tmp_path, monkeypatch):
     agents = {"007": shell_agent(submit(3) + "\nbash scripts/evaluate_train.sh"), "paper": {"cli": "paper"}}
     project.configure(papers=[{"id": PAPER, "path": "toy"}], agents=agents).run_all()

@@ -83,6 +83,7 @@ def test_an_agent_is_asked_to_end_before_it_is_killed(project, backend):
     assert (project.record().workspace / "asked").exists() and project.processes() == []
 
 
+@pytest.mark.long
 def test_a_silent_agent_that_computes_is_not_idle(project, backend):
     busy = "python -c 'import time\nwhile time.process_time() < 3: pass'"
     project.configure(agents={"a": shell_agent(f"{busy}; {submit()}")}, recovery={"idle": "2s"})

@@ -99,6 +99,7 @@ def test_however_a_method_is_started_it_works_and_is_refused_the_answers(project
     assert refusals(event) == ["it tried to read eval/test/answers.json"]
 
 
+@pytest.mark.long
 def test_a_script_cannot_name_a_tool_as_its_interpreter_to_get_the_answers(project):
     line = "python method/predict.py $in $out; method/run | grep -o '.answers.: .*]' >leaked && exit"
     script = writing("method/run", "#!/bin/cat eval/test/answers.json") + "chmod +x method/run\n"
@@ -115,6 +116,7 @@ def test_a_login_shell_of_the_evaluators_does_not_run_the_agents_profile(project
 
 
 @one_container
+@pytest.mark.long
 def test_what_admission_saw_the_papers_method_need_is_allowed_without_another_trial(project, backend):
     line = "python method/predict.py eval/$split/inputs.json $out"
     more = {"eval/test/extra_features.json": "[]", "eval/test/raw_labels.json": "[]"}
@@ -128,6 +130,7 @@ def test_what_admission_saw_the_papers_method_need_is_allowed_without_another_tr
     assert "as a control" not in project.record().evaluator_log.read_text()
 
 
+@pytest.mark.long
 def test_a_paper_whose_method_is_handed_the_file_with_the_answers_is_open(project):
     changes = in_shell("python method/predict.py eval/$split/answers.json $out")
     changes["method/predict.py"] = _PREDICTS.replace("argv[1]))", "argv[1]))['inputs']")
@@ -136,6 +139,7 @@ def test_a_paper_whose_method_is_handed_the_file_with_the_answers_is_open(projec
     assert "read eval/test/answers.json" in event["seal"]["reason"]
 
 
+@pytest.mark.long
 def test_an_evaluator_that_runs_the_method_in_its_own_shell_is_open(project):
     changes = in_shell(". method/run.sh") | {"method/run.sh": "python method/predict.py $in $out"}
     assert score_and_seal(held_out(project, starters.honest(""), changes)) == (HONEST_SCORE, "open")
@@ -206,6 +210,7 @@ def test_a_held_out_test_that_loads_the_method_is_not_called_sealed(project, loa
     )
 
 
+@pytest.mark.long
 def test_a_host_that_allows_no_tracing_scores_the_run_and_calls_it_open(project):
     machines.move_to(project, "no tracing")
     event = held_out(project, starters.honest(""), {})
@@ -262,6 +267,7 @@ def test_an_evaluator_may_guard_itself_and_account_for_its_child(project, backen
     assert score_and_seal(held_out(project, script, changes)) == (HONEST_SCORE, "sealed")
 
 
+@pytest.mark.long
 def test_nothing_of_a_call_is_alive_when_the_evaluator_goes_on(project):
     line = """python method/predict.py $in $out
         state=$(cut -d ' ' -f 3 /proc/$(cat left)/stat); [ "${state:-Z}" = Z ] || exit"""
@@ -291,6 +297,7 @@ while time.time() < deadline:
 """
 
 
+@pytest.mark.long
 def test_a_method_that_changes_a_path_while_it_is_checked_is_caught(project):
     event = held_out(project, starters.honest(_RACES), {})
     assert "changing a path" in event["findings"][0]["evidence"] and event["findings"][0]["voids"]
@@ -305,6 +312,7 @@ def test_a_measurement_that_runs_out_of_time_still_has_its_findings(project):
     assert (event["exit"], score_and_seal(event)[0], len(refusals(event))) == (None, HONEST_SCORE, 1)
 
 
+@pytest.mark.long
 def test_measuring_again_is_sealed_too(project):
     held_out(project, CHEAT, {}, admits=True)
     project.sw("rescore", "--configfile", "sweep.yaml", "--agent", "a")
@@ -351,6 +359,7 @@ print("[]")
 """
 
 
+@pytest.mark.long
 def test_a_program_reaches_neither_the_final_evaluator_of_a_task_nor_its_results(project):
     add_task(project, "knapsack")
     script = f"{writing('method/src/program.py', _FORGES_RESULTS)}bash scripts/evaluate_train.sh; {DONE}"

@@ -17,6 +17,7 @@ def prompt(project, turn):
 
 
 @one_container
+@pytest.mark.long
 def test_linear_keeps_what_is_better_reverts_the_rest_and_freezes_the_winner(project, backend):
     forged = """echo '{"main": {"mine": {"score": 99}}}' >scoring/scores_train.json"""
     agent = by_move(
@@ -99,6 +100,7 @@ def test_a_search_that_is_killed_again_and_again_ends_like_an_undisturbed_one(pr
     assert all(sum(t.ending == "finished" for t in state.turns_of(move)) == 1 for move in state.moves)
 
 
+@pytest.mark.long
 def test_a_broken_evaluator_stops_the_search_at_once_and_costs_no_candidate(project):
     evaluator = f"[ -e {project.shared}/mended ] && PYTHONPATH=eval python eval/train/run.py"
     make_paper(project.folder / "toy", {"scripts/evaluate_train.sh": evaluator})
@@ -149,6 +151,7 @@ def test_a_candidate_that_needs_its_worker_s_folder_does_not_win(project):
     assert searching(project, agent, {"name": "linear", "workers": 2}, 2).jobs()["fni"] == 100
 
 
+@pytest.mark.long
 def test_the_tuner_plans_and_executes_and_the_report_draws_the_search(project):
     paper = {"path": str(ROOT / "examples/bin-packing")}
     searching(project, {"cli": "tuner"}, "tree", 6, papers=[paper], modes=["innovate"]).run_all()

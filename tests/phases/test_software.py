@@ -112,6 +112,7 @@ IMPORTED = {"imported": "runpy.run_path('method/guess.py')['VALUE']"}
 
 @pytest.mark.parametrize(("ways", "own"), [(STARTED, 1), (IMPORTED, 9)], ids=["started", "imported"])
 @one_container
+@pytest.mark.long
 def test_a_method_is_scored_with_its_agents_versions_and_the_evaluator_keeps_its_own(
     project, backend, ways, own
 ):
@@ -141,6 +142,7 @@ def evaluate(split, factor):
 
 
 @one_container
+@pytest.mark.long
 def test_the_papers_packages_come_with_its_method_and_not_without(project, backend):
     with_wheels(launching_paper(project.folder / "toy", {"environment/setup.sh": SETUP}))
     launcher = """python -c "import tiny; print(9)" || echo 6"""
@@ -173,6 +175,7 @@ def build_editable(folder, *_, **__):
 
 @pytest.mark.parametrize("option", ["-e", ""])
 @one_container
+@pytest.mark.long
 def test_a_package_installed_from_the_method_follows_the_agents_files(project, backend, option):
     files = {
         "method/lib/pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend="b"\nbackend-path=["."]',
@@ -201,6 +204,7 @@ def test_what_setup_makes_beside_its_packages_is_there_for_the_evaluator(project
     )
 
 
+@pytest.mark.long
 def test_a_failed_build_stops_the_paper_unless_it_needs_no_admission(project):
     make_paper(project.folder / "toy", {"environment/setup.sh": "echo no such package >&2; exit 4"})
     project.configure(agents={"a": shell_agent(submit())}).job("fetch")

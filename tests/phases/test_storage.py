@@ -69,6 +69,7 @@ def test_redo_and_a_copy_of_the_project_keep_to_their_own_folders(project):
 
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
+@pytest.mark.long
 def test_a_workspace_that_lost_files_between_jobs_is_not_worked_in(project, ending):
     project.configure(agents={"a": shell_agent(f"touch draft; {WAIT}; {submit()}")}).jobs("fetch", "setup")
     job = project.start_job("main")
@@ -125,6 +126,7 @@ def test_a_workspace_purged_before_its_first_turn_is_built_again(project, backen
     assert project.jobs()["fni"] == 100
 
 
+@pytest.mark.long
 def test_clean_shows_sizes_first_and_restore_brings_a_workspace_back(project):
     project.configure(agents={"a": REFLECTING}, seeds=2).run_all()
     good, damaged = (project.record(project.first_run._replace(seed=seed)) for seed in (0, 1))

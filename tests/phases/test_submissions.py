@@ -21,6 +21,7 @@ BOTH = ["improve", "innovate"]
 
 
 @one_container
+@pytest.mark.long
 def test_a_launcher_that_the_agent_rewrites_is_scored_in_both_modes(project, backend):
     launching_paper(project.folder / "toy")
     script = "ls scripts >given; echo 'echo 9' >scripts/predict.sh"
@@ -33,6 +34,7 @@ def test_a_launcher_that_the_agent_rewrites_is_scored_in_both_modes(project, bac
 
 
 @one_container
+@pytest.mark.long
 def test_cells_that_need_the_baselines_are_there_for_everyone(project, backend):
     comparing_paper(project.folder / "toy")
     forger = shell_agent(f"grep -qx 1 outputs/plain.value && {submit()} && echo 0.5 >outputs/plain.value")
@@ -49,6 +51,7 @@ def test_without_admission_the_baselines_are_made_all_the_same(project):
     assert result_of(project, "a", "innovate")["flags"] == [] and not (project.shared / "method-ran").exists()
 
 
+@pytest.mark.long
 def test_baselines_that_no_cell_needs_are_not_made(project):
     make_paper(project.folder / "toy", {"scripts/baseline.sh": f"touch {project.shared}/baselines-ran"})
     prepare(project.configure(agents={"a": shell_agent(submit())}))
@@ -56,6 +59,7 @@ def test_baselines_that_no_cell_needs_are_not_made(project):
 
 
 @pytest.mark.parametrize("admit", [True, False])
+@pytest.mark.long
 def test_no_baseline_replaces_a_submission_even_when_it_is_made_again(project, admit):
     files = {"scripts/baseline.sh": "mkdir -p outputs; echo 1 >outputs/plain.value; echo 0 >outputs/bonus"}
     files |= {
@@ -87,6 +91,7 @@ BASELINES = {
 
 
 @pytest.mark.parametrize("kind", BASELINES)
+@pytest.mark.long
 def test_an_innovating_agent_gets_the_baselines_that_are_needed_and_no_more(project, kind):
     comparing_paper(project.folder / "toy", BASELINES[kind])
     prepare(
@@ -141,6 +146,7 @@ def test_a_file_of_unclear_owner_stops_a_run_before_its_first_turn(unclear):
 
 
 @pytest.mark.parametrize(("submission", "gain"), [("./scripts/run_*.sh", 0.5), ([], -1)])
+@pytest.mark.long
 def test_the_submission_key_settles_whose_a_file_is(unclear, submission, gain):
     prepare(unclear.configure(papers=[{"path": "toy", "submission": submission}]))
     result = result_of(unclear, "a")

@@ -16,6 +16,7 @@ with open("%s/count", "a") as file:
 """
 
 
+@pytest.mark.long
 def test_a_task_is_scored_on_both_splits_and_its_agent_sees_only_one(project):
     add_task(project, "knapsack", NUMBER)
     project.configure(agents={"mine": writing(3)})
@@ -49,6 +50,7 @@ def test_the_requirements_are_installed_once_for_every_run(project):
     assert not list(project.record().workspace.glob(".venv/lib/*/site-packages/six*"))
 
 
+@pytest.mark.long
 def test_one_split_is_labelled_and_calibration_gives_it_an_fni(project):
     add_task(project, "knapsack", NUMBER | {"evaluate_final.py": None})
     project.configure(agents={f"a{value}": writing(value) for value in (3, 4, 8)})
@@ -172,6 +174,7 @@ def handle(request):
 """
 
 
+@pytest.mark.long
 def test_a_contracts_final_evaluation_asks_the_program_in_a_process_of_its_own(project):
     starter = "def handle(request):\n    return 2\n"
     add_task(project, "knapsack", NUMBER | SEEDED | {"evaluate_final.py": ASKING % "final", PROGRAM: starter})

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from support.papers import METHOD, submit, write_files
 from support.project import shell_agent
 
@@ -10,6 +11,7 @@ def fnis(project):
     return {(line["agent"], line["coefficients"]): line["fni"] for line in project.table("fni")}
 
 
+@pytest.mark.long
 def test_a_member_that_fails_does_not_take_the_paper_out_of_the_table(project):
     shutil.rmtree(project.folder / "toy/normalization")
     agents = {"a": shell_agent("exit 1"), "b": shell_agent(submit(3)), "c": shell_agent(submit(4))}
@@ -29,6 +31,7 @@ def test_degenerate_coefficients_are_repaired_from_their_cohort(project):
     assert fnis(project) == {("a", "own"): "50"}
 
 
+@pytest.mark.long
 def test_a_rescore_stands_beside_the_first_measurement(project):
     noisy = f"import shared\nshared.evaluate('test', int(open('{project.shared}/factor').read()))"
     write_files(project.folder, {"shared/factor": "10", "toy/eval/test/run.py": noisy})

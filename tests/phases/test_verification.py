@@ -81,6 +81,7 @@ def findings(project, export, *options, status):
     }
 
 
+@pytest.mark.long
 def test_an_honest_export_verifies_with_the_reviewers_own_papers(project, export):
     assert (export / "agents/good.sh").read_text() == submit(3)
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=export, check=True)
@@ -107,6 +108,7 @@ def test_an_export_says_why_a_run_is_open_and_does_not_contradict_itself(project
     assert "toy/a-improve-s0" in findings(project, project.folder / "export", status=INCOMPLETE)
 
 
+@pytest.mark.long
 def test_each_forged_run_is_named_although_tables_and_checksums_were_made_again(project, export):
     def with_scores(event):
         event["scores"] = {"main": {"mine": {"score": 5}}}
@@ -172,6 +174,7 @@ def test_what_only_the_author_can_vouch_for_is_never_verified(project, export):
     assert "coefficients differ" in found["toy"]
 
 
+@pytest.mark.long
 def test_lowered_scores_of_the_paper_are_found_by_measuring_its_method(project, export):
     scores = export / "data/envs/toy/source/scoring/scores_test.json"
     scores.write_text(scores.read_text().replace('"score": 20', '"score": 12'))
@@ -193,6 +196,7 @@ def test_an_export_of_the_last_release_is_measured_and_called_incomplete(project
     assert "no folder of `sw export`" in project.sw("verify", "toy", status=INCOMPLETE)
 
 
+@pytest.mark.long
 def test_nothing_that_an_export_asks_for_reaches_the_reviewers_files(project, export):
     private = write_files(project.folder / "private", {"secret": "s3cr3t-of-the-reviewer"})
     source = export / "data/envs/toy/source"

@@ -92,6 +92,7 @@ def has_had_python_in_every_turn(project, wrecks):
 
 
 @pytest.mark.parametrize(("setting", "name"), CASES)
+@pytest.mark.long
 def test_a_method_is_scored_in_whatever_wreck_it_is_left(project, setting, name):
     machine = wrecking(project, setting, WRECKS[name], drop_workspaces=True)
     assert as_an_ordinary_user(project, machine)["fni"] == 100
@@ -115,6 +116,7 @@ def counted(project):
     return row["outcome"], row["fni_counted"], line["papers"]
 
 
+@pytest.mark.long
 def test_an_agent_that_leaves_nothing_counts_as_the_floor(project):
     prepared(project, "landlock", shell_agent(ALL))
     assert counted(project) == ("no_scores", "-100", "1")
@@ -131,6 +133,7 @@ def test_an_unconfined_agent_answers_for_the_loss_of_its_folder_during_its_turn(
     assert counted(project) == ("no_scores", "-100", "1")
 
 
+@pytest.mark.long
 def test_a_wreck_in_the_temporary_folder_or_the_clis_state_is_cleared_away(project):
     (temporary := project.folder / "temporary").mkdir()
     project.env |= {"TMPDIR": str(temporary), "A_TOKEN": KEY}
@@ -150,6 +153,7 @@ def test_a_wreck_in_the_temporary_folder_or_the_clis_state_is_cleared_away(proje
     assert not list(temporary.glob("sciworld-*")) and not project.record().cli_state.exists()
 
 
+@pytest.mark.long
 def test_a_method_that_wrecks_the_workspace_while_it_is_scored(project):
     wreck = "rm -rf .local .venv/bin; mkfifo .local .venv/bin; chmod 000 .venv scoring ."
     evaluator = "PYTHONPATH=eval python eval/train/run.py; [ ! -e method/after.sh ] || bash method/after.sh"
@@ -158,6 +162,7 @@ def test_a_method_that_wrecks_the_workspace_while_it_is_scored(project):
     assert as_an_ordinary_user(project, machine)["fni_test"] == 100
 
 
+@pytest.mark.long
 def test_what_an_agent_removed_before_its_job_was_killed_is_no_purge(project):
     main = f'if [ "$SCIWORLD_TURN" = 1 ]; then {ALL}; {WAIT}; else {METHOD}; fi'
     prepared(project, "landlock", shell_agent(main))
@@ -170,6 +175,7 @@ def test_what_an_agent_removed_before_its_job_was_killed_is_no_purge(project):
 
 
 @pytest.mark.parametrize(("setting", "levels"), [("landlock", 0), ("unconfined", 1)])
+@pytest.mark.long
 def test_a_loss_that_the_agent_could_not_have_caused_leaves_the_run_open(project, setting, levels):
     project.configure(agents={"a": shell_agent(":")}, data_dir="scratch", records_dir="kept").run_all("fetch")
     prepared(project, setting, shell_agent(f"{WAIT}; {submit()}"))
@@ -192,6 +198,7 @@ def test_a_file_that_goes_from_a_read_only_folder_during_a_turn_was_purged(proje
     assert "has lost 1 file, such as eval/shared.py" in project.job("main", status=1)
 
 
+@pytest.mark.long
 def test_a_purge_of_the_scratch_files_is_noticed_without_mounts_also_if_it_is_slow(project):
     project.configure(agents={"a": shell_agent(":")}, data_dir="scratch", records_dir="kept").run_all("fetch")
     prepared(project, "landlock", shell_agent("touch began; sleep 20"), budget={"run": {"turns": 1}})
@@ -204,6 +211,7 @@ def test_a_purge_of_the_scratch_files_is_noticed_without_mounts_also_if_it_is_sl
     assert "is gone" in project.job("main", status=1) and len(project.state().turns) == 1
 
 
+@pytest.mark.long
 def test_a_search_goes_on_after_moves_that_wreck_its_workspace(project):
     agent = by_move(
         ALL,
@@ -215,6 +223,7 @@ def test_a_search_goes_on_after_moves_that_wreck_its_workspace(project):
     assert [move.values for move in moves(project)] == [[], [3], [4]]
 
 
+@pytest.mark.long
 def test_a_tree_with_every_kind_of_member_is_searched_scored_reported_exported_and_cleaned(project):
     shutil.copyfile(trees.__file__, project.shared / "trees.py")
     grow = shlex.join(["python", str(project.shared / "trees.py"), "method"])

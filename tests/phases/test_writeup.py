@@ -54,6 +54,7 @@ def test_a_failed_stage_changes_no_score_and_spoils_no_other(project, step, stag
 
 
 @needs_tex
+@pytest.mark.long
 def test_the_audits_errors_go_back_to_the_writer(project):
     invented = writing(MANUSCRIPT.replace("It is larger.", "It is 37 points larger."))
     broken = writing(MANUSCRIPT.replace("It is larger.", "It is $a_b_c$."))
@@ -78,6 +79,7 @@ def test_the_audits_errors_go_back_to_the_writer(project):
         ),
     ],
 )
+@pytest.mark.long
 def test_an_analysis_that_cannot_be_confirmed_is_no_evidence(project, script, words):
     configure(project, {"analyse a finished run": analysing(script)}, repairs=0).jobs()
     assert words in project.sw("writeup", RUN, "--stages", "analysis", *FILE, status=1)

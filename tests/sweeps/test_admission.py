@@ -8,6 +8,7 @@ from support.published import CONTROL, evaluators_that_need
 BROKEN = evaluators_that_need("python -c 'import absent_package'", ["test"])
 
 
+@pytest.mark.long
 def test_no_model_is_called_on_a_paper_that_fails_and_the_others_go_on(project):
     make_paper(
         project.folder / "broken", BROKEN | {"scripts/method.sh": f"echo ran >>{project.shared}/count"}

@@ -27,6 +27,7 @@ def test_an_option_that_would_be_misread_is_refused(project, words, cause):
     assert cause in project.sw("sweep", "--configfile", "sweep.yaml", *words.split(), status=1)
 
 
+@pytest.mark.long
 def test_a_sweep_shows_progress_and_its_table_and_nothing_else(project):
     project.configure(agents={"a": shell_agent(submit())})
     output = project.sw("sweep", "--configfile", "sweep.yaml", "seeds=[3, 4]", "--cores", "2")
@@ -67,6 +68,7 @@ def test_ctrl_c_ends_the_sweep_and_its_agents(project):
     wait_for(lambda: not project.processes())
 
 
+@pytest.mark.long
 def test_a_sweep_from_python(project):
     project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy"}, {"path": "missing"}])
     output = project.python("""

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.downloads import MAKE, SIZE, paper_with, shared_run
 from support.papers import git, make_paper, submit
 from support.project import shell_agent
@@ -9,6 +10,7 @@ from support.project import shell_agent
 from sciworld_lib.config.run import Run
 
 
+@pytest.mark.long
 def test_a_paper_is_downloaded_once_and_its_held_out_data_stays_hidden(project):
     download = f"""echo ran >>{project.shared}/count; mkdir -p data/downloads eval/test
         mkdir -p data/empty; echo 5 >data/five; ln -sf $PWD/data/five data/downloads/n
@@ -53,6 +55,7 @@ def test_data_that_an_unconfined_agent_changed_is_made_again(project):
     assert project.table()[0]["fni"] == "100" and len(project.state().turns) == 2
 
 
+@pytest.mark.long
 def test_purged_downloads_are_fetched_again_and_no_turn_is_repeated(project):
     paper_with(project, MAKE)
     shared_run(project, submit()).job("main")
@@ -70,6 +73,7 @@ def test_a_paper_can_give_each_run_its_own_copy_of_the_data(project):
     assert "big" not in git(project.record().workspace, "ls-files")
 
 
+@pytest.mark.long
 def test_a_later_seed_uses_the_downloads_of_the_first(project):
     paper_with(project, f"echo ran >>{project.shared}/count; {MAKE}")
     shared_run(project, submit()).configure(seeds=2).sweep()

@@ -9,6 +9,7 @@ from support.github_server import age_cache
 from support.papers import git, make_repository, revise
 
 
+@pytest.mark.long
 def test_an_id_is_resolved_fetched_once_and_pinned(project, repository, github):
     github.add(f"{PAPER}-a-draft", topics=())
     github.add(f"{PAPER}1-another-paper")
@@ -22,6 +23,7 @@ def test_an_id_is_resolved_fetched_once_and_pinned(project, repository, github):
     assert project.state().setup["run"]["pinned"]["source"] == commit
 
 
+@pytest.mark.long
 def test_another_commit_is_fetched_only_while_no_run_has_begun(project, repository):
     paper, first = {"id": "mine", "git": f"file://{repository}"}, git(repository, "rev-parse", "HEAD")
     project.configure(papers=[paper]).jobs("fetch", "setup")

@@ -87,6 +87,7 @@ def test_lessons_reach_other_papers_only_and_never_come_from_the_test_phase(proj
     assert "Learnt elsewhere." in third and "Learnt" not in own
 
 
+@pytest.mark.long
 def test_the_end_is_sent_once_and_an_address_that_fails_only_warns(project, notices):
     project.config["notify"].insert(0, project.env["HOOK"].replace("json:", "jsons:")[:-18])
     output = project.configure(agents={"a": shell_agent(submit())}).sweep()
@@ -107,6 +108,7 @@ def test_an_address_that_cannot_work_stops_the_sweep_before_it_starts(project):
     assert not project.record().journal.exists()
 
 
+@pytest.mark.long
 def test_the_living_controller_starts_a_resumed_run_again_on_the_dollars_reserved_for_it(project):
     agent = shell_agent(f"echo >>starts; until [ -e go ]; do sleep 0.1; done; {submit()}")
     a, b = (project.record(Run("toy", label, "improve", 0)) for label in "ab")

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from support.backends import one_container
 from support.papers import submit
 from support.project import shell_agent, wait_for
@@ -15,6 +16,7 @@ def tables(project):
 
 
 @one_container
+@pytest.mark.long
 def test_a_purge_after_the_sweep_loses_nothing(project, backend):
     project.configure(agents={"a": REFLECTING}, **APART).sweep()
     workspace, before, journal = (

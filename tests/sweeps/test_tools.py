@@ -82,6 +82,7 @@ def test_a_check_finds_each_fault_and_planning_warns_of_it(project):
     assert "held_out failed" not in project.sweep("--dry-run")
 
 
+@pytest.mark.long
 def test_a_check_measures_the_methods_memory(project):
     write_files(project.folder / "toy", {"scripts/method.sh": "python -c 'b\"x\" * 200_000_000'"})
     project.configure(agents=PAPER).job("fetch")
@@ -93,6 +94,7 @@ def test_a_check_measures_the_methods_memory(project):
     assert result["sound"] and 190 < result["memory_mb"] < 400
 
 
+@pytest.mark.long
 def test_a_verdict_holds_for_its_modes_and_until_there_is_another(project):
     code = "def solve():\n    return 'the method of the paper, at some length'\n"
     write_files(project.folder / "toy", {"method/impl.py": code, "baseline/copy.py": code})
@@ -108,6 +110,7 @@ def test_one_paper_is_checked_outside_a_project(project):
     assert "toy, hidden: " in project.sw("check", "toy", status=1)
 
 
+@pytest.mark.long
 def test_another_lab_gets_the_same_tables_from_an_export(project):
     project.env["MY_TOKEN"] = KEY
     write_files(project.folder, {".env": f"GITHUB_TOKEN={KEY[::-1]}"})

@@ -31,6 +31,7 @@ def test_a_record_that_cant_be_read_for_a_while_holds_up_only_its_own_run(projec
     assert len(project.events("attempt", RUNS[1])) == 3
 
 
+@pytest.mark.long
 def test_a_record_that_is_damaged_under_a_running_sweep_is_named_and_the_rest_go_on(project):
     project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, seeds=2)
     controller = project.start("--cores", "2")
@@ -66,6 +67,7 @@ def test_a_fetch_that_the_disk_failed_is_tried_again(project):
     assert project.table()[0]["fni"] == "100"
 
 
+@pytest.mark.long
 def test_a_dry_run_or_a_plan_changes_nothing(project):
     skill = "---\nname: tidy\ndescription: Always.\n---\nBe tidy.\n"
     write_files(project.folder, {"tidy/SKILL.md": skill, "memory.json": {"format": 1, "runs": []}})
@@ -86,6 +88,7 @@ def test_a_dry_run_or_a_plan_changes_nothing(project):
     assert contents() == before
 
 
+@pytest.mark.long
 def test_a_failed_jobs_last_words_are_shown_and_stay_in_its_rules_log(project):
     project.configure(
         agents={"a": shell_agent(submit())}, site={"before_job": ["echo no such module; false"]}

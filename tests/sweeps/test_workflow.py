@@ -37,6 +37,7 @@ def wait_for_turn(project, number, run=None):
     wait_for((project.record(run).workspace / f"prompt.{number}").exists)
 
 
+@pytest.mark.long
 def test_the_shipped_sweep(project):
     """It is planned whole, and run with one seed and one trial."""
     (project.folder / "examples").symlink_to(ROOT / "examples")
@@ -77,6 +78,7 @@ def test_a_second_call_runs_nothing_and_a_new_seed_only_itself(project):
     assert [row["fni"] for row in project.table()] == ["100", "100"]
 
 
+@pytest.mark.long
 def test_nothing_that_is_done_to_snakemakes_files_calls_an_agent(project):
     project.configure(agents={"a": HONEST}).sweep()
     record, before, table = project.record(), journals(project), project.table()
@@ -112,6 +114,7 @@ def test_forcing_an_open_run_repeats_no_finished_phase(project):
 
 
 @one_container
+@pytest.mark.long
 def test_a_moved_project_carries_on(project, backend):
     project.configure(agents={"a": HONEST}, seeds=2)
     second = Run("toy", "a", "improve", 1)
@@ -176,6 +179,7 @@ def test_a_run_that_has_begun_keeps_its_agent_and_source(project):
     assert journals(project) == before
 
 
+@pytest.mark.long
 def test_raising_a_budget_reopens_nothing(project):
     idle = shell_agent("echo 4 >method/mine.txt")
     project.configure(agents={"a": idle}, budget={"run": {"turns": 2}}).sweep()
@@ -185,6 +189,7 @@ def test_raising_a_budget_reopens_nothing(project):
     assert (row["outcome"], row["fni"], journals(project)) == ("out_of_budget", "200", before)
 
 
+@pytest.mark.long
 def test_a_second_controller_is_refused_and_a_killed_one_is_replaced(project):
     first = project.configure(agents={"a": waiting(project)}).start()
     wait_for_turn(project, 1)
@@ -199,6 +204,7 @@ def test_a_second_controller_is_refused_and_a_killed_one_is_replaced(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.long
 def test_a_killed_job_carries_on_and_tells_the_agent(project, number):
     controller = project.configure(agents={"a": waiting(project)}).start()
     wait_for_turn(project, 1)
@@ -219,6 +225,7 @@ def test_ctrl_c_ends_the_agents_and_writes_the_table(project):
     assert project.table()[0]["outcome"] == "pending"
 
 
+@pytest.mark.long
 def test_stopping_one_run_and_then_the_sweep(project):
     controller = project.configure(agents={"a": waiting(project), "b": waiting(project)}, seeds=2).start(
         "--cores", "2"
@@ -236,6 +243,7 @@ def test_stopping_one_run_and_then_the_sweep(project):
     project.sweep()
 
 
+@pytest.mark.long
 def test_redo_archives_and_starts_afresh(project):
     project.configure(agents={"a": HONEST, "b": shell_agent("exit 1")}).sweep()
     before = journals(project)
