@@ -17,11 +17,11 @@ import os
 import re
 import runpy
 import select
-import shlex
 import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 import time
@@ -42,11 +42,10 @@ _MACHINES = str(Path(__file__).with_name("machines.py"))
 _JOB = "sciworld_lib.sweep.job"
 _KEEPER = "sciworld_lib.sandboxes.keeper"
 _MODULES = ("snakemake", _JOB, _KEEPER)
-_RULE = re.compile(r"set -euo pipefail; +exec (\S+ -P -m sciworld_lib\.sweep\.job .*)")
 # A job needs none of these packages, or only the few modules of them that its own module imports.
 _NOT_FOR_JOBS = re.compile(r"sciworld_lib\.(commands|compat|launching|options|questions|sweep|cluster)\b")
 # The product imports these only when it needs them.
-_FOR_JOBS = "genai_prices.data psutil inotify_simple dotenv.parser socketserver encodings.utf_8_sig"
+_FOR_JOBS = "genai_prices.data psutil dotenv.parser socketserver encodings.idna encodings.utf_8_sig"
 _FOR_COMMANDS = """snakemake.api snakemake.cli snakemake.workflow snakemake.executors.local
     snakemake.executors.dryrun snakemake.scheduling.greedy snakemake.scheduling.milp snakemake.report
     dpath smart_open platformdirs rich._emoji_codes sciworld apprise pandas pandas.io.formats.csvs
@@ -56,8 +55,7 @@ _FOR_COMMANDS = """snakemake.api snakemake.cli snakemake.workflow snakemake.exec
 def _program(command):
     """The arguments after `python`, if this is a command that can be forked."""
     if isinstance(command, str):
-        rule = _RULE.fullmatch(command.strip())
-        return rule and _program(shlex.split(rule[1]))
+        return None
     first, *rest = map(str, command)
     if first in _SCRIPTS:
         return [first, *rest]
@@ -229,6 +227,11 @@ def _import_for_jobs():
     _import(*_FOR_JOBS.split())
     _import(*(name for name in _our_modules() if not _NOT_FOR_JOBS.match(name)))
     _compile_templates("sciworld_lib.runs.prompt", "md")
+    sysconfig.get_config_vars()
+    if sys.platform == "linux":
+        # The first of these has ldconfig look for the C library.
+        with suppress(OSError):
+            importlib.import_module("inotify_simple").INotify().close()
 
 
 def _prepare_for_jobs():
