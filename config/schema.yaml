@@ -179,6 +179,9 @@ properties:
   budget:
     $ref: '#/$defs/Budgets'
     description: What each run, and the sweep, may spend.
+  checkpoints:
+    $ref: '#/$defs/Checkpoints'
+    description: Points of a run's budget at which [its method is measured too](checkpoints.md).
   recovery:
     $ref: '#/$defs/Recovery'
     description: How often a run is tried again in one call of the sweep.
@@ -1561,6 +1564,50 @@ $defs:
         maximum: 50
         description: Runs may start for this many looks beyond the next. More is quicker, and saves less.
         default: 1
+  Checkpoints:
+    expected: 'points of a run''s budget, such as {usd: [5, 10, 20], hours: [1, 4]}'
+    type: object
+    additionalProperties: false
+    properties:
+      usd:
+        expected: a list of up to 20 different amounts, such as [5, 10, 20]
+        type: array
+        items:
+          expected: a plain number such as 50 or 0.5, above 0
+          type: number
+          format: finite
+          exclusiveMinimum: 0
+        maxItems: 20
+        uniqueItems: true
+        description: Points in dollars.
+      tokens:
+        expected: a list of up to 20 different amounts, such as [1000000, 5000000]
+        type: array
+        items:
+          expected: a whole number, 1 or more
+          type: integer
+          minimum: 1
+        maxItems: 20
+        uniqueItems: true
+        description: Points in tokens.
+      hours:
+        expected: a list of up to 20 different amounts, such as [30min, 1, 4]
+        type: array
+        items:
+          expected: a plain number of hours above 0, such as 1.5, or a time such as 90min or 1:30:00
+          type: number
+          format: finite
+          exclusiveMinimum: 0
+          unit: hours
+        maxItems: 20
+        uniqueItems: true
+        description: Points in hours.
+      max_size:
+        expected: a size with its unit, such as 500M or 32G
+        type: string
+        format: size
+        description: The most disk that a run's copies may take, with one whole copy of its workspace.
+        default: 51200M
   Recovery:
     expected: 'limits on trying again, such as {failures: 3, idle: 1h}'
     type: object

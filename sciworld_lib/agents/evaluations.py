@@ -7,9 +7,9 @@ Nothing is added to the workspace, and nothing that is read here has a part in t
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sciworld_lib.agents.adapters import TurnSetting
 from sciworld_lib.agents.evaluator_signs import Listener, Signs
@@ -21,6 +21,9 @@ from sciworld_lib.records.events import Progress
 from sciworld_lib.records.lease import Busy
 from sciworld_lib.scoring.comparison import bounded_gain, compare, native
 from sciworld_lib.scoring.scores import Anchor, Choice, Scores, choose, parse_scores, score_file
+
+if TYPE_CHECKING:
+    from sciworld_lib.agents.copier import Copier
 
 _SCORES = score_file("train")
 # After this many evaluations of a run, the journal gets at most one a minute, and the last of each turn.
@@ -36,6 +39,7 @@ class Evaluation(NamedTuple):
 
     values: list[float | None]
     score: float | None
+    written: int = 0  # This is the ctime of the score file.
 
 
 class _Sight(NamedTuple):
@@ -45,6 +49,16 @@ class _Sight(NamedTuple):
     scores: Scores
 
 
+def copier_for(attempt: Attempt, setting: TurnSetting) -> "Copier | None":
+    """Makes the copier of a turn whose evaluations may become checkpoints. A search has its candidates."""
+    is_wanted = setting.sandbox.sweep.checkpoints and attempt.state.are_checkpoints_due
+    if not is_wanted or setting.phase != "main" or setting.move or setting.agent.abilities.is_papers_method:
+        return None
+    from sciworld_lib.agents.copier import Copier
+
+    return Copier(attempt, setting.sandbox)
+
+
 class EvaluationWatch:
     """Watches the score file in a thread of its own, for as long as the `with` block of a turn lasts.
 
@@ -52,7 +66,15 @@ class EvaluationWatch:
     `save_time` brings the turn's seconds in the journal up to date.
     """
 
-    def __init__(self, attempt: Attempt, setting: TurnSetting, save_time: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        attempt: Attempt,
+        setting: TurnSetting,
+        save_time: Callable[[], None],
+        copier: "Copier | None" = None,
+    ) -> None:
+        self._copier = copier
+        self._changed = 0  # This is the ctime of the score file, as it was last looked at.
         self._attempt = attempt
         self._setting = setting
         self._save_time = save_time
@@ -83,7 +105,7 @@ class EvaluationWatch:
     def _watch(self) -> None:
         try:
             # The turn's own thread finds out by itself that the lease is lost.
-            with closing(self._listener), suppress(Busy):
+            with self._copier or nullcontext(), closing(self._listener), suppress(Busy):
                 self._listener.open()
                 self.look(Signs())
                 self._is_ready.set()
@@ -99,6 +121,8 @@ class EvaluationWatch:
     def look(self, signs: Signs) -> None:
         """Takes one look at the score file. What a failing disk prevents is made up for at the next."""
         self._has_run |= signs.may_have_run
+        if self._copier and signs.began_before_writing:
+            self._copier.note_start()
         with suppress(OSError, RunError):
             self._read(signs.was_written)
             # Some evaluators write the worst scores before they begin, or the file again after each part.
@@ -110,6 +134,8 @@ class EvaluationWatch:
             if self._due and time.monotonic() >= self._next_entry:
                 self._journal(self._due)
                 self._due = None
+        if self._copier and signs.began_after_writing:
+            self._copier.note_start()
 
     def _journal(self, evaluation: Evaluation) -> None:
         """Journals an evaluation. Every evaluation that is noticed passes through here, once."""
@@ -126,8 +152,12 @@ class EvaluationWatch:
                 tokens=usage.tokens,
                 usd=usage.usd,
             )
+            if self._copier:
+                event["written"] = evaluation.written
             # The next evaluation may come soon, so this does not wait for the disk.
             attempt.append(event, is_synced=False)
+        if self._copier:
+            self._copier.note_evaluation(len(attempt.state.progress), evaluation.written)
         if len(attempt.state.progress) >= MOST_AT_WILL:
             self._next_entry = time.monotonic() + _THINNED_SECONDS
 
@@ -139,7 +169,11 @@ class EvaluationWatch:
         if sight is None:
             return
         if self._last and sight != self._last and sight.scores:
-            self._written = self._evaluation_in(sight.scores) or self._written
+            if evaluation := self._evaluation_in(sight.scores):
+                self._written = evaluation._replace(written=self._changed)
+            # These scores may be those of an evaluation whose start is not known yet.
+            if self._copier and (not was_written or self._listener.is_behind()):
+                self._copier.note_start()
             # A file system that did not report the writing may not report the evaluator either.
             self._has_run |= not was_written
         self._first = self._first or sight
@@ -157,13 +191,15 @@ class EvaluationWatch:
     def _stamp(self) -> tuple[int, ...] | None:
         with guarded.Cursor(self._workspace, unlocks=False) as cursor:
             status = cursor.status(_SCORES)
+        self._changed = status.st_ctime_ns if status else 0
         return (status.st_ino, status.st_size, status.st_mtime_ns) if status else None
 
     def _is_known(self, evaluation: Evaluation) -> bool:
         """Tells whether the file has had these scores before, as one does that git has put back."""
         if any(event["values"] == evaluation.values for event in self._attempt.state.progress):
             return True
-        return self._first is not None and self._evaluation_in(self._first.scores) == evaluation
+        first = self._first and self._evaluation_in(self._first.scores)
+        return first is not None and first.values == evaluation.values
 
     @cached_property
     def _anchor(self) -> Anchor:

@@ -17,7 +17,7 @@ from sciworld_lib.scoring.scores import score_file
 from sciworld_lib.tasks.sources.source import evaluator
 
 if TYPE_CHECKING:
-    from inotify_simple import INotify
+    from inotify_simple import Event, INotify
 
 _SCRIPT = evaluator("train")
 _SCORES = score_file("train")
@@ -34,6 +34,8 @@ class Signs(NamedTuple):
     may_have_run: bool = False  # A file of the evaluator was opened, or that can't be told.
     has_ended: bool = False  # The evaluator's script was closed, which a shell does when it ends.
     is_running: bool = False  # The script is open now.
+    began_before_writing: bool = False  # The evaluator may have been started, and the file was then written.
+    began_after_writing: bool = False  # It may have been started, and the file has not been written since.
 
 
 class Listener:
@@ -44,6 +46,7 @@ class Listener:
         self._inotify: INotify | None = None
         self._watches: dict[str, int] = {}
         self._is_running = False
+        self._unread: list[Event] = []
         self._is_woken = threading.Event()
         self._bell: int | None = None
         self._bell_lock = threading.Lock()
@@ -86,28 +89,41 @@ class Listener:
         waiting = select.poll()
         waiting.register(self._inotify, select.POLLIN)
         waiting.register(self._bell, select.POLLIN)
-        if not waiting.poll(1000 * _LISTEN_SECONDS):
+        if not self._unread and not waiting.poll(1000 * _LISTEN_SECONDS):
             # The agent or the evaluator may have made the folder anew.
             self._watch_scores()
         folders = {watch: folder for folder, watch in self._watches.items()}
         signs = Signs(may_have_run=os.path.dirname(_SCRIPT) not in self._watches)
-        for event in self._inotify.read(timeout=0):
+        events = [*self._unread, *self._inotify.read(timeout=0)]
+        self._unread = []
+        for event in events:
             folder = folders.get(event.wd)
             path = f"{folder}/{event.name}"
             if event.mask & flags.Q_OVERFLOW:
                 self._is_running = False
-                signs = signs._replace(was_written=True, may_have_run=True)
+                signs = signs._replace(was_written=True, may_have_run=True, began_before_writing=True)
             elif path == _SCORES:
-                signs = signs._replace(was_written=True)
+                has_begun = signs.began_before_writing or signs.began_after_writing
+                signs = signs._replace(
+                    was_written=True, began_before_writing=has_begun, began_after_writing=False
+                )
             elif path == _SCRIPT and event.mask & flags.CLOSE_NOWRITE:
                 self._is_running = False
                 signs = signs._replace(has_ended=True)
             elif path == _SCRIPT:
                 self._is_running = True
-                signs = signs._replace(may_have_run=True)
+                signs = signs._replace(may_have_run=True, began_after_writing=True)
             elif folder in _CODE_FOLDERS and not event.mask & flags.ISDIR:
-                signs = signs._replace(may_have_run=True)
+                has_begun = signs.began_after_writing or not self._is_running
+                signs = signs._replace(may_have_run=True, began_after_writing=has_begun)
         return signs._replace(is_running=self._is_running)
+
+    def is_behind(self) -> bool:
+        """Tells whether the score file may have been written again since the last wait."""
+        if not self._inotify:
+            return True
+        self._unread += self._inotify.read(timeout=0)
+        return any(event.name == os.path.basename(_SCORES) for event in self._unread)
 
     def _watch_scores(self) -> None:
         from inotify_simple import flags

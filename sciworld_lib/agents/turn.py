@@ -11,7 +11,7 @@ from sciworld_lib.agents.account import Account
 from sciworld_lib.agents.adapters import Adapter
 from sciworld_lib.agents.courier import Courier
 from sciworld_lib.agents.custody import Custody
-from sciworld_lib.agents.evaluations import EvaluationWatch
+from sciworld_lib.agents.evaluations import EvaluationWatch, copier_for
 from sciworld_lib.agents.transcript import MAX_TRAJECTORY, keep_seen
 from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
@@ -48,6 +48,7 @@ class RunningTurn:
         self.monitor = self._account.monitor
         self._given_back = 0.0  # This much of the monitor's lost seconds is off the account.
         self._gateway: Gateway | None = None
+        self._copier = copier_for(attempt, self._setting)
         self._stopwatch = Stopwatch()
         self._clock = self._active_at = 0.0
         self._progress = 0
@@ -91,7 +92,7 @@ class RunningTurn:
         # Workers are threads, and a first start fills caches that are not made for them, as in sysconfig.
         with attempt.lock:
             process = self._setting.sandbox.start(command)
-        with EvaluationWatch(attempt, self._setting, self._account.save_time):
+        with EvaluationWatch(attempt, self._setting, self._account.save_time, self._copier):
             self._follow(process)
         if self._gateway:
             self._gateway.close()

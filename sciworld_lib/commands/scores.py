@@ -11,6 +11,7 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.images.task_image import ensure_images
+from sciworld_lib.records.checkpoints import Checkpoints
 from sciworld_lib.records.circumstances import evaluators_of
 from sciworld_lib.records.journal import Journal, read_state
 from sciworld_lib.records.layout import DataFolder
@@ -119,7 +120,8 @@ def sw_dismiss(
         raise UserError(f"{run} has {len(found)} runs. Name one as PAPER/RUN, such as {found[0]}.")
     with holding(data):
         journal = Journal(data.record(found[0]).journal)
-        if not (journal.state.tested and any(finding["voids"] for finding in journal.state.findings)):
+        findings = [*journal.state.findings, *Checkpoints(journal.state).findings]
+        if not (journal.state.tested and any(finding["voids"] for finding in findings)):
             raise UserError(
                 f"{found[0]} is not final, or has no finding that voids its score. See audit.tsv."
             )

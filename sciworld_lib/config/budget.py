@@ -1,11 +1,13 @@
 """The caps on what runs may spend, and the limits on trying a run again."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 from sciworld_lib.config.keys import (
     Amount,
     Hours,
+    Kind,
+    Megabytes,
     Positive,
     Seconds,
     key,
@@ -46,6 +48,36 @@ class Budgets:
 
     run: Budget | None = key("The caps of each run.", None)
     sweep: Cap | None = key("A cap on the whole sweep.", None)
+
+
+class Point(NamedTuple):
+    """An amount of `usd`, `tokens` or `hours` at which a run's method is measured."""
+
+    kind: str
+    amount: float
+
+
+def _amounts(example: str, convert: type = float) -> Kind:
+    expected = f"a list of up to 20 different amounts, such as {example}"
+    return Kind(expected, read=lambda given, _: sorted(map(convert, given)), maxItems=20, uniqueItems=True)
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Describes the keys of `checkpoints`."""
+
+    expected: ClassVar = "points of a run's budget, such as {usd: [5, 10, 20], hours: [1, 4]}"
+
+    usd: Annotated[list[Amount], _amounts("[5, 10, 20]")] = key("Points in dollars.", [])
+    tokens: Annotated[list[Positive], _amounts("[1000000, 5000000]", int)] = key("Points in tokens.", [])
+    hours: Annotated[list[Hours], _amounts("[30min, 1, 4]")] = key("Points in hours.", [])
+    max_size: Megabytes = key(
+        "The most disk that a run's copies may take, with one whole copy of its workspace.", 50 * 2**10
+    )
+
+    @property
+    def points(self) -> list[Point]:
+        return [Point(kind, amount) for kind in ("usd", "tokens", "hours") for amount in getattr(self, kind)]
 
 
 @dataclass(frozen=True)

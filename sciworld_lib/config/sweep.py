@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from sciworld_lib.config import plugins
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.binds import Bind
-from sciworld_lib.config.budget import Budget, Budgets, Recovery
+from sciworld_lib.config.budget import Budget, Budgets, Checkpoints, Recovery
 from sciworld_lib.config.channel import Channel
 from sciworld_lib.config.judge import ExperimentModel, Judge, restored_models
 from sciworld_lib.config.keys import (
@@ -215,6 +215,9 @@ class Sweep:
         "A file of [defaults](sweeps.md#presets) for `budget`, `resources`, `manuscript` and `writeup`.", None
     )
     budget: _RunBudget = key("What each run, and the sweep, may spend.", Budget())
+    checkpoints: Checkpoints | None = key(
+        "Points of a run's budget at which [its method is measured too](checkpoints.md).", None
+    )
     recovery: Recovery = key("How often a run is tried again in one call of the sweep.", Recovery())
     site: Annotated[Site, Kind(read=load_site, write=site_values)] = key("How jobs are asked for.", Site())
     prompts: Annotated[dict[str, str], Kind(written=lambda: Prompts)] = key(
@@ -336,6 +339,7 @@ class Sweep:
         values["agents"] = {label: Agent.restore(agent) for label, agent in values["agents"].items()}
         values["servers"] = {name: ModelServer(**one) for name, one in values.get("servers", {}).items()}
         values["budget"] = Budget(**values["budget"])
+        values["checkpoints"] = values.get("checkpoints") and Checkpoints(**values["checkpoints"])
         values["recovery"] = Recovery(**values["recovery"])
         values["channel"] = values.get("channel") and Channel(**values["channel"])
         rule = values.get("stop_when_settled")

@@ -13,9 +13,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Self
 
 from sciworld_lib.files.hiccups import patiently
+from sciworld_lib.files.holes import CHUNK
 
 _NO_LINK = os.O_NOFOLLOW | os.O_NONBLOCK
 _FOLDER = _NO_LINK | os.O_DIRECTORY
+_NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 32
@@ -50,6 +52,8 @@ class Cursor:
 
         With `makes`, a missing folder is made, also in place of a link or a file.
         """
+        if folder == self._folder:
+            return self._descriptor
         while self._folder not in ("", folder) and not folder.startswith(f"{self._folder}/"):
             self._go_up()
         for name in folder[len(self._folder) :].split("/"):
@@ -100,8 +104,28 @@ class Cursor:
 
     def create(self, path: str, mode: int) -> BinaryIO:
         """Opens a new file, in place of whatever is at the path."""
-        parent, name = self.clear(path)
-        return open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent), "wb")
+        return open(self.new_file(path, mode), "wb")
+
+    def new_file(self, path: str, mode: int) -> int:
+        """Does what `create` does, and returns a bare descriptor, which the caller closes."""
+        parent, name = self.beside(path, makes=True)
+        try:
+            return os.open(name, _NEW, mode, dir_fd=parent)
+        except FileExistsError:
+            parent, name = self.clear(path)
+            return os.open(name, _NEW, mode, dir_fd=parent)
+
+    def read_small(self, path: str, status: os.stat_result) -> bytes | None:
+        """Reads the regular file that has this status in one call. It returns None if that takes `open`."""
+        if status.st_size > CHUNK or not status.st_mode & stat.S_IRUSR:
+            return None
+        parent, name = self.beside(path)
+        descriptor = os.open(name, _NO_LINK, dir_fd=parent)
+        try:
+            content = os.read(descriptor, status.st_size + 1)
+        finally:
+            os.close(descriptor)
+        return content if len(content) == status.st_size else None
 
     def target(self, link: str) -> bytes:
         parent, name = self.beside(link)

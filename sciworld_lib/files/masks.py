@@ -44,11 +44,19 @@ def _spellings(secrets: Iterable[str]) -> list[bytes]:
     return sorted((one.encode(errors="surrogateescape") for one in spellings), key=len, reverse=True)
 
 
+def _halved(secret: bytes) -> tuple[bytes, bytes]:
+    middle = len(secret) // 2
+    return secret[:middle], secret[middle:]
+
+
 class Mask:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets = [one for one in secrets if len(one) >= _SHORTEST or one.startswith(_IN_TEXT_ONLY)]
         self._everywhere = _spellings(one for one in self.secrets if not one.startswith(_IN_TEXT_ONLY))
         self._distinctive = list(filter(_DISTINCTIVE.match, self._everywhere))
+        # In a database a value can go on in another page, which leaves one half of a secret in one piece.
+        self._halves = [half for one in self._distinctive if len(one) >= _HALVED for half in _halved(one)]
+        self.longest = max(map(len, self._distinctive), default=0)
         self._words = _spellings(one[1:] for one in self.secrets if one.startswith(_IN_TEXT_ONLY))
 
     def __call__(self, content: bytes) -> bytes:
@@ -71,6 +79,30 @@ class Mask:
     def is_in(self, content: bytes) -> bool:
         """Tells whether the content holds a secret that can't be there by chance."""
         return any(secret in content for secret in self._distinctive)
+
+    def may_be_in(self, content: bytes) -> bool:
+        """Tells whether `folder` might change a file of any kind that holds these bytes."""
+        short = (secret for secret in self._distinctive if len(secret) < _HALVED)
+        return any(secret in content for secret in (*short, *self._halves))
+
+    def copy(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Yields a file's content as `folder` would leave it, for a copy whose original must not change."""
+        secrets = None
+        held = b""
+        for chunk in chunks:
+            if secrets is None:
+                secrets = self._in_files(is_database=chunk.startswith(_SQLITE))
+            held += chunk
+            for secret in secrets:
+                held = held.replace(secret, b"*" * len(secret))
+            # A secret may begin in the last bytes, so those wait for the next chunk.
+            ready = max(len(held) - self.longest, 0)
+            yield held[:ready]
+            held = held[ready:]
+        yield held
+
+    def _in_files(self, is_database: bool) -> list[bytes]:
+        return [*self._distinctive, *self._halves] if is_database else self._distinctive
 
     def folder(self, root: Path, skip: frozenset[str] = frozenset()) -> None:
         """Masks every file, name and link below `root`, in place. Only what holds a secret is written."""
@@ -129,12 +161,8 @@ class Mask:
 
     def _places(self, file: BinaryIO, is_database: bool) -> Iterator[tuple[int, int]]:
         """Yields the offset and length of each secret. None can lie in a hole, so holes are not read."""
-        secrets = list(self._distinctive)
-        if is_database:
-            # A value can go on in another page, which leaves one half of a secret in one piece.
-            long = [secret for secret in secrets if len(secret) >= _HALVED]
-            secrets += (half for one in long for half in (one[: len(one) // 2], one[len(one) // 2 :]))
-        overlap = max(map(len, secrets)) - 1
+        secrets = self._in_files(is_database)
+        overlap = self.longest - 1
         for extent in holes.extents(file):
             tail = b""
             for offset, chunk in holes.pieces(file, [extent]):

@@ -73,6 +73,10 @@ class Attempt:
         """It is a Slurm job of its own, which a controller follows with another."""
         return self._deadline is not None
 
+    @property
+    def seconds_left(self) -> float:
+        return float("inf") if self._deadline is None else self._deadline - time.time()
+
     def append(self, event: Event, *, is_synced: bool = True) -> None:
         """Journals an event, and raises Busy if the lease is lost."""
         if event["event"] not in _OBSERVATIONS:

@@ -235,16 +235,22 @@ class UsageSoFar(_Event, total=False):
     request: EndedRequest
 
 
-class Progress(_Event):
-    """The agent has run the visible evaluator. The last three fields are the whole run's use so far."""
+class Used(TypedDict):
+    """What a whole run has used so far."""
+
+    seconds: float
+    tokens: int
+    usd: float | None
+
+
+class Progress(_Event, Used):
+    """The agent has run the visible evaluator."""
 
     event: Literal["progress"]
     turn: int
     values: list[float | None]  # These are the method's visible cells, in the source's order.
     score: float | None
-    seconds: float
-    tokens: int
-    usd: float | None
+    written: NotRequired[int]  # With checkpoints, this is the ctime of the score file, in nanoseconds.
 
 
 class TurnEnded(_Event):
@@ -294,6 +300,7 @@ class MoveEnded(_Event, total=False):
     values: list[float]
     gain: float | None
     score: float
+    used: Used  # Only a run with checkpoints has it.
 
 
 # The end of a run
@@ -387,6 +394,61 @@ class Rescored(_Event, total=False):
     contradiction: str
 
 
+# Checkpoints
+
+
+class CheckpointsBegan(_Event):
+    """The run keeps checkpoints from here on, unless `refusal` says why it can't."""
+
+    event: Literal["checkpoints"]
+    refusal: str
+
+
+class CheckpointKept(_Event, total=False):
+    """A checkpoint is stored. If it could not be, the event has only its number and the `problem`."""
+
+    event: Required[Literal["checkpoint_kept"]]
+    number: Required[int]
+    sha256: str
+    home: str
+    late: list[str]  # These are some of its paths that may have changed after its evaluation.
+    used: Used  # The run had used this much when the copy was complete.
+    problem: str
+
+
+class CheckpointsPacked(_Event):
+    event: Literal["checkpoints_packed"]
+    sha256: str
+    measured_as: dict[str, int]  # Each checkpoint has the first with the same method, or 0 for the snapshot.
+
+
+class CheckpointTried(_Event):
+    event: Literal["checkpoint_tried"]
+    work: str
+
+
+class CheckpointMeasured(_Event):
+    event: Literal["checkpoint_measured"]
+    number: int
+    measured: Measured
+
+
+class CheckpointEnded(_Event):
+    """A checkpoint is audited. If it has a `problem`, the harness could not measure it."""
+
+    event: Literal["checkpoint_ended"]
+    number: int
+    findings: list[Finding]
+    problem: str
+
+
+class CheckpointsEnded(_Event):
+    event: Literal["checkpoints_ended"]
+
+
+CheckpointEvent = CheckpointKept | CheckpointsPacked | CheckpointTried | CheckpointMeasured | CheckpointEnded
+
+
 # The judge
 
 
@@ -433,13 +495,13 @@ class Judged(_Event):
 # Stages and admissions
 
 
-class Checkpoint(_Event):
+class StepDone(_Event):
     """A piece of work that is not done again."""
 
     event: Literal["step"]
     name: str
     value: Any
-    settings: NotRequired[str]  # An admission's checkpoint holds only under this hash.
+    settings: NotRequired[str]  # An admission's step holds only under this hash.
 
 
 class StageEnded(_Event):
@@ -477,7 +539,10 @@ Event = (
     | Rescored
     | JudgeRequest
     | Judged
-    | Checkpoint
+    | CheckpointsBegan
+    | CheckpointEvent
+    | CheckpointsEnded
+    | StepDone
     | StageEnded
 )
 

@@ -157,6 +157,8 @@ class Record:
     cli_state = _Below("state")
     packed_cli_state = _Below("state.tar")
     candidates = _Below("candidates")
+    checkpoints = _Below("checkpoints")
+    packed_checkpoints = _Below("checkpoints.pack")
     inbox = _Below("inbox")
     inventory = _Below("inventory.json")
     raised_memory = _Below("memory.json")

@@ -105,7 +105,10 @@ class MemoryNote:
 
 
 def next_work(state: State) -> str:
-    """Names what the run's next job will do: main, the measurement of a split, or the reflection."""
+    """Names what the run's next job will do: main, measuring a split or a checkpoint, or the reflection."""
     if not state.setup or not state.is_complete("main"):
         return "main"
+    tried = [event["work"] for event in state.checkpoint_events if event["event"] == "checkpoint_tried"]
+    if tried and state.are_checkpoints_due:
+        return tried[-1]
     return next((split for split in state.setup.get("splits", ()) if split not in state.measured), "reflect")

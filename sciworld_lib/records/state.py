@@ -50,6 +50,7 @@ class Move:
     values: list[float] = field(default_factory=list)  # These are the visible cells, in the source's order.
     seconds: float = 0.0  # Its measurement took this long.
     spent: float = 0.0  # This share of the budget was spent when it ended.
+    used: events.Used | None = None  # With checkpoints, the run had used this much when it ended.
 
     @property
     def is_candidate(self) -> bool:
@@ -162,6 +163,9 @@ class State:
     tested: events.Tested | None = None
     imported: events.Imported | None = None
     audited: events.Audited | None = None
+    checkpoints: events.CheckpointsBegan | None = None
+    checkpoint_events: list[events.CheckpointEvent] = field(default_factory=list)  # See checkpoints.py.
+    are_checkpoints_due: bool = False
     judge_requests: dict[int, events.JudgeRequest] = field(default_factory=dict)
     judgment: events.Judgment | None = None  # This is the last one up to the run's measurement.
     dismissal: str = ""  # This is the user's reason for overruling the audit.
@@ -248,6 +252,19 @@ class State:
                 self.judgment = event["judgment"]
             case "audited":
                 self.audited = event
+            case "checkpoints":
+                self.checkpoints = event
+                self.are_checkpoints_due = not event["refusal"]
+            case "checkpoints_ended":
+                self.are_checkpoints_due = False
+            case (
+                "checkpoint_kept"
+                | "checkpoints_packed"
+                | "checkpoint_tried"
+                | "checkpoint_measured"
+                | "checkpoint_ended"
+            ):
+                self.checkpoint_events.append(event)
             case "dismissed":
                 self.dismissal = event["reason"]
             case "rescored":
@@ -358,7 +375,7 @@ class State:
     @property
     def only_reflects(self) -> bool:
         """The reflection is all that is left of the test phase."""
-        return bool(self.audited and not self.tested)
+        return bool(self.audited and not self.tested and not self.are_checkpoints_due)
 
     def last_turn(self, move: int = 0) -> Turn | None:
         return max(self.turns_of(move), key=lambda turn: turn.number, default=None)

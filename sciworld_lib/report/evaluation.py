@@ -58,7 +58,7 @@ def assess_measured(
     assessment["splits"] = {
         split: as_reported(compared, anchor.contract) for split, compared in assessment["splits"].items()
     }
-    if _voiding(state) and not state.dismissal:
+    if voiding(state) and not state.dismissal:
         assessment["fni"]["flags"].insert(0, "tampered")
     raised = {
         NOT_REPRODUCED: state.setup["distance"],
@@ -92,7 +92,7 @@ def _was_unconfined(state: State) -> bool:
     return "none" in mechanisms and not all(abilities_of(cli).is_control for cli in clis)
 
 
-def _voiding(state: State) -> list[str]:
+def voiding(state: State) -> list[str]:
     """Describes each finding of the audit that voids the score."""
     return [
         f"the audit found {finding['check']} in {finding['place']}"
@@ -124,7 +124,7 @@ def _judgment(state: State) -> Judgment | None:
 def _reason(record: Record, state: State, fni: dict[str, Any]) -> str:
     """Joins all that explains the run's outcome, or that casts doubt on its score."""
     assert state.setup and state.tested
-    parts = [state.tested["reason"], *_voiding(state)[:1]]
+    parts = [state.tested["reason"], *voiding(state)[:1]]
     if state.dismissal:
         parts.append(f"dismissed by hand: {state.dismissal}")
     if state.data.get("failure"):

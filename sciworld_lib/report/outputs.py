@@ -37,7 +37,11 @@ def leaderboard_of(sweep: Sweep, rows: list[Row]) -> Leaderboard:
 def write_results(sweep: Sweep, board: Leaderboard, *, draws: bool = True) -> None:
     tables = patiently(lambda: write_tables(sweep, board))
     patiently(board.memo.save)
-    figures = patiently(lambda: write_figures(sweep, board, tables["progress"])) if draws else []
+    figures = (
+        patiently(lambda: write_figures(sweep, board, tables["progress"], tables.get("budgets")))
+        if draws
+        else []
+    )
     patiently(lambda: write_report(sweep, board, figures))
 
 

@@ -57,13 +57,22 @@ _COUNTED = (
 
 
 def write_tables(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
-    """Writes every table, and returns those of `frames`."""
+    """Writes every table, and returns those of `frames` and of the checkpoints."""
     folder = sweep.results_dir
     _write_cells(folder, [row for row in board.rows if row.record])
     progress_memo = Memo(folder, "progress")
     tables = frames(sweep, board, progress_memo)
     for name, frame in tables.items():
         write_tsv(folder / f"{name}.tsv", frame)
+    if sweep.checkpoints:
+        from sciworld_lib.report.checkpoints.means import checkpoint_frames
+
+        tables |= checkpoint_frames(sweep, board, saves=True)
+    for name in ("checkpoints", "budgets"):
+        if name in tables:
+            write_tsv(folder / f"{name}.tsv", tables[name])
+        else:
+            (folder / f"{name}.tsv").unlink(missing_ok=True)
     write_if_changed(folder / "fni.md", as_markdown(board))
     write_if_changed(folder / "fni.tex", as_latex(board))
     write_if_changed(folder / "papers.tex", papers_as_latex(board))

@@ -4,6 +4,7 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import takewhile
+from pathlib import Path
 from typing import cast
 
 from sciworld_lib.agents.transcript import turn_entries
@@ -22,12 +23,14 @@ from sciworld_lib.scoring.scores import parse_scores
 from sciworld_lib.tasks.sources.source import Source
 
 
-def audit_run(sweep: Sweep, run: Run, record: Record, state: State) -> tuple[list[Finding], str]:
-    """Returns the audit's findings, and the diff of the run's method."""
+def audit_run(
+    sweep: Sweep, run: Run, record: Record, state: State, archive: Path | None = None
+) -> tuple[list[Finding], str]:
+    """Returns the audit's findings, and the diff of the run's method. `archive` replaces its snapshot."""
     agent = sweep.agents[run.agent]
     source = Source(record.paper.source, sweep.papers[run.paper].submission)
     visible = state.scores("train")
-    with tarfile.open(record.snapshot, "r:") as snapshot:
+    with tarfile.open(archive or record.snapshot, "r:") as snapshot:
         changes = Changes.of_run(snapshot, source, state, is_control=agent.abilities.is_papers_method)
         measured = parse_scores(visible) if visible else None
         commands = _commands(record, state, agent)

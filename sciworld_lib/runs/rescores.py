@@ -42,6 +42,10 @@ def rescore(sweep: Sweep, run: Run, record: Record, paper: PapersMethod, *, adop
         if found.level == CONTRADICTED:
             event["contradiction"] = one_line(found.words)
         conversation.attempt.append(event)
+        if adopts and conversation.attempt.state.checkpoint_events:
+            from sciworld_lib.runs.checkpoints.measuring import measure_again
+
+            measure_again(conversation)
 
 
 @contextmanager

@@ -170,6 +170,10 @@ class Search:
     def _policy(self) -> Policy:
         return policy_of(self._strategy, self._state)
 
+    @property
+    def _keeps_checkpoints(self) -> bool:
+        return bool(self._sweep.checkpoints) and self._state.are_checkpoints_due
+
     def _spent(self, turns: int, more_seconds: float = 0.0) -> float:
         return share_spent(
             self._sweep.budget_on(self._run.run.paper),
@@ -223,6 +227,11 @@ class Search:
 
     def _end(self, move: Move, event: MoveEnded) -> None:
         event["spent"] = round(self._spent(move.number, event.get("seconds", 0.0)), 6)
+        if self._keeps_checkpoints:
+            from sciworld_lib.records.checkpoints import used_so_far
+
+            event["used"] = used_so_far(self._state)
+            event["used"]["seconds"] += event.get("seconds", 0.0)
         self._attempt.append(event)
         done = (
             f"scored {move.score:.4f}" if move.role == EXECUTOR else f"gave {count(len(move.plans), 'plan')}"
@@ -239,6 +248,10 @@ class Search:
         needed = {HANDED_OVER, *self._policy.starts()}
         if chosen := self._chosen():
             needed.add(chosen.number)
+        if self._sweep.checkpoints:
+            from sciworld_lib.records import checkpoints
+
+            needed |= checkpoints.needed(self._state, self._sweep.checkpoints.points)
         for move in reversed(self._state.moves.values()):
             if move.number in needed:
                 needed.add(move.start)
@@ -254,6 +267,10 @@ class Search:
             worker.clear_away()
 
     def _hand_in(self, outcome: str, reason: str) -> tuple[str, str]:
+        if self._keeps_checkpoints:
+            from sciworld_lib.search.checkpoints import keep_candidates
+
+            keep_candidates(self._workers[0])
         self.lay_out_winner()
         chosen = self._chosen()
         if not chosen:

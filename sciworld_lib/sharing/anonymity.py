@@ -12,8 +12,10 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_bytes
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.measure import snapshot
+from sciworld_lib.records.checkpoints import Checkpoints
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, PaperFolder, Record
+from sciworld_lib.sharing.checkpoints import pack_again, unpack_scrubbed
 from sciworld_lib.sharing.identity import Identity
 from sciworld_lib.sharing.scrubbing import Scrubber
 from sciworld_lib.tasks.sources.edits import versions_of
@@ -38,11 +40,12 @@ def anonymize(sweep: Sweep, folder: Path, programs: list[Path], scrubber: Scrubb
     paper_folders = [paper for paper in map(data.paper, sweep.papers) if paper.source.exists()]
     records = [record for record in map(data.record, sweep.runs()) if record.journal.exists()]
     frozen = [record for record in records if record.snapshot.exists()]
-    renamed = dict(_refrozen(record, scrubber) for record in frozen)
+    renamed = {old: new for record in frozen for old, new in _refrozen(record, scrubber).items()}
     before = _digests(paper_folders, programs)
     for paper_folder in paper_folders:
         _drop_history(paper_folder.source)
-    scrubber.folder(folder, frozenset(f"/{record.snapshot.relative_to(folder)}" for record in frozen))
+    scrubbed = (file for record in frozen for file in (record.snapshot, record.packed_checkpoints))
+    scrubber.folder(folder, frozenset(f"/{file.relative_to(folder)}" for file in scrubbed))
     programs = [
         folder / os.fsdecode(scrubber.identity.hidden(bytes(p.relative_to(folder)))) for p in programs
     ]
@@ -67,20 +70,29 @@ def _digests(paper_folders: list[PaperFolder], programs: list[Path]) -> list[str
     return digests
 
 
-def _refrozen(record: Record, scrubber: Scrubber) -> tuple[str, str]:
-    """Replaces the snapshot by a scrubbed one, and returns the old hash and the new."""
-    frozen = read_state(record.journal).frozen
-    if not frozen:
+def _refrozen(record: Record, scrubber: Scrubber) -> dict[str, str]:
+    """Replaces the snapshot and the checkpoints by scrubbed ones, and returns each new hash by the old."""
+    state = read_state(record.journal)
+    if not Checkpoints(state).packed:
+        record.packed_checkpoints.unlink(missing_ok=True)
+    if not (frozen := state.frozen):
         record.snapshot.unlink()
-        return "", ""
+        return {}
+
+    def scrub(workspace: Path, what: str = "a checkpoint") -> None:
+        _drop_history(workspace)
+        scrubber.folder(workspace, label=f"{what} of {record.name}: ")
+
+    if has_checkpoints := record.packed_checkpoints.exists():
+        unpack_scrubbed(record, state, scrub)
     workspace = record.folder / ".scrubbing"
     try:
         snapshot.restore(record.snapshot, frozen["sha256"], workspace)
-        _drop_history(workspace)
-        scrubber.folder(workspace, label=f"the snapshot of {record.name}: ")
-        return frozen["sha256"], snapshot.freeze(workspace, record.snapshot, Mask())
+        scrub(workspace, "the snapshot")
+        renamed = {frozen["sha256"]: snapshot.freeze(workspace, record.snapshot, Mask())}
     finally:
         guarded.remove(workspace)
+    return renamed | (pack_again(record, state) if has_checkpoints else {})
 
 
 def _drop_history(root: Path) -> None:

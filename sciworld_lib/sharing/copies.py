@@ -10,7 +10,7 @@ from sciworld_lib.records.layout import VIEWS, PaperFolder, Record
 
 # These hold only where the run worked. The result is worked out again from the journal.
 _OF_THE_PLACE = frozenset(
-    f"/{name}" for name in ("state", "state.tar", "candidates", "stop", VIEWS["evaluate"])
+    f"/{name}" for name in ("state", "state.tar", "candidates", "checkpoints", "stop", VIEWS["evaluate"])
 )
 
 
@@ -43,6 +43,7 @@ def copy_paper(original: PaperFolder, copy: PaperFolder) -> None:
 
 
 def copy_record(original: Record, copy: Record, *, with_snapshot: bool) -> None:
-    skip = _OF_THE_PLACE if with_snapshot else _OF_THE_PLACE | {f"/{original.snapshot.name}"}
+    frozen = {f"/{original.snapshot.name}", f"/{original.packed_checkpoints.name}"}
+    skip = _OF_THE_PLACE if with_snapshot else _OF_THE_PLACE | frozen
     copy_folder(original.folder, copy.folder, skip | {original.lease.name})
     copy.folder.chmod(0o700)

@@ -3,12 +3,12 @@
 import os
 import re
 import shutil
-import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import yaml
 
@@ -18,9 +18,11 @@ from sciworld_lib.config.file_values import sweep_values
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
-from sciworld_lib.files import guarded
+from sciworld_lib.files import guarded, tar_headers
 from sciworld_lib.files.atomic import replacing, require_room, write_json, write_text
 from sciworld_lib.files.masks import Mask
+from sciworld_lib.files.tar_headers import Member
+from sciworld_lib.measure.checkpoints import pack
 from sciworld_lib.measure.snapshot import data_of
 from sciworld_lib.records.damage import explained
 from sciworld_lib.records.journal import read_state
@@ -161,7 +163,7 @@ def _scrubber_for(sweep: Sweep, folder: Path, hidden: list[str]) -> Scrubber:
 
 def _scrub_the_rest(folder: Path, scrubber: Scrubber) -> None:
     """Scrubs what was made from the scrubbed records, since that may name the export's own folder."""
-    scrubber.folder(folder, frozenset({"snapshot.tar", "source"}))
+    scrubber.folder(folder, frozenset({"snapshot.tar", "checkpoints.pack", "source"}))
     closed = sorted(set(scrubber.closed))
     # A manuscript's source is scrubbed, and stays.
     for path in (path for path in closed if path.endswith(".pdf") and _OF_A_WRITEUP.match(path)):
@@ -258,10 +260,16 @@ def _copy_record(run: Run, record: Record, copy: Record, mask: Mask, with_snapsh
         if note := record.note(name):
             write_text(copy.folder / name, mask(note.encode()).decode())
     if with_snapshots and record.snapshot.exists():
-        if file_with_secret := _secret_in(record.snapshot, mask):
+        if file_with_secret := _secret_in(record.snapshot, tar_headers.members, mask):
             say(f"The snapshot of {run} is left out, since its {file_with_secret} holds a secret.")
         else:
             shutil.copyfile(record.snapshot, copy.snapshot)
+    # The checkpoints refer to the snapshot's files, so they are of no use without it.
+    if copy.snapshot.exists() and record.packed_checkpoints.exists():
+        if file_with_secret := _secret_in(record.packed_checkpoints, pack.members, mask):
+            say(f"The checkpoints of {run} are left out, since their {file_with_secret} holds a secret.")
+        else:
+            shutil.copyfile(record.packed_checkpoints, copy.packed_checkpoints)
 
 
 def _note_failures(sweep: Sweep, copy: DataFolder, mask: Mask) -> None:
@@ -271,22 +279,22 @@ def _note_failures(sweep: Sweep, copy: DataFolder, mask: Mask) -> None:
             write_json(copy.record(row.run).error, {"outcome": row.outcome, "reason": mask.text(row.reason)})
 
 
-def _secret_in(snapshot: Path, mask: Mask) -> str | None:
-    """Names a file of the snapshot that holds a secret, if there is one.
+def _secret_in(archive: Path, members: Callable[[BinaryIO], Iterator[Member]], mask: Mask) -> str | None:
+    """Names a file of a snapshot or of checkpoints that holds a secret, if there is one.
 
     A snapshot can't be masked without changing its hash, and the freeze could not look into git's objects.
     """
     if not mask.secrets:
         return None
-    with tarfile.open(snapshot) as tar:
-        for member in filter(tarfile.TarInfo.isreg, tar):
-            chunks: Iterator[bytes] = (chunk for _, chunk in data_of(tar, member))
-            if _GIT_OBJECT.search(member.name):
+    with archive.open("rb") as file:
+        for member in members(file):
+            chunks: Iterator[bytes] = (chunk for _, chunk in data_of(file, member))
+            if _GIT_OBJECT.search(member.path):
                 chunks = _inflated(chunks)
             tail = b""
             for chunk in chunks:
                 if mask.is_in(content := tail + chunk):
-                    return file_name(member.name)
+                    return file_name(member.path)
                 tail = content[-4096:]
     return None
 

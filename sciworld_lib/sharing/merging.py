@@ -13,6 +13,7 @@ from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_bytes
 from sciworld_lib.measure import snapshot
+from sciworld_lib.records.checkpoints import Checkpoints
 from sciworld_lib.records.damage import explained, sound_state
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, Record, archive, archive_path
@@ -89,6 +90,8 @@ class Merge:
             self.fates[run] = self._fate(run, state)
             if self.fates[run] in (NEW, RIVAL) and state.frozen and theirs.snapshot.exists():
                 snapshot.verify(theirs.snapshot, state.frozen["sha256"])
+                if (packed := Checkpoints(state).packed) and theirs.packed_checkpoints.exists():
+                    snapshot.verify(theirs.packed_checkpoints, packed["sha256"])
         except (RunError, OSError) as error:
             yield f"{run} can't be merged: {explained(theirs, error)}."
             return
@@ -170,7 +173,7 @@ def _begins_with(journal: Path, start: Path) -> bool:
 
 
 def _write_out(record: Record) -> None:
-    """Puts the two files that can't be made again on disk, before a crash could leave them empty."""
-    for path in filter(Path.exists, (record.journal, record.snapshot)):
+    """Puts the files that can't be made again on disk, before a crash could leave them empty."""
+    for path in filter(Path.exists, (record.journal, record.snapshot, record.packed_checkpoints)):
         with path.open("rb") as file:
             os.fsync(file.fileno())

@@ -154,13 +154,14 @@ class Outlook:
 
     def _gpu_hours(self) -> dict[str, float | None]:
         papers = self._sweep.papers
+        measurements = 1 + (len(self._sweep.checkpoints.points) if self._sweep.checkpoints else 0)
         most = used = sum(row.conditions.gpu_hours for row in self.rows)
         for row in self._open:
             paper = papers[row.run.paper]
             if paper.gpus:
                 hours = self._sweep.budget_on(paper.id).hours or _NO_LIMIT
                 hours_left = max(hours - (row.seconds or 0) / 3600, 0)
-                most += paper.gpus * (hours_left + 2 * paper.evaluator_seconds / 3600)
+                most += paper.gpus * (hours_left + 2 * measurements * paper.evaluator_seconds / 3600)
         servers = ServerHours.read(self._sweep, self.rows)
         served = {row.run for row in self.rows if self._has_server_with_gpus(row)}
         used += sum(servers.totals.values())

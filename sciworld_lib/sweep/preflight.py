@@ -321,6 +321,10 @@ def task_notices(plan: Plan) -> Iterator[str]:
             noted.setdefault(note, []).append(name)
     for note, names in noted.items():
         yield f"In {some(names, len(names))}, {one_line(note)}."
+    if sweep.checkpoints:
+        from sciworld_lib.sweep.checkpoint_notices import checkpoint_notices
+
+        yield from checkpoint_notices(plan, sweep.checkpoints)
 
 
 def search_problems(plan: Plan) -> Iterator[str]:

@@ -15,7 +15,7 @@ from support.cluster import accounting
 from support.papers import write_files
 from support.project import BIN, KEY, ROOT, Project, wait_for
 
-from scale import sweeps
+from scale import freezing, sweeps
 from scale.costs import SWEEP, cost_of, disk_bytes, side_by_side
 from scale.sweeps import RUNS_A_PAPER
 from sciworld_lib.config.loader import load_sweep
@@ -65,6 +65,8 @@ class Benchmark:
         "scheduler",
         "help",
         "disk",
+        "freeze",
+        "checkpoints",
         "stream",
         "slurm",
     )
@@ -199,6 +201,22 @@ class Benchmark:
             used = disk_bytes(project.folder / "data") / 1e6
             shutil.rmtree(project.folder)
             yield Row(f"Disk for 12 runs, {kind} data", used, "MB", megabytes, "the data", 1.2)
+
+    def freeze(self):
+        files = self._share(100_000)
+        ours, tars = freezing.freeze_and_restore(self._folder / "freeze", files)
+        yield Row(f"Freeze and restore {files:,} small files", ours, "s", tars, "tar", 2)
+
+    def checkpoints(self):
+        for size, fill, what in (
+            (self._share(100_000), freezing.small_files, "small files"),
+            (self._share(1000, least=8), freezing.large_files, "MB in four files"),
+        ):
+            workspace = fill(self._folder / "checkpoints/workspace", size)
+            at_work, final, snapshot = freezing.disk_of_checkpoints(workspace)
+            name = f"Five checkpoints of {size:,} {what}"
+            yield Row(f"{name}, during the run", at_work, "MB", snapshot, "one snapshot", 1.1)
+            yield Row(f"{name}, with the snapshot", final, "MB", snapshot, "one snapshot", 1.1)
 
     def stream(self):
         peaks = []

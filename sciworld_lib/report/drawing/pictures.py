@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, offset_copy
 
 from sciworld_lib.report.drawing import profiles
 from sciworld_lib.report.drawing.labels import has_room, label_points
@@ -23,6 +23,7 @@ from sciworld_lib.report.drawing.page import (
     wrapped,
 )
 from sciworld_lib.report.drawing.plots import (
+    Budget,
     Estimate,
     Frontier,
     Look,
@@ -43,6 +44,8 @@ _FRONTIER: dict[str, Any] = {"color": "black", "linewidth": 0.7, "linestyle": "-
 _MARKS_ON_A_LINE = 4
 _BAND_STEPS = 200
 _FEW_PAPERS = 50
+_APART = 2.5  # This is in points of type.
+_MOST_APART = 5
 
 
 @singledispatch
@@ -118,6 +121,31 @@ def _progress(plot: Progress) -> Page:
     axes.axhline(0, **_GUIDE)
     for index, curve in enumerate(plot.curves):
         _draw_steps(axes, curve.look, curve.costs, list(map(within_reach, curve.scores)), index / len(looks))
+    page.lay_out(list(map(_key, looks)))
+    return page
+
+
+@picture_of.register
+def _budget(plot: Budget) -> Page:
+    looks = [series[0].estimate.look for series in plot.series]
+    page, axes = _one_panel(plot, looks)
+    every = list(itertools.chain(*plot.series))
+    axes.set_xlabel(plot.cost + scale_costs(axes, (one.cost for one in every)))
+    scale = scale_scores(axes, "y", _extents([one.estimate for one in every]))
+    axes.set_ylabel(f"Mean held-out {plot.score}{scale}")
+    axes.axhline(0, **_GUIDE)
+    for index, (look, series) in enumerate(zip(looks, plot.series, strict=True)):
+        # The agents share their points, so each one's intervals are drawn a little to the side.
+        shift = _APART * ((index + 0.5) / len(looks) - 0.5) * min(len(looks), _MOST_APART)
+        beside = offset_copy(axes.transData, page.figure, x=shift, units="points")
+        costs = [one.cost for one in series]
+        scores = [within_reach(one.estimate.score or 0) for one in series]
+        style: dict[str, Any] = {"color": look.colour, "transform": beside}
+        axes.plot(costs, scores, dashes=look.dashes, label=f"line {look.name}", **style)
+        axes.plot(costs, scores, transform=beside, **_point_style(look, size=4.5))
+        for one in series:
+            if ends := _ends(one.estimate):
+                axes.plot([one.cost] * 2, ends, alpha=0.5, label=f"interval {look.name}", **style)
     page.lay_out(list(map(_key, looks)))
     return page
 

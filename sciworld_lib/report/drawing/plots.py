@@ -42,6 +42,13 @@ class Curve(NamedTuple):
     scores: list[float]
 
 
+class Purchase(NamedTuple):
+    """What an agent scores with a budget of this `cost` for each run."""
+
+    cost: float
+    estimate: Estimate
+
+
 class Sample(NamedTuple):
     """An agent's scores, as a list for each paper with a value for each seed."""
 
@@ -82,6 +89,12 @@ class Frontier(Plot):
 class Progress(Plot):
     cost: str
     curves: list[Curve]
+
+
+@dataclass(frozen=True)
+class Budget(Plot):
+    cost: str
+    series: list[list[Purchase]]  # Each agent has one.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.report import summary
 from sciworld_lib.report.drawing import plots
+from sciworld_lib.report.figures.budgets import means_of, series_of
 from sciworld_lib.report.figures.curves import curve_of, evaluations_of
 from sciworld_lib.report.figures.figure import Figure
 from sciworld_lib.report.figures.looks import looks_of
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 KINDS = (
     "leaderboard",
-    *(f"{kind}-{cost.noun}" for kind in ("frontier", "progress") for cost in COSTS),
+    *(f"{kind}-{cost.noun}" for kind in ("frontier", "progress", "budget") for cost in COSTS),
     "profile",
     "splits",
 )
@@ -31,22 +32,30 @@ _MOST_NAMED = 12
 _AT_THE_FLOOR = "A failure counts as the paper's floor."
 
 
-def figures_of(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None) -> list[Figure]:
+def figures_of(
+    sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None, budgets: "DataFrame | None" = None
+) -> list[Figure]:
     """Lists the figures in the report's order. One that would show nothing is left out.
 
-    A caller that already has the table `progress` can pass it, which spares reading it again.
+    A caller that already has the tables `progress` and `budgets` can pass them, which spares reading them.
     """
     if progress is None:
         progress = progress_frame(sweep, board.rows)
+    if budgets is None and sweep.checkpoints:
+        from sciworld_lib.report.checkpoints.means import checkpoint_frames
+
+        budgets = checkpoint_frames(sweep, board)["budgets"]
     looks = looks_of(sweep)
     grouped = itertools.groupby(board.lines, lambda line: (line.mode, line.coefficients))
     parts = [Part(sweep, board, list(lines), looks) for _, lines in grouped]
-    return [figure for part in parts for figure in _figures_of(part, progress) if figure]
+    return [figure for part in parts for figure in _figures_of(part, progress, budgets) if figure]
 
 
-def _figures_of(part: Part, progress: "DataFrame") -> Iterator[Figure | None]:
+def _figures_of(part: Part, progress: "DataFrame", budgets: "DataFrame | None") -> Iterator[Figure | None]:
     yield _leaderboard(part)
     yield from (_frontier(part, cost) for cost in COSTS)
+    if budgets is not None:
+        yield from (_budget(part, budgets, cost) for cost in COSTS)
     evaluations = evaluations_of(part, progress)
     yield from (_progress(part, evaluations, cost) for cost in COSTS)
     yield _profile(part)
@@ -109,6 +118,36 @@ def _progress(part: Part, evaluations: dict[str, "DataFrame"], cost: Cost) -> Fi
     ends = _listed([f"{curve.look.name} {shown(curve.scores[-1])}" for curve in curves])
     title = f"Best visible {_noun(part)} against {cost.noun}"
     return _figure(part, f"progress-{cost.noun}", title, plot, f"by their own figures, they end at {ends}")
+
+
+def _budget(part: Part, budgets: "DataFrame", cost: Cost) -> Figure | None:
+    means = means_of(part, budgets, cost)
+    series = series_of(part, means)
+    if not series:
+        return None
+    papers = int(means["papers"].max())
+    has_bands = means["low"].notna().any()
+    bars = (
+        "with 95% intervals over papers"
+        if has_bands
+        else f"without intervals, which need {PAPERS_FOR_A_MEAN}"
+    )
+    note = [
+        "Measured by the harness, at each run's last visible evaluation before the budget, or at its end.",
+        f"Means of {count(papers, 'paper')}, {bars}.",
+        _AT_THE_FLOOR if part.has_fni else "A failure counts as -100%.",
+    ]
+    if left_out := int(means["runs_left_out"].max()):
+        note.append(f"Left out, as some agent lacks a point there: {count(left_out, 'run')} of each agent.")
+    if late := int(means["late_copies"].sum()):
+        note.append(f"Copies that may be later than their evaluation: {late}.")
+    note += _not_shown(
+        "no checkpoints", [agent for agent in part.estimates if agent not in set(means["agent"])]
+    )
+    plot = plots.Budget(**_words(part, note), cost=f"Budget of a run, in {cost.noun}", series=series)
+    ends = _listed([f"{one[-1].estimate.look.name} {shown(one[-1].estimate.score)}" for one in series])
+    title = f"Held-out {_noun(part)} against the budget in {cost.noun}"
+    return _figure(part, f"budget-{cost.noun}", title, plot, f"at the last point they score {ends}")
 
 
 def _profile(part: Part) -> Figure | None:

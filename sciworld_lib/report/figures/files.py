@@ -25,9 +25,11 @@ if TYPE_CHECKING:
 _OURS = re.compile(rf"({'|'.join(KINDS)})-({'|'.join(MODES)})-(published|own|none)\.(pdf|svg)")
 
 
-def write_figures(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None) -> list[Figure]:
+def write_figures(
+    sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None, budgets: "DataFrame | None" = None
+) -> list[Figure]:
     """Draws the figures whose data has changed, and returns all. A failure is reported, and stops nothing."""
-    figures = possible_figures(sweep, board, progress)
+    figures = possible_figures(sweep, board, progress, budgets)
     memo = Memo(sweep.results_dir, "figures")
     current = [figure for figure in figures if _is_current(sweep.results_dir, figure, memo)]
     # Outdated files go first, so that neither a failure nor a kill leaves one beside newer tables.
@@ -41,10 +43,12 @@ def write_figures(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None"
     return figures
 
 
-def possible_figures(sweep: Sweep, board: Leaderboard, progress: "DataFrame | None") -> list[Figure]:
+def possible_figures(
+    sweep: Sweep, board: Leaderboard, progress: "DataFrame | None", budgets: "DataFrame | None" = None
+) -> list[Figure]:
     """Lists the figures. If that fails, it says why and lists none, so that the report is still made."""
     try:
-        return figures_of(sweep, board, progress)
+        return figures_of(sweep, board, progress, budgets)
     except Exception as error:
         say(f"The figures could not be worked out: {type(error).__name__}: {one_line(str(error))}")
         return []

@@ -49,6 +49,7 @@ class _Folder:
         self.memo = Memo(sweep.results_dir, "pages")
         self._path = sweep.results_dir
         self._data = DataFolder(sweep.records_dir)
+        self._points = repr(sweep.checkpoints and sweep.checkpoints.points)
         self._run_pages = RunPages(sweep)
         self._added = [addition.write_tables(sweep) for addition in additions()]
 
@@ -64,7 +65,7 @@ class _Folder:
     def _write_run(self, row: Row, why_not_in_mean: str) -> str:
         address = page_of(row.run)
         added = "".join(of_runs.get(row.run, "") for of_runs in self._added)
-        stamp = _digest([edition(), address, self._facts(row), why_not_in_mean, added])
+        stamp = _digest([edition(), address, self._facts(row), why_not_in_mean, added, self._points])
         if self._is_current(address, stamp):
             return stamp
         page, is_whole = self._run_pages.page_or_excuse(row, why_not_in_mean)

@@ -22,6 +22,7 @@ _TABLES = {
     "Agents beside the published cohort": ("cohort.tsv",),
     "The audit's findings": ("audit.tsv",),
 }
+_OF_CHECKPOINTS = {"Held-out scores at points of the budget": ("budgets.tsv", "checkpoints.tsv")}
 
 
 def index_page(sweep: Sweep, board: Leaderboard, figures: list[Figure], live: object = None) -> str:
@@ -49,7 +50,7 @@ def index_page(sweep: Sweep, board: Leaderboard, figures: list[Figure], live: ob
         unpriced=costs.count(None),
         added=[addition.index_section(sweep) for addition in additions()],
         native_lines=list(summary.native_lines(board)),
-        tables=_TABLES,
+        tables=_TABLES | (_OF_CHECKPOINTS if sweep.checkpoints else {}),
         now=time.time(),
     )
 

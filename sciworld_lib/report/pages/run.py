@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.config.agent import Strategy
@@ -27,6 +27,9 @@ from sciworld_lib.report.pages.usage import usage_by_model
 from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring.coefficients import Coefficients
 from sciworld_lib.tasks.sources.source import read_coefficients
+
+if TYPE_CHECKING:
+    from sciworld_lib.report.checkpoints.readings import Reading
 
 _ROOT = "../../"
 _FIRST_ENTRIES = 1000
@@ -57,6 +60,13 @@ class RunPages:
     def _read_coefficients(self, paper_id: str, mode: str) -> dict[str, Coefficients]:
         return read_coefficients(self._data.paper(paper_id).coefficients, mode)
 
+    def _readings(self, row: Row) -> "list[Reading]":
+        if not self._sweep.checkpoints or not row.record:
+            return []
+        from sciworld_lib.report.checkpoints.readings import readings_of
+
+        return readings_of(self._sweep, row)
+
     def _page(self, row: Row, why_not_in_mean: str, live: object) -> str:
         run = row.run
         record = self._data.record(run)
@@ -80,6 +90,7 @@ class RunPages:
             changes=read_changes(record, state),
             notes=dict(_notes(record)),
             progress=ProgressView.of(record, run.mode) if state.progress else None,
+            checkpoints=self._readings(row),
             added=[addition.run_section(run, record) for addition in self._additions],
             search=SearchView.of(Strategy.restore(strategy), state) if strategy else None,
             most_hosts=MOST_HOSTS,

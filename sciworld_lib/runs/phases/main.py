@@ -30,6 +30,8 @@ def research(conversation: Conversation) -> None:
     if prepared_files.stamp(paper_folder, paper_folder.downloads):
         prepared_files.checked_files(paper_folder, paper_folder.downloads, [prepared_files.VISIBLE])
     purges.expect_only_the_papers_files(conversation)
+    if conversation.sandbox.sweep.checkpoints and not attempt.state.checkpoints:
+        _begin_checkpoints(conversation)
     if not attempt.state.has_begun:
         admitted = verdict.for_control(conversation.sandbox.sweep, paper_folder, conversation.run)
         if admitted:
@@ -42,6 +44,13 @@ def research(conversation: Conversation) -> None:
         raise
     purges.take_inventory(attempt.record)
     attempt.append({"event": "main_ended", "outcome": outcome, "reason": one_line(reason)})
+
+
+def _begin_checkpoints(conversation: Conversation) -> None:
+    from sciworld_lib.measure.checkpoints.shelf import refusal
+
+    reason = refusal(conversation.sandbox.spec, is_search=bool(conversation.agent.strategy))
+    conversation.attempt.append({"event": "checkpoints", "refusal": reason})
 
 
 def _take_over(conversation: Conversation, admitted: Verdict) -> None:
@@ -64,7 +73,12 @@ def _take_over(conversation: Conversation, admitted: Verdict) -> None:
 
 def _work(conversation: Conversation, *, is_intact: bool) -> tuple[str, str]:
     if not conversation.agent.strategy:
-        return single.work(conversation)
+        ending = single.work(conversation)
+        if conversation.sandbox.sweep.checkpoints:
+            from sciworld_lib.agents.copier import make_up_for_a_kill
+
+            make_up_for_a_kill(conversation.attempt, conversation.sandbox)
+        return ending
     if refusal := conversation.sandbox.spec.search_refusal:
         raise PaperError(refusal, retry=False)
     from sciworld_lib.search.rounds import Search

@@ -116,10 +116,10 @@ def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> N
             if pause.ending != "handed_over" or split != waiting[0] or is_replayed:
                 raise
             # It had a whole job. An evaluator starts from nothing, so the next job would get no further.
-            overrun = _overrun(sandbox.paper, split)
-            if conversation.agent.abilities.is_papers_method or _last_ended_with(attempt, overrun):
-                raise HarnessError(f"{overrun}, with the paper's own method too", retry=False) from None
-            raise overrun from None
+            too_long = overrun(sandbox.paper, split)
+            if conversation.agent.abilities.is_papers_method or _last_ended_with(attempt, too_long):
+                raise HarnessError(f"{too_long}, with the paper's own method too", retry=False) from None
+            raise too_long from None
     leave_measured_scores(conversation)
 
 
@@ -219,7 +219,7 @@ def _self_report(conversation: Conversation) -> ScoreFile | None:
     return read_scores(sandbox, "test")[0]
 
 
-def _overrun(paper: Paper, split: str) -> Pause:
+def overrun(paper: Paper, split: str) -> Pause:
     """Makes the pause for a measurement that had a whole job. A job with more time is not bound by it."""
     reason = f"the {split} split needs more than the paper's time of {paper.job_seconds:g} seconds"
     return Pause("handed_over", reason, cause="overrun")
@@ -234,11 +234,11 @@ def unless_hopeless(
     attempt: Attempt, paper: Paper, split: str, work: Callable[[], Measurement]
 ) -> Measurement:
     """Measures, and raises Killed for as long as another try may do better. After that it is a failure."""
-    overrun = _overrun(paper, split)
-    if _last_ended_with(attempt, overrun):
-        return _failure(str(overrun))
+    too_long = overrun(paper, split)
+    if _last_ended_with(attempt, too_long):
+        return failure(str(too_long))
     if MemoryNote.read(attempt.record).exhaustions(split, paper.memory_limit):
-        return _failure(f"measuring the {split} split took more than the paper's {paper.memory_limit:,} MB")
+        return failure(f"measuring the {split} split took more than the paper's {paper.memory_limit:,} MB")
     try:
         return work()
     except Killed as kill:
@@ -248,7 +248,7 @@ def unless_hopeless(
             is_lasting = _last_ended_with(attempt, kill)
         if not is_lasting:
             raise
-        return _failure(str(kill))
+        return failure(str(kill))
 
 
 def _memory_mb(attempt: Attempt, paper: Paper) -> int:
@@ -257,7 +257,7 @@ def _memory_mb(attempt: Attempt, paper: Paper) -> int:
     return max(paper.memory_mb, raised, int(os.environ.get("SLURM_MEM_PER_NODE") or 0))
 
 
-def _failure(reason: str) -> Measurement:
+def failure(reason: str) -> Measurement:
     return Measurement(
         Exit(None, "", 0.0), None, reason, seal={"level": SEALED, "reason": "it gave no score"}
     )

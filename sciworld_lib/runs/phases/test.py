@@ -32,15 +32,19 @@ def test(conversation: Conversation) -> None:
         _freeze(conversation)
     guarded.remove(attempt.record.candidates)
     # An attempt may have ended during the reflection. Before the audit, that was one of an archived run.
-    if state.audited:
+    only_reflects = state.only_reflects
+    if only_reflects:
         _take_measured_back(attempt.record)
+    elif state.audited:
+        _finish_checkpoints(conversation)
     else:
         guarded.remove(attempt.record.measured_workspace)
     outcome, reason = measurements.measure_run(conversation)
     if not state.audited:
         _audit(conversation)
-        if attempt.has_allocation and sandbox.paper.gpus and _will_reflect(conversation):
-            raise Pause("handed_over", "the reflection needs no GPU")
+        _finish_checkpoints(conversation)
+    if not only_reflects and attempt.has_allocation and sandbox.paper.gpus and _will_reflect(conversation):
+        raise Pause("handed_over", "the reflection needs no GPU")
     if state.measured:
         _reflect(conversation)
         sandbox.mask.folder(sandbox.workspace, frozenset({"/.venv", "/.cache", "/data"}))
@@ -76,6 +80,13 @@ def _freeze(conversation: Conversation) -> None:
     if lessons.strip():
         event["lessons"] = lessons
     attempt.append(event)
+
+
+def _finish_checkpoints(conversation: Conversation) -> None:
+    if conversation.attempt.state.are_checkpoints_due:
+        from sciworld_lib.runs.checkpoints.measuring import measure_checkpoints
+
+        measure_checkpoints(conversation)
 
 
 def _will_reflect(conversation: Conversation) -> bool:

@@ -2,18 +2,23 @@
 
 import shutil
 from collections import Counter
+from pathlib import Path
 
 from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files import guarded
+from sciworld_lib.files.masks import Mask
 from sciworld_lib.measure.evaluators import Measurement
+from sciworld_lib.measure.snapshot import freeze
 from sciworld_lib.measure.submission import named_row
+from sciworld_lib.records.checkpoints import OWN, Checkpoints
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import State
 from sciworld_lib.runs.admission.verdict import TOLERANCE
 from sciworld_lib.runs.audits import audit_run
+from sciworld_lib.runs.checkpoints.packing import lay_out
 from sciworld_lib.runs.phases.measurements import choice_of
 from sciworld_lib.runs.repeats import (
     PapersMethod,
@@ -54,6 +59,19 @@ def check_scores(stand_in: StandIn, runs: list[Run], manifest: Manifest | None, 
         )
 
 
+def _frozen_at(conversation: Conversation, checkpoint: int) -> State:
+    """Makes the stand-in's snapshot and the attempt's state those of a run that ended at the checkpoint."""
+    attempt = conversation.attempt
+    sandbox = conversation.sandbox
+    state = Checkpoints(attempt.state).as_run(checkpoint)
+    assert state.setup
+    lay_out(attempt, sandbox, checkpoint)
+    state.frozen = {"event": "frozen", "sha256": freeze(sandbox.workspace, attempt.record.snapshot, Mask())}
+    state.setup = {**state.setup, "home": sandbox.home}
+    vars(attempt.state).update(vars(state))
+    return state
+
+
 class _Paper:
     """Checks the runs of one paper, which share the measurements of its own method."""
 
@@ -76,39 +94,66 @@ class _Paper:
                 level = self._check_run(run, record, state)
                 if not self._verdict.objects_to(run):
                     levels.append(level)
+            self._check_checkpoints(run, record, state)
             record.snapshot.unlink(missing_ok=True)
         return levels
 
-    def _check_run(self, run: Run, record: Record, state: State) -> str:
-        name = str(record.snapshot.relative_to(self._sweep.project))
+    def _check_checkpoints(self, run: Run, record: Record, state: State) -> None:
+        checkpoints = Checkpoints(state)
+        for number in checkpoints.measured:
+            if number in checkpoints.ended and checkpoints.ended[number]["problem"]:
+                continue
+            subject = f"checkpoint {number} of {run}"
+            say(f"Measuring {subject} ...")
+            with self._verdict.trying(subject, "it could not be measured"):
+                if not (self._stand_in.export / self._name_of(record.packed_checkpoints)).exists():
+                    self._verdict.leave_open(subject, "the export lacks its files")
+                    continue
+                self._bring(record.packed_checkpoints)
+                self._check_run(run, record, state, number)
+        record.packed_checkpoints.unlink(missing_ok=True)
+
+    def _name_of(self, file: Path) -> str:
+        return str(file.relative_to(self._sweep.project))
+
+    def _bring(self, file: Path) -> None:
+        """Copies one of the stand-in's files from the export."""
+        name = self._name_of(file)
         guarded.clear(self._sweep.project, name)
-        with guarded.open_file(self._stand_in.export, name) as original, record.snapshot.open("wb") as copy:
+        with guarded.open_file(self._stand_in.export, name) as original, file.open("wb") as copy:
             shutil.copyfileobj(original, copy)
+
+    def _check_run(self, run: Run, record: Record, state: State, checkpoint: int = OWN) -> str:
+        self._bring(record.snapshot)
+        subject = run if checkpoint == OWN else f"checkpoint {checkpoint} of {run}"
         with reopened(self._sweep, run, record) as conversation:
             assert conversation.sandbox.is_confined
+            if checkpoint != OWN:
+                state = _frozen_at(conversation, checkpoint)
             if not self._own_method.measured:
                 self._check_published_scores(conversation)
             restore_frozen(conversation)
             named = named_row(conversation.sandbox.workspace)
             found = measure_frozen(conversation)
             excuses = Excuses(self._stand_in, self._manifest, conversation, self._own_method)
-            self._check_cells(conversation, found, named, excuses)
+            self._check_cells(subject, conversation, found, named, excuses)
             steady = steady_places(conversation, self._own_method)
             agreed = agreement(conversation, score_files(found), self._own_method, steady)
             for place, repeats in agreed.contradicted:
                 self._verdict.object_to(
-                    run, in_words(place, repeats), excuses.for_another_value(place, repeats)
+                    subject, in_words(place, repeats), excuses.for_another_value(place, repeats)
                 )
             for place, repeats in contradicted_baselines(conversation, score_files(found)).items():
                 problem = f"for the baseline {place[1].method}, {in_words(place, repeats)}"
-                self._verdict.object_to(run, problem, excuses.for_anything())
-            check_judgment(conversation, self._stand_in, self._manifest, self._verdict)
+                self._verdict.object_to(subject, problem, excuses.for_anything())
+            if checkpoint == OWN:
+                check_judgment(conversation, self._stand_in, self._manifest, self._verdict)
         if agreed.level == noise.UNDECIDED:
             causes = "this machine, or a method that is far noisier than the paper's, may be the cause"
-            self._verdict.leave_open(run, f"{agreed.words}; {causes}")
+            self._verdict.leave_open(subject, f"{agreed.words}; {causes}")
         elif agreed.level == noise.WITHIN_NOISE:
-            self._verdict.notes.append(f"{run} agrees only as far as the noise shows: {agreed.words}.")
-        self._check_audit(run, record, state, found)
+            self._verdict.notes.append(f"{subject} agrees only as far as the noise shows: {agreed.words}.")
+        self._check_audit(subject, run, record, state, found)
         return agreed.level
 
     def _check_published_scores(self, conversation: Conversation) -> None:
@@ -141,23 +186,27 @@ class _Paper:
             self._verdict.leave_open(paper_id, f"{problem}, so every gain on it is in doubt")
 
     def _check_cells(
-        self, conversation: Conversation, found: dict[str, Measurement], named: str | None, excuses: Excuses
+        self,
+        subject: Run | str,
+        conversation: Conversation,
+        found: dict[str, Measurement],
+        named: str | None,
+        excuses: Excuses,
     ) -> None:
         """Checks that the method has the cells that are stored, and no others, under the stored rows."""
-        run = conversation.run
         state = conversation.attempt.state
         anchor = conversation.source.measurable_anchor()
         choice = choice_of(state)
         if left_out := anchor.scores.keys() - found.keys():
             is_edited = current_edits(conversation.attempt.record.paper).entries
             self._verdict.object_to(
-                run, f"it has no {min(left_out)} split", "its paper was edited" if is_edited else ""
+                subject, f"it has no {min(left_out)} split", "its paper was edited" if is_edited else ""
             )
         visible = parse_scores(found["train"].scores or {})
         if visible and (chosen := choose(visible, anchor, named)) != choice:
             if state.scores("train"):
                 self._verdict.object_to(
-                    run, "the rows that count for it are not its method's", excuses.for_anything()
+                    subject, "the rows that count for it are not its method's", excuses.for_anything()
                 )
                 return
             # No row could be chosen at first, as the visible split had no scores.
@@ -170,7 +219,7 @@ class _Paper:
                 problem = f"it is stored with scores on the {split} split, which it does not get here"
                 why = excuses.for_a_failure(split, again)
                 self._verdict.object_to(
-                    run, f"{problem} ({again.reason or f'the evaluator {again.exit}'})", why
+                    subject, f"{problem} ({again.reason or f'the evaluator {again.exit}'})", why
                 )
             elif now - stored:
                 why = (
@@ -179,10 +228,12 @@ class _Paper:
                     else excuses.for_anything()
                 )
                 self._verdict.object_to(
-                    run, f"it gets scores on the {split} split that its record lacks", why
+                    subject, f"it gets scores on the {split} split that its record lacks", why
                 )
 
-    def _check_audit(self, run: Run, record: Record, state: State, found: dict[str, Measurement]) -> None:
+    def _check_audit(
+        self, subject: Run | str, run: Run, record: Record, state: State, found: dict[str, Measurement]
+    ) -> None:
         findings = [finding for one in found.values() for finding in one.findings]
         findings += audit_run(self._stand_in.sweep, run, record, state)[0]
         voiding = [finding for finding in findings if finding["voids"]]
@@ -190,4 +241,4 @@ class _Paper:
             return
         first = voiding[0]
         problem = f"it lacks the flag tampered, and the audit finds {first['check']} in {first['place']}"
-        self._verdict.object_to(run, problem, other_release(self._manifest))
+        self._verdict.object_to(subject, problem, other_release(self._manifest))

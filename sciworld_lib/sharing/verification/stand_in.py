@@ -120,7 +120,8 @@ def _values(asked: dict[str, Any], permissions: Permissions) -> dict[str, Any]:
     }
     images = {"image": permissions.image, "base_image": permissions.base_image}
     values |= {key: name for key, name in images.items() if name}
-    return values | {key: asked[key] for key in ("modes", "seeds", "stop_when_settled") if key in asked}
+    harmless = ("modes", "seeds", "stop_when_settled", "checkpoints")
+    return values | {key: asked[key] for key in harmless if key in asked}
 
 
 def _paper(entry: dict[str, Any], permissions: Permissions) -> dict[str, Any]:

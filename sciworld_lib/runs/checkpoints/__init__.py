@@ -1,0 +1,1 @@
+"""The part of the test phase that packs a run's checkpoints and measures them."""
