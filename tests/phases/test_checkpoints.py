@@ -193,9 +193,8 @@ def test_renaming_a_mend_an_anonymous_export_and_its_verification_keep_them(proj
     project.sw("rename", "a", "b", *CONFIG)
     project.configure(agents={"b": project.config["agents"]["a"]})
     project.jobs("test", "evaluate", run=Run("toy", "b", "improve", 0))
-    write_files(
-        project.data.paper("toy").source, {"eval/test/run.py": "import shared\nshared.evaluate('test', 20)\n"}
-    )
+    mend = "import os, shared\nshared.evaluate('test', 20 if os.path.exists('method/mine.txt') else 10)\n"
+    write_files(project.data.paper("toy").source, {"eval/test/run.py": mend})
     project.sw("rescore", "--adopt", *CONFIG)
     assert readings(project, "agent", "fni_train", "fni_test") == [("b", "100", "400")]
 
