@@ -20,9 +20,9 @@ def checkpoint_notices(plan: Plan, settings: Checkpoints) -> Iterator[str]:
         yield "`checkpoints` names no point, so no checkpoint is kept."
         return
     yield (
-        f"Checkpoints add up to {count(len(points), 'measurement')} of each split to a run, in further jobs "
-        "if need be. While a run works, they take a copy of its workspace and of the changes to that, up to "
-        f"{settings.max_size:,} MB. The forecast of the disk has only what final runs keep of them."
+        f"With checkpoints, a run has up to {count(len(points), 'more measurement')} of each split, in more "
+        "jobs if need be. While it works, they take a copy of its workspace and of the changes to that, at "
+        f"most {settings.max_size:,} MB. The disk's forecast has only what final runs keep of them."
     )
     for point in points:
         if (cap := getattr(plan.sweep.budget, point.kind)) and point.amount > cap:

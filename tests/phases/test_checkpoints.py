@@ -166,7 +166,8 @@ def test_changing_the_points_disturbs_no_run_and_a_run_without_them_imports_noth
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
     for phase in ("main", "test"):
         job = f"import runpy, sys\nsys.argv[1:] = ['stored.json', '{phase}', 'toy', 'a', 'improve', '0']\n"
-        job += "try: runpy.run_module('sciworld_lib.sweep.job', run_name='__main__')\nfinally: print(*sys.modules)"
+        job += "try: runpy.run_module('sciworld_lib.sweep.job', run_name='__main__')\n"
+        job += "finally: print(*sys.modules)"
         forks, project.forks = project.forks, False
         modules = project.finish(project.spawn(sys.executable, "-c", job))
         project.forks = forks

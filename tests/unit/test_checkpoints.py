@@ -6,11 +6,13 @@ import shutil
 import stat
 import tarfile
 import tempfile
+from dataclasses import replace
 
 import pytest
+from support.boards import made_up, progress_table
 from support.papers import write_files
 
-from sciworld_lib.config.budget import Point
+from sciworld_lib.config.budget import Checkpoints, Point
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import holes, tar_headers
 from sciworld_lib.files.masks import Mask
@@ -22,6 +24,9 @@ from sciworld_lib.measure.snapshot import freeze, verify
 from sciworld_lib.records.checkpoints import needed, standing_at
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.state import State
+from sciworld_lib.report.checkpoints import means
+from sciworld_lib.report.checkpoints.readings import Reading
+from sciworld_lib.report.figures import figures_of
 
 SECRET = "sk-dummy-4f9d2c7a1b6e8053"
 
@@ -262,3 +267,25 @@ def test_the_last_evaluation_is_needed_only_until_the_run_has_ended_before_the_p
     points = [Point("usd", 1.5), Point("usd", 9)]
     assert needed(run_that_spent([1, 2, 4], 5, is_over=False), points) == {1, 3}
     assert needed(run_that_spent([1, 2, 4], 5), points) == {1}
+
+
+def test_a_curve_keeps_to_the_runs_that_have_every_point_for_every_agent(tmp_path, monkeypatch):
+    sweep, board = made_up(tmp_path, ["a", "b", "old"], papers=8, seeds=2)
+    sweep = replace(sweep, checkpoints=Checkpoints(usd=[1, 2]))
+    spoiled = next(iter(sweep.papers))
+
+    def made_up_readings(sweep, row, memo):
+        run = row.run
+        for point in sweep.checkpoints.points:
+            is_lost = run.agent == "old" or (run.paper, run.agent, point.amount) == (spoiled, "b", 2)
+            score = 1000 if run.paper == spoiled else 10 * point.amount + run.seed
+            yield Reading(*point, "measured", fni_test_counted=None if is_lost else score)
+
+    monkeypatch.setattr(means, "readings_of", lambda *given: list(made_up_readings(*given)))
+    budgets = means.checkpoint_frames(sweep, board)["budgets"].sort_values(["agent", "point"])
+    assert budgets[["agent", "mean", "papers", "runs_left_out"]].to_numpy().tolist() == [
+        [agent, mean, 7, 2] for agent in "ab" for mean in (10.5, 20.5)
+    ]
+    [figure] = (one for one in figures_of(sweep, board, progress_table([])) if "budget" in one.kind)
+    assert figure.kind == "budget-dollars" and "Not shown (no checkpoints): old." in figure.caption
+    assert [[one.estimate.score for one in series] for series in figure.plot.series] == [[10.5, 20.5]] * 2
