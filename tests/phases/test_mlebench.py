@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from support.mlebench import GRADER, TEST_ROWS, add_competition, add_suite, predict, solve
 from support.model_server import ScriptedModel
 from support.papers import DONE
@@ -19,6 +20,7 @@ def configure(project, **agents):
     return project.configure(papers=[{"path": "mle"}], agents=agents)
 
 
+@pytest.mark.long
 def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(project):
     root = add_suite(project, sample="private")
     answers = root / "data/triple/prepared/private/test.csv"
@@ -72,6 +74,7 @@ def test_an_agent_learns_only_what_is_wrong_and_its_export_has_no_answers(projec
     assert "not those with which the task was imported" in " ".join(rescored.split())
 
 
+@pytest.mark.long
 def test_a_broken_grader_is_no_bad_submission(project):
     root = add_suite(project)
     grader = root / OWN / "grade.py"
@@ -95,6 +98,7 @@ def test_an_undefined_score_is_valid_and_earns_nothing(project):
     assert (row["valid"], row["score"], row["medal"], row["percentile"]) == ("true", "", "", "0")
 
 
+@pytest.mark.long
 def test_only_a_search_gives_up_training_rows_and_is_scored_on_them(project):
     add_suite(project)
     # The second candidate is worse on the test set, and better on the validation set.
