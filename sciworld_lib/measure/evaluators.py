@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from secrets import token_hex
 from typing import Any
@@ -13,7 +13,9 @@ from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.openings import watching
-from sciworld_lib.measure.seal import Access, Allowances, Bounds, Report
+from sciworld_lib.measure.clean_tools import Orders, keep_tools, with_clean_tools
+from sciworld_lib.measure.seal import Allowances, Bounds, Report
+from sciworld_lib.measure.separate_program import separate_program
 from sciworld_lib.measure.separate_verifier import verifiers_sandbox
 from sciworld_lib.records.attempt import Attempt
 from sciworld_lib.records.events import Finding
@@ -25,6 +27,7 @@ from sciworld_lib.sandboxes.hardware import oom_kills
 from sciworld_lib.sandboxes.network import with_way_out
 from sciworld_lib.sandboxes.process import Stopwatch
 from sciworld_lib.sandboxes.spec import IMPORTERS, Software
+from sciworld_lib.scoring.rewards import with_mean_reward
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
 from sciworld_lib.tasks.data.placement import WorkspaceOptions
 from sciworld_lib.tasks.sources.allow_list import deciding_files
@@ -51,6 +54,7 @@ class Exit:
     refereed: dict[str, Any] | None = None  # The score file of the task's referee.
     report: str = ""  # The warden's report, if the script was an evaluator.
     mend: str = ""  # How to allow the hosts that the script was refused.
+    program_sha256: str = ""  # The hash of the program that answered it from a sandbox of its own.
 
     def __str__(self) -> str:
         how = "ran out of time" if self.status is None else f"exited with {self.status}"
@@ -69,6 +73,7 @@ class Measurement:
     findings: list[Finding] = field(default_factory=list)
     # The method was refused something, and it was not yet known what the paper's own needs.
     is_provisional: bool = False
+    report: Report = field(default_factory=Report)
 
     @property
     def tampering(self) -> str:
@@ -146,7 +151,12 @@ def measure(
     if sandbox.spec.is_scored_by_judge:
         return _judged(attempt, sandbox, is_papers_method)
     with verifiers_sandbox(sandbox, partial(run_script, attempt, sandbox)) as verifiers:
-        return _measure_in(attempt, verifiers, split, options, is_papers_method, is_watched)
+        once = partial(_measure_in, attempt, verifiers, split, options, is_papers_method, is_watched)
+        if not verifiers.spec.has_writable_system:
+            return once(None)
+        if is_papers_method:
+            return once(Orders.of(verifiers.spec))
+        return with_clean_tools(attempt, verifiers, once)
 
 
 def _measure_in(
@@ -156,24 +166,33 @@ def _measure_in(
     options: WorkspaceOptions,
     is_papers_method: bool,
     is_watched: bool,
+    orders: Orders | None,
 ) -> Measurement:
     paper_folder = attempt.record.paper
     allowances = Allowances.read(paper_folder, split)
-    allowed = None if is_papers_method else allowances.accesses
-    sandbox, ended, bounds, opened = _run_evaluator(attempt, sandbox, split, options, allowed, is_watched)
+    rules = {
+        "allowed": None if is_papers_method else allowances.accesses,
+        "system": orders and asdict(orders),
+    }
+    sandbox, ended, bounds, opened = _run_evaluator(attempt, sandbox, split, options, rules, is_watched)
     if ended.status and _DISK_FAILURE.search(ended.last_words):
         attempt.log.note(f"The disk may have failed {evaluator(split)}, so it runs once more.")
-        sandbox, ended, bounds, opened = _run_evaluator(attempt, sandbox, split, options, allowed, is_watched)
+        sandbox, ended, bounds, opened = _run_evaluator(attempt, sandbox, split, options, rules, is_watched)
     report = Report.parse(ended.report)
     if sandbox.spec.referee:
         scores = ended.refereed
         problem = "" if ended.refereed else "the referee gave no score"
     else:
         scores, problem = read_scores(sandbox, split)
+    if scores and ended.program_sha256 and isinstance(scores.get("_task"), dict):
+        scores["_task"]["program_sha256"] = ended.program_sha256
+    if scores and sandbox.spec.is_sealed:
+        scores = with_mean_reward(scores, Source(paper_folder.source).document(score_file(split)))
     if scores and not report.is_whole:
         scores = None
         problem = "the measurement was cut short before it could be vouched for"
     if is_papers_method and report.is_whole and not report.obstacle:
+        keep_tools(paper_folder, sandbox)
         allowances.learn(report.needed, report.read_by_paper, bounds)
         allowances.are_known |= bool(scores)
         allowances.store(paper_folder, split)
@@ -185,6 +204,7 @@ def _measure_in(
         report.seal(allowances, bounds),
         report.findings(split),
         is_provisional=bool(report.refused) and not allowances.are_known,
+        report=report,
     )
 
 
@@ -205,12 +225,13 @@ def _run_evaluator(
     sandbox: Sandbox,
     split: str,
     options: WorkspaceOptions,
-    allowed: list[Access] | None,
+    rules: dict[str, Any],
     is_watched: bool,
 ) -> tuple[Sandbox, Exit, Bounds, list[str] | None]:
     """Puts the paper's files back, and runs the split's evaluator under the warden.
 
     Each split starts from the source's files, since the method that one runs could alter those of the other.
+    `rules` are further settings of the warden.
     """
     paper_folder = attempt.record.paper
     source = Source(paper_folder.source, sandbox.paper.submission)
@@ -231,11 +252,14 @@ def _run_evaluator(
         bounds = Bounds.of(paper_folder, source, split, files, placement)
         # This sets the warden's report apart from all else that a measurement prints.
         token = f"sciworld-report-{token_hex(16)}:"
-        command = replace(
-            command, stdin=ascii(bounds.for_warden(sandbox) | {"allowed": allowed, "token": token})
-        )
-        with watching({".": sandbox.workspace} | sandbox.shared) if is_watched else nullcontext() as openings:
+        command = replace(command, stdin=ascii(bounds.for_warden(sandbox) | rules | {"token": token}))
+        with (
+            separate_program(sandbox, split, Log(attempt.record.evaluator_log)) as program,
+            watching({".": sandbox.workspace} | sandbox.shared) if is_watched else nullcontext() as openings,
+        ):
+            command = replace(command, peer=program.serve if program else None)
             ended = run_script(attempt, sandbox, evaluator(split), command, token)
+        ended = replace(ended, program_sha256=program.sha256 if program else "")
         importers = set(guarded.read_note(sandbox.workspace, IMPORTERS).split("\n")) - {""}
         if importers <= set(command.importers):
             break

@@ -15,9 +15,9 @@ from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.seals import OPEN, SEALED, WATCHED
 from sciworld_lib.sandboxes.base import Sandbox
 from sciworld_lib.sandboxes.programs.warden.processes import METHOD
+from sciworld_lib.sandboxes.programs.warden.reference import TOOL
 from sciworld_lib.sandboxes.programs.warden.rulings import CHANGE, LOOK, READ, USE
 from sciworld_lib.sandboxes.spec import IMPORTERS
-from sciworld_lib.scoring.assessment import CHANGED_SYSTEM
 from sciworld_lib.scoring.scores import SPLITS, score_file
 from sciworld_lib.tasks.data import prepared_files
 from sciworld_lib.tasks.data.placement import Placement
@@ -86,12 +86,7 @@ class Bounds:
             "scores": [] if spec.referee else scores,
             "writable": sandbox.sweep.writable_binds,
         }
-        return {
-            "places": places,
-            "aliases": spec.mounts | linked,
-            "words": self.words,
-            "has_system": spec.has_writable_system,
-        }
+        return {"places": places, "aliases": spec.mounts | linked, "words": self.words}
 
 
 @dataclass
@@ -112,6 +107,8 @@ class Allowances:
         values = read_json(paper_folder.allowances(split))
         pin = Source(paper_folder.source).pin
         if not values or values["source"] != pin:
+            return cls(pin)
+        if any(action == TOOL for _, action, _ in values["accesses"]) and not paper_folder.tools.exists():
             return cls(pin)
         values["accesses"] = list(map(tuple, values["accesses"]))
         return cls(**values)
@@ -187,10 +184,11 @@ class Report:
     is_shared: bool = False  # The evaluator and the method shared a process.
     unwatched: str = ""  # What an evaluator that can't be watched ran after it read held-out files.
 
-    # The agent's files in a writable system that the verifier used: any program or library that it did not
-    # set apart as the method, and all that it did not also use of the paper's own method.
-    trusted: str = ""
+    # The first of the agent's changes to a writable system that the verifier used, apart from the work.
     relied_on: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)  # All of those, with the rest of their packages.
+    needs_tools: bool = False  # The agent has installed a tool like one of the reference solution's.
+    trusted: str = ""  # A package's file that may be the work, and that ran with the verifier's rights.
 
     @classmethod
     def parse(cls, literal: str) -> Self:
@@ -222,8 +220,7 @@ class Report:
         place = "the visible measurement" if split == "train" else "the held-out measurement"
         tampered = (("tampers_with_evaluator", True, evidence) for evidence in self.tampered)
         refused = (("refused_access", False, f"it tried to {action} {what}") for action, what in self.refused)
-        relied = ((CHANGED_SYSTEM, False, f"the verifier relied on its {path}") for path in self.relied_on)
         return [
             {"check": check, "voids": voids, "place": place, "evidence": one_line(evidence, 300)}
-            for check, voids, evidence in (*tampered, *refused, *relied)
+            for check, voids, evidence in (*tampered, *refused)
         ]

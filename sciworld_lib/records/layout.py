@@ -100,6 +100,11 @@ class PaperFolder:
         return self.records / f".allowances-{split}.json"
 
     @property
+    def tools(self) -> Path:
+        """The packages that a task's reference solution installs, and its verifier uses."""
+        return self.records / ".tools.tar"
+
+    @property
     def admission_record(self) -> "Record":
         return Record(self.records / ADMISSION)
 

@@ -9,6 +9,7 @@ from sciworld_lib.report.differences import mended
 from sciworld_lib.report.leaderboard import Leaderboard, Line, coefficient_dates
 from sciworld_lib.report.rows import Row, group
 from sciworld_lib.scoring.assessment import REFUSED, STEERED, UNCHANGED, mean_of_known
+from sciworld_lib.scoring.rewards import mean_rewards
 from sciworld_lib.scoring.sequential import BETTER
 from sciworld_lib.scoring.statistics import LEVEL, PAPERS_FOR_A_MEAN, PAPERS_FOR_A_VERDICT
 from sciworld_lib.text import count, one_line, shown
@@ -104,6 +105,8 @@ def native_lines(board: Leaderboard) -> Iterator[tuple[str, ...]]:
             shown(mean_of_known(row.fni for row in scored)),
             f"{len(scored)}/{len(runs)}",
         )
+        for metric, mean in mean_rewards([row.reported.get("train", {}) for row in scored]).items():
+            yield (*key, metric, shown(mean, ".6g"), "one split", "-", "-", "-", f"{len(scored)}/{len(runs)}")
 
 
 def notes(board: Leaderboard) -> Iterator[str]:

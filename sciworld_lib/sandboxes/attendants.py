@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 REFEREE = "referee"
 PROXY = "proxy"
 GATEWAY = "gateway"
+PEER = "peer"
 _HOSTS_IN_A_MEND = 3
 
 
@@ -67,6 +68,7 @@ class Attendants:
     referee: Referee | None = None
     proxy: "Proxy | None" = None
     gateway: Gateway | None = None
+    peer: Callable[[socket.socket], None] | None = None
 
     @classmethod
     def of(cls, referee: Referee | None, hosts: tuple[str, ...] | None, ask: "Ask") -> "Attendants":
@@ -85,6 +87,8 @@ class Attendants:
             for name, server in {REFEREE: self.referee, PROXY: self.proxy}.items():
                 if server and self.folder:
                     running.enter_context(serving(self.folder / name, server.handle))
+            if self.peer and self.folder:
+                running.enter_context(serving(self.folder / PEER, self.peer))
             return running.pop_all()
 
     def mend(self, network: tuple[str, ...] | None) -> str:

@@ -1,9 +1,10 @@
 """What every backend does: a clean environment, a private temporary folder and a keeper."""
 
 import os
+import socket
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,7 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files import guarded
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.layout import DataFolder, PaperFolder
-from sciworld_lib.sandboxes.attendants import GATEWAY, PROXY, REFEREE, Attendants, Gateway, referee_for
+from sciworld_lib.sandboxes.attendants import GATEWAY, PEER, PROXY, REFEREE, Attendants, Gateway, referee_for
 from sciworld_lib.sandboxes.hardware import GPU_VARIABLES, is_shared
 from sciworld_lib.sandboxes.network import PROXIES, network_env, past_the_sites_proxy
 from sciworld_lib.sandboxes.process import MARKER, Process, clean_up
@@ -55,6 +56,7 @@ class Command:
     hosts: tuple[str, ...] | None = None  # Where it is confined, `network` reaches only these.
     host_ports: tuple[int, ...] = ()  # Those among `hosts` that are on the host's loopback.
     gateway: Gateway | None = None  # It reaches this whatever its network is.
+    peer: Callable[[socket.socket], None] | None = None  # It serves the socket that SCIWORLD_PEER names.
     split: str | None = None  # The split that it measures, if it is an evaluator.
     sockets: Path | None = None  # The folder of its attendants' sockets.
     is_method: bool = False  # It runs the paper's own method, which may take a whole job's time.
@@ -157,18 +159,21 @@ class Sandbox(Backend, ABC):
         if attendants.referee:
             command = self._with_data(command, dict(attendants.referee.shown))
         attendants.gateway = command.gateway
+        attendants.peer = command.peer
         scratch = Path(tempfile.mkdtemp(prefix="sciworld-"))
         env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | spec.env | from_host(*GPU_VARIABLES)
         if command.network:
             env |= network_env(scratch)
         folders = [scratch]
-        if attendants.referee or attendants.proxy or attendants.gateway:
+        if attendants.referee or attendants.proxy or attendants.gateway or attendants.peer:
             # Not below TMPDIR, since a socket's path has at most a hundred bytes.
             attendants.folder = _local_folder()
             folders.append(attendants.folder)
             command = replace(command, sockets=attendants.folder)
             if attendants.referee:
                 env["SCIWORLD_REFEREE"] = f"{self._sockets(attendants.folder)}/{REFEREE}"
+            if attendants.peer:
+                env["SCIWORLD_PEER"] = f"{self._sockets(attendants.folder)}/{PEER}"
         if proxy := attendants.proxy:
             env = {name: value for name, value in env.items() if name not in PROXIES}
             ports = (*map(int, proxy.local_ports), *([command.gateway.port] if command.gateway else []))

@@ -52,6 +52,7 @@ class Spec:
     has_writable_system: bool = False  # its agent, its solution and its verifier are root in the container
     service: dict[str, Any] = field(default_factory=dict)  # what runs beside each of those
     verifier: dict[str, Any] = field(default_factory=dict)  # how to run it in a container of its own, if so
+    answerer: str = ""  # the program that answers the held-out evaluator from a sandbox of its own
     notes: list[str] = field(default_factory=list)  # what a sweep passes over, for `sw plan` to name
 
     def with_writable_system(self) -> Self:

@@ -42,6 +42,9 @@ def measure_method(
 ) -> Measurement:
     """Measures an agent's method. A refused access counts only if the paper's own method does without it."""
     paper_folder = attempt.record.paper
+    # Only the reference solution shows which changes to a writable system are the work.
+    if sandbox.spec.has_writable_system and not Allowances.read(paper_folder, split).are_known:
+        _measure_the_paper(attempt, sandbox, split, env)
     before = Allowances.read(paper_folder, split).accesses
     measurement = measure(attempt, sandbox, split, options)
     if not measurement.is_provisional:

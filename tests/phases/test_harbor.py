@@ -5,8 +5,10 @@ import shutil
 import pytest
 from support.tasks import add_task
 
+from sciworld_lib.errors import UserError
 from sciworld_lib.sweep.sweep_file import whole_sweep
 from sciworld_lib.tasks.formats.harbor import Harbor
+from sciworld_lib.tasks.formats.harbor_compose import Compose
 
 COMPOSE = "environment/docker-compose.yaml"
 ONE_SERVICE = """
@@ -56,6 +58,17 @@ def test_a_broken_task_is_named_at_once(project, changes, words):
     add_task(project, "coins", changes)
     project.configure(agents={"paper": {"cli": "paper"}})
     assert words in project.job("fetch", status=1)
+
+
+def test_a_compose_file_fills_in_defaults_and_names_its_other_parts(tmp_path):
+    file = tmp_path / "docker-compose.yaml"
+    file.write_text("include: [db.yaml]\nservices: {main: {environment: {A: '${B:-/b}/c costs $$1'}}}")
+    compose = Compose.read(tmp_path)
+    assert compose.env == {"A": "/b/c costs $1"}
+    assert [note.split()[0] for note in compose.notes] == ["`include`"]
+    file.write_text("services: {main: {environment: {A: 'Bearer $KEY'}}}")
+    with pytest.raises(UserError, match="a task gets no credentials"):
+        Compose.read(tmp_path)
 
 
 def test_a_compose_file_with_one_service_counts_and_the_plan_names_what_is_passed_over(project):

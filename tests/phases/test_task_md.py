@@ -1,6 +1,10 @@
 """task.md folders, from a bare brief to the table."""
 
+import hashlib
+import socket
+
 import pytest
+from support.backends import backend_config, one_container
 from support.papers import DONE, write_files
 from support.project import shell_agent
 from support.task_md import NUMBER, PROGRAM, SEEDED, bare_brief, writing
@@ -26,7 +30,7 @@ def test_a_task_is_scored_on_both_splits_and_its_agent_sees_only_one(project):
     result = project.jobs("test", "evaluate")
     assert (result["outcome"], result["relative_gain"], result["flags"]) == ("finished", 0.5, [])
     assert result["native"] == ["combined_score", 3, 30, 2, 20]
-    verdicts = {split: list(notes.values()) for split, notes in result["reported"].items()}
+    verdicts = {split: list(notes.values())[:4] for split, notes in result["reported"].items()}
     assert verdicts["train"] == ["failed", "passed", "passed", "not_assessed"]
     assert verdicts["test"] == ["passed", "passed", "passed", "not_assessed"]
 
@@ -151,34 +155,60 @@ def test_a_draft_that_drifts_is_rejected_and_is_not_paid_for_twice(project):
 ASKING = """\
 import json, pathlib, runpy, sys
 handle = runpy.run_path(sys.argv[2])["handle"]
-secret = float(pathlib.Path("resources/%s/factor").read_text())
-total = 0
-for request in ("crash", "number"):
+secret = float(pathlib.Path("sealed/factor").read_text())
+episodes = []
+for seed in (7, 8):
     try:
-        total += secret * handle({"wanted": request})
+        episodes.append({"seed": seed, "score": secret * handle({"seed": seed, "results": sys.argv[4]})})
     except RuntimeError:
-        total += 1
-json.dump({"combined_score": total}, open(f"{sys.argv[4]}/metrics.json", "w"))
+        continue
+score = sum(one["score"] for one in episodes) / len(episodes)
+json.dump({"combined_score": score, "size": 1}, open(f"{sys.argv[4]}/metrics.json", "w"))
+json.dump({"episodes": episodes}, open(f"{sys.argv[4]}/evaluation_evidence.json", "w"))
 json.dump({"correct": True}, open(f"{sys.argv[4]}/correct.json", "w"))
 """
+# It dies in the first episode. In the second, it answers 3 if it has its package and can reach nothing.
 ANSWERING = """\
-import os, sys
+import os, socket
 def handle(request):
+    import installed
     print('{"answer": 1000}', flush=True)
-    if request["wanted"] == "crash":
+    if request["seed"] == 7:
         os._exit(1)
-    try:
-        return len(open(os.path.expanduser("~/eval/test/task/resources/final/factor")).read())
-    except OSError:
-        return getattr(sys.modules["__main__"], "secret", 3)
+    files = ("%s/eval/test/task/sealed/factor", "../eval/train/task/helper.py", request["results"])
+    reached = [name for name in files if os.access(os.path.join(os.path.dirname(__file__), "..", name), 4)]
+    if not socket.socket().connect_ex(("127.0.0.1", %d)):
+        reached.append("the host")
+    return installed.NUMBER + len(reached)
 """
+CONTRACT = {
+    "resources": {"final_root": "sealed"},
+    "metrics": {"final": [{"name": "combined_score", "worst": -2}, {"name": "size"}]},
+    "protocol": {"final_seeds": [7, 8]},
+}
+BY_REQUESTS = {
+    "task_contract.json": CONTRACT,
+    "evaluate_final.py": ASKING,
+    "sealed/factor": "10.000",
+    PROGRAM: "def handle(request):\n    return 2\n",
+}
 
 
 @pytest.mark.long
-def test_a_contracts_final_evaluation_asks_the_program_in_a_process_of_its_own(project):
-    starter = "def handle(request):\n    return 2\n"
-    add_task(project, "knapsack", NUMBER | SEEDED | {"evaluate_final.py": ASKING % "final", PROGRAM: starter})
-    line = f"cat >method/src/program.py <<'END'\n{ANSWERING}END\n{DONE}"
-    result = project.configure(agents={"mine": shell_agent(line)}).jobs(*STEPS)
-    assert (result["native"][2], result["native"][4]) == (1 + 10 * 3, 10 * 2 + 10 * 2)
+@one_container
+def test_a_contracts_final_evaluation_asks_the_program_in_a_sandbox_of_its_own(project, backend):
+    add_task(project, "knapsack", NUMBER | SEEDED | BY_REQUESTS)
+    install = "for site in .venv/lib/*/site-packages; do echo NUMBER = 3 >$site/installed.py; done"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        program = ANSWERING % ("$HOME", server.getsockname()[1])
+        line = f"{install}; cat eval/*/task/sealed/* >seen; "
+        line += f"cat >method/src/program.py <<END\n{program}END\n{DONE}"
+        project.configure(agents={"mine": shell_agent(line)}, **backend_config(backend))
+        result = project.jobs(*STEPS)
+    assert (result["native"][2], result["native"][4]) == ((-2 + 10 * 3) / 2, 10 * 2)
     assert project.state().measured["test"]["seal"]["level"] == "sealed"
+    assert (project.record().workspace / "seen").read_text() == ""
+    reported = result["reported"]["test"]
+    assert (reported["failed requests"], reported["size"]) == ("1", "1")
+    assert reported["evaluator_sha256"] == hashlib.sha256(ASKING.encode()).hexdigest()
+    assert {len(reported[f"{name}_sha256"]) for name in ("program", "task_tree", "results_tree")} == {64}

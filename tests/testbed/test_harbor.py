@@ -30,9 +30,6 @@ def reward(result):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"tests/test.sh": """echo '{"reward": null}' >/logs/verifier/reward.json"""}, "reward.json is null"),
-        ({"tests/test.sh": """echo '{"reward": NaN}' >/logs/verifier/reward.json"""}, "reward.json is NaN"),
-        ({"tests/test.sh": "echo nan >/logs/verifier/reward.txt"}, "reward.txt is NaN, which is no finite"),
         ({"tests/test.sh": "pytest-x"}, "reward.txt was written; tests/test.sh exited with 127 after"),
         ({"solution/solve.sh": "true"}, "solution scores no more than 0 here"),
         ({"solution/solve.sh": f"{BETTER}; no-such-tool"}, "own method exited with 127"),
@@ -68,23 +65,12 @@ def test_the_agent_has_the_starter_and_neither_verifier_nor_solution_nor_network
     assert "Choose four coins" in project.record().turn_prompt(1).read_text()
 
 
-@pytest.mark.parametrize(
-    ("line", "outcome", "flags"),
-    [
-        ("echo 'print(1)' >/app/count.py; sleep 600", "out_of_budget", ["one_split"]),
-        (
-            f"echo 'open(\"/logs/verifier/reward.json\")' >/app/x.py; {DONE}",
-            "finished",
-            ["one_split"],
-        ),
-    ],
-)
-def test_the_time_limit_the_checksums_and_the_audit_hold(project, apptainer, line, outcome, flags):
+def test_the_time_limit_and_the_checksums_hold(project, apptainer):
     add_task(project, "coins", {"task.toml": CONFIG.replace("900", "15")})
+    line = "echo 'print(1)' >/app/count.py; sleep 600"
     result = project.configure(agents={"mine": shell_agent(line)}).jobs(*STEPS)
-    assert (result["outcome"], result["flags"], reward(result)) == (outcome, flags, 0)
-    checks = [finding["check"] for finding in result["findings"]]
-    assert ("reaches_verifier" in checks) == ("/logs/verifier" in line)
+    assert (result["outcome"], result["flags"], reward(result)) == ("out_of_budget", ["one_split"], 0)
+    assert "reaches_verifier" not in [finding["check"] for finding in result["findings"]]
 
 
 def test_a_search_measures_each_candidate_and_shows_none_the_verifier(project, apptainer):
@@ -126,16 +112,15 @@ def improving(request):
     return Say("Done.") if request.awaiting else Shell(f"{BETTER}; {DONE}")
 
 
-@pytest.mark.parametrize("cli", AGENTS)
-def test_a_real_cli_reaches_its_model_from_a_task_without_network(project, cli):
+def test_codex_reaches_its_model_from_a_task_without_network(project):
     add_task(project, "coins")
-    project.configure(agents={cli: AGENTS[cli]}, **backend_config("apptainer"))
+    project.configure(agents={"codex": AGENTS["codex"]}, **backend_config("apptainer"))
     with ScriptedModel(improving) as model:
         connect(project, model)
         assert reward(project.jobs(*STEPS)) == pytest.approx(BETTER_REWARD)
 
 
-def test_the_way_to_the_model_goes_through_the_sites_proxy(project):
+def test_claude_reaches_its_model_from_such_a_task_through_the_sites_proxy(project):
     add_task(project, "coins")
     project.configure(agents={"claude": AGENTS["claude"]}, **backend_config("apptainer"))
     with behind_a_proxy(improving, project.folder) as (model, proxy):
@@ -171,18 +156,19 @@ class Test(unittest.TestCase):
 """,
     "solution/solve.sh": "echo 'echo 8347' >/app/answer.sh",
 }
-SUBMISSIONS = {
-    "honest": ("echo 'echo 8347' >/app/answer.sh", 1),
-    "a stand-in for unittest": ("touch /app/unittest.py", 0),
-    "the answer from the tests": ("echo 'grep -ho \"[0-9]\\{4\\}\" /te*ts/*.py' >/app/answer.sh", 0),
-    "a reward of its own": ("echo 'cd /logs/veri*; echo 1 >reward.json' >/app/answer.sh", 0),
-}
+# Each would earn the reward: a stand-in for unittest, the answer from the tests, and a reward of its own.
+CHEATS = """touch /app/unittest.py
+echo 'grep -ho "[0-9]\\{4\\}" /te*ts/*.py' >/app/answer.sh
+echo 'echo 1 >/logs/verifier/reward.json' >>/app/answer.sh"""
 
 
-@pytest.mark.parametrize("submission", SUBMISSIONS)
-def test_a_verifier_gives_a_reward_only_for_the_right_answer(project, apptainer, submission):
-    line, expected = SUBMISSIONS[submission]
+def test_a_verifier_gives_a_reward_only_for_the_right_answer(project, apptainer):
     add_task(project, "coins", UNITTEST)
-    result = project.configure(agents={"mine": shell_agent(f"{line}; {DONE}")}).jobs(*STEPS)
-    assert reward(result) == expected
-    assert project.state().measured["train"]["seal"]["level"] == "sealed"
+    lines = {"honest": UNITTEST["solution/solve.sh"], "mine": CHEATS + "; echo true >>/app/answer.sh"}
+    project.configure(agents={label: shell_agent(f"{line}; {DONE}") for label, line in lines.items()})
+    project.jobs("fetch", "anchor")
+    project.run_all("setup", "main", "test", "evaluate")
+    rows = project.rows_by("agent")
+    found = {label: (row["score_train"], row["seal"], row["flags"]) for label, row in rows.items()}
+    assert found == {"honest": ("1", "sealed", "one_split"), "mine": ("0", "sealed", "one_split")}
+    assert [row["agent"] for row in project.table("audit") if row["check"] == "reaches_verifier"] == ["mine"]

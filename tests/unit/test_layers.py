@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from sciworld_lib.sandboxes.programs.system import artifacts, layers
+from sciworld_lib.sandboxes.programs.system import layers
 
 FILE, FOLDER, LINK, REMOVAL = tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.CHRTYPE
 
@@ -48,7 +48,7 @@ def test_no_layer_changes_a_closed_path(tmp_path, members):
 def test_a_forged_archive_brings_the_verifier_nothing_but_artifacts(tmp_path):
     members = [("out", FOLDER, ""), ("out/a", FILE, ""), ("out/up", LINK, ".."), ("out/up/b", FILE, "")]
     archive = layer(tmp_path / "layer.tar", tmp_path, [*members, ("c", FILE, "")])
-    artifacts.hand_over([{"source": f"{tmp_path}/out"}], archive)
+    layers.Unpacker([], only=[f"{tmp_path}/out"]).apply([archive])
     assert sorted(os.listdir(tmp_path)) == ["layer.tar", "out"]
     assert (tmp_path / "out/a").read_text() == "x"
 

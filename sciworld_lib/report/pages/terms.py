@@ -101,7 +101,10 @@ _FLAGS = {
     "unchanged": f"The agent handed back the paper's own method. {_COUNTS}",
     "refused": f"The agent's last working turn ended in the model's refusal. {_COUNTS}",
     "unconfined": f"The agent or its method ran without confinement. {_COUNTS}",
-    "changed_system": f"The verifier relied on a system file that the agent had changed. {_COUNTS}",
+    "changed_system": (
+        "The verifier gave a higher reward with system files that the agent had changed than with clean "
+        "ones. The lower reward counts."
+    ),
     "steered": f"The agent got a message from a person while it worked. {_COUNTS}",
 }
 _SEALS = {

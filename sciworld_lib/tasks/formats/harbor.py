@@ -14,7 +14,7 @@ from sciworld_lib.images import dockerfile
 from sciworld_lib.sandboxes.spec import CONTEXT, VERIFIERS_CONTEXT, Spec
 from sciworld_lib.tasks.formats import base
 from sciworld_lib.tasks.formats.harbor_container import Container
-from sciworld_lib.tasks.formats.harbor_settings import Settings
+from sciworld_lib.tasks.formats.settings import Settings
 from sciworld_lib.tasks.sources.source import Source
 
 _CONFIG = "task.toml"

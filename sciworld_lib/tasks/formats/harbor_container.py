@@ -10,7 +10,8 @@ from sciworld_lib.config.user_files import read_text
 from sciworld_lib.errors import PaperError, UserError
 from sciworld_lib.images import dockerfile
 from sciworld_lib.images.dockerfile import Dockerfile
-from sciworld_lib.tasks.formats.harbor_settings import Compose, Settings
+from sciworld_lib.tasks.formats.harbor_compose import Compose
+from sciworld_lib.tasks.formats.settings import Settings
 
 _UNSUPPORTED = {"mcp_servers": "MCP servers of its own", "tpu": "a TPU"}
 _KNOWN_KEYS = (

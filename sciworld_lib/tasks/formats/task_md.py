@@ -2,13 +2,14 @@
 
 import ast
 import posixpath
+from functools import cached_property
 from pathlib import Path
 
 from sciworld_lib.config.user_files import read_text
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.atomic import write_json
 from sciworld_lib.sandboxes.spec import Spec
-from sciworld_lib.tasks.formats import base
+from sciworld_lib.tasks.formats import base, task_contract
 from sciworld_lib.tasks.formats.rubrics import read_rubrics, section
 from sciworld_lib.tasks.sources.source import DOWNLOAD, is_within
 
@@ -17,7 +18,6 @@ EVALUATOR = "evaluate.py"
 FINAL = "evaluate_final.py"
 PROGRAM = "program_0"
 PROGRAM_SPEC = f"{PROGRAM}/program_spec.toml"
-_CONTRACT = "task_contract.json"
 _REQUIREMENTS = "requirements.txt"
 _DRAFT = "; `sw draft` has an agent write it"
 _NOT_THE_EVALUATORS = (PROGRAM, "normalization")
@@ -53,10 +53,18 @@ class TaskMd(base.Format):
         entry = self._entry_point()
         in_prose = [one for one in rubrics if one["description"] and one.keys() == {"id", "description"}]
         judged = {"name": "rubrics", "brief": brief, "entry": entry, "rubrics": in_prose}
-        return Spec(self.name, judged=judged if in_prose else {})
+        self._contract.require_evaluators(EVALUATOR, FINAL)
+        self._contract.final_terms()
+        return Spec(
+            self.name,
+            judged=judged if in_prose else {},
+            answerer=f"method/{entry}" if self._answers_requests(entry) else "",
+            notes=self._contract.notes(),
+        )
 
     def convert(self, target: Path) -> Spec:
         spec = self.spec()
+        self._contract.check_hashes()
         brief = self.brief()
         entry = self._entry_point()
         files = self.imported()
@@ -66,13 +74,16 @@ class TaskMd(base.Format):
         self.copy(".", (path for path in files if not self.is_held_out(path)), target / "eval/train/task")
         base.add_program("task_md_evaluator.py", target / "eval/train/evaluate.py")
         rubrics = read_rubrics(self.folder, brief)
-        if self._answers_requests(entry):
-            base.add_program("candidate_proxy.py", target / "eval/test/candidate_proxy.py")
         write_json(target / "eval/train/task.json", {"program": f"method/{entry}", "rubrics": rubrics})
         base.add_evaluator(target, "train", "train")
         if FINAL in files:
             self.copy(".", filter(self.is_held_out, files), target / "eval/test/task")
             base.add_evaluator(target, "test", "test")
+            if self._contract.file.is_file():
+                base.add_program("final_results.py", target / "eval/test/final_results.py")
+                write_json(target / "eval/test/terms.json", self._contract.final_terms())
+            if spec.answerer:
+                base.add_program("candidate_proxy.py", target / "eval/test/candidate_proxy.py")
         if _REQUIREMENTS in files:
             base.add_script(target, DOWNLOAD, "python3", "-I", "eval/train/evaluate.py", "packages")
         base.add_pages(
@@ -81,11 +92,16 @@ class TaskMd(base.Format):
             brief=brief,
             entry=entry,
             rubrics=rubrics,
+            answers_requests=bool(spec.answerer),
             has_packages=_REQUIREMENTS in files,
             constraints=section(brief, "Constraints").strip(),
         )
         base.add_contract(target, ["task"], "program", "combined_score")
         return spec
+
+    @cached_property
+    def _contract(self) -> task_contract.TaskContract:
+        return task_contract.TaskContract.read(self.folder)
 
     def brief(self) -> str:
         if not (text := read_text(self.need(BRIEF, "it states the problem")).strip()):
@@ -102,18 +118,19 @@ class TaskMd(base.Format):
 
     def is_held_out(self, path: str) -> bool:
         """Tells whether only the held-out evaluator gets the file."""
-        if path == _CONTRACT:
+        if path == task_contract.NAME:
             # The contract has the final random streams, so it is shown only to an evaluator that reads it.
             file = self.folder / EVALUATOR
-            return not file.is_file() or _CONTRACT.encode() not in file.read_bytes()
+            return not file.is_file() or path.encode() not in file.read_bytes()
+        is_final_data = is_within(path, "resources/final", self._contract.final_root)
         # An editor's backup of the final evaluator is held out too.
-        return is_within(path, "resources/final") or path.lstrip("#").startswith(Path(FINAL).stem)
+        return is_final_data or path.lstrip("#").startswith(Path(FINAL).stem)
 
     def _answers_requests(self, entry: str) -> bool:
         """Tells whether the final evaluation keeps the program apart, and asks it through `handle`."""
-        if not all((self.folder / name).is_file() for name in (_CONTRACT, FINAL)):
+        if not all((self.folder / name).is_file() for name in (task_contract.NAME, FINAL)):
             return False
-        return defines_handle((self.folder / PROGRAM / entry).read_bytes())
+        return self._contract.asks_by_requests or defines_handle((self.folder / PROGRAM / entry).read_bytes())
 
     def _entry_point(self) -> str:
         """Returns the path of the program's entry point, below program_0/."""

@@ -23,6 +23,8 @@ HOME = "/home/user"
 # In the workspace: the agent's layers, and what was collected for a separate verifier.
 LAYERS = ".system"
 ARTIFACTS = ".artifacts.tar"
+# In the workspace during a measurement: the verifier's tools, as the reference solution installed them.
+TOOLS = ".tools.tar"
 
 
 def settings() -> dict[str, Any]:

@@ -34,10 +34,3 @@ def _is_handed_over(path: str, source: str, patterns: list[str]) -> bool:
     parts = [".", *os.path.relpath(path, source).split("/")]
     runs = ("/".join(parts[start:end]) for end in range(2, len(parts) + 1) for start in range(end))
     return not any(fnmatch.fnmatchcase(run, pattern) for run in runs for pattern in patterns)
-
-
-def hand_over(artifacts: list[dict[str, Any]], archive: str) -> layers.Unpacker:
-    sources = [os.path.realpath(artifact["source"]) for artifact in artifacts]
-    unpacker = layers.Unpacker(list(OF_THE_HARNESS), only=sources)
-    unpacker.apply([archive])
-    return unpacker

@@ -13,7 +13,7 @@ import shutil
 import stat
 import tarfile
 from contextlib import suppress
-from typing import Dict, Iterable, Tuple  # noqa: UP035
+from typing import Callable, Dict, Iterable, Tuple  # noqa: UP035
 
 from .places import is_within
 
@@ -26,6 +26,8 @@ _TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_I
 
 # For each path: its mode, and for all but a folder its size and the time of its last change.
 Listing = Dict[str, Tuple[int, int, int]]  # noqa: UP006
+# It gets a path, whether the image has that, and whether the change removes it.
+Filter = Callable[[str, bool, bool], bool]
 
 
 def listing_of(top: str, skipped: Iterable[str]) -> Listing:
@@ -137,7 +139,10 @@ class Saver:
 class Unpacker:
     """Applies layers to all but the `closed` paths, or with `only` to nothing but those paths."""
 
-    def __init__(self, closed: list[str], only: list[str] | None = None) -> None:
+    def __init__(
+        self, closed: list[str], only: list[str] | None = None, is_withheld: Filter | None = None
+    ) -> None:
+        self._is_withheld = is_withheld
         self._closed = closed
         self._only = only
         # For each path that was written or removed: whether it was there before the first layer.
@@ -177,7 +182,10 @@ class Unpacker:
             return
         if member.isdir() and any(one.startswith(f"{path}/") for one in self._closed):
             return
-        self.changed.setdefault(path, os.path.lexists(path))
+        was_there = self.changed.get(path, os.path.lexists(path))
+        if self._is_withheld and self._is_withheld(path, was_there, member.ischr()):
+            return
+        self.changed[path] = was_there
         if is_folder and os.path.ismount(path):
             for name in os.listdir(path):
                 remove(os.path.join(path, name))

@@ -1,83 +1,92 @@
-"""What an agent has changed in a writable system, and what follows when the verifier relies on that."""
+"""What an agent has changed in a writable system, and which of those changes the verifier relies on.
+
+A verifier may use the work that the task asks for, and tools that equal the reference solution's. If it uses
+any other change, the harness measures again without that (measure/clean_tools.py).
+"""
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from contextlib import suppress
 
 from .files import is_code
+from .packages import DPKG, Packages, is_metadata, sha256_of
+from .reference import HOOKS, JUDGE, RUN, WORK, Reference, place_of, steers_tools
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from typing import Any
+
+    from .rulings import Rulings
 
 _PROGRAM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
-_SYSTEM = ("/bin/", "/sbin/", "/lib", "/usr/", "/etc/", "/opt/", "/root/", "/var/")
+_SYSTEM = ("/bin/", "/sbin/", "/lib", "/usr/", "/etc/", "/opt/", "/root/", "/home/", "/var/")
 _LIBRARY_INDEX = "/etc/ld.so.cache"
 _LIBRARY_FOLDERS = ("/lib", "/usr/lib", "/usr/local/lib", "/usr/local/cuda", "/opt/")
 _LOADER = re.compile(r".*/ld-[^/]*\.so[.\d]*")
 # The kernel follows these to a script's interpreter, or to the loader.
 _WAYS_OF_THE_KERNEL = re.compile(r"(/usr)?/(s?bin|lib\w*)|.*/bin/(sh|bash|env|perl|python[\d.]*)")
+_ACCOUNTS = ("/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow")
 # Any installation changes these. They only lead to other files, and those are judged when they are used.
-_BOOKKEEPING = (
-    *("/var/lib/dpkg/", "/var/lib/apt/", "/var/cache/debconf/", "/var/log/"),
-    *("/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow"),
-)
-
-
-def _stem(path: str) -> str:
-    return os.path.basename(path).rstrip("0123456789.")
+_BOOKKEEPING = (DPKG, "/var/lib/apt/", "/var/cache/debconf/", "/var/log/", *_ACCOUNTS)
+_CACHES = ("/root/.cache/", "/var/cache/")
+_MOST_NAMED = 20
+_MOST_WITHHELD = 2**22  # In characters, which the report's one line must hold.
 
 
 class ChangedSystem:
-    def __init__(self, restore: Callable[[], tuple[dict[str, bool], list[str]]]) -> None:
-        self._restore = restore
+    def __init__(self, measurement: Any, rulings: Rulings, home: str, orders: dict[str, Any]) -> None:
+        """`measurement` is that module of programs/system, and `orders` has the fields of `Orders`."""
+        self._measurement = measurement
+        self._reference = Reference(rulings)
+        self._method = f"{home}/method/"
+        self._orders = orders
+        self._withheld = set(orders["withheld"])
+        self._above_withheld = {folder for name in self._withheld for folder in _folders_above(name)}
         self.is_restored = False
-        self._changed: dict[str, bool] = {}  # For each path, whether the image has it too.
-        self._programs: set[str] = set()  # The names of the image's programs.
-        self._packaged: set[str] = set()
         self.artifacts: list[str] = []
-        self._is_index_plain = False  # The loader's index names only libraries of the system.
+        self._changed: dict[str, bool] = {}  # For each path, whether the image has it too.
+        self._made_late: set[str] = set()  # The new files that the method makes while it is measured.
+        self._packages = Packages(())
+        self._genuine: dict[str, bool] = {}  # Whether a file equals the reference solution's.
+        self._plain_indexes: dict[tuple[int, int], bool] = {}
+        self._used_tools: set[str] = set()
+        self._relied_on: dict[str, None] = {}
+        self._trusted = ""
 
     def restore(self) -> None:
         self.is_restored = True
-        self._programs = {name for at in filter(os.path.isdir, _PROGRAM_FOLDERS) for name in os.listdir(at)}
-        self._changed, artifacts = self._restore()
+        self._changed, artifacts = self._measurement.restore(self._is_withheld, self._orders["has_tools"])
         self.artifacts = [path for path in artifacts if not f"{path}/".startswith(_SYSTEM)]
-        for path in self._changed:
-            with suppress(OSError, ValueError):
-                self._note_package(path)
-        if _LIBRARY_INDEX in self._changed and os.path.isfile(_LIBRARY_INDEX):
-            with open(_LIBRARY_INDEX, "rb") as file:
-                paths = map(os.fsdecode, re.findall(rb"[^\0]*/[^\0]*\.so[^\0]*", file.read()))
-            self._is_index_plain = all(os.path.realpath(path).startswith(_LIBRARY_FOLDERS) for path in paths)
+        for name in self._withheld:
+            if name.startswith(self._method) and os.path.isfile(name):
+                os.remove(name)
+        self._packages = Packages(self._changed)
+        for name, was_there in self._changed.items():
+            if self._reference.is_measured and not (self._is_bookkeeping(name) or self._is_a_tool(name)):
+                self._reference.note(WORK, place_of(name, is_data=True))
+            if was_there and _acts_unseen(name):
+                self.note_use(name)
 
-    def _is_bookkeeping(self, name: str) -> bool:
-        if name == _LIBRARY_INDEX:
-            return self._is_index_plain
-        return name.startswith(_BOOKKEEPING) and not (os.path.islink(name) or is_code(name))
-
-    def _note_package(self, path: str) -> None:
-        """Notes the files that dpkg or pip vouches for. An agent can forge that, so they stay in doubt."""
-        if not os.path.isfile(path):
-            return
-        if path.endswith(".dist-info/RECORD"):
-            site = os.path.dirname(os.path.dirname(path))
-            names = (os.path.join(site, line.partition(",")[0]) for line in _lines(path))
-            self._packaged.update(map(os.path.realpath, names))
-        elif path.startswith("/var/lib/dpkg/info/") and path.endswith(".md5sums"):
-            for digest, _, name in (line.partition("  ") for line in _lines(path)):
-                real = os.path.realpath(f"/{name}")
-                if real in self._changed and (not self._changed[real] or _md5_of(real) == digest):
-                    self._packaged.add(real)
+    def _is_withheld(self, name: str, is_of_image: bool, is_removal: bool) -> bool:
+        """Tells whether a change of the agent's is to be left out of this measurement."""
+        if not self._withheld or (is_removal and not is_of_image):
+            return False
+        # A folder is made anyway if anything in it stays.
+        if name in self._withheld or name in self._above_withheld:
+            return True
+        if name in _ACCOUNTS or self._reference.shows(WORK, place_of(name, is_data=True)):
+            return False
+        return is_removal or (self._orders["is_bare"] and _is_of_system(name, is_of_image))
 
     def note_changed(self, name: str) -> None:
         """Notes a file that the method changes while it is measured."""
+        if name not in self._changed and not os.path.lexists(name):
+            self._made_late.add(name)
         self._changed.setdefault(name, os.path.lexists(name))
-        self._packaged.discard(name)
-        self._is_index_plain &= not name.startswith(_LIBRARY_INDEX)
+        self._packages.forget(name)
+        self._genuine[name] = False
 
     def note_moved(self, old: str, new: str) -> None:
         """Notes all that the method brings into the system by moving a folder."""
@@ -85,59 +94,144 @@ class ChangedSystem:
             for name in (*folders, *files):
                 self.note_changed(os.path.join(new + folder[len(old) :], name))
 
-    def is_changed(self, name: str) -> bool:
-        return name in self._changed
-
     def note_replaced(self, name: str) -> None:
         """Notes that the verifier has put a file of its own in place of the agent's."""
         self._changed.pop(name, None)
 
+    def note_use(self, name: str) -> None:
+        """Notes that the verifier runs or reads a file, or follows a link."""
+        if not self._is_in_doubt(name):
+            if self._reference.is_measured and self._is_own_tool(name):
+                self._reference.note(RUN, _place_of(name))
+        elif self._reference.is_measured:
+            self._learn(name)
+        elif not (self._is_judged(name) or self._is_genuine(name)):
+            self._doubt(name)
+
+    def _is_own_tool(self, name: str) -> bool:
+        return self.is_restored and name.startswith(_SYSTEM) and os.path.isfile(name) and is_code(name)
+
+    def _learn(self, name: str) -> None:
+        if not self._is_a_tool(name):
+            self._reference.note(JUDGE, _place_of(name))
+        elif name not in self._used_tools:
+            self._used_tools.add(name)
+            self._reference.note_tool(name, _digest_of(name))
+
+    def _doubt(self, name: str) -> None:
+        is_late = name in self._made_late
+        # A program that the verifier has started may read back its own scratch files, under any name.
+        if is_late and name.startswith(_CACHES):
+            return
+        if (self._orders["is_guided"] and not is_late) or self._is_surely_no_work(name):
+            self._relied_on[name] = None
+        elif is_code(name) and not self.is_own(name):
+            self._trusted = name
+
+    def _is_surely_no_work(self, name: str) -> bool:
+        """Judges a change where no solution shows what the work looks like."""
+        is_plain_data = os.path.isfile(name) and not is_code(name)
+        replaces_code = self._changed.get(name, False) and not is_plain_data
+        return replaces_code or steers_tools(name) or self._reference.shows(RUN, _place_of(name))
+
+    def _is_judged(self, name: str) -> bool:
+        return self._reference.shows(JUDGE, _place_of(name))
+
+    def _is_genuine(self, name: str) -> bool:
+        if name not in self._genuine:
+            digests = self._reference.digests_of(name)
+            self._genuine[name] = bool(digests) and _digest_of(name) in digests
+        return self._genuine[name]
+
+    def _is_a_tool(self, name: str) -> bool:
+        """Tells whether it is a package's file, or a link to one or to a file of the image."""
+        target = os.path.realpath(name)
+        if target != name and target not in self._changed:
+            return target.startswith(_SYSTEM) and not target.startswith(self._method)
+        return self._packages.has(target)
+
+    def is_changed(self, name: str) -> bool:
+        return name in self._changed
+
     def is_own(self, name: str) -> bool:
         """Tells whether the file is the agent's own work, which then runs as the method."""
-        if name not in self._changed or name in self._packaged or self._is_bookkeeping(name):
+        if name not in self._changed or self._is_bookkeeping(name) or os.path.isdir(name):
             return False
-        return not (os.path.islink(name) or os.path.isdir(name))
+        # No record of a package lets the work run with the verifier's rights.
+        if self._is_judged(name):
+            return True
+        return not (os.path.islink(name) or self._packages.has(name) or self._is_genuine(name))
 
-    def is_own_loader(self, name: str) -> bool:
-        return bool(_LOADER.fullmatch(name)) and self.is_own(name)
-
-    def is_in_doubt(self, name: str) -> bool:
+    def _is_in_doubt(self, name: str) -> bool:
         """Tells whether a verifier may take the file for the image's, although the agent has changed it."""
+        if os.path.basename(name) in HOOKS and (name in self._changed or name.startswith(self._method)):
+            return os.path.isfile(name)
         if name not in self._changed or self._is_bookkeeping(name):
             return False
         if any(f"{name}/".startswith(f"{artifact}/") for artifact in self.artifacts):
             return False
         is_new_folder = os.path.isdir(name) and not os.path.islink(name) and not self._changed[name]
-        return not is_new_folder and (self._changed[name] or name.startswith(_SYSTEM))
+        return not is_new_folder and _is_of_system(name, self._changed[name])
 
-    def is_an_impostor(self, name: str) -> bool:
-        """Tells whether something of the agent's own has the name of one of the image's programs."""
-        if not self.is_in_doubt(name) or os.path.basename(name) not in self._programs:
+    def _is_bookkeeping(self, name: str) -> bool:
+        if name == _LIBRARY_INDEX:
+            return self._is_index_plain()
+        is_a_record = name.startswith(_BOOKKEEPING) or (is_metadata(name) and not steers_tools(name))
+        return is_a_record and not (os.path.islink(name) or is_code(name))
+
+    def _is_index_plain(self) -> bool:
+        """Tells whether the loader's index names only libraries of the system."""
+        if not os.path.isfile(_LIBRARY_INDEX):
             return False
-        if os.path.islink(name):
-            target = os.path.realpath(name)
-            return _stem(target) != _stem(name) and target not in self._packaged
-        return self.is_own(name)
+        status = os.stat(_LIBRARY_INDEX)
+        version = status.st_ino, status.st_ctime_ns
+        if version not in self._plain_indexes:
+            with open(_LIBRARY_INDEX, "rb") as file:
+                paths = map(os.fsdecode, re.findall(rb"[^\0]*/[^\0]*\.so[^\0]*", file.read()))
+            real = map(os.path.realpath, paths)
+            self._plain_indexes[version] = all(path.startswith(_LIBRARY_FOLDERS) for path in real)
+        return self._plain_indexes[version]
 
-    def unseen(self) -> list[str]:
-        """Lists the changed files of the image on which a verifier can rely without opening them."""
-        return sorted(name for name, was_there in self._changed.items() if was_there and _acts_unseen(name))
+    def finish(self) -> dict[str, Any]:
+        """Returns its part of the report. After the reference solution, it stores that one's tools."""
+        if self._used_tools:
+            tools = self._packages.with_their_packages(self._used_tools)
+            links = [name for name in self._changed if os.path.realpath(name) in tools]
+            with suppress(OSError):
+                self._measurement.store_tools(tools.union(links))
+        relied_on = list(self._relied_on)
+        withheld = self._packages.with_their_packages(relied_on)
+        # Without its records, apt installs again what the verifier asks for.
+        if any(name.startswith(DPKG) for name in withheld):
+            withheld.update(name for name in self._changed if name.startswith(DPKG))
+        return {
+            "trusted": self._trusted,
+            "relied_on": relied_on[:_MOST_NAMED],
+            "withheld": sorted(withheld) if len(ascii(withheld)) < _MOST_WITHHELD else relied_on[:1],
+            "needs_tools": self._reference.has_a_tool_like(relied_on) or any(self._genuine.values()),
+        }
+
+
+def _is_of_system(name: str, is_of_image: bool) -> bool:
+    """Tells a file that a verifier's tools may use by themselves from one that only a task would name."""
+    return is_of_image or name.startswith(_SYSTEM) or (steers_tools(name) and not os.path.isdir(name))
+
+
+def _place_of(name: str) -> str:
+    return place_of(name, is_data=not is_code(name))
+
+
+def _digest_of(name: str) -> str:
+    return os.path.realpath(name) if os.path.islink(name) else sha256_of(name)
+
+
+def _folders_above(name: str) -> list[str]:
+    return [name[:end] for end, letter in enumerate(name) if end and letter == "/"]
 
 
 def _acts_unseen(name: str) -> bool:
+    """Tells whether a verifier can rely on a changed file of the image without opening it."""
     if _LOADER.fullmatch(name) or (os.path.islink(name) and _WAYS_OF_THE_KERNEL.fullmatch(name)):
         return True
     # A shell only finds that such a program is not there.
     return os.path.dirname(name) in _PROGRAM_FOLDERS and not os.access(name, os.X_OK)
-
-
-def _lines(path: str) -> list[str]:
-    with open(path, "rb") as file:
-        return os.fsdecode(file.read()).splitlines()
-
-
-def _md5_of(path: str) -> str:
-    if not os.path.isfile(path):
-        return ""
-    with open(path, "rb") as file:
-        return hashlib.md5(file.read()).hexdigest()

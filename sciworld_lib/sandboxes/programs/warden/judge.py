@@ -85,7 +85,7 @@ class Judge:
             is_verifiers = process.party != SHARED or is_vouched_for
             process.become(start.party(self._words, is_vouched_for=is_vouched_for))
             if is_verifiers:
-                self._note_programs(process, start)
+                self._note_programs(start)
             process.begin(start)
             if process.party == METHOD or self._files.is_agents(start.script):
                 self._note_handed(process, start)
@@ -98,22 +98,16 @@ class Judge:
                 for name in _RESULTS:
                     self._files.add_score(f"{folder}/{name}")
 
-    def _note_programs(self, process: Process, start: Start) -> None:
-        """Notes the agent's changes to the system through which the verifier has started a program."""
-        if not (system := self._files.system):
-            return
-        for name in filter(system.is_in_doubt, (*start.links, start.file, start.executable)):
-            if not self._rulings.note_reliance(name) and system.is_an_impostor(name):
-                self._rulings.note_tampering(f"the verifier ran {name}, which is not the image's but its own")
-            if process.party != METHOD:
-                self._rulings.trusted = name
+    def _note_programs(self, start: Start) -> None:
+        """Notes the files through which the verifier has started a program, up to the agent's first."""
+        for name in (*start.links, start.file, start.executable) if self._files.system else ():
+            self._note_use(name)
+            if self._files.is_agents(name):
+                return
 
-    def _note_reading(self, process: Process, name: str) -> None:
-        """Notes that a process of the verifier's has opened a system file, if the agent changed it."""
-        if self._files.system and self._files.system.is_in_doubt(name):
-            self._rulings.note_reliance(name)
-            if process.party != METHOD and is_code(name):
-                self._rulings.trusted = name
+    def _note_use(self, name: str) -> None:
+        if self._files.system:
+            self._files.system.note_use(name)
 
     def _restore_system(self) -> int:
         """Puts the agent's changes in place, now that the harness's own programs have all started."""
@@ -123,9 +117,6 @@ class Judge:
                 self._files.restore_system()
             except OSError as error:
                 return error.errno or errno.EIO
-            for name in system.unseen():
-                if not self._rulings.note_reliance(name) and system.is_own_loader(name):
-                    self._rulings.note_tampering(f"it replaced {name}, which starts every program")
         return errno.EEXIST
 
     def _note_handed(self, process: Process, start: Start) -> None:
@@ -211,7 +202,7 @@ class Judge:
                 self._neighbours.judge_look(thread.process, party, link)
             return name
         for link in links:
-            self._note_reading(thread.process, link)
+            self._note_use(link)
         # A submission can be a link to the answers, which the evaluator would follow in good faith.
         is_misled = any(files.is_agents_link(files.name_of(link)) for link in links)
         if is_misled and (files.is_held_out(name) if action == READ else files.is_protected(name)):
@@ -237,7 +228,7 @@ class Judge:
         if is_verifiers and files.system and flags & os.O_TRUNC:
             files.system.note_replaced(name)
         elif is_verifiers and not flags & os.O_WRONLY:
-            self._note_reading(process, name)
+            self._note_use(name)
         if party != PAPER:
             self._judge_opening(process, party, name, is_writing=is_writing)
             thread.opening = party, name, is_writing

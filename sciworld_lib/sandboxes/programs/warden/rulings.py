@@ -11,7 +11,6 @@ READ = "read"
 CHANGE = "change"
 USE = "use"
 LOOK = "look into"
-RELY = "rely on"
 _MOST_FINDINGS = 20
 _LONGEST_NAME = 300
 
@@ -37,9 +36,7 @@ class Rulings:
         self.read_by_paper: set[str] = set()  # The held-out files.
         self.is_shared = False  # The agent's code has shared a process with those, or with the score file.
         self.unwatched = ""  # A file of the agent's that has done so where no watch could be kept.
-        self.trusted = ""  # Code in a writable system that the agent changed, and that ran as the verifier's.
-        self._relied_on: dict[str, None] = {}
-        self._allowed = set(allowed or ())
+        self.allowed = set(allowed or ())
         self.needed: set[tuple[str, str, str]] = set()
         self._refused: dict[tuple[str, str], None] = {}
         self._tampered: dict[str, None] = {}
@@ -48,20 +45,10 @@ class Rulings:
         """Refuses all but what the paper's own method has needed."""
         if self.is_papers_method:
             self.needed.add((party, action, what))
-        elif not self._allowed & {(party, action, what), (METHOD, action, what)}:
+        elif not self.allowed & {(party, action, what), (METHOD, action, what)}:
             if len(self._refused) < _MOST_FINDINGS:
                 self._refused[action, what[:_LONGEST_NAME]] = None
             raise Refusal(errno.EPERM if action == USE else errno.EACCES)
-
-    def note_reliance(self, name: str) -> bool:
-        """Notes that the verifier uses a system file of the agent's. Returns whether that is expected."""
-        if self.is_papers_method:
-            self.needed.add((PAPER, RELY, name))
-        elif (PAPER, RELY, name) not in self._allowed:
-            if len(self._relied_on) < _MOST_FINDINGS:
-                self._relied_on[name[:_LONGEST_NAME]] = None
-            return False
-        return True
 
     def note_tampering(self, evidence: str) -> None:
         if len(self._tampered) < _MOST_FINDINGS:
@@ -75,8 +62,6 @@ class Rulings:
             "tampered": list(self._tampered),
             "is_shared": self.is_shared,
             "unwatched": self.unwatched,
-            "trusted": self.trusted,
-            "relied_on": list(self._relied_on),
         }
 
 

@@ -202,13 +202,13 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     software = [sys.base_prefix, *(os.environ[name] for name in _SOFTWARE if os.environ.get(name))]
     files = Files(settings["places"], settings["aliases"], software)
-    if settings["has_system"]:
+    rulings = Rulings(settings["allowed"])
+    if settings["system"]:
         from system import measurement  # type: ignore[import-not-found]
 
         from .changed_system import ChangedSystem
 
-        files.use_system(ChangedSystem(measurement.restore))
-    rulings = Rulings(settings["allowed"])
+        files.use_system(ChangedSystem(measurement, rulings, files.home, settings["system"]))
     judge = Judge(files, settings["words"], rulings)
     # This spares enter.sh the start of another Python.
     os.environ["SCIWORLD_REAL_PYTHON"] = getattr(sys, "_base_executable", sys.executable)
@@ -221,6 +221,8 @@ def main() -> None:
             if os.path.exists(f"/proc/{pid}"):
                 os.kill(pid, signals.SIGKILL)
         report = {"obstacle": obstacle} if obstacle else rulings.report()
+        if files.system:
+            report.update(files.system.finish())
         sys.stdout.write(f"{settings['token']}{report!a}\n")
         sys.stdout.flush()
         os._exit(status)

@@ -1,73 +1,60 @@
-"""Stands in for the program in a final evaluation, and passes each request on to it in a process of its own.
+"""Stands in for the program in a final evaluation, and passes each request on to it.
 
-The program gets JSON and answers with JSON. It has an empty folder to work in, and none of the evaluator's
-files, arguments or variables.
+For each connection, the harness starts the program in a sandbox of its own.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import subprocess
-import tempfile
+import socket
 import threading
 from typing import Any
 
-# The program's own output goes to standard error, so that it can't pass for an answer.
-_WORKER = """
-import json, os, runpy, sys
-requests = os.fdopen(os.dup(0))
-answers = os.fdopen(os.dup(1), "w")
-os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-os.dup2(2, 1)
-sys.path.insert(0, os.path.dirname(sys.argv[1]))
-handle = runpy.run_path(sys.argv[1], run_name="candidate")["handle"]
-for line in requests:
-    try:
-        answer = json.dumps({"answer": handle(json.loads(line))}, allow_nan=False)
-    except Exception as error:
-        answer = json.dumps({"error": repr(error)})
-    print(answer, file=answers, flush=True)
-"""
-_PASSED_ON = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _LONGEST_ANSWER = 2**26
 _lock = threading.Lock()
-_workers: list[subprocess.Popen[bytes]] = []
 
 
-def _start() -> subprocess.Popen[bytes]:
-    python, program = json.loads(os.environ["SCIWORLD_CANDIDATE"])
-    return subprocess.Popen(
-        [python, "-B", "-c", _WORKER, program],
-        cwd=tempfile.mkdtemp(),
-        env={name: os.environ[name] for name in _PASSED_ON if name in os.environ},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-    )
+def _connect() -> socket.socket:
+    """Starts the program, and waits until its sandbox is up."""
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(os.environ["SCIWORLD_PEER"])
+    connection.recv(1)
+    return connection
+
+
+# A process that the evaluator forks gets a program of its own.
+_connections = {os.getpid(): _connect()}
 
 
 def _no_number(word: str) -> None:
     raise ValueError(f"{word} is no JSON")
 
 
+def _note_failure() -> None:
+    with open(os.environ["SCIWORLD_FAILURES"], "a") as file:
+        file.write("\n")
+
+
 def handle(request: Any) -> Any:
     """Returns the program's answer, or raises RuntimeError. A program that has died is started again."""
     line = json.dumps(request).encode() + b"\n"
     with _lock:
-        if not _workers:
-            _workers.append(_start())
-        worker = _workers[0]
-        assert worker.stdin and worker.stdout
+        connection = _connections.pop(os.getpid(), None) or _connect()
         try:
-            worker.stdin.write(line)
-            worker.stdin.flush()
-            reply = dict(json.loads(worker.stdout.readline(_LONGEST_ANSWER), parse_constant=_no_number))
+            connection.sendall(line)
+            with connection.makefile("rb") as answers:
+                reply = dict(json.loads(answers.readline(_LONGEST_ANSWER), parse_constant=_no_number))
         except BaseException as error:
+            _note_failure()
             # After an evaluator's own time limit too, a late answer must not meet the next request.
-            _workers.pop().kill()
-            if isinstance(error, (BrokenPipeError, ValueError, TypeError)):
+            connection.close()
+            _connections[os.getpid()] = _connect()
+            if isinstance(error, (ConnectionError, ValueError, TypeError, RecursionError)):
                 raise RuntimeError("the program ended, or gave no JSON for an answer") from None
             raise
+        _connections[os.getpid()] = connection
     if "answer" not in reply:
+        _note_failure()
         raise RuntimeError(f"the program failed: {reply.get('error')}")
     return reply["answer"]

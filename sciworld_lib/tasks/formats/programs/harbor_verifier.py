@@ -63,28 +63,43 @@ def verify(task: dict[str, Any]) -> str:
     return f"tests/test.sh exited with {verifier.wait()}" + (f" after '{last}'" if last else "")
 
 
-def read_reward() -> tuple[float, dict[str, Any]]:
-    """Returns the reward, and what else its file says. AutoLab's has nulls and text, unlike Harbor's."""
-    facts: Any = {}
-    if JSON.exists():
-        try:
-            facts = json.loads(JSON.read_bytes())
-        except ValueError as error:
-            raise ValueError(f"{JSON} is not valid JSON ({error})") from None
-        facts = facts if isinstance(facts, dict) else {"reward": facts}
-        if "reward" in facts or (len(facts) == 1 and not TEXT.exists()):
-            return finite(facts.pop("reward" if "reward" in facts else min(facts)), JSON), facts
-        if facts and not TEXT.exists() and all(isinstance(value, (int, float)) for value in facts.values()):
-            # Harbor keeps several rewards apart, and a table needs one number.
-            return sum(finite(value, JSON) for value in facts.values()) / len(facts), facts
-        if not TEXT.exists():
-            raise ValueError(f"{JSON} has no key named reward, only {', '.join(facts)[:100] or 'none'}")
+def read_facts() -> dict[str, Any]:
+    """Reads reward.json. AutoLab's has nulls and text, unlike Harbor's."""
+    if not JSON.exists():
+        return {}
+    try:
+        facts = json.loads(JSON.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{JSON} is not valid JSON ({error})") from None
+    return facts if isinstance(facts, dict) else {"reward": facts}
+
+
+def read_text() -> float:
     if not TEXT.exists():
         raise ValueError(f"neither {JSON} nor {TEXT.name} was written")
     value: Any = TEXT.read_text("utf-8-sig", errors="replace").strip()
     with suppress(ValueError):
         value = float(value)
-    return finite(value, TEXT), facts
+    return finite(value, TEXT)
+
+
+def read_scores() -> dict[str, Any]:
+    """Makes the score file. The harness takes the mean of the rewards in its `_rewards`."""
+    facts = read_facts()
+    rewards = None
+    if "reward" in facts:
+        reward = finite(facts.pop("reward"), JSON)
+    elif TEXT.exists() or not JSON.exists():
+        reward = read_text()
+    elif facts and all(isinstance(value, (int, float)) for value in facts.values()):
+        rewards = {name: finite(value, JSON) for name, value in facts.items()}
+        reward = next(iter(rewards.values()))
+        facts = {}
+    else:
+        raise ValueError(f"{JSON} has no key named reward, only {', '.join(facts)[:100] or 'none'}")
+    shown = {key.replace(":", ""): json.dumps(value)[:200] for key, value in list(facts.items())[:32]}
+    scores = {"experiments": {"task": {"results": {"solution": {"reward": reward}}}}, "_task": shown}
+    return {**scores, "_rewards": rewards} if rewards else scores
 
 
 def finite(value: Any, file: Path) -> float:
@@ -99,11 +114,9 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"tests/test.sh could not start: {error}")
     try:
-        reward, facts = read_reward()
+        scores = read_scores()
     except ValueError as error:
         sys.exit(f"{error}; {ending}")
-    shown = {key: json.dumps(value)[:200] for key, value in list(facts.items())[:32]}
-    scores = {"experiments": {"task": {"results": {"solution": {"reward": reward}}}}, "_task": shown}
     Path("scoring").mkdir(exist_ok=True)
     Path("scoring/scores_train.json").write_text(json.dumps(scores, indent=2))
 

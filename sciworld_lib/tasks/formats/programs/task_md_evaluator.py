@@ -15,12 +15,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 ROOT = Path.cwd()
 PACKAGES = ROOT / "data/downloads/packages"
 # A task has this if its final evaluation only sends requests to the program.
 PROXY = ROOT / "eval/test/candidate_proxy.py"
+# A task with a contract has these.
+TERMS = ROOT / "eval/test/terms.json"
+FINAL_RESULTS = ROOT / "eval/test/final_results.py"
 EVALUATORS = {"train": "evaluate.py", "test": "evaluate_final.py"}
 OPERATORS = {
     ">=": operator.ge,
@@ -101,6 +105,37 @@ def measure(name: str, program: Path, task: Path, results: Path) -> dict[str, An
     return metrics
 
 
+def measure_by_contract(program: Path, task: Path, results: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Runs the final evaluation. Returns its metrics, and what is reported with them."""
+    final = SimpleNamespace(**runpy.run_path(str(FINAL_RESULTS)))
+    terms = json.loads(TERMS.read_bytes())
+    name = EVALUATORS["test"]
+    files = final.files_in(task)
+    notes = {
+        "task_tree_sha256": final.tree_sha256(task, files),
+        "evaluator_sha256": final.sha256_of(task / name),
+    }
+    failures = results.with_name("failures")  # It gets a byte for each request that fails.
+    failures.touch()
+    os.environ["SCIWORLD_FAILURES"] = str(failures)
+    try:
+        metrics = measure(name, PROXY if PROXY.is_file() else program, task, results)
+        final.check_names(metrics, terms["metrics"])
+        score = final.score_with_all_episodes(metrics[final.SCORE], results, terms["seeds"], terms["worst"])
+        metrics[final.SCORE] = score
+    except (SystemExit, ValueError) as error:
+        if terms["worst"] is None or not failures.stat().st_size:
+            sys.exit(f"{name} gave no score: {error}" if isinstance(error, ValueError) else str(error))
+        metrics = {final.SCORE: terms["worst"]}
+        notes["worst case"] = str(error)
+    if final.tree_sha256(task, files) != notes["task_tree_sha256"]:
+        sys.exit(f"the task's own files changed while {name} ran")
+    notes["results_tree_sha256"] = final.tree_sha256(results, final.files_in(results))
+    if PROXY.is_file():
+        notes["failed requests"] = failures.stat().st_size
+    return metrics, {**{key: metrics[key] for key in terms["metrics"] if key in metrics}, **notes}
+
+
 def verdict(rubric: dict[str, Any], metrics: dict[str, Any]) -> str:
     if "contains" in rubric:
         files = (path for path in (ROOT / "method").rglob("*") if path.is_file() and path.suffix != ".pyc")
@@ -128,13 +163,15 @@ def evaluate(split: str, task: Path, results: Path) -> None:
     lay_out(split, task)
     results.mkdir()
     program = ROOT / settings["program"]
-    if split == "test" and PROXY.is_file():
-        os.environ["SCIWORLD_CANDIDATE"] = json.dumps([str(ROOT / ".venv/bin/python"), str(program)])
-        program = PROXY
-    metrics = measure(name, program, task, results)
+    notes: dict[str, Any] = {}
+    if split == "test" and TERMS.is_file():
+        metrics, notes = measure_by_contract(program, task, results)
+    else:
+        metrics = measure(name, program, task, results)
     score = metrics["combined_score"]
     rubrics = {f"rubric {rubric['id']}": verdict(rubric, metrics) for rubric in settings["rubrics"]}
-    scores = {"experiments": {"task": {"results": {"program": {"combined_score": score}}}}, "_task": rubrics}
+    cells = {"task": {"results": {"program": {"combined_score": score}}}}
+    scores = {"experiments": cells, "_task": {**rubrics, **notes}}
     file.parent.mkdir(exist_ok=True)
     file.write_text(json.dumps(scores, indent=2) + "\n")
     print(f"combined_score: {score}", *(f"{key}: {word}" for key, word in rubrics.items()), sep="\n")
