@@ -74,6 +74,11 @@ discard() { # discard PATH...
     done
 }
 
+# Runs a tool without a locale, of which it would open some thirty files, and the warden judge each.
+quick() { # quick COMMAND...
+    LC_ALL=C "$@"
+}
+
 add_installers() { # add_installers VENV FOLDER_FOR_UV
     local venv=$1 tools=$2 site uv pip programs=()
     # pip takes seconds and a thousand files, so it installs itself when it is first used.
@@ -94,7 +99,7 @@ unset UV_SYSTEM_PYTHON
 for word; do shift; [ "$word" = --system ] || set -- "$@" "$word"; done
 exec %q "$@"\n' "$uv" >"$tools/uv" && programs+=("$tools/uv") || return
     fi
-    chmod +x "${programs[@]}"
+    quick chmod +x "${programs[@]}"
 }
 
 # The paper's packages come after the agent's own, and only where the agent has the paper's method.
@@ -118,8 +123,8 @@ make_evaluators_venv() { # make_evaluators_venv FOLDER
     local python=$SCIWORLD_REAL_PYTHON version=$SCIWORLD_PYTHON_NAME site is_system_shown=false
     site=$1/lib/$version/site-packages
     [ -z "${SCIWORLD_VENV_OPTIONS:-}" ] || is_system_shown=true
-    mkdir -p "$1/bin" "$site" && ln -s "$python" "$1/bin/python" && ln -s lib "$1/lib64" &&
-        ln -s python "$1/bin/python3" && ln -s python "$1/bin/$version" || return
+    quick mkdir -p "$1/bin" "$site" && quick ln -s "$python" "$1/bin/python" && quick ln -s lib "$1/lib64" &&
+        quick ln -s python "$1/bin/python3" && quick ln -s python "$1/bin/$version" || return
     printf 'home = %s\ninclude-system-site-packages = %s\n' "${python%/*}" $is_system_shown >"$1/pyvenv.cfg"
     add_installers "$1" "$1/bin" && add_hook "$site" && add_launchers "$1/bin" || return
     printf '%s\0' "$$" "$HOME" "$agents_venv" "$SCIWORLD_PATH" "${SCIWORLD_PACKAGES:-}" "$SCIWORLD_EVALUATOR" >"$site/settings"
@@ -139,8 +144,8 @@ add_launchers() { # add_launchers FOLDER
 
 add_hook() { # add_hook SITE_PACKAGES
     local hook=$1/_sciworld_evaluator
-    mkdir "$hook" && cp -R --preserve=timestamps "$SCIWORLD_PROGRAMS"/{evaluator_python.py,watch} "$hook" &&
-        mv "$hook/evaluator_python.py" "$hook/__init__.py" || return
+    quick mkdir "$hook" && quick cp -R --preserve=timestamps "$SCIWORLD_PROGRAMS"/{evaluator_python.py,watch} "$hook" &&
+        quick mv "$hook/evaluator_python.py" "$hook/__init__.py" || return
     # Python reads these files in the order of their names. The first must not find its module on PYTHONPATH.
     echo "import sys; sys.path.insert(0, '$1'); import _sciworld_evaluator; del sys.path[0]" >"$1/0-sciworld.pth"
     echo "import _sciworld_evaluator; _sciworld_evaluator.main()" >"$1/sciworld-z.pth"

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from glob import glob
 from pathlib import Path
 
@@ -50,6 +51,8 @@ class View:
         self._access = dict.fromkeys(self._private, HIDDEN)
         self._sources: dict[str, str] = {}  # Of the places that are not at their own path.
         self.links: dict[str, str] = {}
+        # Most paths begin with the same few folders.
+        self._is_link = cache(os.path.islink)
 
     def show(self, path: Path | str, access: str = READ) -> None:
         """Shows a path, if it exists."""
@@ -133,7 +136,7 @@ class View:
         followed = 0
         while waiting:
             step = os.path.normpath(os.path.join(real, waiting.pop()))
-            if step == real or followed == _MOST_LINKS or not os.path.islink(step):
+            if step == real or followed == _MOST_LINKS or not self._is_link(step):
                 real = step
                 continue
             followed += 1

@@ -24,7 +24,7 @@ unset outside
 
 # A script of the agent's that an evaluator starts finds the programs that the agent itself found.
 if [ -n "${SCIWORLD_PAPERS_CODE:-}" ] && [ -n "$script" ]; then
-    script=$(cd -P -- "$(dirname -- "$0")" && pwd)/${0##*/}
+    script=$(cd -P -- "$(LC_ALL=C dirname -- "$0")" && pwd)/${0##*/}
     script=${script#"$(cd -P -- "$SCIWORLD_HOME" && pwd)"/}
     lines=$'\n'$SCIWORLD_PAPERS_CODE$'\n'
     [[ $lines == *$'\n'"$script"$'\n'* || $lines == *$'\n'"${script%%/*}"$'\n'* ]] || PATH=$SCIWORLD_PATH
