@@ -133,7 +133,11 @@ class Disturbances:
 
     def _forks_of(self, module):
         running = ((one, _words(one)) for one in self._project.processes())
-        return [one for one, words in running if words[2:4] == ["-m", module] and SERVE not in words]
+        found = {
+            one.pid: one for one, words in running if words[2:4] == ["-m", module] and SERVE not in words
+        }
+        # The processes that hold a command's namespaces have their keeper's command line.
+        return [one for one in found.values() if one.ppid() not in found]
 
     def _targets(self, controller, kind):
         """Lists the groups of processes that one kill of this kind could hit."""
