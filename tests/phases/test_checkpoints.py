@@ -115,6 +115,7 @@ def test_a_failure_or_a_cheat_counts_as_the_floor_for_its_point_alone(project, m
     ]
 
 
+@pytest.mark.long
 def test_no_kill_and_no_time_limit_repeats_a_measurement_or_costs_the_run_its_score(holding, model):
     project = holding
     work(project, model, [1, 2, 3], value(3), value(4), value(5), last=value(6))

@@ -30,18 +30,29 @@ def paying(project, model, script):
 def stepping(project, model, *edits, last=":"):
     """Spends a dollar, makes an edit and evaluates, for each edit. It then spends one more, and ends."""
     steps = (
-        f"spend; {edit}; {EVALUATE}; until [ -e {project.shared}/go{number} ]; do sleep 0.05; done"
+        # The sleep puts the edit and the scores into different ticks of the kernel's clock.
+        f"spend; {edit}; sleep 0.03; {_until(project, f'paid{number}')}; "
+        f"{EVALUATE}; {_until(project, number)}"
         for number, edit in enumerate(edits, 1)
     )
     return paying(project, model, "\n".join([*steps, "spend", last, DONE]))
 
 
+def _until(project, name):
+    return f"until [ -e {project.shared}/go-{name} ]; do sleep 0.05; done"
+
+
+def _wait(project, job, kind, number, field="event"):
+    wait_for(lambda: sum(field in one for one in project.events(kind)) >= number or job.poll() is not None)
+
+
 def let_on(project, job, evaluations, points):
-    """Lets the agent go on after each evaluation, once the copy that a point may need is made."""
+    """Lets the agent evaluate once its dollar is counted, and go on once any copy is made."""
     for number in range(1, evaluations + 1):
-        kind = "checkpoint_kept" if number <= max(points) else "progress"
-        wait_for(lambda: len(project.events(kind)) >= number or job.poll() is not None)  # noqa: B023
-        (project.shared / f"go{number}").touch()
+        _wait(project, job, "usage", number, "request")
+        (project.shared / f"go-paid{number}").touch()
+        _wait(project, job, "checkpoint_kept" if number <= max(points) else "progress", number)
+        (project.shared / f"go-{number}").touch()
 
 
 def work(project, model, points, *edits, last=":", **values):
