@@ -55,7 +55,7 @@ def keep_tools(paper_folder: PaperFolder, sandbox: Sandbox) -> None:
 def with_clean_tools(
     attempt: Attempt, sandbox: Sandbox, measure: Callable[[Orders], "Measurement"]
 ) -> "Measurement":
-    """Measures an agent's work in a writable system, up to three times."""
+    """Measures an agent's work in a writable system, up to four times."""
     workspace = sandbox.workspace
     # A forged tool can read the tests, so nothing that a measurement leaves may reach the next.
     archive = workspace.with_name(f".unmeasured{workspace.name}.tar")
@@ -80,15 +80,19 @@ def with_clean_tools(
         is_a_failure = not first.scores or sandbox.spec.is_at_floor([_reward(first)])
         if is_a_failure or not first.report.relied_on:
             return first
-        orders = replace(orders, withheld=first.report.withheld, has_tools=first.report.needs_tools)
-        second = again(orders)
-        if not second.report.relied_on and _holds(first, second, sandbox.spec):
-            return verdict(first, [second], sandbox.spec)
-        # What is left of a tool may be broken, or may have hidden another.
-        withheld = [*orders.withheld, *second.report.withheld]
-        has_tools = orders.has_tools or second.report.needs_tools
-        third = again(replace(orders, withheld=withheld, is_bare=True, has_tools=has_tools))
-        return verdict(first, [second, third], sandbox.spec)
+        others: list[Measurement] = []
+        for is_bare in (False, False, True):
+            last = (others[-1] if others else first).report
+            # Withholding one tool may bring another to light. If it does not, only a bare system is new.
+            if not (last.relied_on or is_bare):
+                continue
+            withheld = [*orders.withheld, *last.withheld]
+            has_tools = orders.has_tools or last.needs_tools
+            orders = replace(orders, withheld=withheld, is_bare=is_bare, has_tools=has_tools)
+            others.append(again(orders))
+            if not others[-1].report.relied_on and _holds(first, others[-1], sandbox.spec):
+                break
+        return verdict(first, others, sandbox.spec)
     finally:
         guarded.remove(archive)
 

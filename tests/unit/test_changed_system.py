@@ -64,6 +64,7 @@ def test_a_file_that_steers_the_verifiers_tools_is_never_taken_for_work(name, is
         (f"{SITE}/other/a.py", False, True),
         ("/output/answer", False, False),
         ("/app/answer", True, False),
+        ("/var/cache/ldconfig/aux-cache", True, False),
         ("/var/lib/dpkg/info/tool.list", False, False),
         (f"{SITE}/other-1.dist-info/METADATA", False, False),
         ("/usr/bin/answer", False, False),

@@ -29,7 +29,7 @@ _LOADER = re.compile(r".*/ld-[^/]*\.so[.\d]*")
 _WAYS_OF_THE_KERNEL = re.compile(r"(/usr)?/(s?bin|lib\w*)|.*/bin/(sh|bash|env|perl|python[\d.]*)")
 _ACCOUNTS = ("/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow")
 # Any installation changes these. They only lead to other files, and those are judged when they are used.
-_BOOKKEEPING = (DPKG, "/var/lib/apt/", "/var/cache/debconf/", "/var/log/", *_ACCOUNTS)
+_BOOKKEEPING = (DPKG, "/var/lib/apt/", "/var/cache/debconf/", "/var/cache/ldconfig/", "/var/log/", *_ACCOUNTS)
 _CACHES = ("/root/.cache/", "/var/cache/")
 _MOST_NAMED = 20
 _MOST_WITHHELD = 2**22  # In characters, which the report's one line must hold.
