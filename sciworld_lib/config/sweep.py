@@ -3,14 +3,13 @@
 A field that is made with `key` is a key of the file (see `keys.py`). The other fields are only stored.
 """
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from sciworld_lib.config import plugins
+from sciworld_lib.config import plugins, stored_text
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.binds import Bind
 from sciworld_lib.config.budget import Budget, Budgets, Checkpoints, Recovery
@@ -40,6 +39,7 @@ from sciworld_lib.config.stopping import Stopping, StoppingRule
 STAGES = ("ablations", "analysis", "paper", "review", "revision")
 DEFAULT_BACKEND = "venv"
 DEFAULT_ORG = "ScientistWorld"
+Origin = tuple[str | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -252,6 +252,7 @@ class Sweep:
     agent_files: dict[str, dict[str, str]] = field(default_factory=dict)  # It has each label's digests.
     is_foreign: bool = False  # `sw verify` runs it, so even its data steps reach only their paper's hosts.
     only_admits: bool = False  # It is a call of `sw check`, which has no runs.
+    all_origins: list[Origin] | None = None  # It is set where `papers` has only a job's own.
     # Only a single run has the last two. Unlike the budget's cap, a pause leaves the run open.
     pause_after_turns: int | None = None
     described: dict[str, str | None] = field(default_factory=dict)  # run.json gets this tag and session.
@@ -263,6 +264,13 @@ class Sweep:
     @property
     def binds(self) -> list[Bind]:
         return [Bind(host, inside, inside in self.writable_binds) for inside, host in self.bind_paths.items()]
+
+    @property
+    def origins(self) -> list[Origin]:
+        """Lists the folder and the repository of each paper that names one. No agent may see those."""
+        if self.all_origins is not None:
+            return self.all_origins
+        return [(paper.path, paper.git) for paper in self.papers.values() if paper.path or paper.git]
 
     @property
     def is_single_run(self) -> bool:
@@ -324,13 +332,17 @@ class Sweep:
 
     def dumps(self) -> str:
         """Returns the stored form, with the addresses of the plugins."""
-        values = vars(self) | {"plugins": plugins.addresses()}
-        return json.dumps(values, default=lambda value: vars(value) if is_dataclass(value) else str(value))
+        return stored_text.encoded(vars(self) | {"plugins": plugins.addresses(), "all_origins": self.origins})
 
     @classmethod
-    def load(cls, path: Path, *, with_plugins: bool = False) -> Self:
-        """Reads the stored form. A job takes the controller's plugins too, and so looks for none itself."""
-        values = json.loads(path.read_bytes())
+    def load(cls, path: Path, *, with_plugins: bool = False, only_paper: str | None = None) -> Self:
+        """Reads the stored form. A job takes the controller's plugins too, and so looks for none itself.
+
+        It also reads `only_paper`, its own, so that its cost doesn't grow with the sweep.
+        """
+        values = stored_text.decoded(path.read_bytes(), only_paper)
+        if not only_paper:
+            values.pop("all_origins", None)
         addresses = values.pop("plugins", {})
         if with_plugins:
             plugins.use_addresses(addresses)

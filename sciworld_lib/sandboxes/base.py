@@ -361,7 +361,7 @@ def secret_places(sweep: Sweep, source: Path | None) -> Iterator[Path]:
             paper_folder.coefficients,
             paper_folder.records,
         )
-    origins = (paper.path or paper.git for paper in sweep.papers.values())
+    origins = (path or git for path, git in sweep.origins)
     folders = [sweep.project / origin.removeprefix("file://") for origin in origins if origin]
     yield from folders
     # A repository that holds a paper has its answers in its history too.

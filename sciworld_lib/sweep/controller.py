@@ -25,9 +25,10 @@ from sciworld_lib.sweep import patches, preflight, storage
 from sciworld_lib.sweep.channel.supervision import Supervisor
 from sciworld_lib.sweep.controls import begin_call
 from sciworld_lib.sweep.gate import Gate
-from sciworld_lib.sweep.plan import Plan
+from sciworld_lib.sweep.plan import EXAMINED_PAPERS, Plan
 from sciworld_lib.sweep.steps import named
 from sciworld_lib.sweep.sweep_file import DEFAULT_CONFIG, read_assignments, read_sweep
+from sciworld_lib.sweep.waves import Waves
 from sciworld_lib.text import count, printable, say
 
 # `sw check` sets this. Its controller admits the papers and starts no run.
@@ -61,6 +62,7 @@ class Controller:
         self.config = self._data.sweep / f"config-{digest}.json"
         # A Snakemake inside a job reads this in place of the user's file. It only names `config`.
         self.job_config = self.config.with_suffix(".job.json")
+        self.waves: Waves | None = None  # Without them, Snakemake plans the whole call at once.
         self._gate: Gate | None = None
         self._held: Lease | None = None
         self._said: set[str] = set()
@@ -70,6 +72,10 @@ class Controller:
     @property
     def has_lease(self) -> bool:
         return self._held is not None and not self._held.is_lost
+
+    @property
+    def targets(self) -> list[Path]:
+        return self.waves.first_targets if self.waves else self.plan.targets
 
     def finish(self) -> None:
         """Writes and prints the tables. Exits with 1 while any run is not final, or any follow-up is open."""
@@ -133,7 +139,7 @@ class Controller:
             if is_outdated:
                 self.plan = Plan.make(self.sweep, self._origin)
             self._prepare()
-            self._warn()
+            self._warn(EXAMINED_PAPERS)
         except Busy as holder:
             advice = "Let it finish, or use `sw stop`. `sw resume` has it start stopped runs again."
             sys.exit(f"This sweep already has a controller: {holder}. {advice}")
@@ -145,20 +151,23 @@ class Controller:
         folder = self._data.sweep
         return folder.stat().st_mtime_ns if folder.exists() else None
 
-    def _warn(self) -> None:
+    def _warn(self, most_papers: int | None = None) -> None:
         for name, reason in (*self.plan.damaged.items(), *self.plan.left_out.items()):
             self._say(f"{name} is left out: {reason}.")
         # A paper's own jobs say what is wrong with its files.
         with suppress(OSError, RunError):
-            for warning in preflight.warnings(self.plan):
+            for warning in preflight.warnings(self.plan, most_papers):
                 self._say(warning)
 
     def open_gate(self, on_slurm: executor.Executor | None) -> Gate:
         """Makes the gate, and links it with Slurm's executor if that runs the jobs."""
+        wave_size = self.waves.size if self.waves else 0
         try:
             fleets = patiently(lambda: self._fleets(on_slurm))
             gate = patiently(
-                lambda: Gate(self.plan, self.resources, bool(on_slurm), self._since, self._say, fleets)
+                lambda: Gate(
+                    self.plan, self.resources, bool(on_slurm), self._since, self._say, fleets, wave_size
+                )
             )
         except OSError as error:
             sys.exit(printable(f"Nothing was started, as what the sweep has spent can't be read: {error}"))

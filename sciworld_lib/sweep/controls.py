@@ -1,5 +1,6 @@
 """Stopping runs, resuming them and starting them afresh, from outside the controller."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,18 +34,30 @@ def begin_call(sweep: Sweep, open_runs: Iterable[Run]) -> None:
     data = DataFolder(sweep.records_dir)
     if not sweep.only_admits:
         remember(sweep)
-    paper_folders = list(map(data.paper, sweep.papers))
+    # Most papers of a large sweep have no records yet, and so nothing to forget.
+    used = {name for name in sweep.papers if not _is_missing(data.paper(name).records)}
+    paper_folders = list(map(data.paper, used))
     files = [data.image_error, *(folder.fetch_error for folder in paper_folders)]
     shared = [record for folder in paper_folders for record in folder.preparations]
-    for record in (*shared, *map(data.record, open_runs)):
+    recorded = (run for run in open_runs if run.paper in used and not _is_missing(data.record_path(run)))
+    for record in (*shared, *map(data.record, recorded)):
         files += (record.stop, record.error)
     for follow_up in follow_ups():
         if follow_up.subjects(sweep):
-            files += (stop_file(follow_up, data.record(run)) for run in sweep.runs())
+            files += (stop_file(follow_up, data.record(run)) for run in sweep.runs() if run.paper in used)
     for file in files:
         # The run or paper whose file stays is the only one that it holds up.
         with suppress(OSError):
             patiently(partial(file.unlink, missing_ok=True))
+
+
+def _is_missing(path: Path | str) -> bool:
+    """Says whether the path is known not to exist. A lookup that fails leaves that open."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def remember(sweep: Sweep) -> None:

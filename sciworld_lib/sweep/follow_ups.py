@@ -18,6 +18,7 @@ from sciworld_lib.gateway.prices import dollars
 from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder, PaperFolder, Record
 from sciworld_lib.records.lease import is_held
+from sciworld_lib.sweep.steps import Step
 
 
 class FollowUp(Protocol):
@@ -113,6 +114,10 @@ class Chain:
     def label(self) -> str:
         """The label of the run that it follows, or the subject where that is one of several runs."""
         return self.runs[0].agent if len(self.runs) == 1 else self.subject
+
+    @property
+    def steps(self) -> list[Step]:
+        return [Step(rule, None, self.paper_id, self.subject) for rule in self.rules]
 
     @property
     def record(self) -> Record:

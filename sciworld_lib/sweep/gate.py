@@ -22,6 +22,7 @@ from sciworld_lib.records.damage import Damaged, explained, trouble_in
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.sweep import preparations, storage
 from sciworld_lib.sweep.follow_up_gate import FollowUpGate
+from sciworld_lib.sweep.intake import Intake
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.notices import Notifier
 from sciworld_lib.sweep.paper_gate import PaperGate
@@ -51,7 +52,10 @@ class _Round:
 
 
 class Gate:
-    """Decides on the steps of one call. It began at `since`, if that was under an earlier controller."""
+    """Decides on the steps of one call. It began at `since`, if that was under an earlier controller.
+
+    With a `wave_size`, the new runs and the chains wait in a backlog, which its `intake` gives out.
+    """
 
     def __init__(
         self,
@@ -61,13 +65,13 @@ class Gate:
         since: float,
         say: Callable[[str], None],
         fleets: dict[str, Fleet] | None = None,
+        wave_size: int = 0,
     ) -> None:
         self._plan = plan
         self._sweep = sweep = plan.sweep
         self._data = DataFolder(sweep.records_dir)
         self._resources = resources
         self._say = say
-        self._order = {run: index for index, run in enumerate(sweep.runs())}
         self.notifier = Notifier(sweep)
         self.troubles = Troubles(sweep.recovery)
         self._ledger = Ledger(plan)
@@ -89,12 +93,20 @@ class Gate:
             from sciworld_lib.sweep.settling import Settling
 
             self.settling = Settling(plan, self._papers.open_runs, self._retries, self._ledger, self.troubles)
-        for run in self._order:
+        self.intake = None
+        if wave_size:
+            self.intake = Intake(
+                wave_size, self._retries, self.serving, self.settling, self._refusal, self._decline_unfunded
+            )
+        self._backlog = self.intake.backlog if self.intake else None
+        for run in sweep.runs():
             if reason := plan.damaged.get(run) or plan.left_out.get(run.paper):
                 self.notes[run] = ("harness_error", reason)
 
     def launched(self, step: Step) -> None:
         self._retries.launched(step)
+        if self._backlog:
+            self._backlog.launched(step)
         if self._queue.takes(step):
             self._queue.submitted()
         if self._sharing:
@@ -160,12 +172,15 @@ class Gate:
         decisions = self._papers.for_fetches_and_images(ready)
         room = self._queue.room(len(jobs))
         decisions |= self._for_runs(ready, busy)
-        are_runs_done = not busy and all(decisions.get(step) == Decision.DECLINE for step in ready)
+        has_more = bool(busy or (self._backlog and self._backlog.has_runs))
+        are_runs_done = not has_more and all(decisions.get(step) == Decision.DECLINE for step in ready)
         # Follow-ups come last, so that the runs have the first call on the queue and on the machine.
         decisions |= self.follow_ups.decide(offered, running, are_runs_done)
         self.serving.decide(offered, running, decisions, room)
         self._hold_what_has_no_room(decisions, running, self._queue.room(len(jobs), self.serving.places))
         decisions |= kept_back
+        if self._backlog:
+            self._papers.hold_later_fetches(decisions, running)
         for step, decision in decisions.items():
             if decision == Decision.DECLINE and step.run and step.rule == "main":
                 self._drop_unused_workspace(step.run)
@@ -212,6 +227,9 @@ class Gate:
             shortage=storage.shortage(self._sweep),
         )
         candidates = self._sift(ready, busy, now)
+        if self._backlog:
+            # Money that has just come free goes to the next block, whether or not that is in the DAG.
+            self._backlog.fund_in_order()
         now.ahead.update(
             run.agent for step, run in candidates if step.rule == "main" and self._ledger.is_funded(run)
         )
@@ -263,7 +281,7 @@ class Gate:
                     now.behind_preparation.add(step)
                 else:
                     candidates.append((step, run))
-        return sorted(candidates, key=lambda pair: self._order[pair[1]])
+        return sorted(candidates, key=lambda pair: self._plan.places.get(pair[1], -1))
 
     def _for_funded(self, step: Step, run: Run, now: _Round) -> Decision | None:
         """Decides on a step whose run has its money. None leaves it for a later round."""
@@ -293,9 +311,10 @@ class Gate:
             now.ahead[run.agent] += 1
         return decision
 
-    @staticmethod
-    def _may_free_money(ready: list[Step], now: _Round) -> bool:
-        """Says whether any ready step may yet run in this call, and so leave some of its reserve."""
+    def _may_free_money(self, ready: list[Step], now: _Round) -> bool:
+        """Says whether any step may yet run in this call, and so leave some of its reserve."""
+        if self._backlog and self._backlog.has_funded_runs:
+            return True
         if any(not step.run and step.rule not in preparations.RULES for step in ready):
             return True
         steps = {*now.funded, *now.decisions} - now.behind_preparation
@@ -322,15 +341,8 @@ class Gate:
 
     def _by_provider(self, step: Step, run: Run, load: Counter[str]) -> Decision:
         agent = self._sweep.agents[run.agent]
-        if step.rule in ("setup", "main") and (refusal := self._providers.refusal(agent)):
-            return self._retries.decline(
-                run, "pending", f"not started, as the provider refused other runs ({refusal})"
-            )
-        failure = self._providers.judges_failure() if step.rule in ("setup", "main") else None
-        if failure and (spec := self._plan.specs.get(run.paper)) and spec.judged:
-            return self._retries.decline(
-                run, "pending", f"not started, as other runs' judge failed ({failure})"
-            )
+        if step.rule in ("setup", "main") and (refusal := self._refusal(run)):
+            return self._retries.decline(run, "pending", refusal)
         if step.rule not in AGENT_PHASES:
             return Decision.START
         # Measuring needs no model, so only max_parallel holds it back.
@@ -341,3 +353,12 @@ class Gate:
         self._resources.of(step.rule, run)
         load[run.agent] += 1
         return Decision.START
+
+    def _refusal(self, run: Run) -> str | None:
+        """Says why the run's agent is not started, after what other runs have met in this call."""
+        if refusal := self._providers.refusal(self._sweep.agents[run.agent]):
+            return f"not started, as the provider refused other runs ({refusal})"
+        failure = self._providers.judges_failure()
+        if failure and (spec := self._plan.specs.get(run.paper)) and spec.judged:
+            return f"not started, as other runs' judge failed ({failure})"
+        return None

@@ -48,7 +48,8 @@ class _Job:
         """Does the step, says in one line how that ended, and returns the exit status."""
         self.name = " ".join((*self.wildcards, self.rule))
         try:
-            self._work(patiently(lambda: Sweep.load(config, with_plugins=True)))
+            paper_id = self.wildcards[0] if self.wildcards else None
+            self._work(patiently(lambda: Sweep.load(config, with_plugins=True, only_paper=paper_id)))
         except Busy as holder:
             self._say(f"paused: the run is held by {holder}")
             return TRY_AGAIN

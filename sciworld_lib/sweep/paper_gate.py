@@ -1,5 +1,6 @@
 """The part of the gate that decides on the steps that runs share: fetches, images and preparations."""
 
+import math
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -42,13 +43,23 @@ class PaperGate:
 
     def for_fetches_and_images(self, ready: list[Step]) -> dict[Step, Decision]:
         """Decides on the steps that need no money and wait for no run's turn."""
-        fetches = [step for step in ready if step.rule == "fetch"][:_FETCHES_A_ROUND]
+        fetches = sorted((step for step in ready if step.rule == "fetch"), key=self._place_of)
         others = [step for step in ready if not step.run and step.rule not in ("fetch", *preparations.RULES)]
         decisions = {}
-        for step in others + fetches:
+        for step in others + fetches[:_FETCHES_A_ROUND]:
             with self._troubles.around(step):
                 decisions[step] = self._try_once(step)
         return decisions
+
+    def hold_later_fetches(self, decisions: dict[Step, Decision], running: list[Step]) -> None:
+        """Lets an earlier run's setup, and the first agent, go before a fetch. Snakemake prefers those."""
+        has_agent = any(step.rule == "main" for step in running)
+        rules = ("setup",) if has_agent else ("setup", "main")
+        starting = [step for step, decision in decisions.items() if decision == Decision.START]
+        first = min((self._place_of(step) for step in starting if step.rule in rules), default=math.inf)
+        for step in starting:
+            if step.rule == "fetch" and self._place_of(step) > first:
+                decisions[step] = Decision.HOLD
 
     def for_preparation(self, step: Step) -> Decision | None:
         """Returns None for a preparation that may start as soon as its paper's runs could."""
@@ -83,6 +94,11 @@ class PaperGate:
         downloads = sum(other.rule != "admit" for other in preparing)
         most = _QUEUED_DOWNLOADS if self._queue.takes(step) else _LOCAL_DOWNLOADS
         return step.rule == "admit" or downloads < most
+
+    def _place_of(self, step: Step) -> int:
+        """Returns the place in the plan of the step's run, or of its paper's first open run."""
+        runs = [step.run] if step.run else self.open_runs[step.paper_id]
+        return self._plan.places.get(runs[0], -1) if runs else -1
 
     def _try_once(self, step: Step) -> Decision:
         """Decides on a step that has no journal, and so gets a single try unless the disk failed it."""

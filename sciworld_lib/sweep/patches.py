@@ -12,6 +12,7 @@ What is replaced, and why:
 - `workflow._prepare_dag`. The lease must be taken, and stale views removed, before Snakemake looks at the
   files. `onstart` comes later, and a flag turns it off.
 - `workflow._build_dag`. One hiccup of the disk would end the call.
+- The DAG's `stats`, and its sets of jobs, by `waves.py`. Snakemake would hold every job of a sweep at once.
 - `workflow.JobScheduler`, by `GatedScheduler`. Each of its methods gives its own reason.
 - `Job.is_local`. A step that only writes its output again would wait in Slurm's queue.
 - `Job.postprocess`. An error in checking one job's files would cancel every job.
@@ -52,7 +53,7 @@ from sciworld_lib import interrupts
 from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.errors import UserError
 from sciworld_lib.files.hiccups import patiently
-from sciworld_lib.sweep import job_forks
+from sciworld_lib.sweep import job_forks, waves
 from sciworld_lib.sweep.steps import JOB_MODULE, Decision, Step, step_of
 from sciworld_lib.text import printable
 
@@ -137,6 +138,10 @@ def _begin_before_the_dag(workflow: Any, controller: "Controller") -> None:
             controller.begin(is_local=workflow.local_exec)
         options.update(given)
         prepare(**options)
+        is_call = workflow.dryrun or workflow.executor_plugin
+        lists_jobs = workflow.dryrun and _prints_jobs(workflow)
+        if is_call and not lists_jobs and waves.are_wanted(workflow, controller.plan):
+            controller.waves = waves.Waves(workflow, controller.plan)
 
     def build_once() -> None:
         # A real call has removed these by now.
@@ -148,6 +153,8 @@ def _begin_before_the_dag(workflow: Any, controller: "Controller") -> None:
             # The next try needs a DAG that is not half built.
             prepare(**options)
             raise
+        if controller.waves:
+            controller.waves.count_every_job()
 
     workflow._prepare_dag = begin_and_prepare
     workflow._build_dag = lambda: patiently(build_once)
@@ -169,9 +176,13 @@ def _spare_work(workflow: Any) -> None:
     common.get_function_params = rules.get_function_params = lru_cache(256)(common.get_function_params)
     # A DAG is millions of objects that stay, which the collector would go through again and again.
     gc.set_threshold(100_000, 50, 100)
-    output = workflow.output_settings
-    if is_quiet_about(output.quiet or (), "rules") and not output.printshellcmds:
+    if not _prints_jobs(workflow):
         dryrun.Executor.printjob = lambda *_: None
+
+
+def _prints_jobs(workflow: Any) -> bool:
+    output = workflow.output_settings
+    return output.printshellcmds or not is_quiet_about(output.quiet or (), "rules")
 
 
 def _contain_errors_of_outputs() -> None:
@@ -209,6 +220,7 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
         self._gate: Gate | None = None  # A dry run and --touch have none.
         self._rewriting: set[Any] = set()
         self._declined: dict[Step, Any] = {}
+        self._just_declined: list[Any] = []
         self._timer: threading.Timer | None = None
 
     def schedule(self) -> Any:
@@ -236,6 +248,8 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
         Job.is_local = property(lambda job: job in self._rewriting or is_local(job))
         _contain_errors_of_outputs()
         _cancel_only_on_request(self._executor)
+        if self._controller.waves:
+            self._controller.waves.begin()
 
     def job_selector(self, ready: set[Any]) -> Any:
         """Asks the gate first, and lets Snakemake choose among the jobs that it allows."""
@@ -277,6 +291,7 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
         self.workflow.dag._ready_jobs.discard(job)
         self.failed.add(job)
         self._declined[step_of(job)] = job
+        self._just_declined.append(job)
         self._open_jobs.release()
 
     def _offer_resumed_jobs(self, gate: "Gate") -> None:
@@ -285,9 +300,40 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
             if job := self._declined.pop(step, None):
                 self.failed.discard(job)
                 self.workflow.dag._ready_jobs.add(job)
+            elif gate.intake and step.run and step.rule == "setup":
+                gate.intake.backlog.offer(step.run)
         # With no job ready, Snakemake would sleep until one ends.
         if gate.stops:
             self._schedule_reevalutation(_SECONDS_BETWEEN_ROUNDS)
+
+    def _remove_ended_jobs(self, dag: waves.Waves, gate: "Gate") -> None:
+        """Forgets the jobs that are over. Those that `sw stop` holds stay, since `sw resume` may follow."""
+        assert gate.intake
+        declined = []
+        for job in self._just_declined:
+            if step_of(job) in gate.stops:
+                gate.intake.backlog.stopped(step_of(job))
+            else:
+                declined.append(job)
+        self._just_declined.clear()
+        finished = dag.remove_finished()
+        lost = dag.remove_declined(declined)
+        for jobs, has_finished in ((finished, True), (lost, False)):
+            for job in jobs:
+                gate.intake.left(step_of(job), has_finished=has_finished)
+                self._declined.pop(step_of(job), None)
+            for kept in (self.failed, self._validated_jobs, self._rewriting):
+                kept.difference_update(jobs)
+
+    def _add_wave(self, dag: waves.Waves, gate: "Gate") -> None:
+        """Fills the DAG up. It leaves no job ready or running only if the call has nothing more to do."""
+        assert gate.intake
+        running = [step_of(job) for job in self.running]
+        while steps := gate.intake.next_wave([step_of(job) for job in self.open_jobs], running):
+            dag.add(steps)
+        dag.end()
+        # With no job ready, Snakemake would sleep until one ends.
+        self._schedule_reevalutation(_SECONDS_BETWEEN_ROUNDS)
 
     def _schedule_reevalutation(self, delay: float) -> None:
         """Keeps one timer. Snakemake starts another in every round, and each timer starts a round."""
@@ -299,7 +345,7 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
 
     async def update_input_sizes(self, jobs: list[Any]) -> None:
         """Takes every input for empty. An error in looking up one size would cancel every job."""
-        self._input_sizes.update(dict.fromkeys((path for job in jobs for path in job.input), 0))
+        self._input_sizes = dict.fromkeys((path for job in jobs for path in job.input), 0)
 
     def run(self, jobs: list[Any], executor: Any = None) -> None:
         """Fails only the job whose files can't be prepared, where Snakemake would cancel them all."""
@@ -320,17 +366,24 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
     def _finish_jobs(self) -> None:
         """Raises Ctrl-C between two rounds, since from the signal's handler it could fall anywhere.
 
-        It also has the model servers tended in the rounds in which Snakemake asks the gate nothing.
+        It also brings in the next wave, and has the model servers tended in the rounds in which Snakemake
+        asks the gate nothing.
         """
         super()._finish_jobs()
         if _ctrl_c.is_set():
             raise KeyboardInterrupt
-        if self._gate and self._gate.serving.fleets and self._controller.has_lease:
+        if not (gate := self._gate):
+            return
+        dag = self._controller.waves
+        if dag:
+            self._remove_ended_jobs(dag, gate)
+        self._offer_resumed_jobs(gate)
+        if dag and self._controller.has_lease and not self._user_kill:
+            self._add_wave(dag, gate)
+        if gate.serving.fleets and self._controller.has_lease:
             if self._user_kill or not any(self.open_jobs):
-                self._gate.serving.tend([step_of(job) for job in self.running])
+                gate.serving.tend([step_of(job) for job in self.running])
             self._schedule_reevalutation(_SECONDS_BETWEEN_ROUNDS)
-        if self._gate:
-            self._offer_resumed_jobs(self._gate)
 
     def end_jobs(self) -> None:
         """Passes Ctrl-C on again and again, for a job that started just after it or that it didn't reach."""

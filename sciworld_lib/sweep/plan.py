@@ -4,7 +4,7 @@ Making a plan changes nothing on disk. `settled` does, once the sweep really sta
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -22,7 +22,7 @@ from sciworld_lib.images.image import Image
 from sciworld_lib.images.task_image import is_own
 from sciworld_lib.records.damage import explained, sound_state, trouble_in
 from sciworld_lib.records.events import Counts, Pinned
-from sciworld_lib.records.layout import VIEWS, DataFolder, Record
+from sciworld_lib.records.layout import VIEWS, DataFolder, PaperFolder, Record
 from sciworld_lib.records.results import current_result
 from sciworld_lib.records.side_files import MemoryNote
 from sciworld_lib.records.state import State
@@ -38,13 +38,18 @@ from sciworld_lib.tasks.sources import copies
 from sciworld_lib.tasks.sources.source import Source, lacks_anchor, scoring_hash
 
 _Result = TypeVar("_Result")
+# All runs without a record share this state, which nothing changes.
+_NO_RECORD = State()
+# Only the first papers' scripts are read before the first job. The others' are read when their turn comes.
+EXAMINED_PAPERS = 100
 
 
 @dataclass
 class Plan:
     sweep: Sweep
-    targets: list[Path] = field(default_factory=list)
     open: dict[Run, State] = field(default_factory=dict)
+    new: dict[Run, None] = field(default_factory=dict)  # These open runs have not been set up.
+    unfinished: list[Path] = field(default_factory=list)  # The other runs lack these outputs of rules.
     final: dict[Run, Counts] = field(default_factory=dict)  # This has each one's usage.
     preparing: dict[str, set[str]] = field(default_factory=dict)  # A paper's runs wait for these rules.
     building: set[str] = field(default_factory=set)  # These papers wait for the rule task_image.
@@ -54,10 +59,11 @@ class Plan:
     damaged: dict[Run, str] = field(default_factory=dict)  # This call leaves these out, for the reason given.
     left_out: dict[str, str] = field(default_factory=dict)  # It also leaves out these papers and chains.
     unread: set[Run] = field(default_factory=set)  # These count as open until their journals can be read.
-    spared: set[Run] = field(default_factory=set)  # The stopping rule has no need of these.
+    spared: set[Run] = field(default_factory=set)  # The stopping rule has no need of these. A call adds more.
     stale: list[Path] = field(default_factory=list)  # These outputs of rules must be made again.
     _changes: list[Change] = field(default_factory=list)
     _unfetched: set[str] = field(default_factory=set)
+    _unmarked: set[str] = field(default_factory=set)  # These are fetched, and lack the rule's output.
     _pinned: dict[Run, Pinned] = field(default_factory=dict)  # These runs have begun.
     _problems: dict[str, str] = field(default_factory=dict)
 
@@ -87,14 +93,55 @@ class Plan:
                 in_isolation(partial(path.unlink, missing_ok=True))
         return plan
 
+    @property
+    def targets(self) -> list[Path]:
+        """Lists the outputs that the whole call is to make."""
+        last_steps = [
+            *(Step("evaluate", run) for run in self.new),
+            *(chain.steps[-1] for chain in self.chains),
+        ]
+        return [*self.unfinished, *map(self.output_of, last_steps)]
+
+    @cached_property
+    def places(self) -> dict[Run, int]:
+        """Numbers the open runs in the order in which they are to start."""
+        return {run: place for place, run in enumerate(self.open)}
+
     @cached_property
     def chain_of(self) -> dict[Step, Chain]:
         """Maps each due step of a follow-up to its chain."""
-        return {
-            Step(rule, None, chain.paper_id, chain.subject): chain
-            for chain in self.chains
-            for rule in chain.rules
-        }
+        return {step: chain for chain in self.chains for step in chain.steps}
+
+    def output_of(self, step: Step) -> Path:
+        data = DataFolder(self.sweep.records_dir)
+        if step.run:
+            return data.record(step.run).view(step.rule)
+        if step.subject:
+            return self.chain_of[step].marker(step.rule)
+        return preparations.marker(data.paper(step.paper_id), step.rule)
+
+    def before_setup(self, paper_id: str) -> list[Step]:
+        """Lists the due steps that a new run of the paper waits for before its setup."""
+        rules = [*self.preparing.get(paper_id, ())]
+        if paper_id in self._unfetched or paper_id in self._unmarked:
+            rules.append("fetch")
+        if paper_id in self.anchoring:
+            rules.append("anchor")
+        return [Step(rule, None, paper_id) for rule in rules]
+
+    def shared_steps(self) -> Iterator[Step]:
+        """Yields the due steps that the new runs and the chains wait for, some of them more than once."""
+        image = DataFolder(self.sweep.records_dir).image_built
+        is_image_due = image in self.stale or not os.path.exists(image)
+        starting = {run.paper for run in self.new}
+        for paper_id in starting.union(chain.paper_id for chain in self.chains):
+            for step in self.before_setup(paper_id):
+                if paper_id in starting or step.rule not in ("anchor", "admit"):
+                    yield step
+            if paper_id in self.building:
+                yield Step("task_image", None, paper_id)
+            elif is_image_due and preparations.has_sweeps_image(self.sweep, paper_id):
+                yield Step("image", None)
 
     def chains_of(self, follow_up: FollowUp) -> list[Chain]:
         return [chain for chain in self.chains if chain.follow_up is follow_up]
@@ -115,13 +162,20 @@ class Plan:
             from sciworld_lib.report.settlement import spared_runs
 
             self.spared = set(spared_runs(sweep))
+        taken = {name: _taken_names(data.paper(name)) for name in hashes}
         for run in (run for run in sweep.runs() if run.paper in hashes and run not in self.spared):
+            names = taken[run.paper]
+            if names is not None and (not names or run.name.lower() not in names):
+                self.open[run] = _NO_RECORD
+                self.new[run] = None
+                continue
             add = partial(self._add, data, run, sources[run.paper], hashes[run.paper])
             try:
                 in_isolation(add)
             except Exception as error:
                 self._set_aside(run, data.record(run), error)
         self._problems |= {one: one for one in Labels(sweep, self._pinned, self.open, sources).problems()}
+        self._pinned.clear()
         for follow_up in follow_ups():
             self._add_chains(data, follow_up)
         self._for_each(self.working, partial(self._settle_task, data))
@@ -146,7 +200,8 @@ class Plan:
         self.left_out[paper_id] = trouble_in(folder, error)
         self.open = {run: state for run, state in self.open.items() if run.paper != paper_id}
         self.chains = [chain for chain in self.chains if chain.paper_id != paper_id]
-        self.targets = [path for path in self.targets if not path.is_relative_to(folder)]
+        self.new = {run: None for run in self.new if run.paper != paper_id}
+        self.unfinished = [path for path in self.unfinished if not path.is_relative_to(folder)]
         self.specs.pop(paper_id, None)
 
     def _coefficients(self, data: DataFolder, name: str, source: str | None) -> str | None:
@@ -166,7 +221,7 @@ class Plan:
         missing = {*VIEWS.values()}.difference(os.listdir(folder))
         self._pinned[run] = result["pinned"]
         self.final[run] = result["usage"]
-        self.targets += [Path(folder, view) for view in missing]
+        self.unfinished += [Path(folder, view) for view in missing]
 
     def _set_aside(self, run: Run, record: Record, error: Exception) -> None:
         """Leaves out a run that can't be read, unless its journal may be readable soon: then it waits."""
@@ -177,7 +232,7 @@ class Plan:
         self.unread.add(run)
         self.open[run] = State()
         self.stale += map(record.view, VIEWS)
-        self.targets.append(record.view("evaluate"))
+        self.unfinished.append(record.view("evaluate"))
 
     @property
     def working(self) -> list[str]:
@@ -197,6 +252,8 @@ class Plan:
         source = Source(paper_folder.source)
         difference = copies.difference(paper, source) if source.exists else None
         if source.exists and not difference and not needs_new_anchor(self.sweep, paper, paper_folder):
+            if not paper_folder.fetched.exists():
+                self._unmarked.add(paper_id)
             return source.pin
         if difference and (problem := source_problem(data, paper_id, difference)):
             self._problems[paper_id] = problem
@@ -222,7 +279,6 @@ class Plan:
                 chain = Chain(follow_up, self.sweep, paper_id, subject, runs, rules)
                 self.chains.append(chain)
                 self.stale += map(chain.marker, rules)
-                self.targets.append(chain.marker(rules[-1]))
 
     def _due_rules(self, data: DataFolder, follow_up: FollowUp, runs: list[Run]) -> list[str]:
         if len(runs) > 1 and any(run in self.open for run in runs):
@@ -260,9 +316,13 @@ class Plan:
         relying = {run.paper for run, state in self.open.items() if state.has_begun and not state.tested}
         relying |= set(self.working) - waiting
 
+        examined = set(self.working[:EXAMINED_PAPERS])
+
         def due_rules(paper: str) -> set[str]:
             if paper in self._unfetched:
-                return preparations.due_once_fetched(sweep, paper)
+                if paper in examined or paper in self.anchoring:
+                    return preparations.due_once_fetched(sweep, paper)
+                return set(preparations.RULES)
             has_new_runs = paper in waiting or sweep.only_admits
             return preparations.due(sweep, data.paper(paper), paper, has_new_runs=has_new_runs)
 
@@ -271,7 +331,7 @@ class Plan:
             markers = [preparations.marker(data.paper(paper), rule) for rule in due]
             self.stale += markers
             if paper in relying:
-                self.targets += markers
+                self.unfinished += markers
         for run, state in self.open.items():
             if state.setup and not state.has_begun and self.preparing[run.paper]:
                 self.stale.append(data.record(run).view("setup"))
@@ -279,8 +339,8 @@ class Plan:
     def _add_open(self, run: Run, record: Record, source: str | None) -> None:
         """Adds a run that is not final. It reads everything first, so an error leaves the plan unchanged."""
         if not record.folder.exists() and not os.path.lexists(record.workspace):
-            self.open[run] = State()
-            self.targets.append(record.view("evaluate"))
+            self.open[run] = _NO_RECORD
+            self.new[run] = None
             return
         # The views are listed first, since a live job writes its journal first and the view second.
         views = [phase for phase in VIEWS if record.view(phase).exists()]
@@ -296,10 +356,28 @@ class Plan:
                 # Obstacles that begin alike are of one kind, and one run is named for each kind.
                 self._problems.setdefault(obstacle[:20], f"{run} has begun, but {obstacle}. {way_out}")
         self.open[run] = state
+        if not state.setup and not views:
+            self.new[run] = None
+            return
         for phase in VIEWS:
             is_done = is_set_up and phase != "evaluate" and state.is_complete(phase)
             if is_done and phase not in views:
-                self.targets.append(record.view(phase))
+                self.unfinished.append(record.view(phase))
             elif not is_done and phase in views:
                 self.stale.append(record.view(phase))
-        self.targets.append(record.view("evaluate"))
+        self.unfinished.append(record.view("evaluate"))
+
+
+def _taken_names(paper_folder: PaperFolder) -> set[str] | None:
+    """Lists the names that a paper's records and workspaces have, or None if each must be looked for.
+
+    They are in lower case, since some file systems know no other.
+    """
+    names: set[str] = set()
+    try:
+        for folder in (paper_folder.records, paper_folder.workspaces):
+            with suppress(FileNotFoundError):
+                names.update(map(str.lower, in_isolation(partial(os.listdir, folder))))
+    except OSError:
+        return None
+    return names

@@ -199,7 +199,8 @@ def folder_problem(backend: str, folder: Path) -> str | None:
     return None
 
 
-def warnings(plan: Plan) -> Iterator[str]:
+def warnings(plan: Plan, most_papers: int | None = None) -> Iterator[str]:
+    """Yields what the user should know. Only the scripts of the first `most_papers` are read for it."""
     sweep = plan.sweep
     if agents := _working(plan):
         if not (sweep.confine or BACKENDS[sweep.backend].is_container or sweep.only_admits):
@@ -211,7 +212,7 @@ def warnings(plan: Plan) -> Iterator[str]:
             if name not in variables(sweep.project):
                 yield f"passthrough_env names {name}, which is not set."
     yield from _failed_checks(plan)
-    yield from _undecided_files(plan)
+    yield from _undecided_files(plan, most_papers)
     yield from _task_warnings(plan)
     yield from judged_tasks.warnings(plan)
     for follow_up in follow_ups():
@@ -290,11 +291,12 @@ def _bind_warnings(sweep: Sweep) -> Iterator[str]:
             yield f"{bind.host} is also at {bind.inside} only on a node that confines with namespaces."
 
 
-def _undecided_files(plan: Plan) -> Iterator[str]:
+def _undecided_files(plan: Plan, most_papers: int | None) -> Iterator[str]:
     """Warns of files whose owner is in doubt. It skips papers with a final run, to keep later calls quick."""
     sweep = plan.sweep
     begun = {run.paper for run in plan.final}
-    for name in (name for name in plan.working if name not in begun and not sweep.only_admits):
+    names = [name for name in plan.working if name not in begun and not sweep.only_admits]
+    for name in names[:most_papers]:
         paper = sweep.papers[name]
         source = Source(
             Path(paper.path or DataFolder(sweep.records_dir).paper(name).source), paper.submission

@@ -8,6 +8,7 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.records.journal import is_in_use
 from sciworld_lib.records.layout import DataFolder, PaperFolder
 from sciworld_lib.runs.admission import verdict
+from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.tasks import software
 from sciworld_lib.tasks.data import downloads
 from sciworld_lib.tasks.formats.registry import format_of
@@ -27,6 +28,11 @@ def marker(paper_folder: PaperFolder, rule: str) -> Path:
         "admit": paper_folder.admitted,
     }
     return markers[rule]
+
+
+def has_sweeps_image(sweep: Sweep, paper_id: str) -> bool:
+    """Says whether the paper's commands run in the image that the sweep builds, unless it builds its own."""
+    return BACKENDS[sweep.backend].has_image and not (sweep.image or sweep.papers[paper_id].image)
 
 
 def has_work(sweep: Sweep, paper_folder: PaperFolder, paper_id: str, rule: str) -> bool:

@@ -58,6 +58,7 @@ class Retries:
     say: Callable[[str], None]
     notes: Notes = field(default_factory=dict)
     tries: dict[Step, Tries] = field(default_factory=dict)
+    started: set[Run] = field(default_factory=set)  # This call has launched the main phase of these.
     stops: Stops = field(default_factory=Stops)
     _states: dict[Run | Step, tuple[int, State]] = field(default_factory=dict)  # Each has its journal's size.
 
@@ -96,9 +97,18 @@ class Retries:
 
     def launched(self, step: Step) -> None:
         tries = self.tries[step]
+        if step.run and step.rule == "main":
+            self.started.add(step.run)
         tries.launched_at = tries.known
         tries.refusal = ""
         tries.is_excused = False
+
+    def forget(self, step: Step, *, has_finished: bool) -> None:
+        """Drops what is known of a step that has left the DAG. A shared one that failed may come again."""
+        if has_finished or step.run or step.subject:
+            self.tries.pop(step, None)
+        owner = Admission.of(step.paper_id) if step.rule == "admit" else step.run or step
+        self._states.pop(owner, None)
 
     def count_try(self, step: Step) -> None:
         """Takes note of a step that is ready. If it was launched before, that try has failed."""

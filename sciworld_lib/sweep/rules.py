@@ -13,7 +13,6 @@ from sciworld_lib.config.run import MODES, Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.records.layout import DataFolder, Record
-from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sweep import follow_ups, preparations
 from sciworld_lib.sweep.steps import JOB_MODULE, SIZED_RULES, Step, named
 from sciworld_lib.text import printable
@@ -67,7 +66,7 @@ class Rules:
 
     def targets(self, _: Any) -> list[str]:
         """Leaves final runs out, which keeps planning quick and puts them beyond --forceall."""
-        return [self._named(path) for path in self._controller.plan.targets] if self._controller else []
+        return [self._named(path) for path in self._controller.targets] if self._controller else []
 
     def arguments(self, wildcards: Any) -> list[str]:
         """Returns the wildcards in the order that a job takes them, and refuses any that the config lacks.
@@ -105,8 +104,8 @@ class Rules:
                 _refuse(f"The {rule} stage of {step.paper_id}/{step.subject} is not due.")
             if earlier := chain.rules[: chain.rules.index(rule)]:
                 return [self._named(chain.marker(earlier[-1]))]
-            records = [self._data.record(run) for run in chain.runs if run in plan.open]
-            return [self._named(record.view("evaluate")) for record in records]
+            runs = [run for run in chain.runs if run in plan.open and run not in plan.spared]
+            return [self._named(self._data.record(run).view("evaluate")) for run in runs]
 
         return inputs
 
@@ -135,8 +134,7 @@ class Rules:
         paper_id = self.arguments(wildcards)[0]
         if self._controller and paper_id in self._controller.plan.building:
             return [self._named(self._data.paper(paper_id).image_built)]
-        is_given = self._sweep.image or self._sweep.papers[paper_id].image
-        return [self.marker("image")] if BACKENDS[self._sweep.backend].has_image and not is_given else []
+        return [self.marker("image")] if preparations.has_sweeps_image(self._sweep, paper_id) else []
 
     def is_local(self, rule: str) -> bool:
         return self._sweep.site.is_local(self._sweep.site.kind_of(rule))

@@ -63,9 +63,13 @@ class Serving:
             with suppress(OSError):
                 fleet.close()
 
+    def refusal(self, step: Step) -> str:
+        """Says why a server that the step needs is not started again in this call."""
+        return next(filter(None, (self.fleets[name].refusal for name in self._servers_of(step))), "")
+
     def _for_step(self, step: Step) -> Decision:
         fleets = [self.fleets[name] for name in self._servers_of(step)]
-        refusal = next((fleet.refusal for fleet in fleets if fleet.refusal), "")
+        refusal = self.refusal(step)
         # A run is measured without its model, and goes without a reflection if it must.
         if refusal and step.rule != "test":
             if step.run:

@@ -1,7 +1,7 @@
 """The gate's part in a stopping rule: it takes the looks, holds runs back for them, and spares runs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.records.layout import DataFolder
@@ -32,10 +32,13 @@ class Settling:
     troubles: Troubles
     _steps: set[Step] | None = None  # These were left when the records were last read in vain.
     _stored: int = 0  # This many looks had been taken when they were last stored.
-    _spared: set[Run] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._data = DataFolder(self.plan.sweep.records_dir)
+        # These papers have a follow-up of a run that has begun.
+        self._followed = {
+            chain.paper_id for chain in self.plan.chains if not all(map(self.plan.is_new, chain.runs))
+        }
         settlement = Settlement.of(self.plan.sweep)
         assert settlement
         self.settlement = settlement
@@ -79,18 +82,18 @@ class Settling:
         # A run that has come as far as its main phase keeps its money until that step is declined.
         for run in filter(settlement.is_needless, self.plan.open):
             main = Step("main", run)
-            if self.plan.is_new(run) and main not in self.retries.tries and main not in left:
-                self._spare(run)
+            if self.plan.is_new(run) and run not in self.retries.started and main not in left:
+                self.spare(run)
 
     def _for_step(self, step: Step) -> Decision | None:
         if step.subject:
-            return Decision.DECLINE if self._spared.issuperset(self.plan.chain_of[step].runs) else None
+            return Decision.DECLINE if self.plan.spared.issuperset(self.plan.chain_of[step].runs) else None
         if not (runs := self._served(step)):
             return None
         if not all(map(self.settlement.is_needless, runs)):
             return None if self.settlement.is_in_reach(runs[0].paper) else Decision.HOLD
         for run in runs:
-            self._spare(run)
+            self.spare(run)
         return Decision.DECLINE
 
     def _served(self, step: Step) -> list[Run]:
@@ -102,14 +105,11 @@ class Settling:
                 is_new = step.rule == "setup" and self.plan.is_new(run)
             return [run] if is_new else []
         runs = self.open_runs.get(step.paper_id, [])
-        followed = (
-            run for chain in self.plan.chains if chain.paper_id == step.paper_id for run in chain.runs
-        )
-        return runs if all(map(self.plan.is_new, (*runs, *followed))) else []
+        return runs if all(map(self.plan.is_new, runs)) and step.paper_id not in self._followed else []
 
-    def _spare(self, run: Run) -> None:
-        if run not in self._spared:
-            self._spared.add(run)
+    def spare(self, run: Run) -> None:
+        if run not in self.plan.spared:
+            self.plan.spared.add(run)
             self.ledger.spare(run, self.plan.open[run].usage)
 
     def _is_awaited(self, steps: set[Step]) -> bool:

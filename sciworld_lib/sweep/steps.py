@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from sciworld_lib.cluster import slurm
 from sciworld_lib.config.budget import Recovery
@@ -49,9 +49,17 @@ class Step(NamedTuple):
         return bool(self.subject) or self.rule in SIZED_RULES
 
 
-@cache
+_steps = WeakKeyDictionary[Any, Step]()
+
+
 def step_of(job: Any) -> Step:
     """Returns the step that one of Snakemake's jobs stands for."""
+    if not (step := _steps.get(job)):
+        step = _steps[job] = _read_step(job)
+    return step
+
+
+def _read_step(job: Any) -> Step:
     wildcards = job.wildcards_dict or {}
     if "seed" not in wildcards:
         return Step(job.rule.name, None, wildcards.get("paper", ""), wildcards.get("subject", ""))

@@ -57,6 +57,7 @@ class Benchmark:
 
     MEASURES = (
         "plan",
+        "first_agent",
         "replan",
         "tables",
         "run_list",
@@ -98,6 +99,24 @@ class Benchmark:
         yield Row(name, whole.seconds, "s", bare.seconds, "bare DAG", 1.5)
         yield Row(name, whole.megabytes, "MB", bare.megabytes, "bare DAG", 1.25)
         yield Row(name, whole.seconds, "s", small.seconds, "a tenth of the runs", 12)
+
+    def first_agent(self):
+        from scale.first_agent import until_the_first_agent
+
+        whole, tenfold = (
+            until_the_first_agent(self._folder / f"first-{papers}", papers)
+            for papers in (self._papers, 10 * self._papers)
+        )
+        name = f"Until the first agent of {self._runs:,} new runs starts"
+        bare = self._bare_plan
+        yield Row(name, whole.seconds, "s", bare.seconds, "bare DAG's planning", 0.15)
+        memory = "The controller's peak memory there"
+        yield Row(memory, whole.megabytes, "MB", bare.megabytes, "bare DAG", 0.3)
+        folders = until_the_first_agent(self._folder / "first-folders", self._papers, self._papers)
+        yield Row(f"{name}, with papers in folders", folders.seconds, "s", bare.seconds, "the same", 0.15)
+        name = f"Until the first agent of {10 * self._runs:,} new runs starts"
+        yield Row(name, tenfold.seconds, "s", whole.seconds, "a tenth of the runs", 3)
+        yield Row(memory, tenfold.megabytes, "MB", whole.megabytes, "a tenth of the runs", 3)
 
     def replan(self):
         project = self._finished

@@ -12,6 +12,7 @@ from support.scientist import AGENTS, PRICE, TOKENS, answered, connect, research
 
 from sciworld_lib.cluster import slurm
 from sciworld_lib.config.run import Run
+from sciworld_lib.sweep.waves import SIZE_VARIABLE
 
 RUNS = [Run("toy", agent, "improve", 0) for agent in AGENTS]
 
@@ -140,6 +141,24 @@ def test_a_killed_controller(project, model):
     project.finish(second)
     assert_nothing_lost(project, model, repeated=0)
     assert len(accounting(project)) == 5
+
+
+def test_a_controller_that_plans_in_waves_adopts_the_last_runs_job_at_once(project):
+    project.env[SIZE_VARIABLE] = "1"
+    script = f"if [ ! -e {project.shared}/go ]; then {WAIT}; fi; {submit()}"
+    project.configure(agents={"a": shell_agent(script) | {"max_parallel": 1}}, seeds=[3])
+    adopted = Run("toy", "a", "improve", 3)
+    first = start(project)
+    [job] = wait_until_working(project, [adopted])
+    first.kill()
+    second = start(project.configure(seeds=4))
+    wait_for(lambda: f"Waiting for the job that is still working on {adopted}" in second.log.read_text())
+    assert [queued.id for queued in queue(project)] == [job]
+    (project.shared / "go").touch()
+    release(project, [adopted])
+    project.finish(second)
+    assert [row["outcome"] for row in project.table()] == ["finished"] * 4
+    assert len(accounting(project)) == 8
 
 
 def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_killed(project):

@@ -35,7 +35,7 @@ class Host:
         # One of these may be the project itself, whose other files are not the sweep's.
         self._foreign = [str(folder) for folder in own if not sweep.project.is_relative_to(folder)]
         self._foreign += [f"{sweep.data_dir}/envs", f"{sweep.records_dir}/envs", str(settings_dir())]
-        self._papers = {paper.path for paper in sweep.papers.values()} - {self.project}
+        self._papers = {path for path, _ in sweep.origins} - {self.project}
 
     def path_of(self, word: str) -> str:
         """Returns the host's path for one that the agent is given. A mount may show it under another."""
