@@ -31,15 +31,15 @@ def stepping(project, model, *edits, last=":"):
     """Spends a dollar, makes an edit and evaluates, for each edit. It then spends one more, and ends."""
     steps = (
         # The sleep puts the edit and the scores into different ticks of the kernel's clock.
-        f"spend; {edit}; sleep 0.03; {_until(project, f'paid{number}')}; "
-        f"{EVALUATE}; {_until(project, number)}"
+        f"spend; {edit}; sleep 0.03; {_until(f'paid{number}')}; {EVALUATE}; {_until(number)}"
         for number, edit in enumerate(edits, 1)
     )
     return paying(project, model, "\n".join([*steps, "spend", last, DONE]))
 
 
-def _until(project, name):
-    return f"until [ -e {project.shared}/go-{name} ]; do sleep 0.05; done"
+def _until(name):
+    """A file in .git makes no two checkpoints differ."""
+    return f"until [ -e .git/go-{name} ]; do sleep 0.05; done"
 
 
 def _wait(project, job, kind, number, field="event"):
@@ -50,9 +50,9 @@ def let_on(project, job, evaluations, points):
     """Lets the agent evaluate once its dollar is counted, and go on once any copy is made."""
     for number in range(1, evaluations + 1):
         _wait(project, job, "usage", number, "request")
-        (project.shared / f"go-paid{number}").touch()
+        (project.record().workspace / f".git/go-paid{number}").touch()
         _wait(project, job, "checkpoint_kept" if number <= max(points) else "progress", number)
-        (project.shared / f"go-{number}").touch()
+        (project.record().workspace / f".git/go-{number}").touch()
 
 
 def work(project, model, points, *edits, last=":", **values):
