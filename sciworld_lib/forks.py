@@ -5,6 +5,7 @@ process of its own, with its own variables, folder, signals and exit status, and
 
 A server is a new interpreter with one thread. It is given only descriptors, and the fork itself reads its
 order from one of those. So no fork holds anything that its caller or another fork has read.
+Once its code has been upgraded it takes no more requests, since a fork would mix old modules with new ones.
 """
 
 import atexit
@@ -96,6 +97,9 @@ class Fork:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
     def _read_to_the_end(self, flags: int) -> None:
         while self.returncode is None:
             if message := _receive(self._connection, flags):
@@ -108,7 +112,7 @@ class Fork:
 
 
 class Server:
-    """The caller's side of a module's server, which starts when it is first needed and again if it dies.
+    """The caller's side of a module's server, which starts when it is first needed and again if it fails.
 
     A fork of the caller shares the server. `has_own_sessions` keeps the terminal's signals from its forks.
     """
@@ -118,8 +122,8 @@ class Server:
         self._has_own_sessions = has_own_sessions
         self._lock = threading.Lock()
         self._requests: socket.socket | None = None
-        self._process: subprocess.Popen[bytes] | None = None
-        self._starter = 0  # The server is a child of the process with this id.
+        # Each server is a child of the process whose id it is listed under.
+        self._processes: dict[int, list[subprocess.Popen[bytes]]] = {}
         self._forks: list[Fork] = []
         atexit.register(self.close)
 
@@ -129,15 +133,23 @@ class Server:
         return [fork for fork in self._forks if fork.returncode is None]
 
     def start(self) -> socket.socket:
+        if self._requests:
+            self._requests.close()
+            self._requests = None
         ours, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [*self.command, SERVE, str(theirs.fileno()), _ROOM],
-                pass_fds=[theirs.fileno()],
-                start_new_session=self._has_own_sessions,
-            )
-        self._requests = ours
-        self._starter = os.getpid()
+        # The server inherits this mask, which so holds from its first moment.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_FORKS)
+        try:
+            with theirs:
+                process = subprocess.Popen(
+                    [*self.command, SERVE, str(theirs.fileno()), _ROOM],
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=self._has_own_sessions,
+                )
+            self._processes.setdefault(os.getpid(), []).append(process)
+            self._requests = ours
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         return ours
 
     def fork(self, arguments: Sequence[str], env: Mapping[str, str], files: Sequence[int] = ()) -> Fork:
@@ -159,15 +171,17 @@ class Server:
         return fork
 
     def close(self) -> None:
-        """Waits for the server, so that the CPU time and memory of its forks count as this process's."""
-        if not (self._requests and self._process) or self._starter != os.getpid():
+        """Waits for its servers, so that the CPU time and memory of their forks count as this process's."""
+        processes = self._processes.pop(os.getpid(), [])
+        if not (self._requests and processes):
             return
         # Unlike closing, this ends the requests even where a child of this process still has the socket.
         with self._requests, suppress(OSError):
             self._requests.shutdown(socket.SHUT_WR)
         self._requests = None
         if not self.running:
-            self._process.wait()
+            for process in processes:
+                process.wait()
 
 
 def _own_folder() -> str:
@@ -178,11 +192,14 @@ def _own_folder() -> str:
 
 
 def _ask(requests: socket.socket, files: Sequence[int]) -> Fork | None:
-    """Asks a server for a fork. Returns None if the server has died, and then no program was started."""
+    """Asks a server for a fork. Returns None if it has died or refused, and then no program was started."""
     ours, theirs = socket.socketpair()
     with theirs, suppress(ConnectionError):
         socket.send_fds(requests, [b"."], [theirs.fileno(), *files])
-    if message := _receive(ours):
+        # macOS may lose a descriptor that is closed on its way. Only a server's end makes `requests` readable.
+        _readable([ours, requests])
+    # Of a fork that was killed before it could give its id, there comes only the negative status.
+    if (message := _receive(ours)) and message[0] > 0:
         return Fork(message[0], ours)
     ours.close()
     return None
@@ -190,11 +207,11 @@ def _ask(requests: socket.socket, files: Sequence[int]) -> Fork | None:
 
 def serve(prepare: Callable[[], None], program: Program) -> None:
     """Forks `program` for each request, until its callers and forks are gone. `prepare` does the imports."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_FORKS)
     requests = socket.socket(fileno=int(sys.argv[2]))
     # The imports make little garbage, and a collection in a fork would copy every page that they filled.
     gc.disable()
     prepare()
+    code = _Code()
     gc.freeze()
     gc.enable()
     wakeup, alarm = socket.socketpair()
@@ -212,20 +229,48 @@ def serve(prepare: Callable[[], None], program: Program) -> None:
         if requests not in ready:
             continue
         _, received, _, _ = socket.recv_fds(requests, 1, _MOST_FILES)
-        if not received:
-            watched.remove(requests)
-            continue
-        connection = socket.socket(fileno=received[0])
-        if not (pid := os.fork()):
+        pid = _fork_if_able() if received and code.is_as_imported() else None
+        if pid == 0:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for inherited in (requests, wakeup, alarm, *connections.values()):
                 inherited.close()
-            _run(program, connection, received[1:])
-        connections[pid] = connection
-        for file in received[1:]:
+            _run(program, socket.socket(fileno=received[0]), received[1:])
+        if pid:
+            connections[pid] = socket.socket(fileno=received.pop(0))
+        else:
+            # Any caller that is left learns from this that it needs a new server.
+            watched.remove(requests)
+            requests.close()
+        for file in received:
             os.close(file)
     signal.set_wakeup_fd(-1)
+
+
+class _Code:
+    """The files of the server's main module, and of this package's modules that it has imported."""
+
+    def __init__(self) -> None:
+        names = (name for name in sys.modules if name.partition(".")[0] in ("__main__", __package__))
+        self._files = [file for name in names if (file := getattr(sys.modules[name], "__file__", None))]
+        self._imported = self._stamps()
+
+    def is_as_imported(self) -> bool:
+        return self._stamps() == self._imported
+
+    def _stamps(self) -> list[tuple[int, int]] | None:
+        try:
+            return [(facts.st_mtime_ns, facts.st_size) for facts in map(os.stat, self._files)]
+        except OSError:
+            return None
+
+
+def _fork_if_able() -> int | None:
+    """Returns None if the user may have no more processes, or the machine has no memory for one."""
+    try:
+        return os.fork()
+    except OSError:
+        return None
 
 
 def _readable(sockets: list[socket.socket]) -> list[socket.socket]:

@@ -3,6 +3,7 @@
 import importlib
 import shlex
 import subprocess
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +16,9 @@ _BEGINNING = f"set -euo pipefail;  exec {shlex.join(JOBS.command)} "
 
 
 def install() -> None:
+    # On macOS, the system's libraries for proxies and names may crash in a fork.
+    if sys.platform != "linux":
+        return
     shell: Any = importlib.import_module("snakemake.shell")
     shell.sp = SimpleNamespace(**vars(subprocess) | {"Popen": _start})
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from sciworld_lib.agents.adapters import ADAPTERS
 from sciworld_lib.config.plugins import addresses
+from sciworld_lib.errors import UserError
 from sciworld_lib.runs.prompt import compile_templates
 from sciworld_lib.sandboxes.backends import BACKENDS
 from sciworld_lib.sandboxes.confinement import probe
@@ -38,7 +39,9 @@ def prepare() -> None:
     for registry in (ADAPTERS, BACKENDS):
         for name, address in addresses().get(registry.group, {}).items():
             if address.startswith("sciworld_lib."):
-                registry.get(name)
+                # A broken plugin stops only the jobs that need it.
+                with suppress(UserError):
+                    registry.get(name)
     compile_templates()
     sysconfig.get_config_vars()
     probe.try_for_forks()

@@ -5,11 +5,11 @@ import signal
 import time
 from contextlib import suppress
 
+import psutil
 import pytest
-from support.project import BIN, arguments_of, shell_agent, wait_for
+from support.project import BIN, shell_agent, wait_for
 
 from sciworld_lib.forks import SERVE
-from sciworld_lib.sweep.steps import JOB_MODULE
 
 
 def press_until_it_ends(project, process):
@@ -51,7 +51,7 @@ def test_ctrl_c_gives_one_line_and_leaves_nothing_running(project, command, mome
     call = project.spawn(BIN / "sw", "sweep", "--configfile", "sweep.yaml") if is_sw else project.start()
     wait_for(lambda: moment(project))
     if moment is has_begun:
-        [job] = [one for one in project.processes() if {JOB_MODULE, "main"} <= set(arguments_of(one))]
+        job = psutil.Process(project.events("attempt")[-1]["pid"])
         assert SERVE in job.parent().cmdline(), "the job was not forked"
     press_until_it_ends(project, call)
     assert call.returncode == (130 if is_sw else 1)

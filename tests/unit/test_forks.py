@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -106,6 +107,43 @@ def test_a_fork_outlives_its_server_and_the_next_gets_a_new_one(forker, code, st
     assert fork.poll() is None
     forker.release(fork)
     assert fork.wait() == status
+
+
+def test_a_signal_for_all_does_not_end_a_server_that_is_still_starting(forker, tmp_path):
+    program = tmp_path / "forked_program.py"
+    program.write_text(f"import os; os.kill(os.getpid(), 15){PROGRAM}")
+    fork, said = forker.start("say(list(signal.sigpending()), list(signal.pthread_sigmask(0, [])))")
+    assert said == ([], []) and fork.wait() == 0
+
+
+def test_after_an_upgrade_a_new_fork_has_the_new_code_and_an_old_one_goes_on(forker, tmp_path):
+    old, _ = forker.start("hold(); os.kill(os.getpid(), 15)")
+    (tmp_path / "forked_program.py").write_text(f"VERSION = 2{PROGRAM}")
+    new, said = forker.start("say(VERSION)")
+    assert said == (2,) and new.wait() == 0
+    forker.release(old)
+    assert old.wait() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    ["os.register_at_fork(after_in_child=lambda: os.kill(os.getpid(), 9))", "os.fork = lambda: os.close(-1)"],
+    ids=["killed at once", "refused by the system"],
+)
+def test_a_fork_that_never_begins_is_made_anew(forker, tmp_path, capfd, trouble):
+    once = f"import os\nif not os.path.exists(__file__ + '.ran'): os.mkdir(__file__ + '.ran'); {trouble}"
+    (tmp_path / "forked_program.py").write_text(once + PROGRAM)
+    forker.server.start()
+    fork, said = forker.start("say(os.getpid())")
+    assert said == (fork.pid,) and fork.wait() == 0
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are jobs forked")
+def test_the_server_of_jobs_has_one_thread_and_no_library_that_reads_the_number_of_threads():
+    code = "import sys, psutil; from sciworld_lib.sweep import job, job_server; job_server.prepare()"
+    code += "; print(psutil.Process().num_threads(), 'numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 False\n"
 
 
 def test_what_a_fork_has_used_counts_as_a_childs_would(forker):
