@@ -43,6 +43,9 @@ has_python() {
 
 # The packages of an environment that has lost its Python stay.
 make_venv() {
+    if [ ! -e "$venv" ] && [ ! -L "$venv" ] && [ -z "${SCIWORLD_BUILT:-}" ]; then
+        make_plain_venv 2>/dev/null && return
+    fi
     if [ -L "$venv" ]; then
         discard "$venv"
     elif [ -d "$venv" ]; then
@@ -50,6 +53,32 @@ make_venv() {
         discard "$venv"/{pyvenv.cfg,.gitignore} "$venv"/bin/{[aA]ctivate*,python,python3,python3.*}
     fi
     "$base_python" -I -S -m venv --without-pip ${SCIWORLD_VENV_OPTIONS:-} "$venv"
+}
+
+# Makes what the module venv would, in a quarter of the time. It fails for a Python with another layout.
+make_plain_venv() {
+    "$base_python" -I -S -c 'import os, sys
+if sys.implementation.name != "cpython" or sys.abiflags:
+    sys.exit(1)
+venv, options = sys.argv[1:]
+python = os.path.abspath(sys._base_executable)
+home, own_name = os.path.split(python)
+version = "python%d.%d" % sys.version_info[:2]
+for folder in ("bin", f"include/{version}", f"lib/{version}/site-packages"):
+    os.makedirs(f"{venv}/{folder}")
+with open(f"{venv}/pyvenv.cfg", "w", encoding="utf-8") as file:
+    print("home =", home, file=file)
+    print("include-system-site-packages =", "true" if options else "false", file=file)
+    print("version = %d.%d.%d" % sys.version_info[:3], file=file)
+os.symlink("lib", f"{venv}/lib64")
+os.symlink(python, f"{venv}/bin/{own_name}")
+for name in {"python", "python3", version} - {own_name}:
+    os.symlink(own_name, f"{venv}/bin/{name}")' "$venv" "${SCIWORLD_VENV_OPTIONS:-}" || return
+    local quote="'" escaped_quote="'\\''"
+    printf '%s\n' '[ -z "${_OLD_VIRTUAL_PATH:-}" ] || PATH=$_OLD_VIRTUAL_PATH' '_OLD_VIRTUAL_PATH=$PATH' \
+        'deactivate() { PATH=${_OLD_VIRTUAL_PATH:-$PATH}; unset VIRTUAL_ENV _OLD_VIRTUAL_PATH; unset -f deactivate; }' \
+        "export VIRTUAL_ENV='${venv//$quote/"$escaped_quote"}'" 'export PATH="$VIRTUAL_ENV/bin:$PATH"' \
+        'unset PYTHONHOME' >"$venv/bin/activate"
 }
 
 # The old one goes only if it is itself the obstacle, and not the machine's Python or the disk.

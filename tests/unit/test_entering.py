@@ -1,4 +1,4 @@
-"""enter.sh mends a workspace's virtual environment, and keeps its packages wherever it can."""
+"""enter.sh makes and mends a workspace's virtual environment, and keeps its packages wherever it can."""
 
 import os
 import subprocess
@@ -8,10 +8,34 @@ import pytest
 from support.project import ROOT
 
 
-def enter(home, script, python=sys.executable):
-    env = {"HOME": str(home), "PATH": os.defpath, "SCIWORLD_PYTHON": python}
+def run(home, script, python=sys.executable, options=""):
+    env = {"HOME": str(home), "PATH": os.defpath, "SCIWORLD_PYTHON": python, "SCIWORLD_VENV_OPTIONS": options}
     command = ["bash", ROOT / "sciworld_lib/sandboxes/enter.sh", "bash", "-ec", script]
-    return subprocess.run(command, cwd=home, env=env, capture_output=True).returncode
+    home.mkdir(exist_ok=True)
+    return subprocess.run(command, cwd=home, env=env, capture_output=True, text=True)
+
+
+def enter(home, script, python=sys.executable):
+    return run(home, script, python).returncode
+
+
+@pytest.mark.parametrize("options", ["", "--system-site-packages"])
+def test_a_new_environments_python_finds_what_it_would_in_one_of_the_module_venv(tmp_path, options):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", *options.split(), theirs / ".venv"])
+    look = (
+        "python -c 'import sys, sysconfig as s; print(sys.prefix, sys.base_prefix, sys.path, s.get_paths())'"
+    )
+    said = [run(home, look, options=options).stdout.replace(str(home), "~") for home in (ours, theirs)]
+    assert said[0] == said[1] and "\n~/.venv " in said[0]
+    assert not (ours / ".venv/bin/activate.csh").exists(), "the module was used"
+
+
+def test_any_shell_can_activate_a_new_environment_whatever_its_path(tmp_path):
+    home = tmp_path / "it's $a & é"
+    script = """sh -euc 'PATH=/nowhere; . .venv/bin/activate; . .venv/bin/activate
+        echo "$PATH"; deactivate; echo "$PATH${VIRTUAL_ENV:-}"'"""
+    assert run(home, script).stdout.splitlines()[1:] == [f"{home}/.venv/bin:/nowhere", "/nowhere"]
 
 
 def test_an_environment_that_lost_its_python_keeps_its_packages_also_past_a_broken_machine(tmp_path):
