@@ -196,7 +196,7 @@ def _ask(requests: socket.socket, files: Sequence[int]) -> Fork | None:
     ours, theirs = socket.socketpair()
     with theirs, suppress(ConnectionError):
         socket.send_fds(requests, [b"."], [theirs.fileno(), *files])
-        # macOS may lose a descriptor that is closed on its way. Only a server's end makes `requests` readable.
+        # macOS may lose a descriptor that is closed on its way. A server's end makes `requests` readable.
         _readable([ours, requests])
     # Of a fork that was killed before it could give its id, there comes only the negative status.
     if (message := _receive(ours)) and message[0] > 0:

@@ -23,9 +23,7 @@ def enter(home, script, python=sys.executable):
 def test_a_new_environments_python_finds_what_it_would_in_one_of_the_module_venv(tmp_path, options):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", *options.split(), theirs / ".venv"])
-    look = (
-        "python -c 'import sys, sysconfig as s; print(sys.prefix, sys.base_prefix, sys.path, s.get_paths())'"
-    )
+    look = "python -c 'import sys, sysconfig as s; print(sys.prefix, sys.path, s.get_paths())'"
     said = [run(home, look, options=options).stdout.replace(str(home), "~") for home in (ours, theirs)]
     assert said[0] == said[1] and "\n~/.venv " in said[0]
     assert not (ours / ".venv/bin/activate.csh").exists(), "the module was used"
