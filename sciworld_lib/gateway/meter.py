@@ -7,15 +7,14 @@ from dataclasses import asdict, replace
 from typing import Any, cast
 
 from sciworld_lib.config.agent import Agent
-from sciworld_lib.gateway.prices import priced
+from sciworld_lib.gateway.prices import MOST_OUTPUT, priced
 from sciworld_lib.gateway.protocols.base import Request
 from sciworld_lib.records.events import EndedRequest
 from sciworld_lib.records.turns import Usage
 
 _CHARACTERS_A_TOKEN = 4
-# These are the bounds of a request that is under way. Code and numbers take more tokens than prose does.
+# This bounds a request that is under way. Code and numbers take more tokens than prose does.
 _FEWEST_CHARACTERS_A_TOKEN = 2
-_MOST_OUTPUT = 128_000
 # A picture takes far fewer tokens than its Base64 would.
 _BASE64 = (string.ascii_letters + string.digits + "+/=_-").encode()
 _SHORTEST_PICTURE = 2000
@@ -48,7 +47,7 @@ def most_of(agent: Agent, request: Request) -> Usage:
     """Returns the most that the request can cost."""
     tokens = len(request.content) // _FEWEST_CHARACTERS_A_TOKEN
     choices = request.body.get("n")
-    output = (request.output_limit or _MOST_OUTPUT) * (choices if type(choices) is int and choices > 1 else 1)
+    output = (request.output_limit or MOST_OUTPUT) * (choices if type(choices) is int and choices > 1 else 1)
     return priced(agent, Usage(tokens, output, requests=1), (request.model,))
 
 

@@ -11,6 +11,9 @@ from sciworld_lib.records.turns import Usage
 RATES = ("input", "output", "cache_read", "cache_write")
 # Anthropic charges a tenth more for a request that must be served in the United States.
 _IN_THE_US = 1.1
+# A request is taken to have at most these tokens, where nothing states its model's limits.
+MOST_OUTPUT = 128_000
+_MOST_INPUT = 1_000_000
 
 
 @dataclass
@@ -48,6 +51,27 @@ def priced(
 
 def has_price(agent: Agent) -> bool:
     return bool(agent.price or priced(agent, Usage(input=1000, output=1000)).usd)
+
+
+def dearest_request(agent: Agent) -> float:
+    """Returns the dollars for a full context window that is not yet cached, and the longest answer."""
+    window = agent.context_window or _listed_window(agent) or _MOST_INPUT
+    output = agent.output_limit or MOST_OUTPUT
+    requests = (Usage(input=window, output=output), Usage(cache_write=window, output=output))
+    return max(priced(agent, request).usd or 0.0 for request in requests)
+
+
+def _listed_window(agent: Agent) -> int | None:
+    if not (agent.served.vendor and agent.served.model):
+        return None
+    import genai_prices
+
+    name = dated(makers_name(agent.served.model))
+    try:
+        found = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=agent.served.vendor)
+    except (LookupError, ValueError):
+        return None
+    return found.model.context_window
 
 
 def dollars(agent: Agent, usage: Usage) -> float:

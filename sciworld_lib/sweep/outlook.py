@@ -42,6 +42,12 @@ def fetch_missing(sweep: Sweep) -> None:
                 say(f"{paper_id} was not fetched: {error}")
 
 
+def measuring_hours(sweep: Sweep, paper_id: str) -> float:
+    """Returns the limits of both evaluators together, for a run's method and for each of its checkpoints."""
+    methods = 1 + (len(sweep.checkpoints.points) if sweep.checkpoints else 0)
+    return 2 * methods * sweep.papers[paper_id].evaluator_seconds / 3600
+
+
 class Outlook:
     """Sums up a plan. A figure is None where nothing bounds it, or no final run gives a basis for it."""
 
@@ -154,14 +160,13 @@ class Outlook:
 
     def _gpu_hours(self) -> dict[str, float | None]:
         papers = self._sweep.papers
-        measurements = 1 + (len(self._sweep.checkpoints.points) if self._sweep.checkpoints else 0)
         most = used = sum(row.conditions.gpu_hours for row in self.rows)
         for row in self._open:
             paper = papers[row.run.paper]
             if paper.gpus:
                 hours = self._sweep.budget_on(paper.id).hours or _NO_LIMIT
                 hours_left = max(hours - (row.seconds or 0) / 3600, 0)
-                most += paper.gpus * (hours_left + 2 * measurements * paper.evaluator_seconds / 3600)
+                most += paper.gpus * (hours_left + measuring_hours(self._sweep, paper.id))
         servers = ServerHours.read(self._sweep, self.rows)
         served = {row.run for row in self.rows if self._has_server_with_gpus(row)}
         used += sum(servers.totals.values())

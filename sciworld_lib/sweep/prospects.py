@@ -51,9 +51,12 @@ def _prospect(paper: Paper, paper_folder: PaperFolder, mode: str) -> Prospect:
         return Prospect(doubt=f"{task.name} has no method to beat, and a table of its own")
     source = Source(Path(path) if path and not paper_folder.source.exists() else paper_folder.source)
     if (path and source.root == Path(path) and format_of(source.root)) or lacks_anchor(source):
-        basis = Basis.of(read_coefficients(Path(path or "", "normalization"), mode))
+        coefficients = read_coefficients(Path(path or "", "normalization"), mode)
+        basis = Basis.of(coefficients)
         if basis.origin == "none":
             return Prospect(doubt=_NO_COEFFICIENTS)
+        if _is_degenerate(coefficients):
+            return Prospect(doubt="its coefficients are degenerate")
         return Prospect(True, "not known until it has run", basis)
     if not source.exists:
         return Prospect(
@@ -69,8 +72,11 @@ def _prospect(paper: Paper, paper_folder: PaperFolder, mode: str) -> Prospect:
         return Prospect(doubt=str(error))
     basis = Basis.of(coefficients)
     doubt = _NO_COEFFICIENTS if basis.origin == "none" else _why_unscored(anchor, coefficients, failed)
-    is_degenerate = any(file.is_degenerate() for file in coefficients.values())
-    return Prospect(not doubt, doubt or "", None if is_degenerate else basis)
+    return Prospect(not doubt, doubt or "", None if _is_degenerate(coefficients) else basis)
+
+
+def _is_degenerate(coefficients: dict[str, Coefficients]) -> bool:
+    return any(file.is_degenerate() for file in coefficients.values())
 
 
 def _why_unscored(anchor: Anchor, coefficients: dict[str, Coefficients], failed: Iterable[str]) -> str | None:

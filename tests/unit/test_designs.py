@@ -14,7 +14,14 @@ from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring.assessment import Basis
 from sciworld_lib.sweep.lookup import prepare
 
-PAID = {"cli": "command", "command": ["true"], "model": "anthropic/m", "price": {"input": 1, "output": 1}}
+# Its dearest request costs $1, so a run with a cap of $9 costs at most $10.
+PAID = {
+    "cli": "command",
+    "command": ["true"],
+    "model": "anthropic/m",
+    "price": {"input": 0, "output": 10},
+    "max_output": 100_000,
+}
 PAPERS = [{"path": f"p{number}"} for number in range(12)]
 
 
@@ -41,7 +48,7 @@ def plan(papers, tmp_path):
 
     def plan(values=None, **arguments):
         usual = {"papers": PAPERS, "agents": {"a": PAID, "b": PAID}, "modes": ["improve"]}
-        usual["budget"] = {"run": {"usd": 10, "hours": 1}}
+        usual["budget"] = {"run": {"usd": 9, "hours": 1}}
         (tmp_path / "s.yaml").write_text(yaml.safe_dump(usual | (values or {})))
         return sciworld.plan("s.yaml", directory=tmp_path, **arguments)
 
@@ -95,7 +102,9 @@ def test_controls_and_modes_count_among_the_pairs(plan):
 
 def test_a_choice_fits_both_limits_and_buys_papers_first(plan):
     papers = [paper | {"gpus": number % 3, "evaluator_time": "30min"} for number, paper in enumerate(PAPERS)]
-    choice = plan({"papers": papers, "seeds": 3}, usd=150, gpu_hours=12)["choice"]
+    choice = plan({"papers": papers, "seeds": 3, "resources": {"admit": False}}, usd=150, gpu_hours=12)[
+        "choice"
+    ]
     assert (len(choice["papers"]), choice["seeds"]) == (7, 1)
     assert (choice["usd"]["most"], choice["gpu_hours"]["most"]) == (140, 12)
     assert "not the catalogue's mean" in choice["caveat"]
@@ -124,8 +133,27 @@ def test_seeds_are_bought_only_where_runs_show_that_they_help(plan, finish):
     assert (choice["seeds"], choice["runs_left_out"]) == (1, 12)
 
 
+def test_a_choice_leaves_room_for_admissions_and_checkpoints(plan):
+    values = {"resources": {"gpus": 1, "evaluator_time": "1h"}, "checkpoints": {"usd": [5]}}
+    choice = plan(values, gpu_hours=50)["choice"]
+    assert (len(choice["papers"]), choice["gpu_hours"]["most"]) == (3, 3 * (6 + 2 * (1 + 4)))
+
+
+@pytest.mark.parametrize(
+    ("agent", "usd"),
+    [
+        (PAID | {"price": {"input": 1, "output": 10, "cache_write": 2}}, 2 + 1),
+        (PAID | {"price": {"input": 1, "output": 10}, "context_window": 500_000}, 0.5 + 1),
+        ({"cli": "claude-code", "model": "claude-haiku-4-5"}, 0.2 * 1.25 + 0.128 * 5),
+    ],
+)
+def test_a_choice_leaves_room_for_the_request_that_passes_a_cap(plan, agent, usd):
+    choice = plan({"agents": {"a": agent}, "papers": PAPERS[:1]}, usd=100)["choice"]
+    assert choice["usd"]["most"] == pytest.approx(9 + usd)
+
+
 def test_a_choice_leaves_room_for_write_ups(plan):
-    values = {"writeup": {"stages": ["analysis"], "budget": {"usd": 5}, "runs": "all"}}
+    values = {"writeup": {"stages": ["analysis"], "budget": {"usd": 4}, "runs": "all"}}
     assert len(plan(values, usd=200)["choice"]["papers"]) == 200 // (2 * 15)
 
 

@@ -81,6 +81,7 @@ class Chooser:
         self._tables_of = {
             paper: tuple(tables_of[paper]) for paper in power.sweep.papers if paper in tables_of
         }
+        self._before_runs = {paper_id: power.costs.before_runs(paper_id) for paper_id in self._tables_of}
         # Dropping a paper whose scores have been seen would waste them, and could tilt the table.
         agents = power.sweep.agents
         begun = {row.run.paper for row in power.costs.begun if not agents[row.run.agent].is_control}
@@ -126,7 +127,7 @@ class Chooser:
 
     def _with_seeds(self, seeds: list[int]) -> Choice | None:
         sweep = self._power.sweep
-        costs = self._power.costs.of_papers(seeds)
+        costs = self._costs(seeds)
         offers = {
             paper_id: Offer(self._amounts(costs[paper_id]), tables, paper_id in self._kept)
             for paper_id, tables in self._tables_of.items()
@@ -142,6 +143,10 @@ class Chooser:
         sizes = Counter(table for paper_id in packing.papers for table in self._tables_of[paper_id])
         cost = total([self._committed, *(costs[paper_id] for paper_id in packing.papers)])
         return Choice(packing.papers, seeds, sizes, cost, packing.is_best)
+
+    def _costs(self, seeds: list[int]) -> dict[str, Cost]:
+        of_runs = self._power.costs.of_papers(seeds)
+        return {paper_id: total([cost, of_runs[paper_id]]) for paper_id, cost in self._before_runs.items()}
 
     def _amounts(self, cost: Cost) -> tuple[float, ...]:
         for name in self._limits.by_figure:
@@ -159,7 +164,7 @@ class Chooser:
         return precision if self._knows_seeds else 0, choice.sizes.total(), -seeds if is_idle else seeds
 
     def _why_nothing_fits(self) -> str:
-        costs = self._power.costs.of_papers(self._power.seeds(1))
+        costs = self._costs(self._power.seeds(1))
         if self._kept:
             needed = total(costs[paper_id] for paper_id in self._kept)
             what = f"One seed of the {count(len(self._kept), 'paper')} with runs that have begun"

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from sciworld_lib.config.agent import Agent
-from sciworld_lib.gateway.prices import dollars, has_price
+from sciworld_lib.gateway.prices import dearest_request, dollars, has_price
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.rows import Row, group
 from sciworld_lib.report.server_hours import ServerHours
@@ -16,8 +16,12 @@ from sciworld_lib.sweep.designs.evidence import Runs
 from sciworld_lib.sweep.follow_ups import follow_ups
 from sciworld_lib.sweep.judge_costs import JudgeCosts
 from sciworld_lib.sweep.ledger import spent_outside
+from sciworld_lib.sweep.outlook import measuring_hours
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.tasks.formats.registry import spec_of
+
+# An admission runs the paper's method, measures both splits with and without it, and tries the seal.
+_CALLS_OF_AN_ADMISSION = 6
 
 
 class Cost(NamedTuple):
@@ -64,6 +68,8 @@ class Costs:
         self._sweep = sweep = own.sweep
         self.begun = [row for row in own.rows if row.is_final or row.usage]
         self._final = {row.run for row in self.begun if row.is_final}
+        self._last_requests: dict[str, float] = {}
+        self._judged = {paper_id for paper_id in sweep.papers if self._is_judged(paper_id)}
         ours = _usual_costs(own)
         theirs = _usual_costs(pilot) if pilot else {}
         usual = {}
@@ -97,6 +103,38 @@ class Costs:
             parts[paper_id].append(cost.times(runs - begun[paper_id, label]))
         return {paper_id: total(parts[paper_id]) for paper_id in self._sweep.papers}
 
+    def before_runs(self, paper_id: str) -> Cost:
+        """Returns what the paper's admission and its judge's trial may still use, whatever the seeds."""
+        paper = self._sweep.papers[paper_id]
+        parts = [Cost()]
+        if "admit" in self._plan.preparing.get(paper_id, ()):
+            hours = _CALLS_OF_AN_ADMISSION * paper.evaluator_seconds / 3600
+            parts.append(Cost(most_gpu_hours=paper.gpus * hours))
+        if not DataFolder(self._sweep.records_dir).paper(paper_id).judge_record.journal.exists():
+            parts.append(self._of_judging(paper_id))
+        return total(parts)
+
+    def _is_judged(self, paper_id: str) -> bool:
+        source = DataFolder(self._sweep.records_dir).paper(paper_id).source
+        return bool(self._sweep.judge and spec_of(self._sweep.papers[paper_id].path, source).judged)
+
+    def _of_judging(self, paper_id: str) -> Cost:
+        judge = self._sweep.judge
+        if not judge or paper_id not in self._judged:
+            return Cost()
+        return self._capped(judge.usd, replace(judge.agent, max_output=judge.max_output))
+
+    def _capped(self, cap: float | None, agent: Agent) -> Cost:
+        """Returns the cost of work that is expected to use its cap, which one request may pass."""
+        return Cost(most_usd=(cap or math.inf) + self._last_request(agent), forecast_usd=cap or math.inf)
+
+    def _last_request(self, agent: Agent) -> float:
+        key = repr(agent)
+        if key not in self._last_requests:
+            paid = (member for member in agent.members if member.has_model and not member.is_free)
+            self._last_requests[key] = max(map(dearest_request, paid), default=0.0)
+        return self._last_requests[key]
+
     def _of_follow_ups(self, seeds: list[int], *, as_new: bool) -> dict[str, list[Cost]]:
         """Counts each chain at its cap, unless it is known to be done."""
         sweep = replace(self._sweep, seeds=seeds)
@@ -107,8 +145,10 @@ class Costs:
             for (paper_id, subject), runs in follow_up.subjects(sweep).items():
                 is_settled = all(run in self._final and run.seed in planned for run in runs)
                 is_done = is_settled and (paper_id, subject) not in due and not as_new
-                if not is_done and any(follow_up.agent(sweep, run).costs_dollars for run in runs):
-                    costs[paper_id].append(_certain(follow_up.cap(sweep) or math.inf))
+                agents = (follow_up.agent(sweep, run) for run in runs)
+                each = [self._capped(follow_up.cap(sweep), agent) for agent in agents if agent.costs_dollars]
+                if each and not is_done:
+                    costs[paper_id].append(max(each))
         return costs
 
     def _most_usd(self, agent: Agent) -> float:
@@ -118,22 +158,20 @@ class Costs:
             member.is_unmetered or (member.has_model and not member.is_free and not has_price(member))
             for member in agent.members
         )
-        return math.inf if is_uncounted else self._sweep.budget.usd or math.inf
+        return math.inf if is_uncounted else self._capped(self._sweep.budget.usd, agent).most_usd
 
     def _new_run(self, paper_id: str, label: str, most_usd: float, usual: _Usual) -> Cost:
         sweep = self._sweep
         paper = sweep.papers[paper_id]
         parts = [Cost(most_usd=most_usd, forecast_usd=usual.usd if most_usd else 0.0)]
         if paper.gpus:
-            hours = (sweep.budget_on(paper_id).hours or math.inf) + 2 * paper.evaluator_seconds / 3600
+            hours = (sweep.budget_on(paper_id).hours or math.inf) + measuring_hours(sweep, paper_id)
             parts.append(
                 Cost(most_gpu_hours=hours, forecast_gpu_hours=usual.hours_with_gpus).times(paper.gpus)
             )
         if any(sweep.servers[name].gpus for name in sweep.agents[label].servers):
             parts.append(Cost(most_gpu_hours=math.inf, forecast_gpu_hours=usual.server_gpu_hours))
-        if sweep.judge and spec_of(paper.path, DataFolder(sweep.records_dir).paper(paper_id).source).judged:
-            parts.append(_certain(sweep.judge.usd))
-        return total(parts)
+        return total([*parts, self._of_judging(paper_id)])
 
     def _whole(self, row: Row) -> Cost:
         """Returns what a run that has begun will have used in the end."""
