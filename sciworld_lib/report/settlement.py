@@ -58,6 +58,7 @@ class Settlement:
         self.looks = looks
         self._read = read
         self._seeds = sweep.seeds
+        self.funded_papers = _funded_papers(sweep)
         self._order = self.rule.ordered(sweep.papers)
         self._places = {paper_id: place for place, paper_id in enumerate(self._order)}
         pairs = list(product(combinations(sorted(sweep.agents), 2), sweep.modes))
@@ -229,6 +230,14 @@ def spared_runs(sweep: Sweep) -> dict[Run, str]:
     recorded = [run for run in needless if os.access(data.record_path(run), os.F_OK)]
     begun = {row.run for row in read_rows(data, recorded, {}) if row.has_begun}
     return {run: settlement.why_spared(run) for run in needless if run not in begun}
+
+
+def _funded_papers(sweep: Sweep) -> int:
+    """Counts the papers that the dollar caps cover if every run reaches its own cap."""
+    paid = [agent for agent in sweep.agents.values() if agent.costs_dollars]
+    of_an_agent = (sweep.budget.usd or 0) * len(sweep.modes) * len(sweep.seeds)
+    caps = [(sweep.usd, of_an_agent * len(paid)), *((agent.usd, of_an_agent) for agent in paid)]
+    return min([len(sweep.papers), *(int(round(cap / cost, 6)) for cap, cost in caps if cap and cost)])
 
 
 def _score_of(row: Row) -> _Score:

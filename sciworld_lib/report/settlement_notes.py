@@ -40,6 +40,13 @@ def doubts(settlement: Settlement) -> list[str]:
     sentences = []
     if len(settlement.design.sizes) == 1:
         sentences.append("With so few papers, stop_when_settled has only one look and spares no run.")
+    papers = settlement.design.sizes[-1]
+    if settlement.funded_papers < papers and not settlement.is_over:
+        sentences.append(
+            f"If every run reaches its cap, the dollars cover only {settlement.funded_papers} of the "
+            f"{papers} papers. stop_when_settled saves most of its error rate for the last papers, so it "
+            "decides sooner on a list that fits. `sw plan --usd` chooses one."
+        )
     blind = sorted({arm.mode for arm in settlement.arms} - {*settlement.origins})
     if settlement.taken and blind:
         sentences.append(f"No paper so far has an FNI in {some(blind)}, and without one nothing is settled.")

@@ -16,6 +16,7 @@ from rich.text import Text
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
+from sciworld_lib.records.state import SPARED
 from sciworld_lib.text import one_line, printable, say
 
 if TYPE_CHECKING:
@@ -70,7 +71,11 @@ class Progress:
     """Shows how far a sweep has come: as a bar in a terminal, and elsewhere as a line at each change."""
 
     def __init__(self, sweep: Sweep) -> None:
-        self._records = list(map(DataFolder(sweep.records_dir).record, sweep.runs()))
+        self._sweep = sweep
+        self._data = DataFolder(sweep.records_dir)
+        self._records = list(map(self._data.record, sweep.runs()))
+        self._spared = 0
+        self._looks = b""  # The spared runs were counted when the file of the looks held this.
         self._console = Console(stderr=True)
         columns = (
             progress.BarColumn(),
@@ -100,14 +105,29 @@ class Progress:
         if not self._records or (began < self._next_look and not force):
             return
         counts = Counter(map(_activity, self._records))
-        busy = [f"{counts[word]} {word}" for word in ("researching", "being tested") if counts[word]]
-        line = ", ".join([f"{counts['final']}/{len(self._records)} runs final", *busy])
-        self._bar.update(self._task, completed=counts["final"], description=line)
+        counts[SPARED] = self._count_spared()
+        total = len(self._records) - counts[SPARED]
+        rest = [f"{counts[word]} {word}" for word in ("researching", "being tested", SPARED) if counts[word]]
+        line = ", ".join([f"{counts['final']}/{total} runs final", *rest])
+        self._bar.update(self._task, total=total, completed=counts["final"], description=line)
         if line != self._shown and not self._console.is_terminal:
             say(line)
         pause = max(1 if self._console.is_terminal else 10, (time.monotonic() - began) / _SHARE)
         self._next_look = began + pause
         self._shown = line
+
+    def _count_spared(self) -> int:
+        """Counts the runs that a stopping rule spares. It reads their records only after a new look."""
+        if not self._sweep.stop_when_settled:
+            return 0
+        # This brings numpy, which no other sweep should wait for.
+        from sciworld_lib.report.settlement import spared_runs
+
+        with suppress(OSError):
+            if (looks := self._data.looks.read_bytes()) != self._looks:
+                self._spared = len(spared_runs(self._sweep))
+                self._looks = looks
+        return self._spared
 
 
 def _activity(record: Record) -> str:

@@ -50,10 +50,18 @@ class Design:
 
     @classmethod
     def of(cls, rule: StoppingRule, papers: int, comparisons: int) -> Self:
-        """Spaces the looks evenly, and leaves out those that come too early for any verdict."""
+        """Spaces the looks evenly. Those that come too early for any verdict would only hold runs back."""
         sizes = {math.ceil(papers * look / rule.looks) for look in range(1, rule.looks + 1)}
-        useful = sorted(size for size in sizes if size >= min(stats.PAPERS_FOR_A_VERDICT, papers))
-        return cls(tuple(useful), comparisons, rule.error_rate, rule.margin)
+        design = cls(tuple(sorted(sizes)), comparisons, rule.error_rate, rule.margin)
+        useful = [size for look, size in enumerate(design.sizes[:-1]) if design._can_settle(look)]
+        return replace(design, sizes=(*useful, papers))
+
+    def _can_settle(self, look: int) -> bool:
+        """Says whether any differences at all would get a verdict at this look."""
+        papers = self.sizes[look]
+        least_p_value = max(2.0 ** (1 - papers), 1 / _MOST_FLIPS)
+        may_be_within_margin = bool(self.margin) and papers >= PAPERS_FOR_A_MARGIN
+        return may_be_within_margin or least_p_value <= self.level * self.spent(look)
 
     @property
     def level(self) -> float:
@@ -62,7 +70,10 @@ class Design:
 
     @property
     def flips(self) -> int:
-        return min(max(round(_FLIPS_BEYOND_THE_BOUNDARY / self.level), _FEWEST_FLIPS), _MOST_FLIPS)
+        """There are enough for the boundaries to be precise, and for one to cross at the first look."""
+        for_the_first_look = int(1 / (self.level * self.spent(0))) + 1
+        wanted = max(round(_FLIPS_BEYOND_THE_BOUNDARY / self.level), for_the_first_look, _FEWEST_FLIPS)
+        return min(wanted, _MOST_FLIPS)
 
     def spent(self, look: int) -> float:
         """Returns the share of a level that is used up by this look. The square saves most for the end."""
@@ -97,13 +108,14 @@ def _nominal_levels(design: Design, level: float) -> list[float]:
 
 
 @cache
-def _signs(place: int, flips: int) -> NDArray[np.int8]:
-    """Returns the sign that each flip gives the paper at this place. The first flip changes no sign.
+def _noise(place: int, flips: int) -> bytes:
+    """Returns a bit for each flip. It is a hash, as numpy's generators may change with a release."""
+    return hashlib.shake_256(str(place).encode()).digest(flips // 8 + 1)
 
-    They come from a hash, since numpy's generators may give other numbers in another release.
-    """
-    noise = hashlib.shake_256(str(place).encode()).digest(flips // 8 + 1)
-    bits = np.unpackbits(np.frombuffer(noise, np.uint8), count=flips).astype(np.int8)
+
+def _signs(place: int, flips: int) -> NDArray[np.int8]:
+    """Returns the sign that each flip gives the paper at this place. The first flip changes no sign."""
+    bits = np.unpackbits(np.frombuffer(_noise(place, flips), np.uint8), count=flips).astype(np.int8)
     bits[0] = 0
     return 1 - 2 * bits
 

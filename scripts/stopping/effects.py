@@ -20,6 +20,11 @@ def skewed(random, shape):
     return 100 * (random.lognormal(size=shape) - np.exp(0.5))
 
 
+def failing(random, shape):
+    """Draws differences with a mean of 0, where the second agent loses 300 on a tenth of the papers."""
+    return random.normal(0, 50, shape) + 300 * (random.binomial(1, 0.1, shape) - 0.1)
+
+
 def published_pairs(folder):
     """Returns, for each two published models and a mode, their differences in FNI on the papers of both."""
     found = defaultdict(list)

@@ -10,6 +10,8 @@ from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.turns import Usage
+from sciworld_lib.report.rows import Row
+from sciworld_lib.scoring.assessment import Basis
 from sciworld_lib.sweep import backlog
 from sciworld_lib.sweep.gate import Gate
 from sciworld_lib.sweep.plan import Plan
@@ -182,6 +184,30 @@ def test_in_any_order_each_run_enters_once_and_a_best_write_up_after_all_of_its_
         call.fill()
     assert sorted(call.entered) == sorted(run for run in call.plan.open if run.paper != broken)
     assert sorted(written) == sorted(set(ids(12)) - {broken, with_failed_run})
+
+
+@pytest.mark.parametrize(("labels", "papers_run"), [("ab", 10), ("abc", 20)])
+def test_a_spared_run_never_enters_and_no_write_up_waits_for_it(tmp_path, monkeypatch, labels, papers_run):
+    agents = dict.fromkeys(labels, MODEL)
+    writeup = {"runs": "best", "stages": ["paper"]}
+    call = Call(tmp_path, 20, agents=agents, writeup=writeup, stop_when_settled={"looks": 2})
+    order = call.plan.sweep.stop_when_settled.ordered(ids(20))
+
+    def read_rows(_, runs, notes):
+        return [Row(run, Basis("published"), "finished", "", fni=100 * (run.agent == "a")) for run in runs]
+
+    monkeypatch.setattr("sciworld_lib.report.settlement.read_rows", read_rows)
+    call.gate.settling.look()
+    written = set()
+    call.fill()
+    while call.waiting:
+        written |= {step.paper_id for step in call.waiting if step.subject}
+        step = call.waiting[0]
+        call.start(step)
+        call.end(step)
+        call.fill()
+    assert {run.paper for run in call.entered if run.agent == "a"} == set(order[:10])
+    assert {run.paper for run in call.entered} == written == set(order[:papers_run])
 
 
 def test_a_job_reads_only_its_own_paper_and_still_knows_where_the_others_lie(tmp_path):

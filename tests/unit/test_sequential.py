@@ -21,10 +21,16 @@ def compared(differences, comparisons=1, doubtful=0, **rule):
 
 
 @pytest.mark.parametrize(
-    ("papers", "looks", "sizes"), [(100, 4, (25, 50, 75, 100)), (8, 20, (6, 7, 8)), (3, 20, (3,))]
+    ("papers", "looks", "comparisons", "sizes"),
+    [(100, 4, 1, (25, 50, 75, 100)), (10, 20, 1, (7, 8, 9, 10)), (10, 20, 6, (9, 10)), (3, 20, 1, (3,))],
 )
-def test_looks_are_evenly_spaced_and_none_is_too_early(papers, looks, sizes):
-    assert Design.of(StoppingRule(looks=looks), papers, 1).sizes == sizes
+def test_looks_are_evenly_spaced_and_none_is_too_early(papers, looks, comparisons, sizes):
+    assert Design.of(StoppingRule(looks=looks), papers, comparisons).sizes == sizes
+
+
+def test_a_large_sweep_with_several_comparisons_can_stop_at_its_first_look():
+    comparison = compared(np.random.default_rng(0).normal(3, 1, 1000), comparisons=6)
+    assert (comparison.verdict, len(comparison.differences)) == (BETTER, 50)
 
 
 def test_the_intervals_of_all_looks_together_miss_as_often_as_one():

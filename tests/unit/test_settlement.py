@@ -21,6 +21,7 @@ from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.outputs import leaderboard_of
 from sciworld_lib.report.rows import Row
 from sciworld_lib.report.settlement import Arm, Settlement
+from sciworld_lib.report.terminal import Progress
 from sciworld_lib.scoring.assessment import Basis
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.plan import Plan
@@ -249,6 +250,21 @@ def test_a_new_agent_reopens_the_others_and_a_change_of_design_is_told(tmp_path,
     off = sweep_of(tmp_path, rule=False)
     assert "is now off" in notes(leaderboard_of(off, rows))
     assert "is now off" not in notes(leaderboard_of(off, rows_of(off, 40)))
+
+
+def test_a_cap_that_covers_only_some_papers_is_told_until_the_sweep_is_settled(tmp_path):
+    sweep = sweep_of(tmp_path, ["a", "b", "paper"], budget={"run": {"usd": 10}, "sweep": {"usd": 410}})
+    assert "cover only 20 of the 40 papers" in notes(leaderboard_of(sweep, rows_of(sweep, 2)))
+    assert "cover only" not in notes(leaderboard_of(sweep, rows_of(sweep, 40)))
+
+
+def test_the_progress_leaves_out_the_spared_runs(tmp_path, call, capsys):
+    sweep = sweep_of(tmp_path)
+    progress = Progress(sweep)
+    progress.update(force=True)
+    call(sweep, rows_of(sweep, 10)).look()
+    progress.update(force=True)
+    assert capsys.readouterr().err.splitlines() == ["0/80 runs final", "0/20 runs final, 60 spared"]
 
 
 def test_a_spared_run_needs_no_money(tmp_path):
