@@ -176,7 +176,7 @@ def call(tmp_path, monkeypatch):
         open_runs = defaultdict(list)
         for run in plan.open:
             open_runs[run.paper].append(run)
-        retries = SimpleNamespace(say=lambda _: None, notes={}, tries={})
+        retries = SimpleNamespace(say=lambda _: None, notes={}, started=set())
         return Settling(plan, open_runs, retries, Ledger(plan), Troubles(sweep.recovery))
 
     return begin
