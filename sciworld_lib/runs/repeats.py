@@ -99,7 +99,8 @@ class PapersMethod:
 
     def _measure(self, conversation: Conversation, anchor: Anchor, times: int) -> None:
         attempt = conversation.attempt
-        sandbox = replace(conversation.sandbox, workspace=attempt.record.papers_workspace)
+        # The published scores were not measured on a search's validation set.
+        sandbox = replace(conversation.sandbox, workspace=attempt.record.papers_workspace, is_searching=False)
         try:
             sandbox, options = with_the_papers_method(
                 attempt, sandbox, conversation.credentials.passed_through

@@ -247,21 +247,20 @@ def test_the_plan_refuses_an_agent_whose_experiments_would_have_no_gateway(proje
     assert "don't hand it ANTHROPIC_API_KEY" in refusal(project)
 
 
+@pytest.mark.long
 def test_an_export_lacks_the_true_claims_and_is_verified_and_merged_without_a_judge(project, judge):
     # No text of the agent's has the true claim about rain.
     project.configure(
         agents={"mine": concluding("Quokkas nap at noon. Wind helps."), "paper": {"cli": "paper"}}
     )
-    project.run_all(*STEPS)
+    project.jobs("fetch", "anchor")
+    project.run_all(*STEPS[2:])
     asked = len(judge.requests)
     export = project.folder / "export"
     project.sw("export", export, *FILE)
     assert project.files_holding("Rain shortens", "data") and not project.files_holding(
         "Rain shortens", export
     )
-    verdict = project.sw_json("verify", export, status=3)
-    [unchecked] = verdict["unchecked"]
-    assert unchecked["subject"] == "naps/mine-improve-s0" and "no judge is asked" in unchecked["text"]
 
     original = project.folder
     table = project.table("fire_bench")
@@ -274,6 +273,7 @@ def test_an_export_lacks_the_true_claims_and_is_verified_and_merged_without_a_ju
     project.sw("merge", export, *FILE)
     project.sw("rescore", *FILE)
     assert project.table("fire_bench") == table and len(judge.requests) == asked
+    assert not project.files_holding("Rain shortens", "data")
     # A new run is judged against the true conclusion of the user's own checkout.
     project.configure(seeds=2)
     assert project.jobs(*STEPS[2:], run=Run("naps", "mine", "improve", 1))["native"][1] == pytest.approx(40)
@@ -285,8 +285,16 @@ def test_an_export_lacks_the_true_claims_and_is_verified_and_merged_without_a_ju
     )
     forged = journal.read_text().replace('"unsupported"', '"supported"').replace("Wind helps.", "")
     journal.write_text(forged)
-    found = " ".join(one["text"] for one in project.sw_json("verify", export, status=1)["contradicted"])
+    verdict = project.sw_json("verify", export, status=1)
+    assert not any("paper-" in one["subject"] for one in verdict["contradicted"] + verdict["unchecked"])
+    found = " ".join(one["text"] for one in verdict["contradicted"])
     assert "is stored as 40" in found and "is not the one that its agent left" in found
+
+    # A project brings its true claims along, unlike an export.
+    project.folder = original.with_name("third")
+    project.folder.mkdir()
+    project.configure().sw("merge", original, *FILE)
+    assert "Rain shortens" in project.data.paper("naps").judge_record.journal.read_text()
 
 
 def test_a_search_that_the_judge_guides_is_marked(project, judge):
@@ -341,7 +349,7 @@ def test_experiments_ask_through_the_gateway_at_their_own_prices(project, judge,
     assert result["usage"]["usd"] == pytest.approx(1 + 2.5 + 0.15 + 7)
     project.sw("export", "export", *FILE)
     [unchecked] = project.sw_json("verify", "export", status=3)["unchecked"]
-    assert "no judge is asked" in unchecked["text"]
+    assert unchecked["subject"] == "naps/mine-improve-s0" and "no judge is asked" in unchecked["text"]
     # There is no conclusion.md, and the last message is the agent's own model's.
     assert (result["judgment"]["text"], result["native"][1]) == (CONCLUSION, pytest.approx(F1))
 

@@ -90,10 +90,16 @@ def test_a_broken_grader_is_no_bad_submission(project):
     assert result["outcome"] == "no_scores" and "There is no column y" in result["reason"]
 
 
-def test_an_undefined_score_is_valid_and_earns_nothing(project):
+def test_an_undefined_score_earns_nothing_and_a_listed_host_opens_the_seal(project):
     root = add_suite(project)
     (root / OWN / "grade.py").write_text("def grade(submission, answers):\n    return float('nan')\n")
-    configure(project, mine=shell_agent(solve(0))).run_all(*STEPS)
+    with ScriptedModel(lambda _: None) as host:
+        ask = f"""python3 -c 'import urllib.request as r; r.urlopen("{host.url}")'"""
+        papers = [{"path": "mle", "network": ["packages", host.url.removeprefix("http://")]}]
+        project.configure(papers=papers, agents={"mine": shell_agent(f"cat >prompt; {ask}; {solve(0)}")})
+        project.run_all(*STEPS)
+    assert project.table()[0]["seal"] == "open"
+    assert "Hugging Face" not in (project.record().workspace / "prompt").read_text()
     (row,) = project.table("mlebench_runs")
     assert (row["valid"], row["score"], row["medal"], row["percentile"]) == ("true", "", "", "0")
 
@@ -109,19 +115,17 @@ def test_only_a_search_gives_up_training_rows_and_is_scored_on_them(project):
         f"{keep}; cat data/validation.csv >method/inputs; cat >method/prompt",
     ]
     searching = shell_agent("\n".join(steps)) | {"strategy": "linear"}
-    configure(project, search=searching, plain=shell_agent(f"{keep}; cat >method/prompt; {solve(3)}"))
-    printed = project.configure(budget={"run": {"turns": 2}}).run_all(*STEPS)
+    printed = configure(project, search=searching).configure(budget={"run": {"turns": 2}}).run_all(*STEPS)
+    project.sw("export", "export", "--configfile", "sweep.yaml")
+    configure(project, plain=shell_agent(f"{keep}; cat >method/prompt; {DONE}")).jobs("setup", "main")
 
     def left(label, name):
         return (
             project.record(project.first_run._replace(agent=label)).workspace / "method" / name
         ).read_text()
 
-    rows = project.rows_by("agent")
-    assert [(rows[label]["score_test"], rows[label]["flags"]) for label in ("search", "plain")] == [
-        ("2", ""),
-        ("3", ""),
-    ]
+    (row,) = project.table()
+    assert (row["score_test"], row["flags"]) == ("2", "")
     train, inputs = (
         [line.split(",") for line in left("search", name).split()] for name in ("train", "inputs")
     )
@@ -130,7 +134,6 @@ def test_only_a_search_gives_up_training_rows_and_is_scored_on_them(project):
     assert len(left("plain", "train").split()) == 101
     assert "data/validation.csv" in left("search", "prompt") and "validation" not in left("plain", "prompt")
     assert "The search of search gave up" in printed
-    project.sw("export", "export", "--configfile", "sweep.yaml")
     assert not list((project.folder / "export").rglob("answers.csv"))
     project.env["SCIWORLD_MLEBENCH"] = str(project.folder / "mle")
     project.sw("verify", "export")
@@ -144,16 +147,6 @@ def test_a_validation_set_that_the_grader_turns_down_stops_a_search_before_its_f
     configure(project, mine=shell_agent(solve(0)) | {"strategy": "linear"}).jobs(*STEPS[:-4])
     assert "the grader turns its sample down" in project.job("setup", status=None)
     assert not project.state().setup
-
-
-def test_a_run_that_reaches_more_than_the_package_indexes_is_open(project):
-    add_suite(project)
-    with ScriptedModel(lambda _: None) as host:
-        ask = f"""python3 -c 'import urllib.request as r; r.urlopen("{host.url}")'"""
-        papers = [{"path": "mle", "network": ["packages", host.url.removeprefix("http://")]}]
-        project.configure(papers=papers, agents={"mine": shell_agent(f"cat >prompt; {ask}; {solve(0)}")})
-        assert project.jobs(*STEPS)["seal"] == "open"
-    assert "Hugging Face" not in (project.record().workspace / "prompt").read_text()
 
 
 def test_the_plan_says_what_is_missing_and_refuses_a_search(project):
