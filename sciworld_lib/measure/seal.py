@@ -187,8 +187,9 @@ class Report:
     # The first of the agent's changes to a writable system that the verifier used, apart from the work.
     relied_on: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)  # All of those, with the rest of their packages.
+    spared: list[str] = field(default_factory=list)  # The ones among these that may be work all the same.
     needs_tools: bool = False  # The agent has installed a tool like one of the reference solution's.
-    trusted: str = ""  # A package's file that may be the work, and that ran with the verifier's rights.
+    trusted: str = ""  # A file that was taken for the work, and may have steered the verifier.
 
     @classmethod
     def parse(cls, literal: str) -> Self:

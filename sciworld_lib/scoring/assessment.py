@@ -14,7 +14,7 @@ NOT_REPRODUCED = "not_reproduced"  # The score counts, and the table says how fa
 STEERED = "steered"  # The user sent the agent a message. The score counts.
 CONTRADICTED = "contradicted"  # A rescore differs beyond the noise. The first score counts.
 UNCHANGED = "unchanged"  # The agent handed the paper's own method back. The score counts.
-CHANGED_SYSTEM = "changed_system"  # Clean tools gave a lower reward than the agent's. The lower counts.
+CHANGED_SYSTEM = "changed_system"  # Clean tools gave a lower reward than the agent's own.
 UNCONFINED = "unconfined"  # The agent could reach all that the user can. The score counts.
 REFUSED = "refused"  # The model's refusal ended the work. The score counts.
 

@@ -6,20 +6,25 @@ from types import SimpleNamespace
 
 import pytest
 
-from sciworld_lib.measure.clean_tools import Orders, verdict
+from sciworld_lib.measure.clean_tools import Orders, further_measurements, verdict
 from sciworld_lib.measure.evaluators import Exit, Measurement
 from sciworld_lib.measure.seal import Report
 from sciworld_lib.sandboxes.programs.warden import changed_system
 from sciworld_lib.sandboxes.programs.warden.changed_system import ChangedSystem
 from sciworld_lib.sandboxes.programs.warden.packages import sha256_of
+from sciworld_lib.sandboxes.programs.warden.processes import PAPER
+from sciworld_lib.sandboxes.programs.warden.reference import RUN
 from sciworld_lib.sandboxes.programs.warden.rulings import Rulings
 from sciworld_lib.sandboxes.spec import Spec
 
 SITE = "/usr/lib/python9/site-packages"
 
 
-def measured(changed, used, allowed=(), home="/home/user", **orders):
-    """Has the verifier use some files. `changed` says for each change whether the image has that path."""
+def measured(changed, used, allowed=(), home="/home/user", late=(), **orders):
+    """Has the verifier use some files, after the method has changed the `late` ones.
+
+    `changed` says for each of the agent's changes whether the image has that path.
+    """
 
     def restore(is_withheld, _):
         result.kept = [name for name in changed if not is_withheld(name, changed[name], False)]
@@ -30,8 +35,11 @@ def measured(changed, used, allowed=(), home="/home/user", **orders):
     measurement = SimpleNamespace(restore=restore, store_tools=result.tools.update)
     system = ChangedSystem(measurement, rulings, str(home), asdict(Orders(True)) | orders)
     system.restore()
+    for name in late:
+        system.note_changed(name)
     for name in used:
         system.note_use(name)
+    result.system = system
     result.report = Report(**system.finish())
     return result
 
@@ -75,6 +83,41 @@ def test_a_file_that_steers_the_verifiers_tools_is_never_taken_for_work(name, is
 def test_the_verifier_may_use_work_that_is_like_the_solutions(name, was_there, is_relied_on):
     allowed = after_a_solution("/usr/local/bin/answer", "/etc/shop/shop.conf", f"{SITE}/mine/a.py")
     assert bool(measured({name: was_there}, [name], allowed).report.relied_on) == is_relied_on
+
+
+@pytest.mark.parametrize(
+    ("name", "was_there", "is_spared"),
+    [
+        ("/opt/shop/module.so", False, True),
+        ("/usr/local/bin/clang", False, True),
+        ("/etc/hosts", True, True),
+        ("/usr/local/bin/env", False, False),
+        ("/usr/local/lib/libc.so.6", False, False),
+        ("/usr/lib/python9/msvcrt.py", False, False),
+        ("/orig/checksums", True, False),
+        *((name, False, False) for name in STEERING),
+    ],
+)
+def test_a_lenient_measurement_spares_only_what_may_be_work(name, was_there, is_spared):
+    allowed = {(PAPER, RUN, "the program env"), (PAPER, RUN, "the library libc")}
+    assert measured({name: was_there}, [name], allowed).report.spared == ([name] if is_spared else [])
+    report = measured({name: was_there}, [name], allowed, is_lenient=True).report
+    assert (report.trusted, report.relied_on) == ((name, []) if is_spared else ("", [name]))
+
+
+def test_a_method_may_replace_a_tool_only_if_the_solutions_installs_packages_too():
+    tool = os.path.realpath("/usr/bin/env")
+    plain = measured({}, [tool], None).learnt
+    installs = plain | measured({}, [], None, late=["/var/lib/dpkg/status"]).learnt
+    for allowed, is_spared in ((plain, False), (installs, True)):
+        assert bool(measured({}, [tool], allowed, late=[tool]).report.spared) == is_spared
+        assert (
+            measured({}, [], allowed, withheld=[tool], is_lenient=True).system.is_kept_clean(tool)
+            != is_spared
+        )
+    bare = measured({}, [], plain, is_bare=True).system
+    assert bare.is_kept_clean(tool) and not bare.is_kept_clean("/var/lib/shop/orders")
+    assert not measured({}, [], plain).system.is_kept_clean(tool)
 
 
 def test_without_a_solution_a_new_program_is_work_unless_the_verifier_has_one_of_that_name():
@@ -142,9 +185,27 @@ def test_the_loaders_index_may_name_only_the_systems_libraries(tmp_path, monkeyp
     assert bool(measured({str(index): True}, [str(index)]).report.relied_on) == is_relied_on
 
 
-def rewarded(reward, *relied_on):
+def rewarded(reward, *relied_on, **report):
     scores = reward is not None and {"experiments": {"task": {"results": {"solution": {"reward": reward}}}}}
-    return Measurement(Exit(0, "", 0), scores or None, "", report=Report(relied_on=list(relied_on)))
+    report = Report(relied_on=list(relied_on), withheld=list(relied_on), **report)
+    return Measurement(Exit(0, "", 0), scores or None, "", report=report)
+
+
+def test_each_further_measurement_withholds_what_the_earlier_ones_brought_to_light():
+    results = iter([rewarded(1, "/c"), rewarded(0), rewarded(0), rewarded(0)])
+    asked = []
+
+    def again(orders):
+        asked.append((orders.withheld, orders.is_lenient, orders.is_bare))
+        return next(results)
+
+    further_measurements(rewarded(1, "/a", "/b", spared=["/b"]), again, Spec(floor=0))
+    assert asked == [
+        (["/a", "/b"], False, False),
+        (["/a", "/b", "/c"], False, False),
+        (["/a", "/c"], True, False),
+        (["/a", "/b", "/c"], False, True),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +214,7 @@ def rewarded(reward, *relied_on):
         ([rewarded(0.499)], 0.5, []),
         ([rewarded(1)], 0.5, []),
         ([rewarded(None), rewarded(0.5)], 0.5, []),
+        ([rewarded(0), rewarded(0.5, trusted="/a")], 0.5, [False]),
         ([rewarded(0.2), rewarded(0)], 0.2, [False]),
         ([rewarded(0.5, "/b"), rewarded(0)], 0, [False]),
         ([rewarded(None), rewarded(None)], None, [False]),

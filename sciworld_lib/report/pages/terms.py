@@ -103,7 +103,7 @@ _FLAGS = {
     "unconfined": f"The agent or its method ran without confinement. {_COUNTS}",
     "changed_system": (
         "The verifier gave a higher reward with system files that the agent had changed than with clean "
-        "ones. The lower reward counts."
+        "ones. The audit's finding says which reward counts."
     ),
     "steered": f"The agent got a message from a person while it worked. {_COUNTS}",
 }

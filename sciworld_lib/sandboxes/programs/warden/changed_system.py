@@ -1,7 +1,8 @@
 """What an agent has changed in a writable system, and which of those changes the verifier relies on.
 
 A verifier may use the work that the task asks for, and tools that equal the reference solution's. If it uses
-any other change, the harness measures again without that (measure/clean_tools.py).
+any other change, the harness measures again without that (measure/clean_tools.py). A lenient measurement
+spares those of the other changes that may be another way to do the work.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from contextlib import suppress
 
 from .files import is_code
 from .packages import DPKG, Packages, is_metadata, sha256_of
-from .reference import HOOKS, JUDGE, RUN, WORK, Reference, place_of, steers_tools
+from .reference import HOOKS, INSTALL, JUDGE, RUN, WORK, Reference, place_of, steers_tools
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,8 +32,12 @@ _ACCOUNTS = ("/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow")
 # Any installation changes these. They only lead to other files, and those are judged when they are used.
 _BOOKKEEPING = (DPKG, "/var/lib/apt/", "/var/cache/debconf/", "/var/cache/ldconfig/", "/var/log/", *_ACCOUNTS)
 _CACHES = ("/root/.cache/", "/var/cache/")
+_SETTINGS_AND_STATE = ("/etc/", "/usr/local/etc/", "/var/", "/root/.")
+_OF_PYTHON = re.compile(r"/(lib(64)?/python|(site|dist)-packages/)")
+# An editable installation leaves these, which every Python runs as it starts.
+_EDITABLE = re.compile(r".*-packages/(__editable__[^/]*|[^/]+\.pth)")
 _MOST_NAMED = 20
-_MOST_WITHHELD = 2**22  # In characters, which the report's one line must hold.
+_MOST_WITHHELD = 2**21  # In characters, which the report's one line must hold.
 
 
 class ChangedSystem:
@@ -48,11 +53,12 @@ class ChangedSystem:
         self.artifacts: list[str] = []
         self._changed: dict[str, bool] = {}  # For each path, whether the image has it too.
         self._made_late: set[str] = set()  # The new files that the method makes while it is measured.
+        self._changed_late: set[str] = set()  # Those, and the other files that it changes then.
         self._packages = Packages(())
         self._genuine: dict[str, bool] = {}  # Whether a file equals the reference solution's.
         self._plain_indexes: dict[tuple[int, int], bool] = {}
         self._used_tools: set[str] = set()
-        self._relied_on: dict[str, None] = {}
+        self._relied_on: dict[str, bool] = {}  # For each path, whether it may be the work all the same.
         self._trusted = ""
 
     def restore(self) -> None:
@@ -78,10 +84,26 @@ class ChangedSystem:
             return True
         if name in _ACCOUNTS or self._reference.shows(WORK, place_of(name, is_data=True)):
             return False
+        if self._orders["is_lenient"] and name.startswith(_SETTINGS_AND_STATE):
+            return False
         return is_removal or (self._orders["is_bare"] and _is_of_system(name, is_of_image))
+
+    def is_kept_clean(self, name: str) -> bool:
+        """Tells whether the method must leave a file alone, because the verifier is to get a clean one."""
+        if self._orders["is_lenient"] and self._reference.shows(INSTALL, ""):
+            return False
+        if not (self._orders["is_bare"] or name in self._withheld) or self._is_judged(name):
+            return False
+        if self._is_bookkeeping(name) or os.path.isdir(name):
+            return False
+        is_of_image = self._changed.get(name, os.path.lexists(name) and name in self._withheld)
+        return _is_of_system(name, is_of_image) and self._is_the_verifiers(name, is_of_image)
 
     def note_changed(self, name: str) -> None:
         """Notes a file that the method changes while it is measured."""
+        if self._reference.is_measured and (name.startswith(DPKG) or is_metadata(name)):
+            self._reference.note(INSTALL, "")
+        self._changed_late.add(name)
         if name not in self._changed and not os.path.lexists(name):
             self._made_late.add(name)
         self._changed.setdefault(name, os.path.lexists(name))
@@ -123,16 +145,38 @@ class ChangedSystem:
         # A program that the verifier has started may read back its own scratch files, under any name.
         if is_late and name.startswith(_CACHES):
             return
-        if (self._orders["is_guided"] and not is_late) or self._is_surely_no_work(name):
-            self._relied_on[name] = None
-        elif is_code(name) and not self.is_own(name):
+        is_unlike_the_solution = self._orders["is_guided"] and not is_late
+        if not (is_unlike_the_solution or self._is_surely_no_work(name, self._changed.get(name, False))):
+            if is_code(name) and not self.is_own(name):
+                self._trusted = name
+        elif self._orders["is_lenient"] and self._may_be_work(name):
             self._trusted = name
+        else:
+            self._relied_on[name] = self._may_be_work(name)
 
-    def _is_surely_no_work(self, name: str) -> bool:
+    def _is_surely_no_work(self, name: str, is_of_image: bool) -> bool:
         """Judges a change where no solution shows what the work looks like."""
         is_plain_data = os.path.isfile(name) and not is_code(name)
-        replaces_code = self._changed.get(name, False) and not is_plain_data
+        replaces_code = is_of_image and not is_plain_data
         return replaces_code or steers_tools(name) or self._reference.shows(RUN, _place_of(name))
+
+    def _is_the_verifiers(self, name: str, is_of_image: bool) -> bool:
+        """Tells whether a change there takes the place of a tool of the verifier's, or of the task's data."""
+        if self._is_surely_no_work(name, is_of_image) or self._reference.has_a_tool_like(name):
+            return True
+        return is_of_image and not name.startswith(_SETTINGS_AND_STATE)
+
+    def _may_be_work(self, name: str) -> bool:
+        """Tells whether a file that is unlike the solution's may be another way to do the task."""
+        if name in self._changed_late and self._reference.shows(INSTALL, ""):
+            return True
+        is_of_image = self._changed.get(name, False)
+        if _EDITABLE.fullmatch(name) and not is_of_image:
+            return self._reference.judges_a_module
+        # Python tries to import many modules that need not exist, so a new one can get into any verifier.
+        if _OF_PYTHON.search(name) and not self._reference.judges_a_module:
+            return False
+        return not self._is_the_verifiers(name, is_of_image)
 
     def _is_judged(self, name: str) -> bool:
         return self._reference.shows(JUDGE, _place_of(name))
@@ -160,6 +204,9 @@ class ChangedSystem:
         # No record of a package lets the work run with the verifier's rights.
         if self._is_judged(name):
             return True
+        # A Python that began as the method could not read the tests.
+        if self._orders["is_lenient"] and _EDITABLE.fullmatch(name) and self._may_be_work(name):
+            return False
         return not (os.path.islink(name) or self._packages.has(name) or self._is_genuine(name))
 
     def _is_in_doubt(self, name: str) -> bool:
@@ -200,16 +247,25 @@ class ChangedSystem:
             with suppress(OSError):
                 self._measurement.store_tools(tools.union(links))
         relied_on = list(self._relied_on)
-        withheld = self._packages.with_their_packages(relied_on)
-        # Without its records, apt installs again what the verifier asks for.
-        if any(name.startswith(DPKG) for name in withheld):
-            withheld.update(name for name in self._changed if name.startswith(DPKG))
+        withheld = self._with_all_that_belongs(relied_on)
+        no_work = self._with_all_that_belongs([name for name in relied_on if not self._relied_on[name]])
+        if len(ascii(withheld)) > _MOST_WITHHELD:
+            withheld = set(relied_on[:1])
+        has_a_like_tool = any(map(self._reference.has_a_tool_like, relied_on))
         return {
             "trusted": self._trusted,
             "relied_on": relied_on[:_MOST_NAMED],
-            "withheld": sorted(withheld) if len(ascii(withheld)) < _MOST_WITHHELD else relied_on[:1],
-            "needs_tools": self._reference.has_a_tool_like(relied_on) or any(self._genuine.values()),
+            "withheld": sorted(withheld),
+            "spared": sorted(withheld - no_work),
+            "needs_tools": has_a_like_tool or any(self._genuine.values()),
         }
+
+    def _with_all_that_belongs(self, names: list[str]) -> set[str]:
+        found = self._packages.with_their_packages(names)
+        # Without its records, apt installs again what the verifier asks for.
+        if any(name.startswith(DPKG) for name in found):
+            found.update(name for name in self._changed if name.startswith(DPKG))
+        return found
 
 
 def _is_of_system(name: str, is_of_image: bool) -> bool:

@@ -148,6 +148,8 @@ class Files:
             return True
         if is_bytecode(name) and name.endswith(".pyc") and self.is_papers(name):
             return True
+        if self.system and self.system.is_kept_clean(name):
+            return True
         places = (self._scores, self._papers, self._held_out, self._software)
         is_in_bounds = name in self._origins or any(_is_among(name, own) for own in places)
         return is_in_bounds and not _is_among(name, self._made_by_method)

@@ -19,9 +19,11 @@ WORK = "work on"  # The solution changed it, and not by installing a package.
 JUDGE = "judge"  # The verifier used that work.
 RUN = "run"  # The verifier ran code there that was the image's, or that it had installed itself.
 TOOL = "use the tool"  # The verifier used a package's file that the solution installed. It has a digest.
+INSTALL = "install"  # The solution's own program installed packages when the verifier ran it.
 
 _PROGRAM = re.compile(r".*/s?bin/([^/]+)")
 _MODULE = re.compile(r".*/(?:site|dist)-packages/([^/.-]+).*")
+_LIBRARY = re.compile(r".*/(lib[^/]*)\.so[.\d]*")
 # The settings and the state of one service lie in such a folder, under names that the task leaves open.
 _SERVICE = re.compile(r"(/usr/local/etc|/etc|/var/lib|/var/spool|/var)/[^/]+(?=/)")
 # Python, pytest and uv obey a file with one of these names wherever they find it.
@@ -52,6 +54,9 @@ def place_of(name: str, *, is_data: bool) -> str:
     module = _MODULE.fullmatch(name)
     if module:
         return f"the module {module[1]}"
+    library = _LIBRARY.fullmatch(name)
+    if library:
+        return f"the library {library[1]}"
     service = _SERVICE.match(name)
     return service[0] if service and is_data else name
 
@@ -65,6 +70,10 @@ class Reference:
             if action == TOOL:
                 name, _, digest = what.partition("\0")
                 self._digests.setdefault(name, set()).add(digest)
+        self._tool_names = set(map(os.path.basename, self._digests))
+        judged = (what for _, action, what in rulings.allowed if action == JUDGE)
+        # The verifier imports work that the solution has installed into Python.
+        self.judges_a_module = any(what.startswith("the module ") or what.endswith(".pth") for what in judged)
 
     def note(self, action: str, place: str) -> None:
         self._rulings.needed.add((PAPER, action, place))
@@ -78,6 +87,5 @@ class Reference:
     def digests_of(self, name: str) -> set[str]:
         return self._digests.get(name, set())
 
-    def has_a_tool_like(self, names: list[str]) -> bool:
-        tools = set(map(os.path.basename, self._digests))
-        return any(os.path.basename(name) in tools for name in names)
+    def has_a_tool_like(self, name: str) -> bool:
+        return os.path.basename(name) in self._tool_names
