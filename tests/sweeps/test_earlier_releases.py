@@ -11,10 +11,12 @@ from support.project import ROOT, shell_agent
 from sciworld_lib.config.run import Run
 
 RELEASES = {1: "c18f586f4020cab6dcec1cd199a60db538bcde78", 2: "b0daeccb3ab5f55d0cd55dd2c2f5d480e130bca6"}
-_JOB = """import sys, yaml
+_JOB = """import os, sys, yaml
 from pathlib import Path
 sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder)]
 sys.path.insert(0, "release")
+# The release starts its keepers as new interpreters, which must run its code too.
+os.environ["PYTHONPATH"] = os.path.abspath("release")
 from sciworld_lib.config.loading import load_sweep
 from sciworld_lib.workflow import job
 Path("old.json").write_text(load_sweep(yaml.safe_load(open("sweep.yaml")), Path.cwd()).dumps())
