@@ -51,6 +51,7 @@ def restore(archive: Path, expected_hash: str, workspace: Path) -> None:
     guarded.remove(workspace)
     workspace.mkdir(parents=True)
     folders = []
+    by_path: dict[str, Member] = {}  # Only a file system that refuses a hard link needs these.
     with archive.open("rb", CHUNK) as file, Cursor(workspace) as cursor, Cursor(workspace) as originals:
         for member in tar_headers.members(file):
             require_inside(member, archive)
@@ -59,8 +60,8 @@ def restore(archive: Path, expected_hash: str, workspace: Path) -> None:
             if not is_hard_link(member):
                 unpack(file, member, cursor)
             elif not link_again(member, cursor, originals):
-                original = next(one for one in tar_headers.members(file) if one.path == member.target)
-                unpack(file, original._replace(path=member.path), cursor)
+                by_path = by_path or {one.path: one for one in tar_headers.members(file)}
+                unpack(file, by_path[member.target]._replace(path=member.path), cursor)
         # Each new entry changes its folder's date, so the folders are stamped last.
         for member in folders:
             stamp(cursor.enter(member.path), member)
@@ -152,13 +153,16 @@ def _write(workspace: Path, archive: Path, mask: Mask) -> str:
 
 
 def _in_chunks(parts: Iterator[bytes]) -> Iterator[bytes]:
-    chunk = bytearray()
+    gathered = []
+    size = 0
     for part in parts:
-        chunk += part
-        if len(chunk) >= CHUNK:
-            yield bytes(chunk)
-            chunk.clear()
-    yield bytes(chunk)
+        gathered.append(part)
+        size += len(part)
+        if size >= CHUNK:
+            yield b"".join(gathered)
+            gathered.clear()
+            size = 0
+    yield b"".join(gathered)
 
 
 def _archived(cursor: Cursor) -> Iterator[bytes]:
