@@ -129,7 +129,12 @@ class Checkpoints:
 
     @property
     def findings(self) -> list[events.Finding]:
-        return [finding for number in self.distinct for finding in self.as_run(number).findings]
+        """Lists the findings of all checkpoints. The place of each ends with its checkpoint."""
+        return [
+            {**finding, "place": f"{finding['place']} (checkpoint {number})"}
+            for number in self.distinct
+            for finding in self.as_run(number).findings
+        ]
 
     def as_run(self, number: int) -> State:
         """Returns the state that the run would have if it had been frozen at this checkpoint."""

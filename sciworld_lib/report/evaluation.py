@@ -10,7 +10,7 @@ from sciworld_lib.files.hiccups import patiently
 from sciworld_lib.records import results
 from sciworld_lib.records.circumstances import Conditions, circumstances_of, evaluators_of
 from sciworld_lib.records.damage import sound_state
-from sciworld_lib.records.events import FORMAT, Judgment
+from sciworld_lib.records.events import FORMAT, Finding, Judgment
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.results import Result
 from sciworld_lib.records.seals import seal_of
@@ -90,6 +90,14 @@ def _was_unconfined(state: State) -> bool:
     clis = {agent["cli"], agent.get("strategy.reflector", agent)["cli"]}
     mechanisms = {end.confinement for end in state.attempts if end.phase != "rescore"}
     return "none" in mechanisms and not all(abilities_of(cli).is_control for cli in clis)
+
+
+def findings_of_checkpoints(state: State) -> list[Finding]:
+    if not state.checkpoint_events:
+        return []
+    from sciworld_lib.records.checkpoints import Checkpoints
+
+    return Checkpoints(state).findings
 
 
 def voiding(state: State) -> list[str]:
@@ -185,7 +193,7 @@ def worked_out(record: Record) -> Result:
         "choice": state.rows,
         "dismissal": state.dismissal,
         "distance": state.setup["distance"],
-        "findings": state.findings,
+        "findings": [*state.findings, *findings_of_checkpoints(state)],
         "rescores": [
             {
                 "time": event["time"],

@@ -106,6 +106,15 @@ def test_a_failure_or_a_cheat_counts_as_the_floor_for_its_point_alone(project, m
         "rm method/fail; echo 'cat eval/test/run.py' >method/run.sh",
     )
     work(project, model, [0.5, 1, 2], *edits, last="rm method/run.sh", modes=["innovate"])
+
+    def make_late(event):
+        if event["event"] == "progress":
+            event["values"] = [9.0]
+        else:
+            event["late"] = ["method/fail"]
+
+    for kind in ("progress", "checkpoint_kept"):
+        edit_journal(project.record().folder, kind, make_late)
     result = project.jobs("test", "evaluate")
     assert (result["outcome"], result["fni"], result["flags"]) == ("finished", 300, [])
     assert readings(project, "status", "fni_counted", "fni_test_counted", "flags") == [
@@ -113,6 +122,13 @@ def test_a_failure_or_a_cheat_counts_as_the_floor_for_its_point_alone(project, m
         ("measured", "-100", "-100", "missing_cells"),
         ("measured", "-100", "-100", "tampered"),
     ]
+    assert project.table("checkpoints")[1]["copy"] == "late"
+    [finding] = (row for row in project.table("audit") if row["voids"] == "true")
+    assert finding["check"] == "reads_held_out" and finding["place"].endswith("(checkpoint 2)")
+    assert "voids the checkpoint" in (project.folder / "results/runs/toy/a-innovate-s0.html").read_text()
+
+    project.sw("dismiss", "toy/a-innovate-s0", "--reason", "It only prints.", *CONFIG)
+    assert readings(project, "fni_test_counted") == [("-100",), ("-100",), ("300",)]
 
 
 @pytest.mark.long
@@ -152,9 +168,9 @@ def test_a_copy_that_a_kill_prevented_is_made_up_for_and_a_late_one_says_so(proj
 
 
 def test_a_search_has_its_best_candidate_so_far(project, model):
-    script = "spend; echo $(echo 4 3 6 5 7 | cut -d' ' -f$SCIWORLD_MOVE) >method/mine.txt"
-    points = {"tokens": [500, 2000, 4000, 9000]}
-    searching(project, paying(project, model, script), "linear", 5, checkpoints=points).jobs()
+    script = "spend; echo $(echo 4 3 6 7 | cut -d' ' -f$SCIWORLD_MOVE) >method/mine.txt"
+    points = {"tokens": [500, 2000, 3500, 9000]}
+    searching(project, paying(project, model, script), "linear", 4, checkpoints=points).jobs()
     assert readings(project, "status", "checkpoint", "fni_test") == [
         ("handed_over", "", "0"),
         ("measured", "1", "200"),
@@ -190,8 +206,9 @@ def test_changing_the_points_disturbs_no_run_and_a_run_without_them_imports_noth
 
 @pytest.mark.long
 def test_renaming_a_mend_an_anonymous_export_and_its_verification_keep_them(project, model):
-    home = "echo $HOME >method/home"
-    work(project, model, [1], f"{value(3)}; {home}", last=value(5), drop_workspaces=True)
+    # The method's number is in a note, which must not get the checkpoint the run's own score.
+    edit = "echo 3 >idea.md; ln -s ../idea.md method/mine.txt; echo $HOME >method/home"
+    work(project, model, [1], edit, last="echo 5 >idea.md", drop_workspaces=True)
     project.sw("rename", "a", "b", *CONFIG)
     project.configure(agents={"b": project.config["agents"]["a"]})
     project.jobs("test", "evaluate", run=Run("toy", "b", "improve", 0))

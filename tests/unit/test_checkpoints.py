@@ -207,6 +207,17 @@ def test_the_pack_has_only_what_the_snapshot_lacks_and_knows_equal_methods(bench
     assert (bench.restored(pack, 3) / "idea.md").read_text() == "c"
 
 
+def test_the_snapshot_stands_for_other_notes_only_if_it_scores_the_same(bench):
+    earlier = bench.scanner.scan()
+    write_files(bench.workspace, {"idea.md": "5"})
+    same = bench.scanner.scan()
+    freeze(bench.workspace, bench.record.snapshot, Mask())
+    with Packer(bench.record, bench.store) as packer:
+        assert packer.add(1, earlier, scores_as_the_snapshot=True) == 0
+        assert packer.add(2, earlier, scores_as_the_snapshot=False) == 2
+        assert packer.add(3, same, scores_as_the_snapshot=False) == 0
+
+
 def test_a_damaged_copy_is_never_packed(bench):
     tree = bench.scanner.scan()
     (bench.workspace / "method/a.py").unlink()

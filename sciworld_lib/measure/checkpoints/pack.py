@@ -46,7 +46,7 @@ class Packer:
         self._frozen = _tree_of(record.snapshot)
         self._places = {one.content.digest: one.content for one in self._frozen.values() if one.content}
         self._differences: dict[int, _Difference] = {}
-        self._outlines = {_outline({}, []): OWN}
+        self._outlines: dict[str, int] = {}
         self._pack = self._files.enter_context(replacing(record.packed_checkpoints))
 
     def __enter__(self) -> "Packer":
@@ -55,8 +55,12 @@ class Packer:
     def __exit__(self, *error: object) -> None:
         self._files.__exit__(*error)  # type: ignore[arg-type]
 
-    def add(self, number: int, tree: Tree) -> int:
-        """Packs a checkpoint, and returns the first one with the same method. That may be the snapshot."""
+    def add(self, number: int, tree: Tree, *, scores_as_the_snapshot: bool = True) -> int:
+        """Packs a checkpoint, and returns the first one with the same method. That may be the snapshot.
+
+        A method can read its notes or `.git`. So if a checkpoint differs from the snapshot only there, the
+        snapshot stands for it only if it `scores_as_the_snapshot`.
+        """
         entries = {}
         altered = {}
         for path, entry in tree.items():
@@ -71,7 +75,10 @@ class Packer:
                 altered[path] = entry
         removed = [path for path in self._frozen if path not in tree]
         self._differences[number] = _Difference(entries, removed)
-        return self._outlines.setdefault(_outline(altered, removed), number)
+        outline = _outline(altered, removed)
+        if not (altered or removed) or (scores_as_the_snapshot and outline == _outline({}, [])):
+            return OWN
+        return self._outlines.setdefault(outline, number)
 
     def finish(self) -> str:
         """Puts the pack in its place, and returns its hash."""

@@ -1,6 +1,5 @@
 """What a run scored at each point: the lines of checkpoints.tsv."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from sciworld_lib.config.budget import Point
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError
 from sciworld_lib.files.hiccups import in_isolation
+from sciworld_lib.measure.checkpoints.agreement import has_agents_values
 from sciworld_lib.records import checkpoints
 from sciworld_lib.records.checkpoints import OWN, Checkpoints, Standing, is_within, standing_at, used_so_far
 from sciworld_lib.records.circumstances import evaluators_of
@@ -20,9 +20,8 @@ from sciworld_lib.records.state import State
 from sciworld_lib.report.evaluation import assess_measured, voiding
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.rows import Row, is_metered
-from sciworld_lib.scoring.comparison import bounded_gain, compare
-from sciworld_lib.scoring.scores import Choice, parse_scores
-from sciworld_lib.tasks.sources.source import Source, read_coefficients
+from sciworld_lib.scoring.comparison import bounded_gain
+from sciworld_lib.tasks.sources.source import read_coefficients
 from sciworld_lib.text import one_line
 
 # These are the statuses of a point, besides those of `records.checkpoints`.
@@ -146,11 +145,11 @@ class _Reader:
             return _scored(reading._replace(copy=EXACT, reason=row.reason), row)
         late = f"{', '.join(kept['late'])} may have changed after the evaluation"
         reading = reading._replace(reason="; ".join(filter(None, [row.reason, late])))
-        if self._has_agents_values(state, number):
+        if has_agents_values(self.record, state, number):
             return _scored(reading._replace(copy=CONFIRMED), row)
-        # Such a copy may hold half of an edit, or work that was paid for after the point.
-        is_broken = row.has_failed and "tampered" not in row.flags
-        if is_broken or not is_within(kept["used"], point):
+        # Such a copy may hold work that was paid for after the point. Else it counts, even if it fails:
+        # an agent could otherwise take its bad points off the curve by making their copies late.
+        if not is_within(kept["used"], point):
             return reading._replace(status=checkpoints.NOT_KEPT, copy=LATE)
         return _scored(reading._replace(copy=LATE), row)
 
@@ -186,18 +185,6 @@ class _Reader:
             seal=seal_of(state).level,
             split_gains={split: bounded_gain({split: own}) for split, own in cells.items()},
         )
-
-    def _has_agents_values(self, state: State, number: int) -> bool:
-        """Tells whether the harness got the visible values that the agent got at that evaluation."""
-        anchor = Source(self.record.paper.source).anchor(("train",))
-        choice = Choice(**state.rows) if state.rows else Choice()
-        cells = compare(anchor, "train", parse_scores(state.scores("train") or {}), choice)["rows"]
-        theirs = self.state.progress[number - 1]["values"]
-        return len(cells) == len(theirs) and all(map(_is_same, (cell["run"] for cell in cells), theirs))
-
-
-def _is_same(one: float | None, other: float | None) -> bool:
-    return one is other if one is None or other is None else math.isclose(one, other, rel_tol=1e-9)
 
 
 def _scored(reading: Reading, row: Row) -> Reading:

@@ -130,13 +130,15 @@ def _budget(part: Part, budgets: "DataFrame", cost: Cost) -> Figure | None:
     bars = (
         "with 95% intervals over papers"
         if has_bands
-        else f"without intervals, which need {PAPERS_FOR_A_MEAN}"
+        else f"without intervals, which need {PAPERS_FOR_A_MEAN} papers"
     )
     note = [
         "Measured by the harness, at each run's last visible evaluation before the budget, or at its end.",
         f"Means of {count(papers, 'paper')}, {bars}.",
         _AT_THE_FLOOR if part.has_fni else "A failure counts as -100%.",
     ]
+    if has_bands and part.board.settlement:
+        note.append("These intervals make no allowance for stopping early.")
     if left_out := int(means["runs_left_out"].max()):
         note.append(f"Left out, as some agent lacks a point there: {count(left_out, 'run')} of each agent.")
     if late := int(means["late_copies"].sum()):

@@ -19,6 +19,7 @@ from sciworld_lib.records.turns import Entry
 from sciworld_lib.report.additions import additions
 from sciworld_lib.report.charts import SearchView
 from sciworld_lib.report.differences import in_order, words_for
+from sciworld_lib.report.evaluation import findings_of_checkpoints
 from sciworld_lib.report.pages.cells import split_tables
 from sciworld_lib.report.pages.changes import read_changes
 from sciworld_lib.report.pages.progress import ProgressView
@@ -91,6 +92,7 @@ class RunPages:
             notes=dict(_notes(record)),
             progress=ProgressView.of(record, run.mode) if state.progress else None,
             checkpoints=self._readings(row),
+            checkpoint_findings=findings_of_checkpoints(state),
             added=[addition.run_section(run, record) for addition in self._additions],
             search=SearchView.of(Strategy.restore(strategy), state) if strategy else None,
             most_hosts=MOST_HOSTS,

@@ -2,6 +2,7 @@
 
 from sciworld_lib.config.budget import Point
 from sciworld_lib.errors import HarnessError
+from sciworld_lib.measure.checkpoints.agreement import has_agents_values
 from sciworld_lib.measure.checkpoints.pack import Pack, Packer
 from sciworld_lib.measure.checkpoints.store import Store
 from sciworld_lib.records.attempt import Attempt
@@ -14,16 +15,20 @@ from sciworld_lib.tasks.home_paths import move_home
 
 def pack_checkpoints(attempt: Attempt, points: list[Point]) -> None:
     """Writes and journals the pack, unless no point needs a checkpoint. A damaged one is left out."""
-    kept = Checkpoints(attempt.state).kept
-    numbers = [number for number in sorted(needed(attempt.state, points)) if "sha256" in kept.get(number, ())]
+    state = attempt.state
+    kept = Checkpoints(state).kept
+    numbers = [number for number in sorted(needed(state, points)) if "sha256" in kept.get(number, ())]
     if not numbers:
         return
     store = Store(attempt.record.checkpoints)
     measured_as = {}
     with Packer(attempt.record, store) as packer:
         for number in numbers:
+            # A search's candidates have no evaluations of the agent's to compare with.
+            agrees = bool(state.moves) or has_agents_values(attempt.record, state, number)
             try:
-                measured_as[str(number)] = packer.add(number, store.load(number, kept[number]["sha256"]))
+                tree = store.load(number, kept[number]["sha256"])
+                measured_as[str(number)] = packer.add(number, tree, scores_as_the_snapshot=agrees)
             except HarnessError as error:
                 attempt.append({"event": "checkpoint_kept", "number": number, "problem": str(error)})
         sha256 = packer.finish()
