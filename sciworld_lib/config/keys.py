@@ -132,7 +132,7 @@ class NoOptions:
 
 
 def absolute(project: Path, path: str) -> Path:
-    return Path(os.path.abspath(project / os.path.expanduser(path)))
+    return Path(os.path.abspath(os.path.join(project, os.path.expanduser(path))))
 
 
 def either(words: Iterable[object]) -> str:

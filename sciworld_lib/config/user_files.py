@@ -5,6 +5,7 @@ import io
 import json
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +59,11 @@ def is_file_name(text: str) -> bool:
 def read_yaml(path: Path, section: type | None = None) -> dict[str, Any]:
     """Reads a sweep file, or a file that has the keys of another `section` and may be empty."""
     from sciworld_lib.config.validation import converted
-    from sciworld_lib.config.yaml_text import YamlError, parse_yaml
+    from sciworld_lib.config.yaml_text import YamlError
 
     try:
         # Snakemake opens a sweep file too, and knows only UTF-8.
-        values = parse_yaml(read_text(path, None if section else "utf-8-sig"))
+        values = _parsed(read_text(path, None if section else "utf-8-sig"))
     except YamlError as error:
         raise UserError(f"{path}, line {error.line}: {error}.") from None
     if values is None and section:
@@ -70,6 +71,14 @@ def read_yaml(path: Path, section: type | None = None) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no keys.{'' if section else ' Start from config/cluster.yaml.'}")
     return dict(converted(values, section) if section else converted(values))
+
+
+@lru_cache(maxsize=1)
+def _parsed(text: str) -> Any:
+    """Keeps the last text's values, since a controller reads its file twice. `converted` copies them."""
+    from sciworld_lib.config.yaml_text import parse_yaml
+
+    return parse_yaml(text)
 
 
 def read_value(key: str, text: str) -> Any:

@@ -275,3 +275,10 @@ def test_a_mistake_in_the_config(tmp_path, writeup, words):
         load_sweep(
             {"papers": [{"path": "x"}], "agents": {"tuner": {"cli": "tuner"}}, "writeup": writeup}, tmp_path
         )
+
+
+def test_a_change_of_a_files_values_does_not_reach_its_next_reader(tmp_path):
+    file = tmp_path / "sweep.yaml"
+    file.write_text("papers: [{path: a}]\n")
+    read_yaml(file)["papers"][0]["path"] = "b"
+    assert read_yaml(file) == {"papers": [{"path": "a"}]}
