@@ -145,20 +145,23 @@ def test_a_killed_controller(project, model):
 
 def test_a_controller_that_plans_in_waves_adopts_the_last_runs_job_at_once(project):
     project.env[SIZE_VARIABLE] = "1"
-    script = f"if [ ! -e {project.shared}/go ]; then {WAIT}; fi; {submit()}"
-    project.configure(agents={"a": shell_agent(script) | {"max_parallel": 1}}, seeds=[3])
-    adopted = Run("toy", "a", "improve", 3)
+    script = f"touch began; until [ -e {project.shared}/go ]; do sleep 0.2; done; {submit()}"
+    project.configure(agents={"a": shell_agent(script) | {"max_parallel": 1}}, seeds=[2])
+    new, in_backlog, adopted = (Run("toy", "a", "improve", seed) for seed in range(3))
     first = start(project)
     [job] = wait_until_working(project, [adopted])
     first.kill()
-    second = start(project.configure(seeds=4))
+    first.wait()
+    second = start(project.configure(seeds=3))
     wait_for(lambda: f"Waiting for the job that is still working on {adopted}" in second.log.read_text())
+    wait_for(project.record(new).view("setup").exists)
+    project.record(in_backlog).folder.mkdir()
+    project.record(in_backlog).stop.touch()
     assert [queued.id for queued in queue(project)] == [job]
     (project.shared / "go").touch()
-    release(project, [adopted])
-    project.finish(second)
-    assert [row["outcome"] for row in project.table()] == ["finished"] * 4
-    assert len(accounting(project)) == 8
+    project.finish(second, status=1)
+    assert [row["outcome"] for row in project.table()] == ["finished", "stopped", "finished"]
+    assert len(accounting(project)) == 4
 
 
 def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_killed(project):
