@@ -95,9 +95,12 @@ class Backlog:
             self._fund(block)
 
     def drop_unfunded(self) -> list[Run]:
+        """Gives up the blocks that have no money, and returns the new runs that lack nothing else."""
         runs = [run for runs in self._unfunded.values() for run in runs if run in self._plan.new]
         self._unfunded.clear()
-        return runs
+        for run in self._plan.spared.intersection(runs):
+            self.ended(run)
+        return [run for run in runs if run.paper not in self._failed and run not in self._plan.spared]
 
     def offer(self, run: Run) -> None:
         """Puts a run in line. That is also the way back for one that was stopped, and has been resumed."""
@@ -164,10 +167,13 @@ class Backlog:
         if step.run or step.subject:
             self._stop_counting(step)
         elif step in self._needs.get(step.paper_id, ()):
-            self._failed.add(step.paper_id)
-            for run in self._behind.pop(step.paper_id, ()):
-                self.offer(run)
+            self._fail(step.paper_id)
             self._meet_need(step)
+        else:
+            # Without its image a run could be set up, but would only leave a workspace behind.
+            for paper_id in [step.paper_id] if step.paper_id else self._needs:
+                if self._plan.image_step(paper_id) == step:
+                    self._fail(paper_id)
 
     def ended(self, run: Run) -> None:
         """Has the chains wait no longer for a run that is final or spared."""
@@ -183,6 +189,12 @@ class Backlog:
                 self._runs_to_go[chain] += 1
         if not self._runs_to_go[chain]:
             self._chains[chain.label].due.append(chain)
+
+    def _fail(self, paper_id: str) -> None:
+        """Lets no more of the paper's runs in, and frees their money."""
+        self._failed.add(paper_id)
+        for run in self._behind.pop(paper_id, ()):
+            self._ledger.settle(run, Usage())
 
     def _fund(self, block: Block) -> bool:
         if self._ledger.fund(self._unfunded[block][0]):
@@ -245,6 +257,9 @@ class Backlog:
 
     def _enter_run(self, lane: _Lane, place: int) -> list[Step]:
         run = self._runs[place]
+        if run.paper in self._failed:
+            self._ledger.settle(run, Usage())
+            return []
         if not self._may_enter(run):
             return []
         lane.waiting.add(place)

@@ -96,7 +96,7 @@ class Gate:
         self.intake = None
         if wave_size:
             self.intake = Intake(
-                wave_size, self._retries, self.serving, self.settling, self._refusal, self._decline_unfunded
+                wave_size, self._retries, self.serving, self.settling, self._refusal, self._decline_for_cap
             )
         self._backlog = self.intake.backlog if self.intake else None
         for run in sweep.runs():
@@ -324,6 +324,9 @@ class Gate:
         with suppress(OSError):
             if self.stops.hold(step, self._data.record(run).stop):
                 return Decision.DECLINE
+        return self._decline_for_cap(run, shortfall)
+
+    def _decline_for_cap(self, run: Run, shortfall: str) -> Decision:
         self.notifier.send("a budget is spent", f"{run} can't start: {shortfall}.")
         return self._retries.decline(run, "pending", shortfall)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Intake:
-    """`refusal` says why a run's agent is not started, and `decline_unfunded` declines a step for a cap."""
+    """`refusal` says why a run's agent is not started, and `decline_unfunded` declines a run for a cap."""
 
     def __init__(
         self,
@@ -25,7 +25,7 @@ class Intake:
         serving: Serving,
         settling: "Settling | None",
         refusal: Callable[[Run], str | None],
-        decline_unfunded: Callable[[Step, Run, str], Decision],
+        decline_unfunded: Callable[[Run, str], Decision],
     ) -> None:
         self._plan = retries.plan
         self._data = DataFolder(self._plan.sweep.records_dir)
@@ -35,6 +35,7 @@ class Intake:
         self._refusal = refusal
         self._decline_unfunded = decline_unfunded
         self._has_adopted = False
+        self._stopped: set[Step] = set()  # These are the setups of the runs that `sw stop` keeps out.
         self.backlog = Backlog(self._plan, retries.ledger, size, self._may_enter)
 
     def next_wave(self, ready: list[Step], running: list[Step]) -> list[Step]:
@@ -64,16 +65,29 @@ class Intake:
         if step.run and step.rule == "evaluate" and step.run in self._plan.spared:
             self.backlog.ended(step.run)
 
+    def resumed(self, step: Step) -> None:
+        """Puts the step's run in line again, if `sw stop` had kept it out of the DAG."""
+        if step.run and step in self._stopped:
+            self._stopped.remove(step)
+            self.backlog.offer(step.run)
+
     def _spend_what_is_left(self) -> None:
         """Funds the blocks that fit, or else declines all. No run is left that could free money."""
         self.backlog.fund_all()
         if self.backlog.has_funded_runs:
             return
         for run in self.backlog.drop_unfunded():
-            if shortfall := self._retries.ledger.fund(run):
-                self._decline_unfunded(Step("setup", run), run, shortfall)
-            else:
+            if not (shortfall := self._retries.ledger.fund(run)):
                 self.backlog.offer(run)
+            elif not self._keep_out_if_stopped(run):
+                self._decline_unfunded(run, shortfall)
+
+    def _keep_out_if_stopped(self, run: Run) -> bool:
+        step = Step("setup", run)
+        with suppress(OSError):
+            if self._retries.stops.hold(step, self._data.record(run).stop):
+                self._stopped.add(step)
+        return step in self._stopped
 
     def _may_enter(self, run: Run) -> bool:
         """Declines a new run that could not start anyway, so that Snakemake need not plan it."""
@@ -81,13 +95,11 @@ class Intake:
             self._settling.spare(run)
             self.backlog.ended(run)
             return False
-        step = Step("setup", run)
-        with suppress(OSError):
-            if self._retries.stops.hold(step, self._data.record(run).stop):
-                return False
+        if self._keep_out_if_stopped(run):
+            return False
         if refusal := self._refusal(run):
             self._retries.decline(run, "pending", refusal)
-        elif refusal := self._serving.refusal(step):
+        elif refusal := self._serving.refusal(Step("setup", run)):
             self._retries.decline(run, "provider_error", refusal)
         return not refusal
 

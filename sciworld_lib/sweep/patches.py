@@ -300,8 +300,8 @@ class GatedScheduler(JobScheduler):  # type: ignore[misc]
             if job := self._declined.pop(step, None):
                 self.failed.discard(job)
                 self.workflow.dag._ready_jobs.add(job)
-            elif gate.intake and step.run and step.rule == "setup":
-                gate.intake.backlog.offer(step.run)
+            elif gate.intake:
+                gate.intake.resumed(step)
         # With no job ready, Snakemake would sleep until one ends.
         if gate.stops:
             self._schedule_reevalutation(_SECONDS_BETWEEN_ROUNDS)

@@ -61,6 +61,7 @@ class Plan:
     unread: set[Run] = field(default_factory=set)  # These count as open until their journals can be read.
     spared: set[Run] = field(default_factory=set)  # The stopping rule has no need of these. A call adds more.
     stale: list[Path] = field(default_factory=list)  # These outputs of rules must be made again.
+    blank: set[str] = field(default_factory=set)  # These papers have no record and no output of a rule.
     _changes: list[Change] = field(default_factory=list)
     _unfetched: set[str] = field(default_factory=set)
     _unmarked: set[str] = field(default_factory=set)  # These are fetched, and lack the rule's output.
@@ -131,17 +132,21 @@ class Plan:
 
     def shared_steps(self) -> Iterator[Step]:
         """Yields the due steps that the new runs and the chains wait for, some of them more than once."""
-        image = DataFolder(self.sweep.records_dir).image_built
-        is_image_due = image in self.stale or not os.path.exists(image)
+        marker = DataFolder(self.sweep.records_dir).image_built
+        is_image_due = marker in self.stale or not os.path.exists(marker)
         starting = {run.paper for run in self.new}
         for paper_id in starting.union(chain.paper_id for chain in self.chains):
             for step in self.before_setup(paper_id):
                 if paper_id in starting or step.rule not in ("anchor", "admit"):
                     yield step
-            if paper_id in self.building:
-                yield Step("task_image", None, paper_id)
-            elif is_image_due and preparations.has_sweeps_image(self.sweep, paper_id):
-                yield Step("image", None)
+            if (image := self.image_step(paper_id)) and (image.paper_id or is_image_due):
+                yield image
+
+    def image_step(self, paper_id: str) -> Step | None:
+        """Returns the step that builds the paper's image, if it has one."""
+        if paper_id in self.building:
+            return Step("task_image", None, paper_id)
+        return Step("image", None) if preparations.has_sweeps_image(self.sweep, paper_id) else None
 
     def chains_of(self, follow_up: FollowUp) -> list[Chain]:
         return [chain for chain in self.chains if chain.follow_up is follow_up]
@@ -163,6 +168,7 @@ class Plan:
 
             self.spared = set(spared_runs(sweep))
         taken = {name: _taken_names(data.paper(name)) for name in hashes}
+        self.blank = {name for name, names in taken.items() if names == set()}
         for run in (run for run in sweep.runs() if run.paper in hashes and run not in self.spared):
             names = taken[run.paper]
             if names is not None and (not names or run.name.lower() not in names):
@@ -328,6 +334,8 @@ class Plan:
 
         self.preparing = self._for_each(self.working, due_rules)
         for paper, due in self.preparing.items():
+            if paper in self.blank and paper not in relying:
+                continue
             markers = [preparations.marker(data.paper(paper), rule) for rule in due]
             self.stale += markers
             if paper in relying:

@@ -263,6 +263,8 @@ def when_it_pauses(agent: Agent) -> str:
 def _failed_checks(plan: Plan) -> Iterator[str]:
     data = DataFolder(plan.sweep.records_dir)
     for paper_id in dict.fromkeys(run.paper for run, state in plan.open.items() if not state.tested):
+        if paper_id in plan.blank:
+            continue
         failed = failed_checks(data.paper(paper_id), plan.sweep.modes) or {}
         for name, problem in failed.items():
             yield one_line(f"{paper_id} failed `sw check` ({name}): {problem}")

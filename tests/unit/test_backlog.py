@@ -127,7 +127,21 @@ def test_money_goes_to_the_first_blocks_and_a_failed_paper_hands_its_share_on(tm
     call.work()
     assert sorted(call.entered) == [Run(paper, agent, "improve", 0) for paper in ids(4)[1:] for agent in "ab"]
     unfunded = [run for run, (_, reason) in call.gate.notes.items() if "budget.sweep.usd" in reason]
-    assert len(unfunded) == 24 - 8
+    # The failed paper's runs lack more than money, so the tables give its error for them.
+    assert sorted(unfunded + call.entered) == sorted(run for run in call.plan.open if run.paper != ids(1)[0])
+
+
+@pytest.mark.parametrize("rule", ["image", "task_image"])
+def test_no_more_runs_are_set_up_once_their_image_has_failed(tmp_path, no_head_start, rule):
+    first, second = ids(2)
+    call = Call(tmp_path, 2, seeds=10, backend="apptainer")
+    if rule == "task_image":
+        call.plan.building.add(first)
+    call.work(lambda step: not step.run)
+    early = set(call.entered)
+    call.gate.intake.left(call.plan.image_step(first), has_finished=False)
+    call.work()
+    assert {run.paper for run in set(call.entered) - early} == ({second} if rule == "task_image" else set())
 
 
 def test_money_that_a_run_leaves_lets_the_next_block_in(tmp_path, no_head_start):
@@ -150,7 +164,9 @@ def test_a_stopped_run_stays_out_until_it_is_resumed(tmp_path, no_head_start):
     assert len(call.entered) == 8
     files[0].unlink()
     [step] = call.gate.stops.lifted()
-    call.gate.intake.backlog.offer(step.run)
+    call.gate.intake.resumed(step)
+    # A run that has been in the DAG does not enter it again.
+    call.gate.intake.resumed(Step("setup", call.entered[0]))
     call.work()
     assert call.entered[8:] == stopped[:1]
 
