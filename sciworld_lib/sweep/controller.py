@@ -123,6 +123,8 @@ class Controller:
         for problem in preflight.machine_problems(self.plan, is_local=False):
             self._say(problem)
         self._warn()
+        # The default profile hides Snakemake's own counts, together with its line for each finished job.
+        self._say(f"Runs still to do: {len(self.plan.open)}. Not yet set up: {len(self.plan.new)}.")
         return [named(path, self.sweep.project) for path in self.plan.stale]
 
     def begin(self, *, is_local: bool) -> None:

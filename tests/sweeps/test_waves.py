@@ -40,7 +40,7 @@ def test_a_dry_run_counts_what_the_whole_dag_has(project):
     in_waves = job_counts(project.sweep("--dry-run", "--quiet", "rules", "host"))
     listing = project.sweep("--dry-run", "--quiet", "host")
     assert in_waves == job_counts(listing) and (in_waves["setup"], in_waves["main"]) == ("8", "9")
-    assert listing.count("rule main:") == 9
+    assert listing.count("rule main:") == 9 and "Runs still to do: 9. Not yet set up: 8." in listing
 
 
 @pytest.mark.long
