@@ -207,6 +207,8 @@ def _ask(requests: socket.socket, files: Sequence[int]) -> Fork | None:
 
 def serve(prepare: Callable[[], None], program: Program) -> None:
     """Forks `program` for each request, until its callers and forks are gone. `prepare` does the imports."""
+    # These must stay blocked even if whatever started the server has not passed the caller's mask on.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_FORKS)
     requests = socket.socket(fileno=int(sys.argv[2]))
     # The imports make little garbage, and a collection in a fork would copy every page that they filled.
     gc.disable()
