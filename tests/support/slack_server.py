@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from contextlib import contextmanager
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -49,9 +50,13 @@ class Slack(ThreadingHTTPServer):
         self.uploads = []
         self.calls = []
         self.failures = {}  # by method, its status and its answer
+        self._microseconds = 0
 
     def write(self, text, user=ADA, ago=0, **more):
-        message = {"type": "message", "ts": f"{time.time() - ago:.6f}", "user": user, "text": text, **more}
+        # A message's time is also its id, so no two may share a microsecond.
+        self._microseconds = max(time.time_ns() // 1000, self._microseconds + 1)
+        stamp = f"{Decimal(self._microseconds - ago * 10**6) / 10**6:.6f}"
+        message = {"type": "message", "ts": stamp, "user": user, "text": text, **more}
         for parent in self.messages:
             if parent["ts"] == more.get("thread_ts"):
                 parent |= {"thread_ts": parent["ts"], "latest_reply": message["ts"]}
