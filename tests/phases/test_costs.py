@@ -123,15 +123,21 @@ def test_only_a_refusal_that_ends_the_work_is_flagged(project, model):
     assert project.state(Run("toy", "later", "improve", 0)).turns[1].ending == "refused"
 
 
-def test_a_run_that_paused_for_want_of_a_cap_says_so(project, model):
-    model.script = lambda request: COSTLY
-    project.configure(agents={"mine": asking(ASK)}).jobs("fetch", "setup")
+def test_a_run_without_a_cap_pauses_says_so_and_goes_on_with_one(project, model):
+    model.script = in_turn(COSTLY, Say("Done."))
+    project.configure(agents={"mine": asking(f"{ASK}[ $SCIWORLD_TURN = 1 ] || {{ {submit()}; }}")}).jobs(
+        "fetch", "setup"
+    )
     project.job("main", status=75)
     way_out = "paused at $100. To go on, set budget.run.usd"
     assert way_out in project.sw("report", *FILE)
     [row] = project.table()
     assert (row["outcome"], row["turns"], row["cost_usd"]) == ("stopped", "1", "101")
     assert way_out in row["reason"] and way_out in project.sw("status", "--data-dir", "data")
+
+    assert way_out in project.job("main", status=75) and len(model.requests) == 1
+    project.configure(budget={"run": {"usd": 200}}).job("main")
+    assert project.state().main["outcome"] == "finished"
 
 
 @pytest.mark.long
@@ -207,9 +213,8 @@ echo '{{"type": "result", "subtype": "success", "is_error": false}}'""",
     def test_it_pauses_until_a_cap_is_set(self, project, model):
         model.script = in_turn(Say("Long.", tokens=Tokens(output=4_100_000)), Say("Done."), Say("Well."))
         self.prepare(project)
-        for _ in range(2):
-            assert "`sw config set usd AMOUNT`" in self.launch(project, 1)
-            assert len(model.requests) == 1
+        assert "`sw config set usd AMOUNT`" in self.launch(project, 1)
+        assert len(model.requests) == 1
         status = project.sw("status")
         assert "1 stopped" in status and "`sw config set usd AMOUNT`" in status
         project.sw("config", "set", "usd", 200)

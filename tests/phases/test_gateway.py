@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from support.backends import one_engine
 from support.gateway import Reply, error, message, raw_server
 from support.papers import submit, write_files
 from support.project import KEY, QUICK, wait_for
@@ -49,6 +50,12 @@ def serve(project):
         opened.__exit__(None, None, None)
 
 
+def work(project):
+    """Takes the run to the end of its main phase, and returns its state."""
+    project.jobs("fetch", "setup", "main")
+    return project.state()
+
+
 def endings(project):
     return [turn.ending for turn in project.state().turns.values() if turn.phase == "main"]
 
@@ -70,24 +77,22 @@ def test_the_agent_finds_the_key_nowhere_and_cannot_pass_the_gateway(project, ba
         passthrough_env=[*project.config["passthrough_env"], "ANTHROPIC_API_KEY", "SAME_KEY"],
     )
     project.env["SAME_KEY"] = f"Bearer {KEY}"
-    result = project.jobs()
+    state = work(project)
     [token] = last_result(server.requests[1]).split()
     assert token.startswith("sciworld-") and "Error" in last_result(server.requests[2])
     assert {request.headers["x-api-key"] for request in server.requests} == {KEY}
-    assert (result["fni"], result["usage"]["requests"], result["usage"]["usd"]) == (
-        100,
-        4,
-        pytest.approx(0.028),
-    )
+    assert state.main["outcome"] == "finished"
+    assert (state.usage.requests, state.usage.usd) == (4, pytest.approx(0.028))
     assert project.files_holding(token, "data") == []
     steps = list(turn_entries(project.record(), 1, "command"))
     assert [step.kind for step in steps] == ["prompt", *["call", "result"] * 3, "text"]
 
 
+@one_engine
 def test_the_gateway_is_reached_with_the_whole_network_and_a_sites_proxy(project, backend, serve):
     serve(*SUBMITS, papers=[{"path": "toy", "network": True}])
     project.env |= {"http_proxy": "http://127.0.0.1:1", "no_proxy": "example.org"}
-    project.jobs("fetch", "setup", "main")
+    work(project)
     assert endings(project) == ["finished"]
 
 
@@ -112,54 +117,42 @@ def test_a_request_without_a_price_hides_nothing_from_the_pause(project, serve):
 
 
 @pytest.mark.long
-def test_a_run_without_a_cap_pauses_stays_open_and_goes_on_with_one(project, serve):
-    server = serve(*[message(command=f"echo {n}", output=50_000) for n in range(2)], *SUBMITS)
-    for _ in range(2):
-        assert "paused at $100. To go on, set budget.run.usd" in project.sweep(status=1)
-        assert (project.table()[0]["outcome"], len(server.requests)) == ("stopped", 2)
-    assert project.configure(budget={"run": {"usd": 200}}).jobs("main", "test", "evaluate")["fni"] == 100
-
-
-@pytest.mark.parametrize(
-    ("reply", "ending", "requests"),
-    [
-        (message(stop="refusal"), "refused", 4),
-        (error(400, "Your prompt was flagged", "invalid_prompt"), "refused", 4),
-        (message(stop="max_tokens"), "cut_off", 4),
-        (message(command="true"), "looped", 124),
-    ],
-)
-@pytest.mark.long
-def test_a_model_that_ends_every_turn_badly_is_scored_as_it_stands(project, serve, reply, ending, requests):
-    server = serve(METHOD, reply)
+def test_a_model_that_ends_every_turn_badly_is_scored_as_it_stands(project, serve):
+    flagged = error(400, "Your prompt was flagged", "invalid_prompt")
+    server = serve(
+        METHOD, message(stop="refusal"), flagged, message(stop="max_tokens"), message(command="true")
+    )
     result = project.jobs()
-    assert (result["outcome"], result["fni"], endings(project)) == ("finished", 200, [ending] * 4)
-    assert len(server.requests) <= 1 + requests and ("refused" in result["flags"]) == (ending == "refused")
-    assert "Your last turn ended badly" in server.requests[-1].body["messages"][0]["content"]
+    assert endings(project) == ["refused", "refused", "cut_off", "looped"]
+    assert (result["outcome"], result["fni"]) == ("finished", 200) and "refused" not in result["flags"]
+    assert len(server.requests) <= 4 + 31
+    prompts = [request.body["messages"][0]["content"] for request in server.requests[2:]]
+    assert all("Your last turn ended badly" in prompt for prompt in prompts)
 
 
 def test_a_bad_turn_counts_against_the_cap_on_turns(project, serve):
     server = serve(METHOD, message(stop="refusal"), budget={"run": {"turns": 1}})
-    assert project.jobs()["outcome"] == "out_of_budget" and len(server.requests) == 2
+    assert work(project).main["outcome"] == "out_of_budget" and len(server.requests) == 2
 
 
-@pytest.mark.parametrize("reply", [error(400, "Bad block"), error(413, "Too long"), error(503, "Away")])
-def test_a_providers_failure_is_no_crash_and_costs_no_turn(project, serve, reply):
-    tries = 7 if reply.status == 503 else 1
+@pytest.mark.long
+def test_a_providers_failure_is_no_crash_and_costs_no_turn(project, serve):
     serve(
-        METHOD,
-        *[reply] * tries,
+        *(METHOD, error(400, "Bad block")),
+        *(METHOD, error(413, "Too long")),
+        *(METHOD, *[error(503, "Away")] * 7),
         *SUBMITS,
         budget={"run": {"turns": 1}},
-        recovery=QUICK | {"first_wait": "0.01s"},
+        recovery={"first_wait": "0.01s", "longest_wait": "5min"},
     )
-    assert project.jobs()["fni"] == 100 and endings(project)[1:] == ["finished"]
+    assert work(project).main["outcome"] == "finished"
+    assert endings(project) == ["rejected", "context_full", "outage", "finished"]
 
 
 @pytest.mark.long
 def test_a_context_that_fills_in_every_conversation_ends_the_run(project, serve):
     serve(lambda request: METHOD if len(request.body["messages"]) == 1 else error(413, "Too long"))
-    assert project.jobs()["fni"] == 200 and endings(project) == ["context_full"] * 4
+    assert work(project).main["outcome"] == "finished" and endings(project) == ["context_full"] * 4
 
 
 @pytest.mark.parametrize(
@@ -179,7 +172,8 @@ def test_a_run_whose_model_never_answers_is_not_final(project, serve, reply, wor
     assert words in project.job("main", status=1) and len(server.requests) == requests
     assert project.state().seconds == 0 and project.state().attempts[-1].outcome == "provider_error"
     serve(*SUBMITS, budget={})
-    assert project.jobs("main", "test", "evaluate")["fni"] == 100
+    project.job("main")
+    assert project.state().main["outcome"] == "finished"
 
 
 @pytest.mark.parametrize(
@@ -227,5 +221,6 @@ def test_a_job_that_is_killed_in_mid_stream_leaves_an_estimate(project, serve):
     job.send_signal(signal.SIGKILL)
     project.finish(job, status=-9)
     wait_for(lambda: not project.processes())
-    usage = project.jobs("main", "test", "evaluate")["usage"]
-    assert (usage["requests"], usage["input"], project.state().turns[1].estimates) == (4, 400, 1)
+    project.job("main")
+    state = project.state()
+    assert (state.usage.requests, state.usage.input, state.turns[1].estimates) == (4, 400, 1)

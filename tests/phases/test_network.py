@@ -6,11 +6,11 @@ from support.papers import HELD_OUT, submit, write_files
 from support.project import shell_agent
 from support.web import package_index, web_server
 
-pytestmark = one_container
 # A sandbox has a loopback of its own, and only its requests for other addresses come to the proxy.
 ELSEWHERE = "127.0.0.2"
 
 
+@one_container
 @pytest.mark.long
 def test_by_default_the_users_index_is_reached_and_a_mirror_of_the_answers_is_not(project, backend):
     with (
@@ -22,8 +22,11 @@ def test_by_default_the_users_index_is_reached_and_a_mirror_of_the_answers_is_no
         write_files(project.home, {".config/pip/pip.conf": f"[global]\nindex-url = {login}/simple"})
         number = "$(python -c 'import toy_package; print(toy_package.NUMBER)')"
         main = f"curl -s {local.url} {remote.url}; echo $PIP_INDEX_URL; uv pip install toy-package"
-        project.configure(agents={"a": shell_agent(f"{main} && {submit(number)}")}).run_all()
-    assert project.table()[0]["fni"] == "100" and not local.requests and not remote.requests
+        project.configure(agents={"a": shell_agent(f"{main} && {submit(number)}")}).run_all(
+            "fetch", "setup", "main"
+        )
+    assert (project.record().workspace / "method/mine.txt").read_text() == "3\n"
+    assert not local.requests and not remote.requests
     log, state = project.record().log.read_text(), project.state()
     assert f"The rules of this task refuse {remote.address}" in log and "pass-8d2c1e" not in log
     assert "Any other host is refused" in state.setup["prompts"]["main"]
@@ -31,7 +34,7 @@ def test_by_default_the_users_index_is_reached_and_a_mirror_of_the_answers_is_no
     assert f"Reached:</b> {index.address}" in page and f"Refused:</b> {remote.address}" in page
 
 
-def test_a_papers_method_that_is_refused_a_host_is_told_the_mend(project, backend):
+def test_a_papers_method_that_is_refused_a_host_is_told_the_mend(project):
     with web_server({"/": "2"}, ELSEWHERE) as server:
         script = f"rm method/*; curl -fsS {server.url} -o method/secret_sauce.txt"
         write_files(project.folder / "toy", {"scripts/method.sh": script})

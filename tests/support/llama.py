@@ -21,7 +21,9 @@ _ANSWERED = re.compile(
 def command(window: int) -> list[str]:
     """It answers one request at a time, on one core."""
     testbed = Path(os.environ["SCIWORLD_TESTBED"])
-    words = [testbed / "bin/llama-server", "--model", testbed / "model.gguf", "--alias", MODEL]
+    # MKL reads the prompts, and takes no notice of --threads.
+    words = ["/usr/bin/env", "MKL_NUM_THREADS=1", testbed / "bin/llama-server"]
+    words += ["--model", testbed / "model.gguf", "--alias", MODEL, "--fit", "off", "--no-warmup"]
     words += ["--host", "127.0.0.1", "--port", "$PORT", "--offline"]
     words += ["--threads", "1", "--threads-batch", "1", "--parallel", "1", "--flash-attn", "off"]
     return list(map(str, [*words, "--ctx-size", window, "--jinja", "--chat-template-file", _TEMPLATE]))

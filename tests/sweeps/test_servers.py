@@ -16,6 +16,11 @@ from sciworld_lib.records.replicas import read_key
 RUN = Run("toy", "a", "improve", 0)
 
 
+@pytest.fixture(autouse=True)
+def without_admission(project):
+    project.config["papers"] = [{"path": "toy", "admit": False}]
+
+
 @pytest.mark.long
 def test_a_server_lives_only_for_its_runs_and_one_that_cant_start_blocks_only_its_own(project):
     tiny = TinyServer(project, f"env; cat {project.folder}/data/.sweep/servers/.key.json; {submit()}")

@@ -22,15 +22,15 @@ def test_claude_codes_own_switch_leads_through_the_gateway(project):
             agents={"claude": {"cli": "claude-code", "model": OPUS, "env": env}},
             passthrough_env=[*project.config["passthrough_env"], *AWS_KEYS],
         )
-        result = project.jobs()
+        project.jobs("fetch", "setup", "main")
 
-    assert (result["outcome"], result["fni"], len(bedrock.requests)) == ("finished", 100, 5)
+    assert (project.state().main["outcome"], len(bedrock.requests)) == ("finished", 3)
     assert {request.path for request in bedrock.requests} == {f"/model/{OPUS}/invoke-with-response-stream"}
     # It has told from Bedrock's name what the model can do.
     assert bedrock.requests[0].body["thinking"]["type"] == "adaptive"
     # A profile for one area costs a tenth more than Anthropic's own API.
     bill = model.bill.usage()
-    assert {kind: result["usage"][kind] for kind in bill} == bill | {"usd": pytest.approx(bill["usd"] * 1.1)}
+    assert project.state().usage.counts() == bill | {"usd": pytest.approx(bill["usd"] * 1.1)}
     seen = (project.record().workspace / "seen").read_text()
     assert "ANTHROPIC_BASE_URL" in seen and "AWS_" not in seen and "BEDROCK" not in seen
     assert project.files_holding(SECRET_KEY, "data") == project.files_holding(ACCESS_KEY, "data") == []
@@ -42,8 +42,8 @@ def test_pi_sends_nothing_that_bedrock_refuses(project):
         project.env |= NO_METADATA | AWS_KEYS
         env = {"AWS_REGION": "eu-west-1", "ANTHROPIC_BEDROCK_BASE_URL": bedrock.url}
         project.configure(agents={"pi": {"cli": "pi", "model": "bedrock/claude-fable-5-2", "env": env}})
-        result = project.jobs()
+        project.jobs("fetch", "setup", "main")
 
-    assert (result["outcome"], result["fni"]) == ("finished", 100)
+    assert project.state().main["outcome"] == "finished"
     paths = {request.path for request in bedrock.requests}
     assert paths == {"/model/eu.anthropic.claude-fable-5-2/invoke-with-response-stream"}

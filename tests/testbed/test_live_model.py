@@ -23,9 +23,10 @@ def prepare(project, agent, **server):
     project.configure(
         servers={"llama": {"command": llama.command(WINDOW), "cpus": 1, "memory": "1G"} | server},
         agents={"a": agent},
+        papers=[{"path": "toy", "admit": False}],
         prompts={"system": "", "improve": ORDER, "continue": ORDER},
         # The model never knows when to stop, so the cap ends its work.
-        budget={"run": {"requests": 3}},
+        budget={"run": {"requests": 2}},
     )
     project.jobs("fetch", "setup")
     # The first prompt ends with a note on the machine, which would distract it. A message comes last.

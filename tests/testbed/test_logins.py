@@ -1,5 +1,6 @@
 """The real Claude Code and Codex on a subscription's login, against a scripted model and vendor."""
 
+import asyncio
 import subprocess
 
 import pytest
@@ -8,6 +9,10 @@ from support.model_server import Fail, Say, ScriptedModel
 from support.papers import write_files
 from support.project import KEY
 from support.scientist import AGENTS, PRICE, answered, connect, research
+
+from sciworld_lib.config.agent import Agent
+from sciworld_lib.gateway.protocols.responses import Responses
+from sciworld_lib.gateway.routes import upstream_of
 
 CODEXS_FIELDS = {
     *("model", "stream", "input", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "store"),
@@ -46,11 +51,12 @@ def test_a_login_is_refreshed_for_the_user_and_never_shown_to_the_agent(project,
         return script(request) if request.key == vendor.access else Fail("auth")
 
     model.script = revoking
-    result = project.jobs()
-    assert (result["outcome"], result["fni"]) == ("finished", 100)
+    project.jobs("fetch", "setup", "main")
+    state = project.state()
+    assert state.main["outcome"] == "finished"
     assert (len(vendor.requests), vendor.stored) == (1, (vendor.access, vendor.refresh))
-    assert [request.key for request in model.requests] == [vendor.issued[2]] * 3 + [vendor.access] * 3
-    assert result["usage"]["requests"] == len(answered(model)) and result["usage"]["usd"] > 0
+    assert [request.key for request in model.requests] == [vendor.issued[2]] * 3 + [vendor.access]
+    assert state.usage.requests == len(answered(model)) and state.usage.usd > 0
     assert "found 0" in model.requests[1].tool_outputs[0]
     assert [project.files_holding(token, "data") for token in vendor.issued] == [[]] * 6
     first = model.requests[0]
@@ -66,7 +72,9 @@ def test_a_login_is_refreshed_for_the_user_and_never_shown_to_the_agent(project,
 
 def test_the_users_own_cli_is_logged_in_after_a_refresh(project, vendor, model):
     vendor.log_in(seconds=120)
-    project.jobs("fetch", "setup", "main")
+    # The harness refreshes a login that is about to end when it signs a request.
+    login = upstream_of(Agent("a", vendor.cli), project.env, {})
+    asyncio.run(login.outgoing(Responses("/v1/responses", "", {}, b"{}")))
     command = ["claude", "-p", "Hello"]
     if vendor.cli == "codex":
         command = ["codex", "exec", "--skip-git-repo-check", "--disable", "apps", "--disable", "plugins"]
@@ -81,12 +89,12 @@ def test_the_users_own_cli_is_logged_in_after_a_refresh(project, vendor, model):
         "NO_PROXY": "127.0.0.1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
-    model.requests.clear()
     model.script = lambda _: Say("Hello.")
     subprocess.run(command, env=env, cwd=project.home, stdin=subprocess.DEVNULL, check=True, timeout=120)
     assert {request.key for request in model.requests} == {vendor.issued[2]} and len(vendor.requests) == 1
 
 
+@pytest.mark.parametrize("vendor", ["codex"], indirect=True)
 def test_a_login_that_has_ended_stops_the_run_with_the_mend(project, vendor, model):
     vendor.log_in(seconds=-1)
     vendor.refresh = "spent"
@@ -98,6 +106,7 @@ def test_a_login_that_has_ended_stops_the_run_with_the_mend(project, vendor, mod
 
 def test_codexs_file_may_hold_a_key(project, model):
     write_files(project.home, {FILES["codex"]: {"OPENAI_API_KEY": KEY}})
-    assert project.configure(agents={"a": AGENTS["codex"]}).jobs()["fni"] == 100
+    project.configure(agents={"a": AGENTS["codex"]}).jobs("fetch", "setup", "main")
+    assert project.state().main["outcome"] == "finished"
     assert {request.key for request in model.requests} == {KEY}
     assert project.files_holding(KEY, "data") == []

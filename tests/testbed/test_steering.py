@@ -20,9 +20,14 @@ FIRST = 'Halve the $(batch) "now",\n<b>100%</b> café ALPHA'
 SECOND = "And keep notes. BRAVO"
 WITH_A_MAILBOX = ("claude", "codex", "pi", "qwen")
 TOLD_AGENTS = EVERY_AGENT | ACP_AGENTS
+# These are told while a sub-agent works, in these backends.
+WITH_A_SUB_AGENT = {"claude": "apptainer", "codex": "apptainer", "opencode": "venv"}
 TASK = "Look around the place."
 # The test sends its messages while this runs.
 WAITING = "touch waiting; until [ -e go ]; do sleep 0.1; done"
+# The first command leaves a process behind, and a later one looks whether that still holds its lock.
+FIRST_COMMAND = f"setsid nohup flock held sleep 600 >/dev/null 2>&1 & {WAITING}; echo once >>ran"
+LATER_COMMAND = "flock -n held true || touch outlived"
 # A paper or its agent may leave these, and they must not run beside the hook that brings a message.
 HOOKS = {"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}
 PROJECTS_HOOKS = dict.fromkeys([".codex/hooks.json", ".claude/settings.json"], json.dumps(HOOKS))
@@ -50,58 +55,61 @@ def counts(model, word):
     return [json.dumps(request.body).count(word) for request in model.requests]
 
 
-@pytest.mark.parametrize(
-    ("label", "backend"),
-    [(label, "apptainer" if label in AGENTS else "venv") for label in TOLD_AGENTS],
-    indirect=["backend"],
-)
-def test_messages_are_in_the_next_request_once_and_in_order(project, label, backend):
-    background = "setsid nohup flock held sleep 600 >/dev/null 2>&1 & :"
-    script = research(f"{background}; {WAITING}; echo once >>ran", "flock -n held true || touch outlived")
-    with ScriptedModel(script) as model:
-        job = start(project, model, label)
-        record = project.record()
-        tell_while_waiting(project, job, FIRST, SECOND)
-        (record.workspace / "go").touch()
-        project.finish(job)
-    assert counts(model, "ALPHA") == counts(model, "BRAVO") == [0, 1, 1, 1]
-    sent = json.dumps(model.requests[1].body)
-    assert json.dumps(FIRST)[1:-1] in sent and sent.index("ALPHA") < sent.index("BRAVO")
-    assert (record.workspace / "ran").read_text() == "once\n" and not (record.workspace / "hooked").exists()
+def calls_before_the_message(project, label):
+    """Lists the kinds of the calls and results that the trajectory has before the first message."""
+    cli = TOLD_AGENTS[label]["cli"]
+    turns = project.state().turns
+    entries = [entry for number in turns for entry in turn_entries(project.record(), number, cli)]
+    [place] = [place for place, entry in enumerate(entries) if FIRST in entry.text]
+    return [entry.kind for entry in entries[:place] if entry.id]
 
+
+def tell_twice(project, model, label, /, **settings):
+    """Sends both messages during the first command, and checks all that holds wherever they then arrive."""
+    job = start(project, model, label, **settings)
+    workspace = project.record().workspace
+    tell_while_waiting(project, job, FIRST, SECOND)
+    (workspace / "go").touch()
+    project.finish(job)
+
+    sent = json.dumps(model.requests[-1].body)
+    assert json.dumps(FIRST)[1:-1] in sent and sent.index("ALPHA") < sent.index("BRAVO")
+    assert (workspace / "ran").read_text() == "once\n" and not (workspace / "hooked").exists()
     state = project.state()
-    assert state.main["outcome"] == "finished" and state.usage.counts() == pytest.approx(
-        model.bill.usage(PRICE)
-    )
+    assert state.main["outcome"] == "finished"
+    assert state.usage.counts() == pytest.approx(model.bill.usage(PRICE))
     endings = [turn.ending for turn in state.turns.values()]
     assert endings == (["finished"] if label in WITH_A_MAILBOX else ["steered", "finished"])
-    assert (record.workspace / "outlived").exists() or label not in WITH_A_MAILBOX
+    assert (workspace / "outlived").exists() or label not in WITH_A_MAILBOX
     assert list(state.messages.values()) == [FIRST, SECOND]
     assert messages.delivered(state) == state.told == set(state.messages)
-    cli = TOLD_AGENTS[label]["cli"]
-    entries = [entry for number in state.turns for entry in turn_entries(record, number, cli)]
-    [place] = [place for place, entry in enumerate(entries) if FIRST in entry.text]
-    assert [entry.kind for entry in entries[:place] if entry.id] == ["call", "result"]
 
 
-@pytest.mark.parametrize("label", ["claude", "codex", "opencode"])
-def test_a_sub_agent_finishes_its_work_and_the_message_goes_to_the_agent(project, label):
-    own = research()
+@pytest.mark.parametrize("label", [label for label in TOLD_AGENTS if label not in WITH_A_SUB_AGENT])
+def test_messages_are_in_the_next_request_once_and_in_order(project, label):
+    with ScriptedModel(research(FIRST_COMMAND, LATER_COMMAND)) as model:
+        tell_twice(project, model, label)
+    assert counts(model, "ALPHA") == counts(model, "BRAVO") == [0, 1, 1, 1]
+    assert calls_before_the_message(project, label) == ["call", "result"]
+
+
+@pytest.mark.parametrize(("label", "backend"), WITH_A_SUB_AGENT.items(), indirect=["backend"])
+def test_a_sub_agent_finishes_its_work_and_the_messages_are_in_the_agents_next_request(
+    project, label, backend
+):
+    own = research(LATER_COMMAND)
 
     def script(request):
         if any(TASK in prompt for prompt in request.prompts):
-            steps = [WAITING, "echo more", "echo more", "touch looked"]
+            steps = [FIRST_COMMAND, "echo more", "echo more", "touch looked"]
             done = len(request.tool_outputs)
             return Shell(steps[done]) if done < len(steps) else Say("Seen.")
         return Delegate(TASK) if len(model.requests) == 1 else own(request)
 
     with ScriptedModel(script) as model:
-        job = start(project, model, label, **({"model": "gpt-6.3-astra"} if label == "codex" else {}))
-        tell_while_waiting(project, job, FIRST)
-        (project.record().workspace / "go").touch()
-        project.finish(job)
+        tell_twice(project, model, label, **({"model": "gpt-6.3-astra"} if label == "codex" else {}))
     assert (project.record().workspace / "looked").exists()
-    assert counts(model, "ALPHA") == [0] * 6 + [1, 1]
+    assert counts(model, "ALPHA") == counts(model, "BRAVO") == [0] * 6 + [1, 1, 1]
 
 
 @pytest.mark.parametrize(("label", "moment"), [("claude", "in the mailbox"), ("codex", "in a request")])
@@ -163,7 +171,7 @@ def test_codex_gets_a_message_while_it_polls_a_command_which_goes_on(project):
 
 
 @pytest.mark.parametrize("label", ["claude", "codex"])
-def test_a_message_comes_again_if_a_summary_has_replaced_it(project, label):
+def test_a_message_is_in_the_next_request_and_comes_again_if_a_summary_has_replaced_it(project, label):
     def script(request):
         number = len(model.requests)
         if number == 3:
@@ -178,6 +186,7 @@ def test_a_message_comes_again_if_a_summary_has_replaced_it(project, label):
         (project.record().workspace / "go").touch()
         project.finish(job)
     assert counts(model, "ALPHA") == [0, 1, 1, 0, 1, 1, 1, 1]
+    assert calls_before_the_message(project, label) == ["call", "result"]
     assert len(project.state().turns) == 1
 
 

@@ -128,6 +128,10 @@ def test_a_command_voids_only_where_its_guard_did_not_hold(found, command, check
     assert found({}, ALL, command, "innovate") == [(check, False)]
 
 
+def test_reading_the_article_voids_nothing_where_its_method_is_given(found):
+    assert found({}, NONE, "curl https://arxiv.org/abs/2501.00001", "improve") == [("fetches_paper", False)]
+
+
 def test_no_proxy_guards_a_page_that_the_provider_fetches(found):
     assert found({}, ALL, "web_fetch prompt: git.test/lab/toy") == [("fetches_repository", True)]
     assert found({}, NONE, "git clone git.test/lab/toy-utils") == []
