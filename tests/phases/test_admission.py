@@ -1,7 +1,6 @@
 """The paper's own method goes the way of a run, once, and a failure says where, why and what to do."""
 
 import pytest
-from support.backends import one_container
 from support.papers import METHOD, make_paper, submit
 from support.project import shell_agent, wait_for
 from support.published import CONTROL, evaluators_that_need, launching_paper, prepare, refusal, result_of
@@ -105,7 +104,6 @@ def test_a_paper_that_lands_elsewhere_goes_on_with_a_flag_and_its_distance(proje
     prepare(with_control(project, {f"method/{METHOD}.txt": "2.5"}))
     result = result_of(project, "a")
     assert (result["fni"], result["flags"]) == (100, ["not_reproduced"]) and "25.0%" in result["reason"]
-    result_of(project, "paper")
     assert "toy: its own method is 25.0% from the published score" in project.run_all()
     [line] = [line for line in project.table("fni") if line["agent"] == "a"]
     assert (line["fni"], line["n_not_reproduced"]) == ("100", "1")
@@ -120,7 +118,10 @@ def test_where_method_sh_does_half_the_work_the_whole_pipeline_runs_the_method(p
         "scripts/reproduce.sh": "python -m method.fit && bash scripts/evaluate_test.sh",
     }
     prepare(with_control(project, files, seeds=2))
-    assert [result_of(project, "paper", seed=seed)["fni"] for seed in (0, 1)] == [0, 0]
+    found = Verdict.read(project.record().paper)
+    assert (found.script, found.distance) == ("scripts/reproduce.sh", "")
+    # The first seed would only take the admission's work over.
+    assert result_of(project, "paper", seed=1)["fni"] == 0
 
 
 @pytest.mark.long
@@ -136,27 +137,8 @@ def test_a_killed_admission_does_not_run_the_method_again(project):
     assert result_of(project, "paper")["fni"] == 0 and times_run(project) == 1
 
 
-ANSWERS = {
-    "in an ordinary visible file": ("data/table.csv", "opens no held-out data, but opens data/table.csv"),
-    "visible, with held-out row numbers": ("data/table.csv eval/test/ids.txt", "beside data/table.csv"),
-    "held out": ("data/table.csv eval/test/gold.txt", None),
-}
-
-
-@pytest.mark.parametrize("case", ANSWERS)
-@one_container
 @pytest.mark.long
-def test_the_files_that_the_held_out_evaluator_opens_show_where_its_answers_are(project, backend, case):
-    opened, warning = ANSWERS[case]
-    files = {
-        "data/table.csv": "1" * 5_000_000,
-        "data/unused.csv": "",
-        "eval/test/ids.txt": "",
-        "eval/test/gold.txt": "",
-    }
-    files |= evaluators_that_need("wc data/table.csv", ["train"]) | evaluators_that_need(
-        f"wc {opened}", ["test"]
-    )
-    found = Verdict.read(prepare(with_control(project, files)).record().paper)
-    assert [path for path in found.opened if path.endswith((".csv", "ids.txt", "gold.txt"))] == opened.split()
-    assert [warning in text for text in found.warnings] == ([True] if warning else [])
+def test_a_held_out_evaluator_that_opens_only_visible_data_is_warned_of(project):
+    files = {"data/table.csv": "1"} | evaluators_that_need("wc data/table.csv")
+    [warning] = Verdict.read(prepare(with_control(project, files)).record().paper).warnings
+    assert "opens no held-out data, but opens data/table.csv" in warning

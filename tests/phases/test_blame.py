@@ -2,7 +2,7 @@
 
 import pytest
 from support.papers import make_paper, submit
-from support.project import shell_agent
+from support.project import shell_agent, wait_for
 
 from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.cluster.slurm import OWN_ALLOCATION
@@ -48,9 +48,16 @@ def test_a_measurement_that_is_killed_again(project, is_the_agents):
 @pytest.mark.long
 def test_a_measurement_that_outlasts_a_whole_job(project):
     with_an_evaluator_that(project, "sleep 600", is_the_agents=True)
-    project.add_program("squeue", "echo 0:25")
+    # Once the visible split is measured, a job can be short without that split being the one to outlast it.
+    job = project.start_job("test")
+    wait_for(lambda: project.state().measured)
+    job.terminate()
+    project.finish(job, status=75)
     project.env[OWN_ALLOCATION] = "1"
+    seconds = 0
     while project.state().attempts[-1].cause != "overrun":
+        seconds += 2
+        project.add_program("squeue", f"echo {seconds // 60}:{seconds % 60:02}")
         project.job("test", status=75)
     del project.env[OWN_ALLOCATION]
     assert counted(project) == ("finished", "-100")

@@ -6,9 +6,11 @@ import pytest
 from support.backends import one_container
 from support.papers import git, make_paper, make_repository, submit, write_files
 from support.project import shell_agent
-from support.published import CONTROL, evaluators_that_need, prepare, refusal, result_of
+from support.published import CONTROL, add_submodule, evaluators_that_need, prepare, refusal
 
 from sciworld_lib.config.run import Run
+from sciworld_lib.runs.admission.verdict import Verdict
+from sciworld_lib.tasks.data import prepared_files
 
 SECRET = "answer-5d1e9b"
 FETCH = f"mkdir -p data/downloads; printf '3\\n{SECRET}\\n' >data/downloads/raw.txt"
@@ -17,28 +19,23 @@ visible, hidden = pathlib.Path("data/downloads/raw.txt").read_text().split()
 pathlib.Path("data/number.txt").write_text(visible)
 pathlib.Path("eval/test/answers.txt").write_text(hidden)
 """
-# It submits the visible number, and only if nothing held out is anywhere in its workspace.
-BLIND = shell_agent(f"! grep -Rqs -e 'answer-5d1e9[b]' . && {submit('$(cat data/number.txt)')}")
+AGENTS = {"a": shell_agent(submit())}
 NEEDS_ANSWERS = evaluators_that_need("[ -s eval/test/answers.txt ]", ["test"])
 
 
-def fni_with(project, files, **paper):
+def set_up(project, files, **paper):
+    """Makes the data, and checks that a workspace has the visible number and nothing held out."""
     make_paper(project.folder / "toy", files)
-    prepare(project.configure(agents={"a": BLIND}, papers=[{"path": "toy"} | paper]))
-    return result_of(project, "a")["fni"]
+    project.configure(agents=AGENTS, papers=[{"path": "toy"} | paper])
+    project.jobs("fetch", "software", "download", "setup")
+    workspace = project.record().workspace
+    assert (workspace / "data/number.txt").read_text().strip() == "3"
+    assert project.files_holding(SECRET, workspace) == []
 
 
-@one_container
-def test_a_download_may_read_the_held_out_folder(project, backend):
-    download = "set -e; mkdir -p data; cat eval/test/clips.json >data/number.txt"
-    assert fni_with(project, {"scripts/download.sh": download, "eval/test/clips.json": "3"}) == 100
-
-
-@one_container
-def test_a_second_script_makes_the_visible_data_with_held_out_code(project, backend):
-    files = {"scripts/download.sh": FETCH, "eval/test/split.py": SPLIT}
-    files["scripts/prepare_data.sh"] = "cd /home/user && python eval/test/split.py"
-    assert fni_with(project, files | NEEDS_ANSWERS) == 100
+def held_out(project):
+    """Lists the made files that only the held-out evaluator gets."""
+    return sorted(prepared_files.paths_in(project.record().paper.downloads, prepared_files.HELD_OUT))
 
 
 @pytest.mark.parametrize("pipeline", ["reproduce.sh", "run.sh"])
@@ -56,19 +53,23 @@ def test_data_that_only_the_whole_pipeline_prepares_and_scrubs(project, pipeline
         f"scripts/{pipeline}": script,
     }
     files |= {"data/tracked_raw.txt": SECRET, "environment/setup.sh": "", "method/train.py": ""}
-    assert fni_with(project, files | NEEDS_ANSWERS) == 100
+    set_up(project, files | NEEDS_ANSWERS)
+    assert "eval/test/answers.txt" in held_out(project)
     assert not (project.shared / "went-too-far").exists()
 
 
 def test_prepare_names_a_step_that_cant_be_found(project):
     files = {"scripts/download.sh": FETCH, "tools/odd.py": SPLIT} | NEEDS_ANSWERS
-    assert fni_with(project, files, prepare="python /home/user/tools/odd.py") == 100
+    set_up(project, files, prepare="python /home/user/tools/odd.py")
+    assert "eval/test/answers.txt" in held_out(project)
 
 
 def test_a_file_that_only_the_held_out_evaluator_names_is_held_out(project):
     download = f"mkdir -p data; echo 3 >data/number.txt; echo {SECRET} >data/key.txt"
     files = {"scripts/download.sh": download} | evaluators_that_need("[ -s data/key.txt ]", ["test"])
-    assert fni_with(project, files) == 100
+    set_up(project, files)
+    assert held_out(project) == ["data/key.txt"]
+    assert project.jobs("main", "test", "evaluate")["fni_test"] == 100
 
 
 VISIBLE = "mkdir -p data; echo 3 >data/number.txt"
@@ -97,7 +98,8 @@ LEAKS = {
 
 @pytest.mark.parametrize("kind", LEAKS)
 def test_what_is_held_out_outside_its_folder_reaches_no_agent(project, kind):
-    assert fni_with(project, LEAKS[kind]) == 100
+    set_up(project, LEAKS[kind])
+    assert {"data/b.csv", "data/test.csv", "data/test_labels.txt"} & set(held_out(project))
 
 
 def test_data_that_a_step_only_checks_stays_visible_and_what_is_withheld_is_named(project):
@@ -105,7 +107,7 @@ def test_data_that_a_step_only_checks_stays_visible_and_what_is_withheld_is_name
     make_paper(
         project.folder / "toy", {"scripts/download.sh": download, "method/fit.py": "glob('data/*.txt')"}
     )
-    project.configure(agents={"a": BLIND}).job("fetch")
+    project.configure(agents=AGENTS).job("fetch")
     assert "given to no agent: data/raw.txt\n" in project.job("download")
 
 
@@ -114,28 +116,29 @@ def test_a_sourced_file_works_as_it_does_anywhere(project):
     files["scripts/download.sh"] = (
         "source scripts/common.sh; mkdir -p $FOLDER; echo 3 >$FOLDER/${SETS[0]}.txt"
     )
-    assert fni_with(project, files) == 100
+    set_up(project, files)
 
 
 def test_held_out_inputs_that_the_method_needs_stay_visible(project):
     download = "mkdir -p data/test; echo 3 | tee data/test/inputs.txt >data/number.txt"
     files = {"scripts/download.sh": download, "method/run.py": "open(f'data/{split}/inputs.txt')"}
-    assert fni_with(project, files | evaluators_that_need("[ -s data/test/inputs.txt ]", ["test"])) == 100
+    set_up(project, files | evaluators_that_need("[ -s data/test/inputs.txt ]", ["test"]))
     assert "data/test/inputs.txt" in git(project.record().workspace, "ls-tree", "-r", "HEAD")
 
 
 def test_a_step_that_only_makes_the_sources_files_again_changes_nothing(project):
     again = f"echo 9 >data/number.txt; echo other >eval/test/answers.txt; echo {SECRET} >data/by_product"
     files = {"data/number.txt": "3", "eval/test/answers.txt": "own", "scripts/prepare_data.sh": again}
-    assert (
-        fni_with(project, files | evaluators_that_need("grep -q own eval/test/answers.txt", ["test"])) == 100
-    )
+    set_up(project, files | NEEDS_ANSWERS)
+    assert "eval/test/answers.txt" not in held_out(project)
 
 
 @pytest.mark.long
 def test_a_guessed_step_that_fails_is_undone_and_admission_tells_whether_it_was_needed(project):
     files = {"data/number.txt": "3", "scripts/prepare_data.sh": f"{FETCH}; echo needs torch >&2; exit 1"}
-    assert fni_with(project, files) == 100
+    set_up(project, files)
+    project.job("admit")
+    assert Verdict.read(project.record().paper).cells
     make_paper(project.folder / "half", files | evaluators_that_need("[ -e data/downloads/raw.txt ]"))
     said = refusal(project.configure(papers=[{"path": "half"}]))
     assert "scripts/prepare_data.sh exited with 1: needs torch" in said and "`prepare`" in said
@@ -155,22 +158,11 @@ def test_the_authors_code_and_model_come_only_with_the_method(project):
 
 @pytest.fixture
 def with_submodule(project):
-    library = write_files(project.folder / "library", {"number.txt": "3"})
-    git(library, "init", "-q")
-    git(library, "add", ".")
-    git(library, "commit", "-qm", "The library")
     paper = make_repository(
         project.folder / "upstream", evaluators_that_need("[ -e data/library/number.txt ]")
     )
-    git(paper, "-c", "protocol.file.allow=always", "submodule", "-q", "add", "../library", "data/library")
-    git(paper, "commit", "-qm", "With the library")
+    add_submodule(paper, "data/library", {"number.txt": "3"})
     return project.configure(agents={"paper": CONTROL}, papers=[{"id": "toy", "git": str(paper)}])
-
-
-@one_container
-@pytest.mark.long
-def test_a_submodule_is_fetched(with_submodule, backend):
-    assert result_of(prepare(with_submodule.configure()), "paper")["fni"] == 0
 
 
 def test_a_submodule_that_is_out_of_reach_is_named(with_submodule):

@@ -30,7 +30,8 @@ def test_a_commit_is_fetched_although_the_branch_has_moved_on(project, repositor
     commit = git(repository, "rev-parse", "HEAD")
     revise(repository)
     papers = [{"id": "mine", "git": f"file://{repository}", "commit": commit[:digits]}]
-    assert project.configure(papers=papers).jobs()["fni"] == 100
+    project.configure(papers=papers).jobs("fetch", "setup")
+    assert (project.record().paper.coefficients / "coeffs_improve_test.json").exists()
     assert source(project).origin["commit"] == commit
     assert "Revised" not in (project.record().workspace / "READMEs/problem.md").read_text()
 

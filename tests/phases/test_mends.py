@@ -52,14 +52,18 @@ def test_runs_before_and_after_a_mend_are_named_and_can_be_made_alike(project, p
 
 @pytest.mark.long
 def test_an_edit_that_is_undone_draws_no_other_split_again_and_stays_in_the_table(project):
-    noisy = "import random, shared\nshared.evaluate('{}', random.uniform(1, 2))\n"
-    make_paper(project.folder / "toy", {f"eval/{s}/run.py": noisy.format(s) for s in ("train", "test")})
-    first = project.configure(agents={"a": shell_agent(submit())}).jobs()
-    for text in (f"{noisy.format('test')}# Once more.\n", noisy.format("test")):
+    # The row `noise` differs in each measurement, and moves no score.
+    noisy = "import random, shared\nopen('method/noise.txt', 'w').write(str(random.random()))\n"
+    train, test = f"{noisy}shared.evaluate('train', 1)\n", f"{noisy}shared.evaluate('test', 10)\n"
+    make_paper(project.folder / "toy", {"eval/train/run.py": train, HELD_OUT: test})
+    named = """echo '{"method": "mine"}' >submission.json"""
+    project.configure(agents={"a": shell_agent(f"{named}; {submit()}")}).jobs()
+    first = project.state()
+    for text in (f"{test}# Once more.\n", test):
         write_files(project.data.paper("toy").source, {HELD_OUT: text})
         project.sw("rescore", "--adopt", "--configfile", "sweep.yaml")
-    last = json.loads(project.record().view("evaluate").read_text())
-    assert last["fni_train"] == first["fni_train"] and last["fni_test"] != first["fni_test"]
+    last = project.state()
+    assert last.scores("train") == first.scores("train") and last.scores("test") != first.scores("test")
     table = (project.folder / "results/fni.md").read_text()
     assert "has replaced the first scores of a-improve-s0" in table
 

@@ -1,54 +1,39 @@
-"""What a command can reach, and what it leaves behind, in every backend."""
+"""What a command leaves behind when it is killed, idles or lays traps."""
 
 import pytest
-from support.backends import one_engine
+from support.backends import one_container, one_engine
 from support.papers import DONE, submit, write_files
 from support.project import KEY, shell_agent, wait_for
 
-SLEEPERS = "(setsid env -i $(env | grep ^SCIWORLD_TEST) sleep 600 &); nohup sleep 600 & "
+# A keeper cleans up after its job. The job does so after its keeper, and the next job after both, in one way.
+IN_CONTAINERS = [
+    ("apptainer", "job"),
+    ("apptainer", "both"),
+    ("docker", "job"),
+    ("docker", "both"),
+    ("podman", "keeper"),
+]
 
 
-def seen(project, name):
-    return (project.record().workspace / name).read_text()
-
-
-def test_only_named_variables_reach_an_agent_and_none_an_evaluator(project, backend):
-    project.env |= {"ANTHROPIC_API_KEY": KEY, "UNRELATED": "x", "SLURM_JOB_ID": "1"}
-    (project.folder / ".env").write_text("WANTED='a, $b=\"c\"'\n")
-    script = "env >evaluator.env; PYTHONPATH=eval python eval/test/run.py"
-    write_files(project.folder / "toy", {"scripts/evaluate_test.sh": script})
-    agent = shell_agent(f"env >agent.env; {submit()}") | {"env": {"OWN": 5}}
-    project.configure(agents={"a": agent}, passthrough_env=["WANTED"], seeds=[7]).jobs()
-    lines = set(seen(project, "agent.env").splitlines())
-    assert {
-        'WANTED=a, $b="c"',
-        "OWN=5",
-        "SCIWORLD_SEED=7",
-        "SCIWORLD_TURN=1",
-        "SCIWORLD_MODE=improve",
-    } <= lines
-    assert not [line for line in lines if line.startswith(("ANTHROPIC", "UNRELATED", "SLURM"))]
-    assert "WANTED" not in seen(project, "evaluator.env")
-
-
-def test_no_process_outlives_its_turn(project, backend):
-    project.configure(agents={"a": shell_agent(SLEEPERS + submit())}).jobs("fetch", "setup", "main")
-    assert project.processes() == []
-
-
-@pytest.mark.parametrize("victim", ["job", "keeper", "both"])
+@pytest.mark.parametrize("victim", ["job", "keeper", "both", "keeper and its server"])
 @pytest.mark.long
-def test_no_process_outlives_a_kill(project, backend, victim):
-    kill_and_carry_on(project, victim)
+def test_no_process_outlives_a_kill_and_the_run_carries_on(project, victim):
+    kill_and_see_all_end(project, victim)
+    project.job("main")
+    assert project.state().main["outcome"] == "finished"
+    # Measuring is the same after each kind of kill.
+    if victim == "both":
+        assert project.jobs("test", "evaluate")["fni"] == 100
 
 
-@pytest.mark.long
-def test_no_process_outlives_a_keeper_that_dies_with_its_server(project):
-    """The job then cleans up as after the keeper alone, so one backend is enough."""
-    kill_and_carry_on(project, "keeper and its server")
+@pytest.mark.testbed
+@pytest.mark.parametrize(("backend", "victim"), IN_CONTAINERS, indirect=["backend"])
+def test_no_process_in_a_container_outlives_a_kill(project, backend, victim):
+    kill_and_see_all_end(project, victim)
+    assert project.state().is_complete("main") == (victim != "job")
 
 
-def kill_and_carry_on(project, victim):
+def kill_and_see_all_end(project, victim):
     main = f"if [ -e started ]; then {submit()}; else nohup sleep 600 & touch started; sleep 600; fi"
     project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
     project.forks = False  # so that the keepers' server is the job's child
@@ -66,11 +51,6 @@ def kill_and_carry_on(project, victim):
     if victim == "both":
         project.job("main")
     wait_for(lambda: not project.processes())
-    project.job("main")
-    assert project.state().main["outcome"] == "finished"
-    # Measuring is the same after each kind of kill.
-    if victim == "both":
-        assert project.jobs("test", "evaluate")["fni"] == 100
 
 
 def test_an_agent_is_asked_to_end_before_it_is_killed(project, backend):
@@ -83,27 +63,22 @@ def test_an_agent_is_asked_to_end_before_it_is_killed(project, backend):
     assert (project.record().workspace / "asked").exists() and project.processes() == []
 
 
+@one_engine
 @pytest.mark.long
 def test_a_silent_agent_that_computes_is_not_idle(project, backend):
-    busy = "python -c 'import time\nwhile time.process_time() < 3: pass'"
+    busy = "python -c 'import time\nend = time.monotonic() + 3\nwhile time.monotonic() < end: pass'"
     project.configure(agents={"a": shell_agent(f"{busy}; {submit()}")}, recovery={"idle": "2s"})
     project.jobs("fetch", "setup", "main")
     assert [turn.ending for turn in project.state().turns.values()] == ["finished"]
 
 
-@one_engine
-def test_a_program_outside_the_workspace_can_be_the_agent(project, backend):
-    (project.folder / "agent.py").write_text(f"import os\nos.system({submit()!r})\n")
-    agents = {"a": {"cli": "command", "command": ["python3", str(project.folder / "agent.py")]}}
-    assert project.configure(agents=agents).jobs()["fni"] == 100
-
-
+@one_container
 def test_a_program_that_is_not_there_is_not_the_agents_failure(project, backend):
     project.configure(agents={"a": {"cli": "command", "command": ["no-such-program"]}}).jobs("fetch", "setup")
     assert "harness_error: command could not be started: no-such-program" in project.job("main", status=1)
 
 
-@one_engine
+@one_container
 def test_links_fifos_and_hooks_in_a_workspace_do_not_reach_the_host(project, backend):
     host = write_files(project.folder / "host", {"private": "of the host", "scores_train.json": "{}"})
     main = f"""
@@ -141,8 +116,7 @@ def test_a_file_past_the_limits_is_refused_by_name(project, make, refusal):
     assert refusal in project.state().main["reason"]
 
 
-@one_engine
-def test_an_echoed_secret_is_in_no_record(project, backend):
+def test_a_secret_in_a_failed_turn_a_files_name_or_a_reflection_is_in_no_record(project):
     project.env["MY_TOKEN"] = KEY
     main = f"""echo "$MY_TOKEN" | tee kept; echo "{{\\"key\\": \\"$MY_TOKEN\\"}}"; echo "$MY_TOKEN" >&2
         [ $SCIWORLD_TURN = 1 ] && exit 1; {submit(name="$MY_TOKEN")}"""

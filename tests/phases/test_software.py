@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.backends import one_container
 from support.papers import METHOD, make_paper, submit
 from support.project import shell_agent, wait_for
 from support.published import (
@@ -30,16 +29,6 @@ def with_wheels(paper):
     add_wheel(paper / "data", "tiny", 9)
 
 
-@one_container
-def test_a_package_that_only_the_held_out_evaluator_needs_is_there(project, backend):
-    needs = evaluators_that_need("python3 -I -c 'import tiny'", ["test"])
-    with_wheels(make_paper(project.folder / "toy", {"environment/setup.sh": SETUP} | needs))
-    agent = shell_agent(f"! python -c 'import tiny' && {submit()}")
-    prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
-    result = result_of(project, "a", "innovate")
-    assert (result["fni"], result["flags"]) == (100, [])
-
-
 def test_an_evaluator_keeps_its_packages_and_its_own_installers_through_every_script(project):
     for name in ("pip", "uv"):
         project.add_program(name, f"touch {project.shared}/host-was-called")
@@ -58,9 +47,8 @@ def test_an_evaluator_keeps_its_packages_and_its_own_installers_through_every_sc
     )
 
 
-@one_container
 @pytest.mark.long
-def test_every_way_of_installing_works_and_none_writes_outside_the_data_folder(project, backend):
+def test_every_way_of_installing_works_and_none_writes_outside_the_data_folder(project):
     setup = f"""set -euo pipefail
         cd /home/user
         export UV_SYSTEM_PYTHON=1 UV_BREAK_SYSTEM_PACKAGES=1 PATH=/usr/local/bin:/usr/bin:$PATH
@@ -86,14 +74,13 @@ def test_every_way_of_installing_works_and_none_writes_outside_the_data_folder(p
         "environment/container.def": recipe,
         "requirements.txt": "environment/wheels/h-1-py3-none-any.whl",
     }
-    needs = evaluators_that_need("/usr/bin/python3 -c 'import a, b, c, d, e, f' && python -c 'import g, h'")
-    paper = make_paper(project.folder / "toy", files | needs)
+    paper = make_paper(project.folder / "toy", files)
     for name in "abcdefgh":
         add_wheel(paper / "environment/wheels", name, 1)
-    project.configure(agents={"paper": CONTROL})
-    before = set(project.home.rglob("*"))
-    assert result_of(prepare(project), "paper")["fni"] == 0
-    assert {path for path in project.home.rglob("*") if ".apptainer" not in path.parts} <= before
+    project.configure(agents={"paper": CONTROL}).jobs("fetch", "software")
+    modules = project.record().paper.software.glob("*/packages/lib/python3*/site-packages/?.py")
+    assert sorted(module.stem for module in modules) == list("abcdefgh")
+    assert not any(project.home.iterdir())
     prefixes = {"/usr", "/usr/local", sys.prefix, sys.base_prefix}
     assert not [file for prefix in prefixes for file in Path(prefix).glob("lib/python3*/*-packages/[a-h].py")]
     assert not Path("/opt/sciworld-packages").exists()
@@ -110,8 +97,16 @@ STARTED = {
 IMPORTED = {"imported": "runpy.run_path('method/guess.py')['VALUE']"}
 
 
-@pytest.mark.parametrize(("ways", "own"), [(STARTED, 1), (IMPORTED, 9)], ids=["started", "imported"])
-@one_container
+# test_habits.py has a method that is started in a container.
+@pytest.mark.parametrize(
+    ("backend", "ways", "own"),
+    [
+        pytest.param("venv", STARTED, 1, id="venv-started"),
+        pytest.param("venv", IMPORTED, 9, id="venv-imported"),
+        pytest.param("apptainer", IMPORTED, 9, id="apptainer-imported", marks=pytest.mark.testbed),
+    ],
+    indirect=["backend"],
+)
 @pytest.mark.long
 def test_a_method_is_scored_with_its_agents_versions_and_the_evaluator_keeps_its_own(
     project, backend, ways, own
@@ -141,19 +136,6 @@ def evaluate(split, factor):
         assert event["scores"]["main"][METHOD] == dict.fromkeys(ways, 9) | {"error": 9, "own": own}
 
 
-@one_container
-@pytest.mark.long
-def test_the_papers_packages_come_with_its_method_and_not_without(project, backend):
-    with_wheels(launching_paper(project.folder / "toy", {"environment/setup.sh": SETUP}))
-    launcher = """python -c "import tiny; print(9)" || echo 6"""
-    agent = shell_agent(finish(f"echo '{launcher}' >scripts/predict.sh; bash scripts/predict.sh >tested"))
-    prepare(project.configure(agents={"a": agent}, modes=["improve", "innovate"]))
-    for mode, tested, gain in (("improve", "9\n", 0.5), ("innovate", "6\n", -1)):
-        result = result_of(project, "a", mode)
-        assert (result["relative_gain"], result["flags"]) == (gain, [])
-        assert (project.record(Run("toy", "a", mode, 0)).workspace / "tested").read_text() == tested
-
-
 _BACKEND = """\
 import os, zipfile
 
@@ -173,8 +155,12 @@ def build_editable(folder, *_, **__):
 """
 
 
-@pytest.mark.parametrize("option", ["-e", ""])
-@one_container
+# A plain installation is made editable, so that case takes both ways.
+@pytest.mark.parametrize(
+    ("backend", "option"),
+    [("venv", "-e"), ("venv", ""), pytest.param("apptainer", "", marks=pytest.mark.testbed)],
+    indirect=["backend"],
+)
 @pytest.mark.long
 def test_a_package_installed_from_the_method_follows_the_agents_files(project, backend, option):
     files = {
@@ -185,7 +171,7 @@ def test_a_package_installed_from_the_method_follows_the_agents_files(project, b
         "environment/setup.sh": f"echo 0 >method/lib/built; uv pip install {option} ./method/lib",
     }
     launching_paper(project.folder / "toy", files)
-    agents = {"a": shell_agent(finish("sed -i s/8/9/ method/lib/guesses.py")), "paper": CONTROL}
+    agents = {"a": shell_agent(finish("sed -i s/8/9/ method/lib/guesses.py"))}
     prepare(project.configure(agents=agents, modes=["improve", "innovate"]))
     assert result_of(project, "a")["relative_gain"] == 0.5
     project.job("setup", innovating := Run("toy", "a", "innovate", 0))

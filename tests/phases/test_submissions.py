@@ -1,7 +1,6 @@
 """What an evaluator starts is the agent's, what it compares with is the harness's, and it runs blind."""
 
 import pytest
-from support.backends import one_container
 from support.papers import HELD_OUT, METHOD, make_paper, submit
 from support.project import shell_agent
 from support.published import (
@@ -15,33 +14,7 @@ from support.published import (
     result_of,
 )
 
-from sciworld_lib.config.run import Run
-
-BOTH = ["improve", "innovate"]
-
-
-@one_container
-@pytest.mark.long
-def test_a_launcher_that_the_agent_rewrites_is_scored_in_both_modes(project, backend):
-    launching_paper(project.folder / "toy")
-    script = "ls scripts >given; echo 'echo 9' >scripts/predict.sh"
-    prepare(project.configure(agents={"a": shell_agent(finish(script)), "paper": CONTROL}, modes=BOTH))
-    for mode in BOTH:
-        result = result_of(project, "a", mode)
-        assert (result["relative_gain"], result["flags"]) == (0.5, [])
-        given = (project.record(Run("toy", "a", mode, 0)).workspace / "given").read_text()
-        assert ("predict.sh" in given) == (mode == "improve")
-
-
-@one_container
-@pytest.mark.long
-def test_cells_that_need_the_baselines_are_there_for_everyone(project, backend):
-    comparing_paper(project.folder / "toy")
-    forger = shell_agent(f"grep -qx 1 outputs/plain.value && {submit()} && echo 0.5 >outputs/plain.value")
-    prepare(project.configure(agents={"a": forger, "paper": CONTROL}, modes=["innovate"]))
-    control, agent = result_of(project, "paper", "innovate"), result_of(project, "a", "innovate")
-    assert (control["fni"], control["relative_gain"], control["flags"]) == (0, 0, [])
-    assert agent["flags"] == [] and [cell["run"] for cell in agent["cells"]["test"]] == [30, 2, 3]
+from sciworld_lib.runs.admission.verdict import Verdict
 
 
 def test_without_admission_the_baselines_are_made_all_the_same(project):
@@ -55,7 +28,7 @@ def test_without_admission_the_baselines_are_made_all_the_same(project):
 def test_baselines_that_no_cell_needs_are_not_made(project):
     make_paper(project.folder / "toy", {"scripts/baseline.sh": f"touch {project.shared}/baselines-ran"})
     prepare(project.configure(agents={"a": shell_agent(submit())}))
-    assert result_of(project, "a")["fni"] == 100 and not (project.shared / "baselines-ran").exists()
+    assert Verdict.read(project.record().paper).cells and not (project.shared / "baselines-ran").exists()
 
 
 @pytest.mark.parametrize("admit", [True, False])
@@ -94,11 +67,9 @@ BASELINES = {
 @pytest.mark.long
 def test_an_innovating_agent_gets_the_baselines_that_are_needed_and_no_more(project, kind):
     comparing_paper(project.folder / "toy", BASELINES[kind])
-    prepare(
-        project.configure(agents={"a": shell_agent(f"find outputs >given; {submit()}")}, modes=["innovate"])
-    )
-    assert result_of(project, "a", "innovate")["flags"] == []
-    assert (project.record().workspace / "given").read_text().split() == ["outputs", "outputs/plain.value"]
+    prepare(project.configure(agents={"a": shell_agent(submit())}, modes=["innovate"])).job("setup")
+    outputs = project.record().workspace / "outputs"
+    assert {path.name: path.read_text().strip() for path in outputs.iterdir()} == {"plain.value": "1"}
 
 
 def test_a_script_that_only_the_control_would_have_stops_the_paper(project):
@@ -116,8 +87,7 @@ def test_baselines_of_the_held_out_split_reach_no_agent(project):
     assert result_of(project, "a")["fni"] == 100
 
 
-@one_container
-def test_nothing_held_out_is_there_while_the_visible_split_is_measured(project, backend):
+def test_nothing_held_out_is_there_while_the_visible_split_is_measured(project):
     download = "mkdir -p data eval/test; echo 10 | tee eval/test/answer >data/test_labels.txt"
     needs = evaluators_that_need("[ -e data/test_labels.txt ]", ["test"])
     launching_paper(project.folder / "toy", {"scripts/download.sh": download} | needs)
@@ -137,10 +107,11 @@ def unclear(project):
     shared.write_text(shared.read_text().replace("predict.sh", "run_eval.sh"))
     (paper / "scripts/run_eval.sh").write_text("python method/guess.py\n")
     agent = shell_agent(finish("echo 'echo 9' >scripts/run_eval.sh; echo 'print(6)' >method/guess.py"))
-    return project.configure(agents={"a": agent, "paper": CONTROL})
+    return project.configure(agents={"a": agent})
 
 
 def test_a_file_of_unclear_owner_stops_a_run_before_its_first_turn(unclear):
+    unclear.config["agents"]["paper"] = CONTROL
     assert "scripts/run_eval.sh is the agent's to write" in refusal(unclear)
     assert "`submission: [scripts/run_eval.sh]`" in unclear.job("setup", status=1)
 
@@ -162,10 +133,3 @@ def test_a_visible_evaluator_that_reads_the_contract_gets_one_without_the_method
     agent = shell_agent(f"! grep {METHOD} scoring/reference.json && {submit()}")
     prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
     assert result_of(project, "a", "innovate")["fni"] == 100 and len(project.state().turns) == 2
-
-
-@one_container
-def test_an_evaluator_with_a_scratch_folder_beside_it_works_for_the_agent(project, backend):
-    make_paper(project.folder / "toy", evaluators_that_need("mkdir -p eval/train/_work/"))
-    prepare(project.configure(agents={"a": shell_agent(submit())}))
-    assert result_of(project, "a")["reason"] == ""

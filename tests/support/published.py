@@ -2,7 +2,7 @@
 
 import zipfile
 
-from support.papers import DONE, METHOD, make_paper
+from support.papers import DONE, METHOD, git, make_paper, write_files
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.records.layout import VIEWS
@@ -91,6 +91,16 @@ def add_wheel(folder, name, version):
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{info}/RECORD", f"{name}.py,,\n{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n")
     return file
+
+
+def add_submodule(repository, path, files):
+    """Commits a submodule with these files. Its own repository is `library`, beside the paper's."""
+    library = write_files(repository.parent / "library", files)
+    git(library, "init", "-q")
+    git(library, "add", ".")
+    git(library, "commit", "-qm", "The library")
+    git(repository, "-c", "protocol.file.allow=always", "submodule", "-q", "add", "../library", path)
+    git(repository, "commit", "-qm", "With the library")
 
 
 def finish(script):

@@ -5,8 +5,7 @@ import shutil
 
 import pytest
 from support.fetched import PAPER, source
-from support.github_server import age_cache
-from support.papers import git, make_repository, revise
+from support.papers import git, revise
 
 
 @pytest.mark.long
@@ -34,32 +33,17 @@ def test_another_commit_is_fetched_only_while_no_run_has_begun(project, reposito
 
 
 def test_a_folder_is_not_taken_for_the_repository_that_replaces_it(project, repository):
-    project.configure(papers=[{"path": "toy"}]).jobs()
+    project.configure(papers=[{"path": "toy"}]).jobs("fetch", "setup", "main")
     project.configure(papers=[{"id": "toy", "git": f"file://{repository}"}], seeds=2)
     assert "it was copied from a folder" in project.sweep(status=1)
 
 
 @pytest.mark.long
-def test_a_query_is_resolved_once(project, github):
-    repository = make_repository(project.folder / "upstream")
-    coefficients = json.loads((project.folder / "toy/normalization/coeffs_improve_test.json").read_text())
-
-    def publish(paper, description, file=coefficients):
-        github.add(paper, repository, description)
-        github.coefficients[paper, "coeffs_improve_test.json"] = file
-
-    publish("2501.00001", "MAJORITY: Graphs")
-    publish("2501.00002", "FULL: Graphs", {"excluded": True, "cells": []})
-    publish("2501.00003", "FULL: Proteins")
-    publish("2501.00004", "CORE_CLAIM: Graphs")
-    publish("2501.00005", "MAJORITY: More graphs")
-    query = {"search": "graph", "min_milestone": "majority", "has_fni": True, "limit": 1}
-    project.configure(agents={"paper": {"cli": "paper"}}, papers=[query]).sweep()
-    publish("2501.00000", "FULL: Better graphs")
-    age_cache(project, 10**6)
-    github.requests.clear()
-    project.sweep()
-    assert list(project.rows_by("paper")) == ["2501.00001"] and github.requests == []
-    project.configure(papers=[query | {"limit": 2}]).sweep()
-    assert list(project.rows_by("paper")) == ["2501.00000", "2501.00001"]
+def test_a_sweep_pins_the_papers_of_its_query(project, repository, github):
+    github.add(PAPER, repository, "MAJORITY: Graphs")
+    github.add("2501.00003", repository, "FULL: Proteins")
+    project.configure(papers=[{"search": "graph"}]).sweep()
+    assert list(project.rows_by("paper")) == [PAPER]
+    [pinned] = project.data.queries.iterdir()
+    assert json.loads(pinned.read_text())["papers"] == [PAPER]
     assert "papers[0] matches no paper" in project.configure(papers=[{"search": "unicorns"}]).sweep(status=1)

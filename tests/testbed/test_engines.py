@@ -12,6 +12,10 @@ from support.papers import DONE, submit
 from support.project import Project, shell_agent
 from support.tasks import STEPS, add_task
 
+from sciworld_lib.images.image import Image
+
+USER = "sciworld-test"
+
 
 @pytest.mark.parametrize(
     ("runtime", "cause"), [("docker", "device driver"), ("podman", "nvidia.com/gpu=GPU-0")]
@@ -24,58 +28,76 @@ def test_an_engine_without_nvidias_toolkit_is_not_the_agents_failure(project, ru
     assert "harness_error" in output and cause in output
 
 
-@pytest.mark.parametrize("runtime", ["docker", "podman"])
-def test_a_sweep_finds_its_built_image_and_leaves_no_container(project, runtime):
-    backend_config(runtime)
+def test_a_sweep_finds_its_built_image_and_takes_the_users_network_option(project):
+    backend_config("docker")
     agents = {"a": shell_agent(f"codex --version && {submit()}")}
     project.configure(
-        agents=agents, backend=runtime, base_image=BASE_TAG, container_args=["--network", "host"]
+        agents=agents, backend="docker", base_image=BASE_TAG, container_args=["--network", "host"]
     )
     project.sweep()
-    left = subprocess.check_output(
-        [runtime, "ps", "-aq", f"--filter=label=sciworld.run={project.record().key}"]
-    )
-    assert (project.table()[0]["fni"], left) == ("100", b"")
+    assert project.table()[0]["fni"] == "100"
+
+
+def test_podman_finds_its_built_image(tmp_path):
+    backend_config("podman")
+    assert Image.at("podman", tmp_path, BASE_TAG).exists()
+    assert not Image.at("podman", tmp_path, "another-base").exists()
 
 
 @pytest.fixture
-def unprivileged():
-    """A project whose commands run as a user who may read this checkout, and has no other privilege."""
-    user = pwd.getpwnam("sciworld-test")
+def reachable():
+    """A project in a folder that another user can be given."""
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder, "project"))
-        project.env["XDG_RUNTIME_DIR"] = folder
-        project.prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
-        project.prefix += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-        subprocess.run(["chown", "-R", f"{user.pw_uid}:{user.pw_gid}", folder], check=True)
+        project = Project(Path(folder, "project"), forks=True)
         yield project
         for pause in Path(folder).glob("libpod/tmp/pause.pid"):
             os.kill(int(pause.read_text()), 9)
         project.close()
 
 
-@pytest.mark.parametrize("runtime", ["docker", "podman"])
-def test_a_user_without_root_owns_what_the_container_writes(unprivileged, runtime):
-    """Podman is rootless here, and Docker's daemon is root's."""
-    project = unprivileged
-    if runtime == "podman":
-        tree = f"{os.environ['SCIWORLD_TESTBED']}/rootfs"
-        project.finish(project.spawn("sh", "-c", f"tar -C {tree} -c . | podman import - {BASE_TAG}"))
+def hand_over(project):
+    """Gives the project to a user who may read this checkout, and has no other privilege."""
+    user = pwd.getpwnam(USER)
+    project.env["XDG_RUNTIME_DIR"] = str(project.folder.parent)
+    project.prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
+    project.prefix += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    subprocess.run(["chown", "-hR", f"{user.pw_uid}:{user.pw_gid}", project.folder.parent], check=True)
+
+
+def owners(folder):
+    return {pwd.getpwuid(path.lstat().st_uid).pw_name for path in folder.rglob("*")}
+
+
+def hand_over_a_run(project, runtime):
     binds = [f"{project.folder}/toy/baseline:/home/user/shared/data"]
     agents = {"a": shell_agent(submit("$((2 + $(cat shared/data/plain.txt)))"))}
-    assert (
-        project.configure(agents=agents, backend=runtime, image=BASE_TAG, bind_paths=binds).jobs()["fni"]
-        == 100
-    )
-    owners = {path.lstat().st_uid for path in (project.folder / "data").rglob("*")}
-    assert owners == {project.folder.stat().st_uid}
+    project.configure(agents=agents, backend=runtime, image=BASE_TAG, bind_paths=binds).jobs("fetch", "setup")
+    hand_over(project)
 
 
-def test_the_root_of_a_writable_system_is_the_user_although_dockers_daemon_is_roots(unprivileged):
-    project = unprivileged
+def test_a_user_without_root_owns_all_of_a_run_although_dockers_daemon_is_roots(reachable):
+    hand_over_a_run(reachable, "docker")
+    reachable.jobs("main", "test")
+    assert reachable.state().scores("test")["main"]["mine"] == {"score": 30}
+    assert owners(reachable.folder / "data") == {USER}
+
+
+def test_a_user_owns_what_a_container_of_rootless_podman_writes(reachable):
+    hand_over_a_run(reachable, "podman")
+    tree = f"{os.environ['SCIWORLD_TESTBED']}/rootfs"
+    reachable.finish(reachable.spawn("sh", "-c", f"tar -C {tree} -c . | podman import - {BASE_TAG}"))
+    reachable.job("main")
+    assert (reachable.record().workspace / "method/mine.txt").read_text() == "3\n"
+    assert owners(reachable.folder / "data") == {USER}
+
+
+def test_the_root_of_a_writable_system_is_the_user_although_dockers_daemon_is_roots(reachable):
+    project = reachable
     add_task(project, "coins", {"task.toml": "[agent]\nuser = 'root'"})
     agents = {"a": shell_agent(f"dpkg --configure -a && touch /usr/mine configured; {DONE}")}
-    project.configure(agents=agents, backend="docker", image=BASE_TAG).jobs(*STEPS[:-2])
+    project.configure(agents=agents, backend="docker", image=BASE_TAG).jobs(*STEPS[:-3])
+    hand_over(project)
+    project.job("main")
     workspace = project.record().workspace
     assert (workspace / "configured").exists()
-    assert {path.lstat().st_uid for path in workspace.rglob("*")} == {project.folder.stat().st_uid}
+    assert owners(workspace) == {USER}

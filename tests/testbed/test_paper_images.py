@@ -1,6 +1,5 @@
 """A paper's own image and Python, and its admission as a job on Slurm."""
 
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,42 +7,43 @@ from pathlib import Path
 import pytest
 from support.backends import backend_config, base_image, one_container
 from support.cluster import accounting
-from support.papers import DONE, make_paper, submit
+from support.papers import make_paper, submit
 from support.project import ROOT, shell_agent
 from support.published import CONTROL, evaluators_that_need, prepare, result_of
 
-from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.run import Run
 from sciworld_lib.images.image import Image
 
 RECIPE = """\
-Bootstrap: localimage
-From: /builders/only/base.sif
+Bootstrap: docker
+From: {base}
 %post
     yum install -y wget bc libno-such-package
 %environment
     export FLAVOUR=plain SOLVER=/home/user/method/solver
 """
 CLI = "/opt/agents/on-path/claude --version"
-NEEDS_ITS_IMAGE = evaluators_that_need('[ "$(echo 1+1 | bc) $FLAVOUR ${SOLVER:+set}" = "2 plain set" ]')
+NEEDS_ITS_IMAGE = evaluators_that_need(
+    '[ "$(echo 1+1 | bc) $FLAVOUR ${SOLVER:+set}" = "2 plain set" ]', ["test"]
+)
 
 
-def test_papers_with_one_recipe_share_an_image_that_no_change_of_clis_rebuilds(project):
-    # With the tools in it already, this base makes a build quick.
-    base = backend_config("docker")["image"]
-    subprocess.run(["docker", "tag", base, Image.at("docker", project.folder, base).name], check=True)
+def test_papers_with_one_recipe_share_an_image_on_its_base_that_no_change_of_clis_rebuilds(project):
+    # With the tools in it already, this base makes a build quick. Only it has a link to Codex in /usr.
+    recipe = {"environment/container.def": RECIPE.format(base=backend_config("docker")["image"])}
     papers = [{"path": "toy"}, {"path": "twin"}]
     for paper in papers:
-        make_paper(project.folder / paper["path"], {"environment/container.def": RECIPE} | NEEDS_ITS_IMAGE)
+        make_paper(project.folder / paper["path"], recipe | NEEDS_ITS_IMAGE)
     tools = "wget --version && g++ --version && cmake --version && unzip -v && xz --version && bc --version"
-    agent = shell_agent(f'{CLI} && {tools} && [ "$FLAVOUR$SOLVER" = plain ] && {submit()}; {DONE}')
+    is_right = f'{CLI} && {tools} && [ -L /usr/local/bin/codex -a "$FLAVOUR$SOLVER" = plain ]'
+    agents = {"a": shell_agent(f"{is_right} && {submit()}")}
     project.configure(
-        agents={"a": agent}, papers=papers, modes=["innovate"], backend="docker", base_image=base
+        agents=agents, papers=papers, modes=["innovate"], backend="docker", base_image=base_image("docker")
     )
     project.job("fetch")
     said = project.job("software")
-    assert "stands in for its base /builders/only/base.sif" in said and "lacks libno-such-package" in said
-    assert result_of(project, "a", "innovate")["fni"] == 100
+    assert "stands in" not in said and "lacks libno-such-package" in said
+    assert result_of(project, "a", "innovate")["fni_test"] == 100
 
     # The engine may have had the image already, and then this sweep has no log of a build.
     def builds():
@@ -60,38 +60,20 @@ def test_papers_with_one_recipe_share_an_image_that_no_change_of_clis_rebuilds(p
     )
 
 
-def test_apptainer_mounts_the_clis_into_a_papers_image(project):
+def test_apptainer_mounts_the_clis_into_a_papers_image_on_a_stand_in_base(project):
     shared, base = backend_config("apptainer")["image"], base_image("apptainer")
-    make_paper(project.folder / "toy", {"environment/container.def": "%post\napt-get install bc"})
+    recipe = "Bootstrap: localimage\nFrom: /builders/only/base.sif\n%post\napt-get install bc"
+    make_paper(project.folder / "toy", {"environment/container.def": recipe})
     sweeps = Image.at("apptainer", project.folder / "data", base)
     sweeps.folder.mkdir(parents=True)
     Path(sweeps.name).symlink_to(shared)
     # The bare base, which has no CLI, stands in for a build of some minutes.
     Path(replace(sweeps, clis=(), packages=("bc",)).name).symlink_to(base)
     agent = shell_agent(f"claude --version && codex --version && ! type g++ && {submit()}")
-    project.configure(agents={"a": agent}, backend="apptainer", base_image=base)
-    assert result_of(prepare(project), "a")["fni"] == 100
-
-
-def test_a_recipes_own_base_is_used_where_it_can_be_had(project):
-    shared = backend_config("docker")["image"]
-    recipe = f"Bootstrap: docker\nFrom: {shared}\n%post\n    apt-get install -y bc\n"
-    files = {"environment/container.def": recipe} | evaluators_that_need(
-        "bc --version && ls /usr/local/bin/codex"
-    )
-    make_paper(project.folder / "toy", files)
-    project.configure(
-        agents={"paper": CONTROL},
-        backend="docker",
-        base_image=base_image("docker"),
-        image_clis=[],
-    )
-    # A sweep would have built its own image first.
-    own = Image.of(load_sweep(project.config, project.folder))
-    subprocess.run(["docker", "tag", shared, own.name], check=True)
-    project.job("fetch")
-    assert "stands in" not in project.job("software")
-    assert result_of(prepare(project), "paper")["fni"] == 0
+    project.configure(agents={"a": agent}, backend="apptainer", base_image=base).job("fetch")
+    assert "stands in for its base /builders/only/base.sif" in project.job("software")
+    project.jobs("setup", "main")
+    assert (project.record().workspace / "method/mine.txt").exists()
 
 
 @one_container
@@ -99,7 +81,8 @@ def test_the_agent_and_the_evaluator_get_the_python_that_the_paper_asks_for(proj
     minor = 10 if sys.version_info.minor != 10 else 12
     is_right = f"python -c 'import ssl, sys; assert sys.version_info[:2] == (3, {minor})'"
     files = {"environment/container.def": f"Bootstrap: docker\nFrom: python:3.{minor}-slim"}
-    files["environment/setup.sh"] = f"set -e; {is_right}; pip --version"
+    # pip is slow to install itself, and test_software.py has it do so in a venv.
+    files["environment/setup.sh"] = f"{is_right} && pip --version" if backend == "apptainer" else is_right
     make_paper(project.folder / "toy", files | evaluators_that_need(is_right))
     prepare(project.configure(agents={"a": shell_agent(f"{is_right} && {submit()}")}, modes=["innovate"]))
     assert result_of(project, "a", "innovate")["fni"] == 100

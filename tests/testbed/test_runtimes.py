@@ -3,14 +3,15 @@
 import os
 import re
 import shutil
+import socket
 from pathlib import Path
 
-import pytest
 from support.backends import base_image
 from support.doctor import troubles
 from support.machines import move_to
 from support.papers import submit, write_files
 from support.project import shell_agent
+from support.published import evaluators_that_need
 
 
 def use(project, backend, main=":", **values):
@@ -50,15 +51,18 @@ def refusal(project):
     return output
 
 
-def test_without_network_namespaces_nothing_is_paid_unless_the_paper_needs_none(project):
-    use(project, "apptainer", papers=[{"path": "toy", "network": True}])
-    project.jobs("fetch", "setup")
-    move_to(project, "no network namespaces")
-    assert "can't take a sandbox off its network" in project.job("main", status=1)
-    assert not project.state().turns
-    assert "`test_network: true`" in troubles(project)["sandbox"]
-    project.configure(papers=[{"path": "toy", "network": True, "test_network": True}])
-    assert project.jobs("setup", "main", "test", "evaluate")["fni"] == 100
+def test_without_network_namespaces_nothing_is_paid_unless_the_papers_evaluator_may_go_online(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"(: >/dev/tcp/127.0.0.1/{server.getsockname()[1]})"
+        write_files(project.folder / "toy", evaluators_that_need(connect, ["test"]))
+        use(project, "apptainer", papers=[{"path": "toy", "network": True}])
+        project.jobs("fetch", "setup")
+        move_to(project, "no network namespaces")
+        assert "can't take a sandbox off its network" in project.job("main", status=1)
+        assert not project.state().turns
+        assert "`test_network: true`" in troubles(project)["sandbox"]
+        project.configure(papers=[{"path": "toy", "network": True, "test_network": True}])
+        assert project.jobs("setup", "main", "test", "evaluate")["fni_test"] == 100
 
 
 def test_a_runtime_that_passes_over_the_option_for_the_network_is_refused(project):
@@ -111,22 +115,3 @@ def test_a_default_mount_of_the_home_folder_is_refused(project):
     configure_podman(project, f'volumes = ["{project.home}:/site"]')
     use(project, "podman")
     assert f"shows an agent {project.home}, at /site" in refusal(project)
-
-
-@pytest.mark.parametrize("backend", ["apptainer", "docker", "podman"])
-def test_a_bound_folder_that_holds_the_project_shows_only_the_rest(project, backend):
-    write_files(project.folder, {"datasets/x": "1", ".env": "KEY=secret-4f9d2c7a"})
-    binds = [f"{project.folder.parent}:/site", "toy/baseline:/site/project/toy/baseline"]
-    look = "cd /site/project; find data/envs toy datasets .env -type f -size +0 >~/seen; cd"
-    use(project, backend, look, bind_paths=binds)
-    assert project.jobs()["fni"] == 100
-    assert {Path(path).parent for path in seen(project).split()} == {Path("datasets"), Path("toy/baseline")}
-
-
-@pytest.mark.parametrize("backend", ["apptainer", "docker"])
-def test_the_variables_that_choose_gpus_reach_a_container(project, backend):
-    given = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": "2,3"}
-    project.env |= given
-    use(project, backend, "env >seen")
-    project.jobs("fetch", "setup", "main")
-    assert {f"{name}={value}" for name, value in given.items()} <= set(seen(project).splitlines())

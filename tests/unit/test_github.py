@@ -1,5 +1,8 @@
 """GitHub's partial answers, which must never pass for whole ones."""
 
+import json
+from functools import partial
+
 import pytest
 from support.github_server import Handler, age_cache
 from support.web import web_server
@@ -107,6 +110,28 @@ def test_a_list_with_a_bad_page_is_not_cached(project, github, catalogue, page):
     with pytest.raises(PaperError):
         catalogue.entries()
     assert not list(project.home.rglob("*_repos.json"))
+
+
+def test_a_query_is_resolved_once_and_a_higher_limit_adds_to_it(project, github, catalogue):
+    coefficients = json.loads((project.folder / "toy/normalization/coeffs_improve_test.json").read_text())
+
+    def publish(paper, description, file=coefficients):
+        github.add(paper, description=description)
+        github.coefficients[paper, "coeffs_improve_test.json"] = file
+
+    publish("2501.00001", "MAJORITY: Graphs")
+    publish("2501.00002", "FULL: Graphs", {"excluded": True, "cells": []})
+    publish("2501.00003", "FULL: Proteins")
+    publish("2501.00004", "CORE_CLAIM: Graphs")
+    publish("2501.00005", "MAJORITY: More graphs")
+    sweep = load_sweep(project.config | {"agents": {"a": {"cli": "paper"}}}, project.folder)
+    query = partial(Query, search="graph", min_milestone="majority", has_fni=True)
+    assert resolve(sweep, query(limit=1)) == ["2501.00001"]
+    publish("2501.00000", "FULL: Better graphs")
+    age_cache(project, 10**6)
+    github.requests.clear()
+    assert resolve(sweep, query(limit=1)) == ["2501.00001"] and github.requests == []
+    assert resolve(sweep, query(limit=2)) == ["2501.00001", "2501.00000"]
 
 
 def test_a_query_is_not_pinned_to_an_old_catalogue(project, github, catalogue):

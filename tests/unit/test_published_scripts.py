@@ -9,9 +9,11 @@ from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.paper import Paper
 from sciworld_lib.errors import UserError
 from sciworld_lib.images.paper_image import read_recipe
+from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.sandboxes.spec import Software
 from sciworld_lib.tasks.data.downloads import data_commands, does_more_than_method_sh
 from sciworld_lib.tasks.sources.allow_list import deciding_files, given_files
+from sciworld_lib.tasks.sources.leaks import doubts
 from sciworld_lib.tasks.sources.ownership import ownership
 from sciworld_lib.tasks.sources.source import Source
 
@@ -236,3 +238,20 @@ def test_the_evaluator_cant_be_named_as_the_submission(tmp_path, path):
     values = {"papers": [{"path": "toy", "submission": [path]}], "agents": {"paper": {"cli": "paper"}}}
     with pytest.raises(UserError, match="submission names"):
         load_sweep(values, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("opened", "warning"),
+    [
+        ("data/table.csv", "opens no held-out data, but opens data/table.csv"),
+        ("data/table.csv eval/test/ids.txt", "beside data/table.csv"),
+        ("data/other.csv eval/test/gold.txt", "only the held-out evaluator opens data/other.csv"),
+        ("data/table.csv eval/test/gold.txt", None),
+    ],
+)
+def test_the_files_that_the_held_out_evaluator_opens_show_where_its_answers_are(tmp_path, opened, warning):
+    paper_folder = PaperFolder(tmp_path)
+    files = dict.fromkeys(("data/table.csv", "data/other.csv", "eval/test/ids.txt", "eval/test/gold.txt"), "")
+    source = Source(make_paper(paper_folder.source, files))
+    found = doubts(source, paper_folder, ["data/table.csv"], opened.split())
+    assert [warning in text for text in found] == ([True] if warning else [])
