@@ -4,9 +4,9 @@ import signal
 import sys
 
 import pytest
-from support.backends import one_container
+from support.backends import backend_config
 from support.checkpoints import paid_model, paying, readings, value, work
-from support.exports import edit_journal, every_byte, record_in, sum_again
+from support.exports import edit_journal, every_byte, record_in, sum_again, sw_with_few_repeats
 from support.papers import make_paper, submit, write_files
 from support.project import shell_agent, wait_for
 from support.searches import searching
@@ -62,8 +62,7 @@ def starts(project, script):
     return project.record().evaluator_log.read_text().count(f"{script}\n")
 
 
-@one_container
-def test_each_point_has_the_method_and_the_packages_of_its_evaluation(project, backend, model):
+def test_each_point_has_the_method_and_the_packages_of_its_evaluation(project, model):
     # The method's number is in a package, which the agent changes and in the end removes.
     package = ".venv/lib/number.txt"
     edits = [
@@ -95,6 +94,16 @@ def test_each_point_has_the_method_and_the_packages_of_its_evaluation(project, b
     assert not record.checkpoints.exists() and not record.measured_workspace.exists()
     assert (record.workspace / "method/mine.txt").read_text() == "6\n"
     assert "4.5 dollars" in (project.folder / "results/runs/toy/a-improve-s0.html").read_text()
+
+
+@pytest.mark.testbed
+def test_a_checkpoint_is_measured_in_a_container_with_its_own_packages(project, model):
+    package = ".venv/lib/number.txt"
+    edit = f"mkdir -p .venv/lib; echo 3 >{package}; ln -s ../{package} method/mine.txt"
+    work(project, model, [1], edit, last=f"echo 6 >{package}", **backend_config("apptainer"))
+    result = project.jobs("test", "evaluate")
+    assert result["fni"] == 400
+    assert readings(project, "fni_test", "copy", "seal") == [("100", "exact", result["seal"])]
 
 
 def test_a_failure_or_a_cheat_counts_as_the_floor_for_its_point_alone(project, model):
@@ -167,16 +176,17 @@ def test_a_copy_that_a_kill_prevented_is_made_up_for_and_a_late_one_says_so(proj
     assert project.table("budgets") == []
 
 
-def test_a_search_has_its_best_candidate_so_far(project, model):
-    script = "spend; echo $(echo 4 3 6 7 | cut -d' ' -f$SCIWORLD_MOVE) >method/mine.txt"
-    points = {"tokens": [500, 2000, 3500, 9000]}
-    searching(project, paying(project, model, script), "linear", 4, checkpoints=points).jobs()
+def test_a_search_has_its_best_candidate_so_far_and_the_harnesss_figures_as_progress(project, model):
+    script = "spend; echo $(echo 4 3 6 | cut -d' ' -f$SCIWORLD_MOVE) >method/mine.txt"
+    points = {"tokens": [500, 2000, 9000]}
+    searching(project, paying(project, model, script), "linear", 3, checkpoints=points).jobs()
     assert readings(project, "status", "checkpoint", "fni_test") == [
         ("handed_over", "", "0"),
         ("measured", "1", "200"),
-        ("measured", "3", "400"),
-        ("final", "", "500"),
+        ("final", "", "400"),
     ]
+    figures = [(row["score"], row["fni_train"], row["measured_by"]) for row in project.table("progress")]
+    assert figures == [("4", "200", "harness"), ("3", "100", "harness"), ("6", "400", "harness")]
 
 
 def test_changing_the_points_disturbs_no_run_and_a_run_without_them_imports_nothing_of_them(project):
@@ -227,5 +237,5 @@ def test_renaming_a_mend_an_anonymous_export_and_its_verification_keep_them(proj
 
     edit_journal(record_in(export, "toy/b-improve-s0"), "checkpoint_measured", flatter)
     sum_again(export)
-    said = project.sw("verify", "export", status=1)
+    said = sw_with_few_repeats(project, "verify", "export", status=1)
     assert "checkpoint 1 of toy/b-improve-s0: score in main" in " ".join(said.split())

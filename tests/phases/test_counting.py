@@ -18,15 +18,14 @@ def table_of(project, **agents):
 
 
 @pytest.mark.long
-def test_an_agent_that_diverges_and_one_that_crashes_both_get_the_floor(project):
-    _, runs, lines = table_of(project, diverges=shell_agent(submit(-749995)), crashes=shell_agent("exit 1"))
+def test_an_agent_that_diverges_and_one_that_crashes_both_get_the_floor_also_alone(project):
+    crashes = shell_agent("exit 1")
+    _, runs, lines = table_of(project, crashes=crashes)
+    assert (runs["crashes"]["outcome"], runs["crashes"]["flags"]) == ("no_scores", "")
+    assert lines["crashes"]["fni"] == "-100"
+    _, runs, lines = table_of(project, diverges=shell_agent(submit(-749995)), crashes=crashes)
     assert (runs["diverges"]["fni"], runs["crashes"]["fni"]) == ("-74999700", "")
     assert [line["fni"] for line in lines.values()] == ["-100", "-100"]
-
-
-def test_an_agent_that_only_crashes_gets_the_floor_also_alone(project):
-    _, runs, lines = table_of(project, a=shell_agent("exit 1"))
-    assert (runs["a"]["outcome"], runs["a"]["flags"], lines["a"]["fni"]) == ("no_scores", "", "-100")
 
 
 @pytest.mark.parametrize("value", ["1e308", "1" + "0" * 400], ids=lambda value: value[:8])

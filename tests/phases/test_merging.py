@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import yaml
-from support.exports import FILE, copy_of, edit_journal, record_in, state_of
+from support.exports import FILE, copy_of, copy_run, edit_journal, record_in, state_of
 from support.papers import make_paper, submit, write_files
 from support.project import Project, shell_agent
 
@@ -25,16 +25,19 @@ RUN = "toy/a-improve-s0"
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    """A project with two papers, two agents and two seeds, all run."""
+    """A project with two papers, two agents and two seeds, all final."""
     project = Project(tmp_path_factory.mktemp("whole") / "project", forks=True)
     make_paper(project.folder / "second", {"briefing/problem.md": "Choose a larger number.\n"})
     files = {
-        "b.sh": submit("$((4 + SCIWORLD_SEED))"),
+        "b.sh": submit(4),
         "memory.json": {"format": 1, "runs": [{"run": "x", "papers": ["x"], "lessons": ["Aim high."]}]},
     }
     write_files(project.folder / "agents", files)
     try:
-        project.configure(**WHOLE, drop_workspaces=True).run_all()
+        project.configure(**WHOLE | {"seeds": 1}, drop_workspaces=True).run_all()
+        for run in list(project.data.recorded_runs()):
+            copy_run(project, run, run._replace(seed=1), factor=1.25)
+        project.configure(seeds=2).run_all("evaluate")
     finally:
         project.close()
     return project

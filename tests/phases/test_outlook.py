@@ -1,9 +1,14 @@
 """sw plan and sw doctor."""
 
+import pytest
+from support.checkpoints import paid_model, paying
 from support.doctor import FILE, troubles
+from support.exports import copy_run
 from support.papers import make_paper, submit
 from support.project import KEY, shell_agent
 from support.scientist import AGENTS
+
+from sciworld_lib.config.run import Run
 
 
 def test_a_plan_before_anything_has_run(project):
@@ -44,17 +49,33 @@ def test_a_plan_knows_which_agents_are_paid_and_where_they_pause(project):
     assert (plan["usd"]["most"], plan["pause"], plan["without_price"]) == (2, None, [])
 
 
+@pytest.mark.long
+def test_a_forecast_from_the_runs_that_are_final(project):
+    with paid_model() as model:
+        agent = paying(project, model, f"spend; {submit()}")
+        project.configure(agents={"a": agent}, budget={"run": {"usd": 5}}).jobs()
+    plan = project.configure(seeds=3).sw_json("plan", *FILE)
+    assert plan["states"] == {"a": {"finished": 1, "pending": 2}}
+    assert plan["usd"] == pytest.approx({"used": 1, "forecast": 3, "most": 1 + 2 * 5, "cap": None})
+    [disk] = plan["disk"]
+    record = project.record()
+    files = sum(len(list(folder.rglob("*"))) for folder in (record.folder, record.workspace))
+    assert disk["forecast_files"] == disk["files"] + 2 * files
+
+
 def test_a_pilot_says_what_a_larger_sweep_detects_and_is_left_as_it_was(project):
     def papers(number):
         return [{"path": "toy", "id": f"p{n}", "admit": False} for n in range(number)]
 
-    # Its FNI is 0, 100 and 200 on the pilot's papers.
-    agent = shell_agent(submit("$(($(cat baseline/number) + 2))"))
-    pilot = [
-        {"path": str(make_paper(project.folder / f"p{n}", {"baseline/number": str(n)}))} for n in range(3)
-    ]
-    agents = {"mine": agent, "same": shell_agent(submit(2))}
-    project.configure(papers=pilot, agents=agents, data_dir="pilot").run_all()
+    agents = {"mine": shell_agent(submit(2)), "same": shell_agent(submit(2))}
+    project.configure(papers=papers(3), agents=agents, data_dir="pilot").run_all("fetch")
+    project.jobs()
+    first = project.first_run
+    # The FNI of `mine` is 0, 100 and 200 on the pilot's papers, and that of `same` is 0.
+    copy_run(project, first, first._replace(agent="same"))
+    for paper, factor in (("p1", 1.5), ("p2", 2)):
+        copy_run(project, first, Run(paper, "mine", "improve", 0), factor)
+        copy_run(project, first, Run(paper, "same", "improve", 0))
     project.configure(papers=papers(8), data_dir="data", results_dir="new")
     before = project.contents()
     output = " ".join(project.sw("plan", *FILE, "--pilot", "pilot", "--usd", 0).split())

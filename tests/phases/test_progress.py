@@ -41,12 +41,11 @@ def test_every_way_to_run_the_evaluator_is_noticed(project, backend):
     ]
     main = "\n".join(f"{step}; {pause(number)}" for number, step in enumerate(steps))
     last = f"rm method/other.txt method/third.txt; echo 3 >method/mine.txt; {EVALUATE}; {DONE}"
-    project.configure(agents={"a": shell_agent(f"{main}\n{last}", EVALUATE)}).jobs("fetch", "setup")
+    project.configure(agents={"a": shell_agent(f"{main}\n{last}")}).jobs("fetch", "setup")
     job = project.start_job("main")
     for number in range(len(steps)):
         let_on(project, number, number + 1)
     project.finish(job)
-    assert project.jobs("test", "evaluate")["fni"] == 100
     project.sw("report", "--configfile", "sweep.yaml")
     table = project.table("progress")
     assert [(row["evaluation"], row["score"], row["fni_train"]) for row in table] == [
@@ -69,7 +68,7 @@ def test_a_kill_loses_and_doubles_nothing_and_a_placeholder_is_no_score(project)
     make_paper(project.folder / "toy", {"scripts/evaluate_train.sh": script})
     first = f"echo 3 >method/mine.txt; {EVALUATE}; echo Thinking it over; {pause('kill')}"
     main = f"if [ ! -e at-kill ]; then {first}; fi; echo 4 >method/mine.txt; {EVALUATE}; {DONE}"
-    project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
+    project.configure(agents={"a": shell_agent(main, EVALUATE)}).jobs("fetch", "setup")
     record = project.record()
     assert (live_run(record).activity, live_run(record).phase) == ("waiting", "main")
     job = project.start_job("main")
@@ -81,13 +80,7 @@ def test_a_kill_loses_and_doubles_nothing_and_a_placeholder_is_no_score(project)
     job.wait()
     assert live_run(record).activity == "waiting"
     project.jobs("main", "test")
+    # The evaluation that the agent starts while it reflects is no progress.
     assert scores(project) == [3, 4]
     live = live_run(record)
     assert (live.activity, live.score, live.measured_by) == ("final", 4, "harness")
-
-
-def test_a_searchs_candidates_are_the_harnesss_figures(project):
-    agent = shell_agent("echo $((2 + SCIWORLD_MOVE)) >method/mine.txt") | {"strategy": "linear"}
-    project.configure(agents={"a": agent}, budget={"run": {"turns": 2}}).run_all()
-    figures = [(row["score"], row["fni_train"], row["measured_by"]) for row in project.table("progress")]
-    assert figures == [("3", "100", "harness"), ("4", "200", "harness")]

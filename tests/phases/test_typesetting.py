@@ -9,7 +9,7 @@ import pytest
 from support.backends import backend_config
 from support.tex import CONCEPT, needs_tex, needs_tikz, sandbox_in, typesetter
 from support.writer import MANUSCRIPT, writes, writing
-from support.writeups import FILE, RUN, calls, configure, out, pages
+from support.writeups import FILE, RUN, calls, configure, out, pages, take_runs, with_a_final_run
 
 from sciworld_lib.extras.writeup.tex_installation import NoTex
 from sciworld_lib.extras.writeup.typesetter import CompileError, Typesetter
@@ -20,6 +20,16 @@ ILLUSTRATED = MANUSCRIPT.replace(
     "It is larger.", "See Figure~\\ref{figure.concept}.\n\\exhibit{figure.concept}"
 )
 FIGURE = "writeup/paper/concept.tex"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return with_a_final_run(tmp_path_factory.mktemp("final"))
+
+
+@pytest.fixture
+def final(project, original):
+    return take_runs(project, original)
 
 
 def document(body):
@@ -33,37 +43,37 @@ def drawing(figure, repair):
 
 @needs_tikz
 @pytest.mark.long
-def test_a_concept_figure_is_mended_and_marked_and_a_preset_gives_the_form(project):
-    (project.folder / "lab.yaml").write_text("manuscript: {page_size: letter, max_pages: 2}")
+def test_a_concept_figure_is_mended_and_marked_and_a_preset_gives_the_form(final):
+    (final.folder / "lab.yaml").write_text("manuscript: {page_size: letter, max_pages: 2}")
     steps = drawing("No picture.", repair=writes(FIGURE, CONCEPT))
-    configure(project, steps, stages=["paper"]).configure(preset="lab.yaml").jobs()
-    assert "manuscript.page_size letter" in " ".join(project.sw("plan", *FILE).split())
-    project.sw("writeup", RUN, *FILE)
-    pdf = out(project, "paper") / "paper.pdf"
+    configure(final, steps, stages=["paper"]).configure(preset="lab.yaml")
+    assert "manuscript.page_size letter" in " ".join(final.sw("plan", *FILE).split())
+    final.sw("writeup", RUN, *FILE)
+    pdf = out(final, "paper") / "paper.pdf"
     text = " ".join(pages(pdf))
     assert "ILLUSTRATION, NOT A RESULT" in text and "Candidates" in text and "See Figure 1" in text
     assert pypdf.PdfReader(pdf).pages[0].mediabox.width == 612
-    assert (out(project, "paper") / "source/concept.tex").read_text() == CONCEPT
+    assert (out(final, "paper") / "source/concept.tex").read_text() == CONCEPT
 
 
 @needs_tikz
 @pytest.mark.long
-def test_a_figure_that_stays_bad_does_not_cost_the_manuscript_that_its_repair_spoils(project):
+def test_a_figure_that_stays_bad_does_not_cost_the_manuscript_that_its_repair_spoils(final):
     bad = CONCEPT.replace("-- (pick)", "-- (nowhere)")
-    configure(project, drawing(bad, repair="rm writeup/paper/paper.tex"), stages=["paper"]).jobs()
-    output = project.sw("writeup", RUN, *FILE)
+    configure(final, drawing(bad, repair="rm writeup/paper/paper.tex"), stages=["paper"])
+    output = final.sw("writeup", RUN, *FILE)
     assert "completed (the concept figure was left out" in output and "nowhere" in output
-    text = " ".join(pages(out(project, "paper") / "paper.pdf"))
-    assert "See Figure 1" in text and "was left out" in text and len(calls(project)) == 2
+    text = " ".join(pages(out(final, "paper") / "paper.pdf"))
+    assert "See Figure 1" in text and "was left out" in text and len(calls(final)) == 2
 
 
 @needs_tex
 @pytest.mark.long
-def test_a_manuscript_over_its_pages_is_sent_back(project):
+def test_a_manuscript_over_its_pages_is_sent_back(final):
     long = writing(MANUSCRIPT.replace("It is larger.", "It is larger.\n\n" * 40))
-    configure(project, {"write the paper": long}, stages=["paper"], repairs=0)
-    project.configure(manuscript={"max_pages": 1}).jobs()
-    assert "it fills 2 pages, and may fill 1" in project.sw("writeup", RUN, *FILE, status=1)
+    configure(final, {"write the paper": long}, stages=["paper"], repairs=0)
+    final.configure(manuscript={"max_pages": 1})
+    assert "it fills 2 pages, and may fill 1" in final.sw("writeup", RUN, *FILE, status=1)
 
 
 @needs_tex

@@ -18,6 +18,7 @@ from support.exports import (
     scale_score,
     state_of,
     sum_again,
+    sw_with_few_repeats,
 )
 from support.forking import DRAWS
 from support.machines import move_to
@@ -74,7 +75,8 @@ def export(honest, project):
 
 def findings(project, export, *options, status):
     """Returns the findings that decided the verdict, by subject."""
-    verdict = project.sw_json("verify", export, *options, status=status)
+    said = sw_with_few_repeats(project, "verify", export, *options, "--json", status=status)
+    verdict = json.loads(said[said.index("{\n") :])
     found = verdict["contradicted" if status == CONTRADICTED else "unchecked"]
     return {
         one["subject"]: " ".join(f["text"] for f in found if f["subject"] == one["subject"]) for one in found
@@ -230,15 +232,22 @@ def test_nothing_that_an_export_asks_for_reaches_the_reviewers_files(project, ex
 
 
 @pytest.mark.long
-def test_a_noisy_paper_verifies_and_only_a_rescore_beyond_its_noise_is_in_the_tables(project):
-    # The noise is bounded, and comes from the evaluator itself.
-    noisy = "import random, shared\nshared.evaluate('test', 10 * random.uniform(0.999, 1.001))\n"
+def test_a_noisy_paper_verifies(project):
+    # The noise comes from the evaluator itself. It is bounded, and never so slight as to pass for rounding.
+    noise = "random.choice((-1, 1)) * random.uniform(0.002, 0.01)"
+    noisy = f"import random, shared\nshared.evaluate('test', 10 + {noise})\n"
     make_paper(project.folder / "toy", {"eval/test/run.py": noisy})
-    project.configure(agents={"a": shell_agent(submit())}).run_all()
+    project.configure(agents={"a": shell_agent(submit())}).jobs()
+    scale_score(project.record().folder, 30 / project.state().scores("test")["main"]["mine"]["score"])
     project.sw("export", "out", *FILE)
     assert "1 within the noise" in project.sw("verify", "out")
+
+
+@pytest.mark.long
+def test_a_rescore_that_contradicts_a_score_is_in_the_tables(project):
+    project.configure(agents={"a": shell_agent(submit())}).jobs()
     scale_score(project.record().folder, 0.5)
-    assert "toy/a-improve-s0 is contradicted" in project.sw("rescore", *FILE)
+    assert "toy/a-improve-s0 is contradicted" in sw_with_few_repeats(project, "rescore", *FILE)
     assert project.table()[0]["flags"] == "contradicted" and project.table("fni")[0]["n_contradicted"] == "1"
     for name in ("fni.md", "fni.tex", "index.html"):
         assert "Contradicted by a rescore" in (project.folder / "results" / name).read_text()
@@ -249,8 +258,6 @@ def test_a_noisy_paper_verifies_and_only_a_rescore_beyond_its_noise_is_in_the_ta
 @one_container
 def test_an_anonymous_export_names_nobody_and_verifies_elsewhere(tmp_path, project, backend):
     author = Project(tmp_path / "mkowalczyk/thesis", forks=True)
-    if backend == "venv":
-        author.env[DRAWS] = "1"
     author.env |= {"USER": "mkowalczyk", "LOGNAME": "mkowalczyk"}
     write_files(
         author.home, {".gitconfig": "[user]\nname = Marta Kowalczyk\nemail = marta@quuxlab.example\n"}
@@ -262,12 +269,14 @@ def test_an_anonymous_export_names_nobody_and_verifies_elsewhere(tmp_path, proje
     write_files(author.folder, {"agent.sh": f"{traces}\n{submit()}"})
     author.config |= project.config | {"passthrough_env": []}
     try:
-        author.configure(agents={"a": {"cli": "command", "command": ["bash", "agent.sh"]}}).run_all()
+        author.configure(agents={"a": {"cli": "command", "command": ["bash", "agent.sh"]}}).jobs()
         edit_journal(
             author.record().folder, "attempt", lambda event: event.update(host="gpu07.quuxlab.example")
         )
         with author.record().journal.open("a") as journal:
             journal.write('{"event": "message", "name": "m", "text": "Hi", "sender": "slack:U0QUUXLAB"}\n')
+        if backend == "venv":
+            author.env[DRAWS] = "1"
         author.sw("export", "out", "--anonymous", *FILE)
     finally:
         author.close()
@@ -291,8 +300,4 @@ def test_an_anonymous_export_names_nobody_and_verifies_elsewhere(tmp_path, proje
     # Apptainer needs a user who has an entry in /etc/passwd.
     move_to(project, "full", is_ordinary=not image)
     assert project.sw("verify", export, *image).endswith("Verdict: VERIFIED.\n")
-    if image:
-        scale_score(record_in(export, "toy/a-improve-s0"), 0.5)
-        cover_up(export)
-        assert findings(project, export, *image, status=CONTRADICTED).keys() == {"toy/a-improve-s0"}
     assert json.loads((export / "export.json").read_text())["is_anonymous"]

@@ -41,14 +41,6 @@ class Browser:
         page.goto(address.as_uri() if isinstance(address, Path) else address)
         return page
 
-    def close_pages(self):
-        """Returns the complaints so far, and forgets them."""
-        for context in self._chromium.contexts:
-            context.close()
-        complaints = self.complaints
-        self.complaints = []
-        return complaints
-
     def _note(self, message):
         if message.type == "error":
             self.complaints.append(f"{message.text} ({message.location['url']})")

@@ -8,6 +8,7 @@ import json
 import lzma
 import os
 import shutil
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -15,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sciworld_lib.config.loader import load_sweep
+from sciworld_lib.config.run import Run
 from sciworld_lib.config.user_files import read_yaml
 from sciworld_lib.files import guarded
 from sciworld_lib.records.journal import read_state
@@ -24,6 +26,17 @@ from sciworld_lib.report.outputs import refresh
 from sciworld_lib.sharing.manifest import Manifest, write_manifest
 
 FILE = ("--configfile", "sweep.yaml")
+_WITH_FEW_REPEATS = """import sciworld
+from sciworld_lib.commands import main
+from sciworld_lib.scoring import noise
+noise.FEWEST_REPEATS = 2
+main()"""
+
+
+def sw_with_few_repeats(project, *arguments, status: int = 0) -> str:
+    """Runs `sw`, which measures a doubtful score only twice. That is enough for a paper without noise."""
+    command = project.spawn(sys.executable, "-c", _WITH_FEW_REPEATS, *map(str, arguments))
+    return project.finish(command, status)
 
 
 def record_in(export: Path, run: str) -> Path:
@@ -52,6 +65,16 @@ def scale_score(
 
     edit_journal(record, "measured", scale)
     write_view(Record(record), "test", read_state(record / "journal.jsonl"))
+
+
+def copy_run(project, original: Run, run: Run, factor: float = 1) -> None:
+    """Gives `run` the record of a final run, with its scores multiplied, which is quicker than running it."""
+    folder = shutil.copytree(project.record(original).folder, project.record(run).folder)
+    names = {"arxiv_id": run.paper, "label": run.agent, "seed": run.seed, "run_name": run.name}
+    edit_journal(folder, "setup", lambda event: event["run"].update(names, tag=f"s{run.seed}"))
+    write_view(Record(folder), "setup", read_state(folder / "journal.jsonl"))
+    for split in ("train", "test"):
+        scale_score(folder, factor, split)
 
 
 def sum_again(export: Path) -> None:

@@ -1,8 +1,10 @@
 """A project with a scripted writer, and what its stages leave."""
 
+import shutil
+
 import pypdf
 from support.papers import submit
-from support.project import shell_agent
+from support.project import Project, shell_agent
 from support.writer import writer
 
 from sciworld_lib.config.sweep import STAGES
@@ -28,6 +30,21 @@ def configure(project, changes=None, value=3, **settings):
     return project.configure(
         agents={"mine": shell_agent(submit(value))}, writeup=FEW | {"agent": agent} | settings
     )
+
+
+def with_a_final_run(folder):
+    """Makes a project whose one run is final, for a module's tests to copy with `take_runs`."""
+    project = Project(folder / "project", forks=True)
+    try:
+        configure(project).jobs()
+    finally:
+        project.close()
+    return project
+
+
+def take_runs(project, original):
+    shutil.copytree(original.folder / "data", project.folder / "data", symlinks=True)
+    return project
 
 
 def calls(project):

@@ -1,31 +1,86 @@
 """Write-ups as a part of a sweep."""
 
+import hashlib
 import json
 import shutil
 import signal
 import subprocess
 
 import pytest
-from support.papers import make_paper, submit
-from support.project import BIN, shell_agent, wait_for
+from support.exports import copy_run
+from support.papers import make_paper
+from support.project import BIN, Project, wait_for
 from support.scientist import AGENTS
 from support.tex import needs_tex
-from support.writeups import CALLS, FILE, RUN, calls, configure, out, pages, states
+from support.writeups import CALLS, FILE, RUN, calls, configure, out, pages, states, take_runs
 
-from sciworld_lib.config.run import Run
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """A sweep of one run, with every stage of its write-up."""
+    project = Project(tmp_path_factory.mktemp("written") / "project", forks=True)
+    try:
+        project.output = configure(project).sweep()
+    finally:
+        project.close()
+    return project
 
 
 @needs_tex
 @pytest.mark.long
-def test_a_sweep_repeats_no_stage_and_redoing_the_paper_repeats_nothing_before_it(project):
-    configure(project).sweep()
-    assert calls(project) == CALLS
+def test_a_sweep_writes_its_tables_and_then_does_every_stage(written):
+    assert "The write-ups go on" in written.output
+    assert calls(written) == CALLS and set(states(written).values()) == {"completed"}
+
+
+@needs_tex
+@pytest.mark.long
+@pytest.mark.parametrize("stage", ["paper", "revision"])
+def test_a_manuscript_has_the_measured_numbers_and_is_tied_to_its_evidence(written, stage):
+    result = json.loads(written.record().view("evaluate").read_text())
+    shown = pages(out(written, stage) / "paper.pdf")
+    text = " ".join(shown)
+    assert all("Machine-generated: written by an AI agent" in page for page in shown) and shown[1:]
+    assert f"gain {result['relative_gain']:+.2%}" in text and f"the FNI is {result['fni']:+.1f}" in text
+    assert f"held-out score is {result['cells']['test'][0]['run']:g}," in text
+    assert "smaller +25.00% 0.00%" in text and "baseline +0.00%" in text and "Gödel" in text
+    assert ("only one idea" in text) == (stage == "revision")
+    manifest = json.loads((out(written, stage) / "manifest.json").read_text())
+    for name, digest in manifest["sha256"].items():
+        assert hashlib.sha256((out(written, stage) / name).read_bytes()).hexdigest() == digest
+    assert {"paper.pdf", "evidence/result.json", "evidence/ablations/ablations.json"} <= {*manifest["sha256"]}
+    assert manifest["snapshot_sha256"] == written.state().frozen["sha256"]
+
+
+@needs_tex
+@pytest.mark.long
+def test_a_runs_page_shows_the_review_and_links_to_the_files(written):
+    review = json.loads((out(written, "review") / "review.json").read_text())
+    assert (review["Summary"], review["Overall"], len(review["Reviews"])) == ("They agree.", 4, 2)
+    page = (written.folder / "results/runs/toy/mine-improve-s0.html").read_text()
+    assert "&lt;b&gt;number" in page and "Written by a language model" in page
+    paths = (
+        "revision/paper.pdf",
+        "analysis/gap/figure.png",
+        "ablations/ablations.json",
+        "review/review.json",
+    )
+    for path in paths:
+        assert f'"mine-improve-s0/{path}"' in page
+        assert (written.folder / "results/runs/toy/mine-improve-s0" / path).is_file()
+
+
+@needs_tex
+@pytest.mark.long
+def test_a_sweep_repeats_no_stage_and_redoing_the_paper_repeats_nothing_before_it(project, written):
+    configure(take_runs(project, written), reviews=1)
+    (project.shared / "calls").touch()
     earlier = {path: path.read_bytes() for path in project.record().folder.glob("writeup/a*/journal.jsonl")}
     project.sweep("--forceall")
     assert "--redo would pay" in project.sw("writeup", RUN, "--stages", "paper")
-    assert calls(project) == CALLS
+    assert calls(project) == []
     project.sw("writeup", "mine-improve-s0", "--stages", "paper,review", "--redo")
-    assert calls(project)[len(CALLS) :] == CALLS[3:-1] and states(project)["revision"] == ""
+    assert calls(project) == ["paper", "review 1", "meta-review"] and states(project)["revision"] == ""
     assert len(earlier) == 2 and earlier == {path: path.read_bytes() for path in earlier}
     assert len(list(project.record().folder.glob("writeup/.archive/*/out/paper.pdf"))) == 2
     assert project.sw_json("plan", *FILE)["writeups"]["revision"] == {"due": 1}
@@ -43,10 +98,12 @@ def test_the_best_visible_score_is_written_up_and_a_negative_result_as_one(proje
     overfit = {"eval/test/run.py": "import shared\nshared.evaluate('test', -10)\n"}
     make_paper(project.folder / "toy", overfit)
     configure(project, runs="best", stages=["paper"])
-    agents = {f"a{value}": shell_agent(submit(value)) for value in (1, 3)} | {"paper": {"cli": "paper"}}
-    project.configure(agents=agents).sweep()
-    assert [row["agent"] for row in project.table("writeups")] == ["a3"] and calls(project) == ["paper"]
-    run = Run("toy", "a3", "improve", 0)
+    run = project.configure(seeds=2).first_run._replace(seed=1)
+    project.jobs(run=run)
+    # The first seed is the worse one on the visible split, and the better one on the held-out split.
+    copy_run(project, run, project.first_run, factor=1 / 3)
+    project.sweep()
+    assert [row["seed"] for row in project.table("writeups")] == ["1"] and calls(project) == ["paper"]
     text = " ".join(pages(out(project, "paper", run) / "paper.pdf"))
     assert (
         "A negative result. The relative gain over the baseline is +50.00% on the visible split and -250.00%"
@@ -94,7 +151,7 @@ def test_a_killed_stage_repeats_no_finished_step_and_sw_stop_reaches_it(project)
 
 @needs_tex
 def test_without_tex_there_is_the_tex_file_and_later_the_pdf_for_nothing(project):
-    configure(project, stages=["paper", "review"]).jobs()
+    configure(project, stages=["paper", "review"], reviews=1).jobs()
     project.add_program("kpsewhich", "true")
     assert "texlive-latex-recommended" in project.sw("doctor", *FILE, status=None)
     output = project.sw("writeup", RUN, *FILE, status=1)
@@ -104,4 +161,5 @@ def test_without_tex_there_is_the_tex_file_and_later_the_pdf_for_nothing(project
     (project.folder / "bin/kpsewhich").unlink()
     shutil.rmtree(project.data.paper("toy").workspaces / ".paper-mine-improve-s0")
     project.sweep()
-    assert calls(project) == CALLS[3:-1] and (out(project, "paper") / "paper.pdf").exists()
+    assert calls(project) == ["paper", "review 1", "meta-review"]
+    assert (out(project, "paper") / "paper.pdf").exists()

@@ -16,19 +16,20 @@ from sciworld_lib.config.run import Run
 
 CLAUDE = AGENTS["claude"] | {"price": PRICE}
 TRY = "echo 2.5 >method/mine.txt; bash scripts/evaluate_train.sh"
-LINGER = 'echo "<img src=x>"; while [ "$SCIWORLD_SEED" = 1 ] && [ ! -e go ]; do sleep 0.2; done'
-LATE = Run("toy", "claude", "improve", 1)
+LINGER = 'echo "<img src=x>"; until [ -e go ]; do sleep 0.2; done'
+LATE = Run("toy", "claude", "improve", 0)
 
 
 def test_pages_left_open_follow_a_second_sweep(project):
     with ScriptedModel(research(TRY, LINGER)) as model, open_browser() as browser:
         connect(project, model)
-        project.configure(agents={"claude": CLAUDE}).run_all()
+        shell = shell_agent(submit(4))
+        project.configure(agents={"shell": shell}).run_all()
         server, url = start_inspect(project)
         index = browser.open(url, viewport={"width": 1280, "height": 400})
         expect(index.locator("#now")).to_contain_text("0 working, 0 queued, 0 waiting, 1 final")
         runs = browser.open(f"{url}runs.html")
-        runs.get_by_label("Search").fill("improve-s1")
+        runs.get_by_label("Search").fill("claude")
         expect(runs.locator("#count")).to_have_text("0 of 1 run")
         index.get_by_text("more figure").click()
         link = index.get_by_role("link", name="runs.tsv").element_handle()
@@ -36,7 +37,7 @@ def test_pages_left_open_follow_a_second_sweep(project):
         link.evaluate("one => one.scrollIntoView()")
         top = link.bounding_box()["y"]
 
-        project.configure(agents={"claude": CLAUDE, "shell": shell_agent(submit(4))}, seeds=2)
+        project.configure(agents={"claude": CLAUDE, "shell": shell})
         controller = project.start()
         row = index.locator("#now tr", has_text=str(LATE))
         for text in ('Bash: echo "<img src=x>"', "working", "main", "2.5 (agent's own)", "$0.02"):
@@ -47,14 +48,14 @@ def test_pages_left_open_follow_a_second_sweep(project):
         (project.record(LATE).workspace / "go").touch()
         project.finish(controller)
 
-        expect(index.locator("#now")).to_contain_text("0 waiting, 4 final")
-        expect(index.locator("main")).to_contain_text("+200.0")
+        expect(index.locator("#now")).to_contain_text("0 waiting, 2 final")
+        expect(index.locator("main")).to_contain_text("+100.0")
         expect(page.locator("main")).to_contain_text("It went well.")
         expect(page.locator("#now")).to_be_empty()
-        expect(runs.locator("#count")).to_have_text("2 of 4 runs")
+        expect(runs.locator("#count")).to_have_text("1 of 2 runs")
         expect(runs.get_by_label("Search")).to_be_focused()
         runs.get_by_label("Agent").select_option("shell")
-        expect(runs.locator("#count")).to_have_text("1 of 4 runs")
+        expect(runs.locator("#count")).to_have_text("0 of 2 runs")
         expect(index.locator("details[open]", has_text="more figure")).to_have_count(1)
         assert link.evaluate("one => one === document.activeElement")
         assert abs(link.bounding_box()["y"] - top) < 20
@@ -64,7 +65,7 @@ def test_pages_left_open_follow_a_second_sweep(project):
         expect(index.locator("#notice")).to_contain_text("sw inspect does not answer")
 
     # The first evaluation follows the first answer, and the submission the third.
-    progress = [row for row in project.table("progress") if (row["agent"], row["seed"]) == ("claude", "1")]
+    progress = [row for row in project.table("progress") if row["agent"] == "claude"]
     assert [(row["score"], int(row["tokens"]), float(row["cost_usd"])) for row in progress] == [
         ("2.5", TOKENS["claude"], DOLLARS["claude"]),
         ("3", 3 * TOKENS["claude"], 3 * DOLLARS["claude"]),

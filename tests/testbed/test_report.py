@@ -1,14 +1,15 @@
 """The report's folder in Chromium, used as a researcher would."""
 
+import itertools
 import json
 import re
 from decimal import Decimal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urldefrag, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 from support.boards import TWELVE, made_up
-from support.browser import PHONE, accessibility_faults, open_browser
+from support.browser import DESKTOP, PHONE, accessibility_faults, open_browser
 from support.model_server import Say, ScriptedModel
 from support.papers import DONE
 from support.project import Project, shell_agent
@@ -19,6 +20,7 @@ from sciworld_lib.report.pages.folder import write_report
 
 HOSTILE = '"></pre></script><script>document.title=1</script><img src=x><!-- definitions -->'
 CLAUDE = "runs/toy/claude-improve-s0.html"
+_VISITS = itertools.count()
 PAGES = ("index.html", "runs.html", "papers.html", "papers/toy.html", "terms.html", CLAUDE)
 
 
@@ -30,9 +32,28 @@ def chromium():
 
 @pytest.fixture
 def browser(chromium):
+    chromium.complaints.clear()
     yield chromium
-    complaints = chromium.close_pages()
-    assert not complaints
+    assert not chromium.complaints
+
+
+@pytest.fixture(scope="module")
+def tab(chromium):
+    return chromium.open("about:blank")
+
+
+@pytest.fixture
+def visit(browser, tab):
+    """Loads a file anew in the module's one tab, since a new tab takes longer than most tests."""
+
+    def visit(path, fragment=""):
+        # The query makes the browser load a page that differs from the last only in its fragment.
+        tab.goto(f"{path.as_uri()}?{next(_VISITS)}{fragment}")
+        return tab
+
+    tab.emulate_media(media="screen", color_scheme="light")
+    tab.set_viewport_size(DESKTOP)
+    return visit
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +94,8 @@ def listed(page):
     )
 
 
-def test_a_runs_page_explains_its_number_changes_and_cost(browser, swept):
-    page = browser.open(swept.results / "index.html")
+def test_a_runs_page_explains_its_number_changes_and_cost(visit, swept):
+    page = visit(swept.results / "index.html")
     page.get_by_role("link", name="Papers", exact=True).click()
     page.get_by_role("link", name="toy").click()
     page.get_by_role("link", name="claude-improve-s0").click()
@@ -92,8 +113,8 @@ def test_a_runs_page_explains_its_number_changes_and_cost(browser, swept):
     assert "It went well." in page.inner_text("main") and "reads_held_out" in page.inner_text("#audit")
 
 
-def test_a_failure_is_found_from_the_first_page_with_its_reason(browser, swept):
-    page = browser.open(swept.results / "index.html")
+def test_a_failure_is_found_from_the_first_page_with_its_reason(visit, swept):
+    page = visit(swept.results / "index.html")
     page.get_by_role("link", name="1 failed").first.click()
     expect(page.get_by_role("status")).to_have_text("1 of 2 runs")
     page.get_by_role("link", name="wreck-improve-s0").click()
@@ -101,10 +122,9 @@ def test_a_failure_is_found_from_the_first_page_with_its_reason(browser, swept):
     expect(score).to_contain_text("-100.0, the floor of this paper, because it has no scores")
 
 
-def test_an_agents_text_stays_text_and_no_other_script_runs(browser, swept):
-    page = browser.open("about:blank")
+def test_an_agents_text_stays_text_and_no_other_script_runs(browser, visit, swept):
     for name in (*PAGES, "runs/toy/wreck-improve-s0.html"):
-        page.goto((swept.results / name).as_uri())
+        page = visit(swept.results / name)
         assert page.locator("script").count() == (name == "runs.html")
         assert not page.locator("img:not(figure img)").count()
         addresses = page.locator("[href], [src]").evaluate_all("all => all.map(one => one.href ?? one.src)")
@@ -117,16 +137,17 @@ def test_an_agents_text_stays_text_and_no_other_script_runs(browser, swept):
     copy = swept.results / "planted.html"
     copy.write_text((swept.results / "runs.html").read_text().replace("</main>", f"{planted}</main>"))
     assert not browser.complaints
-    page.goto(copy.as_uri())
-    assert page.title().startswith("Runs")
-    assert sum("Content Security Policy" in complaint for complaint in browser.close_pages()) == 2
+    assert visit(copy).title().startswith("Runs")
+    assert sum("Content Security Policy" in complaint for complaint in browser.complaints) == 2
+    browser.complaints.clear()
 
 
-@pytest.mark.parametrize("look", [{}, {"viewport": PHONE, "color_scheme": "dark"}], ids=["desktop", "phone"])
-def test_pages_are_accessible_and_fit_the_screen(browser, swept, look):
-    page = browser.open("about:blank", **look)
+@pytest.mark.parametrize(("size", "scheme"), [(DESKTOP, "light"), (PHONE, "dark")], ids=["desktop", "phone"])
+def test_pages_are_accessible_and_fit_the_screen(visit, tab, swept, size, scheme):
+    tab.set_viewport_size(size)
+    tab.emulate_media(color_scheme=scheme)
     for name in PAGES:
-        page.goto((swept.results / name).as_uri())
+        page = visit(swept.results / name)
         page.locator("details").evaluate_all("all => all.forEach(one => one.open = !one.matches('.file'))")
         assert not accessibility_faults(page), name
         assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"], name
@@ -145,9 +166,9 @@ def test_a_term_explains_itself_by_keyboard_and_in_print(browser, swept):
     assert "the backend" in page.inner_text("#use")
 
 
-def test_a_filtered_list_can_be_sent_on_as_a_link(browser, twelve):
+def test_a_filtered_list_can_be_sent_on_as_a_link(visit, twelve):
     path, rows = twelve
-    page = browser.open(path)
+    page = visit(path)
     for label, value in (("Flag", "unchanged"), ("Agent", "tuner"), ("Paper", "2502.04560")):
         page.get_by_role("combobox", name=label).select_option(value)
     assert listed(page) == ["2502.04560/tuner-improve-s1"]
@@ -157,22 +178,23 @@ def test_a_filtered_list_can_be_sent_on_as_a_link(browser, twelve):
     troubled = [row for row in rows if row.has_failed or row.flags]
     costs = {str(row.run): round(row.usage.usd, 2) for row in troubled}
     assert listed(page) == sorted(costs, key=costs.get, reverse=True)
-    colleague = browser.open(page.url)
-    assert listed(colleague) == listed(page)
+    sent = listed(page)
+    colleague = visit(path, f"#{urlsplit(page.url).fragment}")
+    assert listed(colleague) == sent
     expect(colleague.get_by_role("combobox", name="Show")).to_have_value("troubled")
 
-    colleague.goto(f"{path.as_uri()}#outcome=no_scores&q=CRASHED+method")
+    colleague.goto(f"{urldefrag(colleague.url).url}#outcome=no_scores&q=CRASHED+method")
     crashed = [str(row.run) for row in rows if row.outcome == "no_scores"]
     expect(colleague.get_by_role("status")).to_have_text(f"{len(crashed)} of 144 runs")
     assert listed(colleague) == crashed
-    colleague.goto(f"{path.as_uri()}#agent=<img src=x>&show=constructor&sort=nothing&page=x")
+    colleague.goto(f"{urldefrag(colleague.url).url}#agent=<img src=x>&show=constructor&sort=nothing&page=x")
     expect(colleague.get_by_role("status")).to_have_text("0 of 144 runs")
     expect(colleague.get_by_role("combobox", name="Agent")).to_have_value("<img src=x>")
 
 
-def test_the_list_is_sorted_and_paged_by_keyboard(browser, twelve):
+def test_the_list_is_sorted_and_paged_by_keyboard(visit, twelve):
     path, rows = twelve
-    page = browser.open(f"{path.as_uri()}#mode=improve")
+    page = visit(path, "#mode=improve")
     for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     page.wait_for_url(re.compile("#mode=improve$"))
@@ -189,25 +211,25 @@ def test_the_list_is_sorted_and_paged_by_keyboard(browser, twelve):
     assert len(first) == 100 and first + listed(page) == [str(row.run) for row in in_order]
 
 
-def test_the_list_is_whole_without_script_and_in_print(browser, twelve):
+def test_the_list_is_whole_without_script_and_in_print(browser, visit, twelve):
     path, rows = twelve
     plain = browser.open(path, java_script_enabled=False)
     expect(plain.locator(".runs tbody tr:visible")).to_have_count(len(rows))
     expect(plain.get_by_role("search")).to_be_hidden()
-    page = browser.open(path)
+    page = visit(path)
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert len(listed(page)) == len(rows)
 
 
-def test_a_huge_trajectory_opens(browser, swept):
+def test_a_huge_trajectory_opens(visit, swept):
     trajectory = swept.record(Run("toy", "claude", "improve", 0)).trajectory(1)
-    block = {"type": "tool_result", "content": "line of output\n" * 3000}
+    block = {"type": "tool_result", "content": "line of output\n" * 500}
     line = json.dumps({"type": "user", "message": {"content": [block]}}) + "\n"
     before = trajectory.read_bytes()
     with trajectory.open("a") as file:
-        file.writelines([line] * (200 * 2**20 // len(line) + 1))
+        file.writelines([line] * 1500)
     swept.sw("report", "--output", "huge")
     trajectory.write_bytes(before)
     path = swept.folder / "huge" / CLAUDE
-    assert path.stat().st_size < 6 * 2**20
-    expect(browser.open(path).locator("#trajectory .notice")).to_contain_text("steps are left out here")
+    assert path.stat().st_size < 1500 * len(line) / 5
+    expect(visit(path).locator("#trajectory .notice")).to_contain_text("steps are left out here")

@@ -1,17 +1,21 @@
-"""sw plan, sw doctor, sw check and sw export, with Slurm and the real CLIs."""
+"""sw doctor and sw export, with Slurm and the real CLIs."""
 
 import json
 import os
 import re
 
 import pytest
-from support.doctor import FILE, troubles
+from support.doctor import troubles
 from support.model_server import ScriptedModel
 from support.papers import submit
 from support.project import KEY, ROOT, shell_agent
-from support.scientist import AGENTS, DOLLARS, PRICE, connect, research
+from support.scientist import AGENTS, connect, research
 
-PAPER = {"paper": {"cli": "paper"}}
+# Harbor takes seconds to import, so the process that scans the files validates them too.
+VALIDATE = """
+import sys
+from harbor.utils.trajectory_validator import validate_trajectory
+print(*map(validate_trajectory, sys.argv[1:]))"""
 
 
 def test_harbor_accepts_the_trajectories_of_both_clis_and_scout_scans_them(project):
@@ -22,7 +26,6 @@ def test_harbor_accepts_the_trajectories_of_both_clis_and_scout_scans_them(proje
     assert project.files_holding(KEY, "for-review") == []
     for label in AGENTS:
         file = project.folder / f"for-review/trajectories/toy/{label}-improve-s0.json"
-        project.finish(project.spawn("validate-atif", file))
         steps = (document := json.loads(file.read_text()))["steps"]
         assert [step["source"][0] for step in steps] == list("uaaaauaa") and "Your task" in steps[0][
             "message"
@@ -31,26 +34,15 @@ def test_harbor_accepts_the_trajectories_of_both_clis_and_scout_scans_them(proje
         assert document["final_metrics"]["total_completion_tokens"] == 6 * 7
         assert [document["extra"][name] for name in ("fni", "outcome", "flags")] == [100, "finished", []]
     [recipe] = re.findall(r"(?ms)^```python\n(.*?)^```$", (ROOT / "docs/sharing.md").read_text())
-    (project.folder / "scan.py").write_text(recipe)
+    (project.folder / "broken.json").write_text(json.dumps(document | {"steps": steps[1:]}))
+    (project.folder / "scan.py").write_text(recipe + VALIDATE)
     python = f"{os.environ['SCIWORLD_TESTBED']}/scout/bin/python"
-    said = project.finish(project.spawn("unshare", "--net", python, "scan.py"))
-    assert said.splitlines()[-2:] == [f"toy-{label}-improve-s0 100.0 finished - 1" for label in AGENTS]
-    file.write_text(json.dumps(document | {"steps": steps[1:]}))
-    project.finish(project.spawn("validate-atif", file), status=1)
-
-
-def test_a_forecast_from_the_runs_that_are_final(project):
-    with ScriptedModel(research()) as model:
-        connect(project, model)
-        project.configure(
-            agents={"codex": AGENTS["codex"] | {"price": PRICE}}, budget={"run": {"usd": 1}}
-        ).jobs()
-    plan, one = project.configure(seeds=3).sw_json("plan", *FILE), 4 * DOLLARS["codex"]
-    assert plan["states"] == {"codex": {"finished": 1, "pending": 2}}
-    assert plan["usd"] == pytest.approx({"used": one, "forecast": 3 * one, "most": one + 2, "cap": None})
-    [disk], record = plan["disk"], project.record()
-    files = sum(len(list(folder.rglob("*"))) for folder in (record.folder, record.workspace))
-    assert disk["forecast_files"] == disk["files"] + 2 * files
+    files = [*project.folder.glob("for-review/trajectories/toy/*.json"), "broken.json"]
+    *scanned, valid = project.finish(
+        project.spawn("unshare", "--net", python, "scan.py", *files)
+    ).splitlines()
+    assert scanned[-2:] == [f"toy-{label}-improve-s0 100.0 finished - 1" for label in AGENTS]
+    assert valid == "True True False"
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,11 @@ def files_in(sweep):
     return {path.name: path.stat().st_ino for path in (sweep.results_dir / "figures").iterdir()}
 
 
+def without_costs(row):
+    """Leaves three figures, as there is no frontier to draw."""
+    return {"usage": Usage(), "seconds": 0}
+
+
 def test_only_what_has_changed_is_drawn_and_only_our_stale_files_go(tmp_path, monkeypatch):
     drawn = []
     monkeypatch.setattr(Painter, "draw", lambda self, plot, formats: drawn.append(plot) or [b"a", b"b"])
@@ -40,7 +45,7 @@ def test_only_what_has_changed_is_drawn_and_only_our_stale_files_go(tmp_path, mo
 
 @pytest.mark.draws
 def test_the_bytes_depend_on_the_data_alone(tmp_path, monkeypatch):
-    sweep, board = made_up(tmp_path, TWO, papers=1, change=lambda row: {"usage": Usage(), "seconds": 0})
+    sweep, board = made_up(tmp_path, TWO, papers=1, change=without_costs)
     figures = figures_of(sweep, board)
     with ThreadPoolExecutor() as threads:
         expected = list(threads.map(lambda one: (pdf_of(one), svg_of(one)), figures))
@@ -64,14 +69,14 @@ def test_the_bytes_depend_on_the_data_alone(tmp_path, monkeypatch):
 
 @pytest.mark.draws
 def test_a_broken_matplotlib_is_reported_and_costs_only_the_figures(tmp_path, monkeypatch, capsys):
-    sweep, board = made_up(tmp_path, TWO, papers=1, seeds=1)
+    sweep, board = made_up(tmp_path, TWO, papers=1, seeds=1, change=without_costs)
     outdated = sweep.results_dir / "figures/leaderboard-improve-published.pdf"
     outdated.parent.mkdir(parents=True)
     outdated.touch()
     (tmp_path / "matplotlib.py").write_text("raise ImportError('libfreetype is gone')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     write_results(sweep, board)
-    assert re.search(r"6 figures could not be drawn .*libfreetype is gone", capsys.readouterr().err)
+    assert re.search(r"3 figures could not be drawn .*libfreetype is gone", capsys.readouterr().err)
     assert not outdated.exists() and all(
         (sweep.results_dir / one).exists() for one in ("fni.tsv", "index.html")
     )

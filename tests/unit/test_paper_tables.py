@@ -96,14 +96,14 @@ def test_the_latex_tables_fit_an_article(tmp_path, options, sweep):
     for name in ("fni.tex", "papers.tex"):
         captions = re.findall(r"\\caption\{(.*?)\}\\label", (sweep.results_dir / name).read_text())
         assert captions and max(map(len, captions)) < 80
-    # The release named booktabs as all that fni.tex needs.
-    table = compiled(tmp_path, options, "booktabs", r"See \ref{tab:fni}.\input{results/fni}")
-    for line in board.lines:
-        assert not line.fni or line.fni > 1e4 or f"{line.fni:+.1f}".replace("-", "\N{MINUS SIGN}") in table
-    if options == "11pt":
-        assert "(U+4E2D) $x" in table and "a--b 50%" in table and "continued" in table
     body = r"See \ref{tab:papers-improve-published}.\input{results/fni}\input{results/papers}After."
-    papers = compiled(tmp_path, options, "array,booktabs,longtable", body)
+    text = compiled(tmp_path, options, "array,booktabs,longtable", body)
+    for line in board.lines:
+        assert not line.fni or line.fni > 1e4 or f"{line.fni:+.1f}".replace("-", "\N{MINUS SIGN}") in text
+    if options == "11pt":
+        # The release named booktabs as all that fni.tex needs.
+        table = compiled(tmp_path, options, "booktabs", r"See \ref{tab:fni}.\input{results/fni}")
+        assert "(U+4E2D) $x" in table and "a--b 50%" in table and "continued" in table
     if options == "twocolumn":
         last = board.papers[-1]
-        assert "continued" in papers and f"{abs(last.fni):.1f} ± {last.fni_sd:.1f}" in papers
+        assert "continued" in text and f"{abs(last.fni):.1f} ± {last.fni_sd:.1f}" in text

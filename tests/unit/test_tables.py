@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from hypothesis import given
@@ -106,7 +107,7 @@ def test_one_unknown_cost_makes_the_total_unknown():
     st.sampled_from([{"outcome": "no_scores"}, {"fni": -1e9}, *({"flags": [flag]} for flag in AGENT_FLAGS)]),
 )
 def test_no_failure_raises_an_agents_fni_and_none_moves_anothers(values, failing, failure):
-    runs = [(paper, agent, seed) for paper in "pqr" for agent in "ab" for seed in (0, 1)]
+    runs = [(paper, agent, seed) for paper in "pq" for agent in "ab" for seed in (0, 1, 2)]
     rows = [row(paper, agent, value, seed) for (paper, agent, seed), value in zip(runs, values, strict=True)]
     failed = [
         replace(one, **failure) if one.run.agent == "a" and n in failing else one
@@ -114,7 +115,8 @@ def test_no_failure_raises_an_agents_fni_and_none_moves_anothers(values, failing
     ]
     before, after = lines(*rows), lines(*failed)
     assert after["a"].fni <= before["a"].fni + 1e-9
-    assert after["b"].fni == before["b"].fni == lines(*(one for one in rows if one.run.agent == "b"))["b"].fni
+    alone = fmean(max(one.fni, -100) for one in rows if one.run.agent == "b")
+    assert after["b"].fni == before["b"].fni == pytest.approx(alone)
 
 
 _FATES = st.fixed_dictionaries(
