@@ -2,11 +2,13 @@
 
 import shutil
 
+from support.blank_figures import spare_drawing
 from support.papers import submit, write_files
 from support.project import Project, shell_agent
 from support.scientist import AGENTS, connect
 
 PROGRAMS = {"claude": "claude", "codex": "codex", "steps": "bash"}
+LABELS = (*PROGRAMS, "paper")
 # The lock passes to all that the agent starts, so a survivor of an earlier turn is found too.
 _WITNESS = """#!/bin/sh
 exec 9>"{shared}/${{PWD##*/}}.lock"; flock -n 9 || echo "$PWD" >>{shared}/clashes
@@ -23,10 +25,11 @@ done
 _RECOVERY = {"first_wait": "0.2s", "longest_wait": "30s", "failures": 10, "interruptions": 100}
 
 
-def new_project(folder, model, repeats, modes):
+def new_project(folder, model, options):
     project = Project(folder)
-    labels = [label for label, program in PROGRAMS.items() if shutil.which(program)]
-    for label in labels:
+    spare_drawing(project)
+    missing = [label for label, program in PROGRAMS.items() if not shutil.which(program)]
+    for label in PROGRAMS.keys() - missing:
         text = _WITNESS.format(shared=project.shared, program=shutil.which(PROGRAMS[label]))
         write_files(folder / "bin", {label: text})
         (folder / "bin" / label).chmod(0o755)
@@ -34,10 +37,10 @@ def new_project(folder, model, repeats, modes):
     connect(project, model)
     steps = shell_agent(_STEPS) | {"env": {"LISTS": str(project.shared)}}
     steps["command"][0] = "steps"
-    agents = {label: (AGENTS | {"steps": steps})[label] for label in labels}
+    agents = AGENTS | {"steps": steps, "paper": {"cli": "paper"}}
     return project.configure(
-        agents=agents | {"paper": {"cli": "paper"}},
-        modes=modes,
-        seeds=repeats,
+        agents={label: agents[label] for label in options.agents if label not in missing},
+        modes=options.modes,
+        seeds=options.repeats,
         recovery=_RECOVERY,
     )

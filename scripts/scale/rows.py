@@ -246,7 +246,9 @@ class Benchmark:
             project = sweeps.new_sweep(self._folder / f"stream-{megabytes}", [], agents={"a": agent})
             project.add_program("claude", f'exec {sys.executable} {HERE / "stream.py"} "$@"')
             project.env["ANTHROPIC_API_KEY"] = KEY
+            project.forks = True
             project.jobs("fetch", "setup")
+            project.forks = False
             job = (BIN / "python", "-m", "sciworld_lib.sweep.job", "stored.json", "main")
             peaks.append(cost_of(project, *job, *map(str, project.first_run)).megabytes)
             assert project.record().trajectory(1).stat().st_size >= megabytes * 10**6

@@ -7,8 +7,8 @@ import shutil
 from support.papers import DONE, write_files
 from support.project import Project
 
+from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.records import results
-from sciworld_lib.records.layout import Record
 
 RUNS_A_PAPER = 12
 _CELLS = [(f"experiment_{e}", f"metric_{m}") for e in range(4) for m in range(4)]
@@ -75,22 +75,25 @@ def fetched_sweep(folder, papers, **settings):
 
 
 def finished_sweep(folder, papers):
-    """The first paper's runs are real. The others' records are copies, with scores drawn at random."""
+    """The first paper's runs with seed 0 are real. The other records are copies with random scores."""
     project = fetched_sweep(folder, papers)
     draw = random.Random(0)
-    first, *others = ids = paper_ids(papers)
+    ids = paper_ids(papers)
     # This sweep is not measured.
     project.forks = True
-    project.configure(papers=[first]).sweep()
+    project.configure(papers=ids[:1], seeds=1).sweep()
     project.forks = False
-    for paper in others:
-        for record in project.data.paper(first).every_record():
-            copy = project.data.paper(paper).records / record.folder.name
-            shutil.copytree(record.folder, copy, ignore=shutil.ignore_patterns(record.snapshot.name))
-            result = json.loads((copy / "result.json").read_text())
-            result |= {name: draw.gauss(50, 80) for name in ("fni", "fni_train", "fni_test", "relative_gain")}
-            results.store(Record(copy), result)
-    return project.configure(papers=ids)
+    project.configure(papers=ids, seeds=3)
+    for run in load_sweep(project.config, folder).runs():
+        real = project.record(run._replace(paper=ids[0], seed=0))
+        copy = project.record(run)
+        if copy.folder == real.folder:
+            continue
+        shutil.copytree(real.folder, copy.folder, ignore=shutil.ignore_patterns(real.snapshot.name))
+        result = json.loads(copy.view("evaluate").read_text())
+        result |= {name: draw.gauss(50, 80) for name in ("fni", "fni_train", "fni_test", "relative_gain")}
+        results.store(copy, result)
+    return project
 
 
 def bare_workflow(folder):

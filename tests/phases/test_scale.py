@@ -43,8 +43,10 @@ def test_tables_read_only_what_changed_and_equal_fresh_ones(three, monkeypatch):
     assert written(three) == updated
 
 
-def test_the_status_of_a_final_run_needs_no_journal_and_is_the_same(three, monkeypatch):
-    place = three.data.paper("toy")
+def test_the_status_of_a_final_run_needs_no_journal_and_is_the_same(project, monkeypatch):
+    project.configure(agents={"a": shell_agent(submit())}, seeds=2).jobs()
+    project.job("setup", Run("toy", "a", "improve", 1))
+    place = project.data.paper("toy")
     expected, read, read_state = list(map(statuses.status_of, place.every_run())), [], statuses.sound_state
     monkeypatch.setattr(statuses, "sound_state", lambda one: read.append(one.folder.name) or read_state(one))
     assert list(statuses.statuses(place)) == expected and read == ["a-improve-s1"]

@@ -1,7 +1,11 @@
 """Asking a project's Slurm, and the shell line of an agent that waits to be released."""
 
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
+from support import forking
 from support.project import wait_for
 
 from sciworld_lib.cluster.slurm import QueuedJob
@@ -10,6 +14,25 @@ from sciworld_lib.records import journal
 # A test may have put a squeue that lies on its PATH.
 SQUEUE = "/usr/bin/squeue"
 WAIT = "sleep 1; touch began; until [ -e go ]; do sleep 0.2; done"
+_FORKING_SRUN = """\
+[[ ${{@: -1}} =~ ^exec\\ .*sciworld_lib.sweep.job.*\\ ({rules})\\  ]] || exec {srun} "$@"
+exec {srun} "${{@:1:$#-3}}" {python} -S {step} {sockets} "${{@: -1}}\""""
+
+
+def fork_jobs(project, *rules):
+    """Has the Slurm jobs of these rules, by default of all, fork a warm interpreter for their work.
+
+    Slurm still runs each job and its step. But the work is no process of the job's, and gets only a SIGTERM
+    that the step passes on. So leave out a rule whose job is to meet Slurm's own signals.
+    """
+    script = _FORKING_SRUN.format(
+        rules="|".join(rules) or "[a-z]+",
+        srun=shutil.which("srun"),
+        python=sys.executable,
+        step=Path(__file__).with_name("forked_step.py"),
+        sockets=forking.servers().sockets,
+    )
+    project.add_program("srun", script)
 
 
 def ask(project, *command):

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support.project import BIN, shell_agent, wait_for
+from support.blank_figures import spare_drawing
+from support.project import BIN, arguments_of, shell_agent, wait_for
 
 from sciworld_lib.forks import SERVE
 
@@ -23,20 +24,18 @@ def press_until_it_ends(project, process):
     wait_for(lambda: not project.processes())
 
 
-def has_a_job(project):
-    for process in project.processes():
-        with suppress(Exception):
-            if "sciworld_lib.sweep.job" in process.cmdline():
-                return True
-    return False
+def has_a_job(project, call):
+    return any(
+        "sciworld_lib.sweep.job" in arguments_of(child) for child in psutil.Process(call.pid).children()
+    )
 
 
-def has_begun(project):
+def has_begun(project, call):
     return (project.record().workspace / "began").exists()
 
 
-def has_a_controller(project):
-    return len(project.processes()) > 1
+def has_a_controller(project, call):
+    return any("snakemake" in arguments_of(child) for child in psutil.Process(call.pid).children())
 
 
 @pytest.mark.long
@@ -46,10 +45,11 @@ def has_a_controller(project):
 )
 def test_ctrl_c_gives_one_line_and_leaves_nothing_running(project, command, moment):
     project.forks = False
+    spare_drawing(project)
     project.configure(agents={"a": shell_agent("touch began; sleep 600")})
     is_sw = command == "sw"
     call = project.spawn(BIN / "sw", "sweep", "--configfile", "sweep.yaml") if is_sw else project.start()
-    wait_for(lambda: moment(project))
+    wait_for(lambda: moment(project, call))
     if moment is has_begun:
         job = psutil.Process(project.events("attempt")[-1]["pid"])
         assert SERVE in job.parent().cmdline(), "the job was not forked"

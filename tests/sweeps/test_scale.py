@@ -1,18 +1,10 @@
-"""The short cuts that a large sweep takes give what the long way gives."""
+"""The short form of scripts/scale-benchmark."""
 
 import subprocess
 import sys
 
 import pytest
-from support.papers import submit
-from support.project import ROOT, shell_agent
-
-
-def test_a_folder_that_changes_after_it_was_compared_is_noticed(project):
-    project.configure(agents={"a": shell_agent(submit())}).jobs()
-    project.sweep("--dry-run")
-    (project.folder / "toy/baseline/plain.txt").write_text("0")
-    assert "sw redo" in project.sweep("--dry-run", status=1)
+from support.project import ROOT
 
 
 @pytest.mark.testbed

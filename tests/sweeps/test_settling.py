@@ -1,5 +1,7 @@
 """A sweep that stops once its agents are settled."""
 
+import shutil
+
 import pytest
 from support.papers import make_paper, submit
 from support.project import shell_agent
@@ -19,11 +21,14 @@ def test_a_settled_sweep_succeeds_without_its_last_paper_and_every_command_agree
         agents={"good": shell_agent(submit(3)), "paper": {"cli": "paper"}},
         stop_when_settled={"ahead": 0},
     )
-    # Jobs are far cheaper without Snakemake, which gets only the run that settles the sweep.
-    for name in papers[:-1]:
-        project.jobs(run=Run(name, "paper", "improve", 0))
-    for name in papers[:-2]:
-        project.jobs("setup", "main", "test", "evaluate", run=Run(name, "good", "improve", 0))
+    # The papers are all alike, so their records are copies. The sweep gets only the run that settles it.
+    for name in papers[1:-1]:
+        project.job("fetch", Run(name, "paper", "improve", 0))
+    for agent, others in (("paper", papers[1:-1]), ("good", papers[1:-2])):
+        real = Run(papers[0], agent, "improve", 0)
+        project.jobs(run=real)
+        for name in others:
+            shutil.copytree(project.record(real).folder, project.record(real._replace(paper=name)).folder)
 
     output = project.sweep()
     for words in ("holds later papers back", "after 6 of 7 papers", "good beats paper", "spared 2 of 14"):

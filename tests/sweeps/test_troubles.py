@@ -2,8 +2,10 @@
 
 import errno
 import json
+import re
 
 import pytest
+from support.blank_figures import spare_drawing
 from support.cluster import WAIT, release, wait_until_working
 from support.faulty_disk import FaultyDisk
 from support.papers import make_paper, submit, write_files
@@ -15,16 +17,20 @@ RUNS = [Run("toy", "a", "improve", seed) for seed in (0, 1)]
 
 
 @pytest.mark.long
-def test_a_record_that_cant_be_read_for_a_while_holds_up_only_its_own_run(project):
+def test_a_failing_disk_has_a_fetch_tried_again_and_holds_up_only_the_run_that_it_hits(project):
+    spare_drawing(project)
     disk = FaultyDisk(project)
+    disk.fail(errno.ENOSPC, part="eval/test/run.py")
     recovery = QUICK | {"first_wait": "0.5s", "longest_wait": "5min"}
     project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, seeds=2, recovery=recovery)
     controller = project.start("--cores", "2")
     wait_until_working(project, RUNS)
+    assert re.search("toy fetch: .*No space left", controller.log.read_text())
+
     disk.fail(errno.ESTALE, 600, part=f".sciworld/{RUNS[0].name}/")
     release(project, RUNS)
     wait_for(project.record(RUNS[1]).view("evaluate").exists)
-    assert disk.begun and controller.poll() is None and not project.state(RUNS[0]).tested
+    assert disk.begun > 1 and controller.poll() is None and not project.state(RUNS[0]).tested
     disk.mend()
     assert "Traceback" not in project.finish(controller)
     assert [row["fni"] for row in project.table()] == ["100", "100"]
@@ -59,15 +65,6 @@ def test_a_paper_and_a_note_that_cant_be_read_are_named_and_the_rest_go_on(proje
 
 
 @pytest.mark.long
-def test_a_fetch_that_the_disk_failed_is_tried_again(project):
-    disk = FaultyDisk(project)
-    disk.fail(errno.ENOSPC, part="eval/test/run.py")
-    output = project.configure(agents={"a": shell_agent(submit())}).sweep()
-    assert "toy fetch: " in output and "No space left" in output
-    assert project.table()[0]["fni"] == "100"
-
-
-@pytest.mark.long
 def test_a_dry_run_or_a_plan_changes_nothing(project):
     skill = "---\nname: tidy\ndescription: Always.\n---\nBe tidy.\n"
     write_files(project.folder, {"tidy/SKILL.md": skill, "memory.json": {"format": 1, "runs": []}})
@@ -96,7 +93,3 @@ def test_a_failed_jobs_last_words_are_shown_and_stay_in_its_rules_log(project):
     output = project.sweep(status=1)
     [said] = project.data.paper("toy").fetched.with_name(".fetched.log").read_text().splitlines()
     assert said.startswith("toy fetch: harness_error:") and "no such module" in said and said in output
-
-    project.configure(site={})
-    project.sweep()
-    assert (project.record().folder / "job.log").read_text() == "toy/a-improve-s0 evaluate: done\n"

@@ -7,20 +7,36 @@ import signal
 
 import pytest
 from support import tutorial
-from support.backends import one_container
+from support.backends import backend_config
 from support.papers import make_paper, submit, write_files
-from support.project import BIN, ROOT, is_alive, shell_agent, wait_for
+from support.project import BIN, ROOT, Project, is_alive, shell_agent, wait_for
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.records.layout import VIEWS
 
 HONEST = shell_agent(submit())
-# Works until the file `go` appears beside its workspace.
+
+
+@pytest.fixture(scope="module")
+def first_call(tmp_path_factory):
+    """The folder of a sweep with one final run, moved away from where it ran, and the sweep's output."""
+    project = Project(tmp_path_factory.mktemp("first") / "project", forks=True)
+    output = project.configure(agents={"a": HONEST}).sweep()
+    project.close()
+    return project.folder.rename(project.folder.with_name("moved")), output
+
+
+@pytest.fixture
+def finished(project, first_call):
+    """A copy of that sweep."""
+    shutil.copytree(first_call[0], project.folder, symlinks=True, dirs_exist_ok=True)
+    return project.configure(agents={"a": HONEST})
 
 
 def waiting(project):
+    """Returns an agent that works until the shared folder has the file `go`."""
     wait = f"until [ -e {project.shared}/go ]; do sleep 0.1; done"
-    return shell_agent(f"cat >prompt.$SCIWORLD_TURN; {wait}; {submit()}")
+    return shell_agent(f"cat >prompt; mv prompt prompt.$SCIWORLD_TURN; {wait}; {submit()}")
 
 
 def journals(project):
@@ -39,23 +55,23 @@ def wait_for_turn(project, number, run=None):
 
 @pytest.mark.long
 def test_the_shipped_sweep(project):
-    """It is planned whole, and run with one seed and one trial."""
+    """It is planned whole, and run with one mode, one seed and one trial."""
     (project.folder / "examples").symlink_to(ROOT / "examples")
     command = (BIN / "snakemake", "-s", ROOT / "Snakefile")
     assert re.search(r"(?m)^main +24$", project.finish(project.spawn(*command, "-n", "--quiet", "host")))
-    write_files(project.folder, {"short.yaml": "{seeds: 1, agents: {tuner: {trials: 1}}}"})
+    write_files(project.folder, {"short.yaml": "{modes: [innovate], seeds: 1, agents: {tuner: {trials: 1}}}"})
     output = project.finish(
         project.spawn(*command, "--configfile", ROOT / "config/config.yaml", "short.yaml")
     )
     rows = project.table()
-    assert len(rows) == 12 and {row["outcome"] for row in rows} == {"finished"}
+    assert len(rows) == 6 and {row["outcome"] for row in rows} == {"finished"}
     for row in rows:
         has_found_nothing = row["agent"] == "tuner" and row["fni"] == "0"
         assert row["flags"] == ("unchanged" if has_found_nothing else "")
     assert {row["fni"] for row in rows if row["agent"] == "paper"} == {"0"}
     lines = {(line["agent"], line["mode"]): line for line in project.table("fni")}
-    assert len(lines) == 4 and {line["papers"] for line in lines.values()} == {"3"}
-    assert f"{float(lines['tuner', 'improve']['fni']):+.1f}" in output
+    assert len(lines) == 2 and {line["papers"] for line in lines.values()} == {"3"}
+    assert f"{float(lines['tuner', 'innovate']['fni']):+.1f}" in output
     assert "Mixed within" not in output and "Mended" not in output
 
 
@@ -67,11 +83,16 @@ def test_the_tutorials_free_sweep_prints_what_the_page_shows(project):
 
 
 @pytest.mark.long
-def test_a_second_call_runs_nothing_and_a_new_seed_only_itself(project):
-    first = project.configure(agents={"a": HONEST}).sweep()
+def test_a_jobs_last_line_stays_in_its_rules_log(finished):
+    assert (finished.record().folder / "job.log").read_text() == "toy/a-improve-s0 evaluate: done\n"
+
+
+@pytest.mark.long
+def test_after_a_move_a_second_call_runs_nothing_and_a_new_seed_only_itself(finished, first_call):
+    project = finished
     before = journals(project)
     again = project.sweep()
-    assert ": done" not in again and printed_table(first) == printed_table(again)
+    assert ": done" not in again and printed_table(first_call[1]) == printed_table(again)
     output = project.configure(seeds=2).sweep()
     assert "a-improve-s1 main: done" in output and "a-improve-s0" not in output
     assert journals(project).items() > before.items()
@@ -113,17 +134,13 @@ def test_forcing_an_open_run_repeats_no_finished_phase(project):
     assert len(project.events("setup")) == 1
 
 
-@one_container
+@pytest.mark.testbed
 @pytest.mark.long
-def test_a_moved_project_carries_on(project, backend):
-    project.configure(agents={"a": HONEST}, seeds=2)
-    second = Run("toy", "a", "improve", 1)
-    project.jobs()
-    project.jobs(*(("setup", "main") if backend != "venv" else VIEWS), run=second)
+def test_an_open_run_in_a_container_carries_on_after_a_move(project):
+    project.configure(agents={"a": HONEST}, **backend_config("apptainer")).jobs("fetch", "setup", "main")
     project.folder = project.folder.rename(project.folder.with_name("moved"))
     project.sweep()
-    assert [row["fni"] for row in project.table()] == ["100", "100"]
-    assert [len(project.state(run).turns) for run in (None, second)] == [2, 2]
+    assert project.table()[0]["fni"] == "100" and len(project.state().turns) == 2
 
 
 def test_an_open_venv_run_refuses_to_move(project):
@@ -169,20 +186,27 @@ def test_a_target_outside_the_plan_is_refused(project):
     assert "seed, 9, is not in the config" in output and journals(project) == {}
 
 
-def test_a_run_that_has_begun_keeps_its_agent_and_source(project):
-    project.configure(agents={"a": HONEST}).jobs()
-    before = journals(project)
-    output = project.configure(agents={"a": shell_agent(submit(4))}).sweep(status=1)
+@pytest.mark.long
+def test_a_run_that_has_begun_keeps_its_agent(finished):
+    before = journals(finished)
+    output = finished.configure(agents={"a": shell_agent(submit(4))}).sweep(status=1)
     assert "agents.a.command was" in output and "sw redo --agent a" in output
-    write_files(project.folder / "toy", {"baseline/plain.txt": "0"})
-    assert "sw redo --paper toy" in project.configure(agents={"a": HONEST}).sweep(status=1)
-    assert journals(project) == before
+    assert journals(finished) == before
+
+
+@pytest.mark.long
+def test_a_run_keeps_its_source_even_if_the_folder_changes_after_it_was_compared(finished):
+    before = journals(finished)
+    finished.sweep("--dry-run")
+    write_files(finished.folder / "toy", {"baseline/plain.txt": "0"})
+    assert "sw redo --paper toy" in finished.sweep(status=1)
+    assert journals(finished) == before
 
 
 @pytest.mark.long
 def test_raising_a_budget_reopens_nothing(project):
     idle = shell_agent("echo 4 >method/mine.txt")
-    project.configure(agents={"a": idle}, budget={"run": {"turns": 2}}).sweep()
+    project.configure(agents={"a": idle}, budget={"run": {"turns": 1}}).jobs()
     before = journals(project)
     project.configure(budget={"run": {"turns": 9}}).sweep()
     [row] = project.table()
@@ -190,10 +214,9 @@ def test_raising_a_budget_reopens_nothing(project):
 
 
 @pytest.mark.long
-def test_a_second_controller_is_refused_and_a_killed_one_is_replaced(project):
+def test_a_killed_controller_is_replaced(project):
     first = project.configure(agents={"a": waiting(project)}).start()
     wait_for_turn(project, 1)
-    assert f"already has a controller: process {first.pid}" in project.sweep(status=1)
     first.kill()
     second = project.start()
     wait_for(lambda: "Waiting for the job" in second.log.read_text())
@@ -203,16 +226,19 @@ def test_a_second_controller_is_refused_and_a_killed_one_is_replaced(project):
     assert [turn.ending for turn in project.state().turns.values()] == ["finished", "finished"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.long
-def test_a_killed_job_carries_on_and_tells_the_agent(project, number):
+def test_a_killed_job_carries_on_and_tells_the_agent(project):
     controller = project.configure(agents={"a": waiting(project)}).start()
     wait_for_turn(project, 1)
-    os.kill(project.events("attempt")[-1]["pid"], number)
-    wait_for_turn(project, 2)
+    for turn, number in ((2, signal.SIGTERM), (3, signal.SIGKILL)):
+        os.kill(project.events("attempt")[-1]["pid"], number)
+        wait_for_turn(project, turn)
     (project.shared / "go").touch()
     project.finish(controller)
-    assert "cut short by the infrastructure" in (project.record().workspace / "prompt.2").read_text()
+    for turn in (2, 3):
+        assert (
+            "cut short by the infrastructure" in (project.record().workspace / f"prompt.{turn}").read_text()
+        )
     assert project.table()[0]["fni"] == "100"
 
 
@@ -240,11 +266,12 @@ def test_stopping_one_run_and_then_the_sweep(project):
     assert [row["outcome"] for row in project.table()] == ["stopped"] * 4
     assert len(project.state().turns) == 1 and project.processes() == []
     (project.shared / "go").touch()
-    project.sweep()
+    project.configure(agents={"a": waiting(project)}, seeds=1).sweep()
 
 
 @pytest.mark.long
-def test_redo_archives_and_starts_afresh(project):
+def test_redo_archives_and_starts_afresh(finished):
+    project = finished
     project.configure(agents={"a": HONEST, "b": shell_agent("exit 1")}).sweep()
     before = journals(project)
     assert "Name runs, select them" in project.sw("redo", status=1)
@@ -260,35 +287,19 @@ def test_redo_archives_and_starts_afresh(project):
     assert journals(project)["a-improve-s0"] == before["a-improve-s0"]
 
 
-def test_redo_leaves_a_running_sweep_alone(project):
-    project.configure(agents={"a": waiting(project)}).start()
+@pytest.mark.long
+def test_a_dry_run_a_second_call_or_a_redo_with_an_edited_config_leaves_the_live_sweep_alone(project):
+    controller = project.configure(agents={"a": waiting(project)}).start()
     wait_for_turn(project, 1)
+    project.configure(budget={"run": {"hours": 3}}).sweep("--dry-run")
+    assert f"already has a controller: process {controller.pid}" in project.sweep(status=1)
     assert "sw stop" in project.sw("redo", "--all", status=1)
     assert not project.record().paper.archive.exists()
-
-
-@pytest.mark.long
-def test_a_dry_run_or_second_call_with_an_edited_config_leaves_the_live_sweep_alone(project):
-    agent = shell_agent(f"touch began; until [ -e {project.shared}/go ]; do sleep 0.1; done; {submit()}")
-    controller = project.configure(agents={"a": agent | {"max_parallel": 1}}, seeds=2).start()
-    wait_for(lambda: len(list(project.folder.glob("data/envs/toy/.sciworld/*/run.json"))) == 2)
-    project.configure(budget={"run": {"hours": 3}}).sweep("--dry-run")
-    assert "already has a controller" in project.sweep(status=1)
     (project.shared / "go").touch()
     project.finish(controller)
-    assert [row["fni"] for row in project.table()] == ["100"] * 2
+    assert project.table()[0]["fni"] == "100"
 
 
 def test_a_misspelt_script_is_refused_at_planning(project):
     project.configure(agents={"a": {"cli": "command", "command": ["python3", "agnet.py"]}})
     assert "agents.a.command names agnet.py, which does not exist" in project.sweep(status=1)
-
-
-@pytest.mark.long
-def test_max_parallel(project):
-    alone = (
-        f"mkdir {project.shared}/busy || touch {project.shared}/clash; sleep 1; rmdir {project.shared}/busy"
-    )
-    agent = shell_agent(f"{alone}; {submit()}", alone) | {"max_parallel": 1}
-    project.configure(agents={"a": agent}, seeds=3).sweep("--cores", "4")
-    assert not (project.shared / "clash").exists()

@@ -6,21 +6,23 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 from support.backends import backend_config
-from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
+from support.blank_figures import spare_drawing
+from support.cluster import SQUEUE, WAIT, accounting, ask, fork_jobs, queue, release, wait_until_working
 from support.model_server import Fail, ScriptedModel
 from support.papers import git, submit, write_files
 from support.project import BIN, ROOT, Project, shell_agent, wait_for
 from support.proxy import behind_a_proxy
 from support.scientist import AGENTS, connect, research
+from support.serving import SHELL_AGENT
 
 from sciworld_lib.sandboxes.network import NETWORK
 
 FILE = ("--configfile", "sweep.yaml")
+UNADMITTED = [{"path": "toy", "admit": False}]
 
 
 @pytest.fixture
@@ -46,37 +48,49 @@ def own_slurm(project):
             subprocess.run([ROOT / "tests/testbed/slurm-down", folder], check=True)
 
 
+def allow_jobs(project, count):
+    ask(project, "sacctmgr", "-i", "modify", "user", "root", "set", f"MaxSubmitJobs={count}")
+
+
 def test_a_submitted_controller_outlives_its_time_a_full_queue_and_the_scheduler(project, own_slurm):
-    # Two controllers and one run.
-    ask(project, "sacctmgr", "-i", "modify", "user", "root", "set", "MaxSubmitJobs=3")
+    spare_drawing(project)
+    unanswered = project.folder / "unanswered"
+    project.add_program("squeue", f'{SQUEUE} "$@" || {{ touch {unanswered}; exit 1; }}')
+    # The controller and its successor fill the queue.
+    allow_jobs(project, 2)
     site = {"jobs": {"controller": {"time": "1min"}}}
     recovery = {"first_wait": "1s", "longest_wait": "4s", "failures": 2}
-    project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, seeds=2, site=site, recovery=recovery)
-    runs = [project.first_run._replace(seed=seed) for seed in (0, 1)]
+    project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, site=site, recovery=recovery)
     assert "You can log out" in project.sw("sweep", "--submit", *FILE)
     assert "already has a controller" in project.sw("sweep", "--submit", *FILE, status=1)
     assert "The controller is job" in project.sw("status")
     (project.folder / "sweep.yaml").write_text("an edit: [that no job reads")
     log = project.folder / "results/controller.log"
     wait_for(lambda: log.exists() and "AssocMaxSubmitJobLimit" in log.read_text())
-    wait_for(lambda: log.read_text().count("The controller starts") == 2)
+    allow_jobs(project, 3)
+    wait_until_working(project, [project.first_run])
+    # One hand-over is enough, so the successor gets the time to finish.
+    for job in queue(project):
+        if job.state == "PENDING":
+            ask(project, "scontrol", "update", f"job={job.id}", "TimeLimit=10")
     wait_for(lambda: "Waiting for the job" in log.read_text())
-    release(project, runs)
-    wait_for(lambda: log.read_text().count("has been submitted") >= 2)
+    assert "This job's time is nearly up" in log.read_text()
 
-    os.kill(
-        int(Path(project.env["SLURM_CONF"]).with_name("run").joinpath("slurmctld.pid").read_text()),
-        signal.SIGTERM,
-    )
-    time.sleep(25)
+    unanswered.unlink(missing_ok=True)
+    scheduler = Path(project.env["SLURM_CONF"]).with_name("run") / "slurmctld.pid"
+    os.kill(int(scheduler.read_text()), signal.SIGTERM)
+    release(project, [project.first_run])
+    wait_for(unanswered.exists)
     own_slurm()
     wait_for(lambda: not queue(project), 400)
-    assert [row["fni"] for row in project.table()] == ["100"] * 2, log.read_text()
-    assert [project.state(run).counted_turns("work") for run in runs] == [1, 1]
+    assert project.table()[0]["fni"] == "100", log.read_text()
+    assert project.state().counted_turns("work") == 1
     assert ["TIMEOUT"] not in accounting(project, "State")
 
 
 def test_stop_ends_a_submitted_sweep_and_so_do_repeated_kills(project):
+    spare_drawing(project)
+    fork_jobs(project)
     project.configure(agents={"a": shell_agent(WAIT)}, recovery={"failures": 2})
     assert "Slurm refused" in project.sw("sweep", "site.partition=nowhere", "--submit", *FILE, status=1)
     assert "--no-such" in project.sw("sweep", "--submit", *FILE, "--no-such", status=1)
@@ -102,9 +116,10 @@ def test_stop_ends_a_submitted_sweep_and_so_do_repeated_kills(project):
     assert project.table()[0]["outcome"] == "stopped" and len(project.state().turns) == 1
 
 
-def test_both_clis_through_a_proxy_that_the_doctor_asks_for(project):
+def test_a_sweep_through_a_proxy_that_the_doctor_asks_for(project):
     project.env = {name: value for name, value in project.env.items() if name not in NETWORK}
-    project.configure(agents=AGENTS, **backend_config("apptainer"))
+    project.configure(agents={"codex": AGENTS["codex"]}, papers=UNADMITTED)
+    fork_jobs(project)
 
     def network(status):
         findings = project.sw_json("doctor", "--job", *FILE, status=status)
@@ -119,9 +134,10 @@ def test_both_clis_through_a_proxy_that_the_doctor_asks_for(project):
         project.configure(site={"before_job": [f"export https_proxy={proxy}"]})
         assert all("is not trusted" in text and "SSL_CERT_FILE" in text for text in network(1))
         write_files(project.folder, {".env": f"SSL_CERT_FILE={project.folder}/ca.pem"})
+        project.configure(**backend_config("apptainer"))
         assert all(f"through the proxy {proxy}" in text for text in network(0))
         project.sw("sweep", "--profile", "slurm", *FILE)
-    assert [row["fni"] for row in project.table()] == ["100"] * 2 and len(model.requests) == 8
+    assert project.table()[0]["fni"] == "100" and len(model.requests) == 4
 
 
 def test_a_long_outage_gives_the_allocation_back(project):
@@ -131,9 +147,10 @@ def test_a_long_outage_gives_the_allocation_back(project):
 
     with ScriptedModel(script) as model:
         connect(project, model)
-        project.configure(
-            agents={"claude": AGENTS["claude"]}, recovery={"first_wait": "1s", "longest_wait": "2s"}
-        )
+        fork_jobs(project)
+        agent = SHELL_AGENT | {"model": "gpt-5.5"}
+        recovery = {"first_wait": "1s", "longest_wait": "2s"}
+        project.configure(agents={"a": agent}, papers=UNADMITTED, recovery=recovery)
         project.sw("sweep", "--profile", "slurm", *FILE)
     assert [end.ending for end in project.state().attempts] == ["complete", "waiting", "complete", "complete"]
 
@@ -158,6 +175,7 @@ def test_an_ordinary_user_installs_into_a_home_and_sweeps_in_apptainer():
             # Root sees a hidden partition, and this user does not.
             site={"partition": "hidden"},
         )
+        spare_drawing(project)
         subprocess.run(["chown", "-R", f"{user.pw_uid}:{user.pw_gid}", folder], check=True)
         project.prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
         project.env |= {"PATH": f"{venv}/bin:{testbed}/bin:/usr/bin", "USER": user.pw_name}

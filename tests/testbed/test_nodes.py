@@ -3,9 +3,12 @@
 import os
 import socket
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support.blank_figures import spare_drawing
 from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
 from support.papers import submit
 from support.project import ROOT, Project, arguments_of, shell_agent, wait_for
@@ -25,7 +28,7 @@ HERE = socket.gethostname()
 def project():
     """Lies in the test bed's folder, since the far node does not see a temporary file system of the tests."""
     with tempfile.TemporaryDirectory(dir=os.environ["SCIWORLD_TESTBED"]) as folder:
-        project = Project(Path(folder, "project"))
+        project = Project(Path(folder, "project"), forks=True)
         project.env.pop("TMPDIR", None)
         try:
             yield project
@@ -79,6 +82,7 @@ def test_a_run_reaches_a_server_on_a_node_whose_host_name_it_does_not_know(proje
 
 
 def test_controllers_on_either_node_follow_one_job_on_the_far_one(project):
+    spare_drawing(project)
     site = {"partition": "far", "jobs": {"controller": {"partition": "cpu"}}}
     project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, site=site)
     project.sw("sweep", "--submit", *FILE)
@@ -100,6 +104,11 @@ def test_controllers_on_either_node_follow_one_job_on_the_far_one(project):
     for process in (*renewal.children(), renewal):
         process.kill()
     assert holder_of(project.data.lease)[1] == "far"
+    # The lease's time stamp is its end, which is brought forward from a minute to a few seconds.
+    wait_for(lambda: log.read_text().count("The controller starts") == 3)
+    with suppress(FileNotFoundError):
+        end = min(project.data.lease.stat().st_mtime, time.time() + 5)
+        os.utime(project.data.lease, (end, end))
     wait_for(lambda: log.read_text().count("Waiting for the job") == 2)
     release(project, [project.first_run])
     wait_for(lambda: not queue(project))

@@ -3,7 +3,8 @@
 import signal
 
 import pytest
-from support.cluster import SQUEUE, WAIT, accounting, ask, queue, wait_until_working
+from support.blank_figures import spare_drawing
+from support.cluster import SQUEUE, WAIT, accounting, ask, fork_jobs, queue, wait_until_working
 from support.papers import make_paper, submit, write_files
 from support.project import BIN, ROOT, shell_agent, wait_for
 
@@ -35,6 +36,8 @@ def cluster(project):
 
 
 def test_the_doctor_tries_the_line_that_a_strict_site_then_takes(project):
+    spare_drawing(project)
+    fork_jobs(project)
     project.add_program("sbatch", STRICT_SITE.format(folder=project.folder))
     project.env |= {"SLURM_CLUSTERS": "testbed", "SQUEUE_PARTITION": "short", "SBATCH_GPUS": "1"}
     agent = shell_agent(f"echo $CUDA_VISIBLE_DEVICES >seen; {submit()}")
@@ -65,6 +68,7 @@ def test_the_doctor_tries_the_line_that_a_strict_site_then_takes(project):
 
 
 def test_a_users_profile_keeps_the_gate_and_the_papers_size(project):
+    fork_jobs(project)
     resources = "mem_mb_per_cpu: 500, runtime: 1, gpu: 1, nodes: 2, slurm_partition: short"
     write_files(
         project.folder, {"own/config.yaml": f"executor: slurm\njobs: 9\ndefault-resources: {{{resources}}}"}
@@ -79,6 +83,7 @@ def test_a_users_profile_keeps_the_gate_and_the_papers_size(project):
 
 
 def test_no_lie_of_squeue_ends_or_doubles_a_job_even_across_controllers(project):
+    fork_jobs(project)
     project.add_program("squeue", LYING_SQUEUE.format(folder=project.folder, squeue=SQUEUE))
     make_paper(project.folder / "toy", {"scripts/download.sh": "mkdir -p data; echo 5 >data/n"})
     # A job that waits in the queue holds no lease.
@@ -100,6 +105,7 @@ def test_no_lie_of_squeue_ends_or_doubles_a_job_even_across_controllers(project)
 
 
 def test_a_job_that_slurm_has_forgotten_is_judged_by_its_output(project):
+    fork_jobs(project)
     invalid = "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"
     project.add_program("squeue", f'exec {SQUEUE} "${{@/--states=all/--noheader}}"')
     project.add_program("scontrol", f'[[ $* == *job* ]] || exec /usr/bin/scontrol "$@"; {invalid}')

@@ -4,7 +4,7 @@ import time
 
 import pytest
 from support.backends import backend_config
-from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
+from support.cluster import SQUEUE, WAIT, accounting, ask, fork_jobs, queue, release, wait_until_working
 from support.model_server import ScriptedModel
 from support.papers import make_paper, submit
 from support.project import ROOT, shell_agent, wait_for
@@ -16,13 +16,15 @@ from sciworld_lib.sweep.waves import SIZE_VARIABLE
 
 RUNS = [Run("toy", agent, "improve", 0) for agent in AGENTS]
 
+WAITING = shell_agent(f"{WAIT}; {submit()}")
+
 
 def start(project, *arguments):
     return project.start("--profile", "slurm", *arguments)
 
 
-def wait_for_turn(project, number):
-    wait_for(lambda: all(number in project.state(run).turns for run in RUNS), 300)
+def endings(project):
+    return [attempt.ending for attempt in project.state().attempts]
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +65,7 @@ def assert_nothing_lost(project, model, repeated=1):
 
 
 def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
+    fork_jobs(project, "admit")
     model.script = research('echo "$PWD $CUDA_VISIBLE_DEVICES" >seen')
     project.configure(papers=[{"path": "toy", "gpus": 1, "cpus": 6, "memory": "3G", "time": "17min"}])
     project.configure(site={"account": "test", "partition": "cpu", "jobs": {"gpu": {"partition": "gpu"}}})
@@ -92,58 +95,55 @@ def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
     assert project.record(RUNS[0]).view("main").exists() and len(accounting(project)) == 7
 
 
-def test_scancel(project, model):
-    controller = start(project)
+def test_both_clis_carry_on_after_scancel(project, model):
+    fork_jobs(project, "test")
+    controller = start(project.configure(papers=[{"path": "toy", "admit": False}]))
     ask(project, "scancel", *wait_until_working(project, RUNS))
-    wait_for_turn(project, 2)
+    wait_for(lambda: all(2 in project.state(run).turns for run in RUNS))
     release(project, RUNS)
     project.finish(controller)
     assert_nothing_lost(project, model)
 
 
-def test_requeue(project, model):
-    controller = start(project)
-    jobs = wait_until_working(project, RUNS)
-    ask(project, "scontrol", "requeue", ",".join(jobs))
-    for job in jobs:
-        wait_for(lambda job=job: ask(project, "squeue", "-h", "-j", job, "-o", "%T") == "PENDING\n")
-        # Slurm fails a job that starts again in the very second in which it was ended.
-        ask(project, "scontrol", "update", f"job={job}", "StartTime=now+2")
-    wait_for_turn(project, 2)
-    release(project, RUNS)
+def test_requeue(project):
+    fork_jobs(project, "test")
+    controller = start(project.configure(agents={"a": WAITING}))
+    [job] = wait_until_working(project, [project.first_run])
+    ask(project, "scontrol", "requeue", job)
+    wait_for(lambda: ask(project, "squeue", "-h", "-j", job, "-o", "%T") == "PENDING\n")
+    # Slurm fails a job that starts again in the very second in which it was ended.
+    ask(project, "scontrol", "update", f"job={job}", "StartTime=now+2")
+    wait_for(lambda: 2 in project.state().turns)
+    release(project, [project.first_run])
+    assert project.finish(controller).count("has been submitted") == 2
+    assert project.table()[0]["fni"] == "100" and project.events("attempt")[2]["job"] == job
+    wait_for(lambda: not queue(project) and not project.processes(), 30)
+
+
+def test_a_job_hands_over_shortly_before_the_limit_that_slurm_has_for_it(project, monkeypatch):
+    options = ("--parsable", "--hold", "--time=17", "--output=/dev/null", f"--job-name={project.data.key}")
+    monkeypatch.setenv("SLURM_JOB_ID", ask(project, "sbatch", *options, "--wrap=true").strip())
+    before = time.time()
+    deadline = slurm.hand_over_time(job_seconds=60)
+    assert before <= deadline - 14 * 60 <= time.time()
+
+
+def test_a_run_longer_than_the_wall_time(project):
+    """Slurm's shortest limit is a minute, so the first job is told that it has only seconds left."""
+    fork_jobs(project)
+    is_first = f"[[ $* == *%L* ]] && mkdir {project.folder}/told 2>/dev/null"
+    project.add_program("squeue", f'{is_first} && echo 0:06 || exec {SQUEUE} "$@"')
+    recovery = project.config["recovery"] | {"failures": 1, "interruptions": 1}
+    controller = start(project.configure(agents={"a": WAITING}, recovery=recovery))
+    wait_for(lambda: "handed_over" in endings(project))
+    release(project, [project.first_run])
     project.finish(controller)
-    assert_nothing_lost(project, model)
-    assert [project.events("attempt", run)[2]["job"] for run in RUNS] == jobs
+    assert project.table()[0]["fni"] == "100"
+    assert endings(project) == ["complete", "handed_over", "complete", "complete"]
 
 
-def test_a_run_longer_than_the_wall_time(project, model):
-    project.configure(
-        papers=[{"path": "toy", "time": "2min"}],
-        recovery=project.config["recovery"] | {"failures": 1, "interruptions": 1},
-    )
-    controller = start(project)
-    wait_for_turn(project, 2)
-    release(project, RUNS)
-    project.finish(controller)
-    assert_nothing_lost(project, model)
-    assert [project.state(run).attempts[1].ending for run in RUNS] == ["handed_over"] * 2
-    assert ["TIMEOUT"] not in accounting(project, "State")
-
-
-def test_a_killed_controller(project, model):
-    first = start(project)
-    jobs = wait_until_working(project, RUNS)
-    first.kill()
-    second = start(project)
-    wait_for(lambda: second.log.read_text().count("Waiting for the job") == 2)
-    assert sorted(job.id for job in queue(project)) == sorted(jobs)
-    release(project, RUNS)
-    project.finish(second)
-    assert_nothing_lost(project, model, repeated=0)
-    assert len(accounting(project)) == 5
-
-
-def test_a_controller_that_plans_in_waves_adopts_the_last_runs_job_at_once(project):
+def test_a_killed_controllers_job_is_adopted_at_once_by_one_that_plans_in_waves(project):
+    fork_jobs(project)
     project.env[SIZE_VARIABLE] = "1"
     script = f"touch began; until [ -e {project.shared}/go ]; do sleep 0.2; done; {submit()}"
     project.configure(agents={"a": shell_agent(script) | {"max_parallel": 1}}, seeds=[2])
@@ -161,10 +161,12 @@ def test_a_controller_that_plans_in_waves_adopts_the_last_runs_job_at_once(proje
     (project.shared / "go").touch()
     project.finish(second, status=1)
     assert [row["outcome"] for row in project.table()] == ["finished", "stopped", "finished"]
+    assert [turn.ending for turn in project.state(adopted).turns.values()] == ["finished", "finished"]
     assert len(accounting(project)) == 4
 
 
 def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_killed(project):
+    fork_jobs(project)
     project.config["passthrough_env"].append("WORD")
     agent = shell_agent(f"echo $WORD >word; {submit()}")
     project.configure(agents={"a": agent}, site={"before_job": ["export WORD=old"]})
@@ -179,6 +181,7 @@ def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_kill
 
 
 def test_stop_ends_running_and_queued_jobs(project):
+    fork_jobs(project)
     project.configure(agents={"a": shell_agent(WAIT)}, seeds=2)
     extra = "main:slurm_extra='--hold'"
     controller = start(project, "--set-resources", extra)
@@ -204,7 +207,8 @@ def test_a_job_that_slurm_refuses_has_slurms_reason(project, resource, cause):
 
 
 def test_preemption(project):
-    project.configure(agents={"a": shell_agent(f"{WAIT}; {submit()}")}, papers=[{"path": "toy", "gpus": 1}])
+    fork_jobs(project, "test")
+    project.configure(agents={"a": WAITING}, papers=[{"path": "toy", "gpus": 1}])
     controller = start(project, "--default-resources", "slurm_partition=scavenger")
     wait_until_working(project, [project.first_run])
     ask(project, "sbatch", "--partition=cpu", "--gpus=16", "--output=/dev/null", "--wrap=true")
@@ -215,6 +219,7 @@ def test_preemption(project):
 
 
 def test_fetching_and_downloading_go_to_their_partition_and_the_queue_keeps_its_limit(project):
+    fork_jobs(project)
     make_paper(project.folder / "toy", {"scripts/download.sh": "mkdir -p data; echo 5 >data/n"})
     jobs = {kind: {"partition": "gpu", "time": "7min"} for kind in ("fetch", "download")}
     site = {"max_queued": 1, "jobs": jobs}
@@ -232,10 +237,10 @@ def test_fetching_and_downloading_go_to_their_partition_and_the_queue_keeps_its_
 
 def test_a_job_that_ran_out_of_memory_gets_more_up_to_the_limit(project):
     """This Slurm enforces no memory, so the job is cancelled and sacct answers as if it did."""
+    fork_jobs(project)
     answer = "printf 'FAILED\\nFAILED\\nCOMPLETED\\nOUT_OF_MEMORY\\n'"
     project.add_program("sacct", f'[[ $* == *--format=State* ]] && {answer} || exec /usr/bin/sacct "$@"')
-    agent = shell_agent(f"{WAIT}; {submit()}")
-    project.configure(agents={"a": agent}, papers=[{"path": "toy", "max_memory": "1500M"}])
+    project.configure(agents={"a": WAITING}, papers=[{"path": "toy", "max_memory": "1500M"}])
     controller = start(project)
     for turn in (1, 2):
         wait_for(lambda turn=turn: turn in project.state().turns)

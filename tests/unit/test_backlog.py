@@ -83,6 +83,19 @@ def test_a_fetch_waits_for_the_setup_of_an_earlier_run_only(tmp_path):
         assert call.gate.decide([fetch, setup], []) == {fetch: decision, setup: Decision.START}
 
 
+@pytest.mark.parametrize("offered", ["main", "test"])
+@pytest.mark.parametrize(
+    ("at_work", "starts"), [([], 2), (["main"], 1), (["main", "test"], 0), (["setup"], 2)]
+)
+def test_max_parallel_limits_an_agents_main_and_test_jobs_together(tmp_path, offered, at_work, starts):
+    agents = {"a": {"cli": "command", "command": ["true"], "max_parallel": 2}}
+    call = Call(tmp_path, 1, agents=agents, seeds=5, site={"min_free": "1M"}, resources={"memory": "1M"})
+    runs = list(call.plan.open)
+    running = [Step(rule, runs.pop()) for rule in at_work]
+    decisions = call.gate.decide([Step(offered, run) for run in runs], running)
+    assert list(decisions.values()).count(Decision.START) == starts
+
+
 def test_every_slot_is_filled_although_no_run_ends(tmp_path, no_head_start):
     call = Call(tmp_path, 20, seeds=10)
     call.work(lambda step: step.rule not in ("test", "evaluate"), lambda step: step.rule != "main")
