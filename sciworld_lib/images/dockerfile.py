@@ -79,7 +79,8 @@ class Dockerfile:
         stages: dict[str, str] = {}
         for one in (one for one in self.instructions if one.keyword == "FROM"):
             words = _expanded(one.text, one.variables).split() or [""]
-            base = stages[words[-1].lower()] = stages.get(words[0].lower(), words[0])
+            base = stages.get(words[0].lower(), words[0])
+            stages[words[-1].lower()] = base
         return base
 
     @property

@@ -291,7 +291,9 @@ class Tag(Image):
 
 def _was_built(image: Image) -> bool:
     """Looks for the image. An engine may be slow or down, so it is asked only if the image has a log."""
-    return image.log.exists() and _has_tag(image) if is_engine(image.runtime) else image.exists()
+    if is_engine(image.runtime):
+        return image.log.exists() and _has_tag(image)
+    return image.exists()
 
 
 @cache
@@ -303,7 +305,6 @@ def _has_tag(image: Image) -> bool:
 
 def ensure_image(sweep: Sweep, image: Image | None = None) -> None:
     """Builds the image, by default the sweep's own, unless it is there or is the user's to bring."""
-
     image = image or Image.of(sweep)
     if BACKEND_ABILITIES[sweep.backend].has_image and not image.given and not image.exists():
         say(f"Building {image.name}, which takes some minutes.")

@@ -119,7 +119,6 @@ class _TaskTag(_OfTask, Tag):
 
 def is_own(sweep: Sweep, paper: Paper, has_recipe: bool) -> bool:
     """Tells whether the paper's image is built from its Dockerfile."""
-
     return has_recipe and BACKEND_ABILITIES[sweep.backend].has_image and not (paper.image or sweep.image)
 
 
@@ -147,7 +146,8 @@ def ensure_images(sweep: Sweep, paper: Paper, source: Path | None) -> None:
 def image_for(sweep: Sweep, paper: Paper, source: Path | None) -> Image:
     if paper.image:
         return Image.at(sweep.backend, sweep.records_dir, given=paper.image)
-    if not source or not is_own(sweep, paper, bool(recipe := Spec.of(source).recipe)):
+    recipe = Spec.of(source).recipe
+    if not source or not is_own(sweep, paper, bool(recipe)):
         return Image.of(sweep)
     kind = _TaskTag if is_engine(sweep.backend) else _TaskFile
     return kind(

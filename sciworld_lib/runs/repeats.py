@@ -12,7 +12,7 @@ from sciworld_lib.records.events import ScoreFile
 from sciworld_lib.runs.phases.measurements import choice_of
 from sciworld_lib.scoring import noise
 from sciworld_lib.scoring.noise import Repeats
-from sciworld_lib.scoring.scores import Anchor, Cell, Choice, parse_scores
+from sciworld_lib.scoring.scores import SPLIT_NAMES, Anchor, Cell, Choice, parse_scores
 from sciworld_lib.search.control import measure_method, with_the_papers_method
 from sciworld_lib.tasks.home_paths import move_home
 from sciworld_lib.tasks.sources.source import read_coefficients
@@ -21,7 +21,6 @@ from sciworld_lib.text import count, say
 
 Place = tuple[str, Cell]  # This is a split, and one of the paper's cells in it.
 Values = dict[Place, float]
-_SPLITS = {"train": "visible", "test": "held-out"}
 
 
 class Agreement(NamedTuple):
@@ -46,9 +45,9 @@ def measure_frozen(conversation: Conversation) -> dict[str, Measurement]:
     attempt = conversation.attempt
     sandbox = conversation.sandbox
     restore_frozen(conversation)
+    env = conversation.credentials.passed_through
     found: dict[str, Measurement] = {}
     for split in attempt.state.measured:
-        env = conversation.credentials.passed_through
         found[split] = measure_method(attempt, sandbox, split, options_of(attempt.state), env)
         leave_scores(sandbox, score_files(found))
     return found
@@ -154,6 +153,6 @@ def in_words(place: Place, repeats: Repeats) -> str:
     split, cell = place
     again = f"{repeats.mean:.6g}" + (f" +/- {repeats.spread:.2g}" if repeats.spread else "")
     return (
-        f"{cell.metric} in {cell.experiment} on the {_SPLITS[split]} split is stored as "
+        f"{cell.metric} in {cell.experiment} on the {SPLIT_NAMES[split]} split is stored as "
         f"{repeats.stored:.6g}, and is {again} in {count(len(repeats.values), 'new measurement')}"
     )

@@ -149,37 +149,42 @@ class Sandbox(Backend, ABC):
         """Returns what goes before the command's own arguments, and the environment to start that in."""
 
     def start(self, command: Command) -> Process:
+        attendants = self._attendants(command)
+        folders = [Path(tempfile.mkdtemp(prefix="sciworld-"))]
+        try:
+            order = self._order(command, attendants, folders)
+        except BaseException:
+            # No keeper will remove these.
+            for folder in folders:
+                guarded.remove(folder)
+            raise
+        return Process(order, self.key, command.stdin, attendants)
+
+    def _has_system(self, command: Command) -> bool:
+        return self.spec.has_writable_system and self.is_container and command.works_on_the_task
+
+    def _attendants(self, command: Command) -> Attendants:
         spec = self.spec
         hosts = command.hosts if command.network and self.is_confined else None
-        has_system = spec.has_writable_system and self.is_container and command.works_on_the_task
-        if has_system and spec.service and command.network and hosts is None:
+        if spec.service and command.network and hosts is None and self._has_system(command):
             # A service needs ports of its own, so the proxy stands in for the host's network.
             hosts = ("*",)
         attendants = Attendants.of(referee_for(spec.referee, command.split, self), hosts, self._output_of)
-        if attendants.referee:
-            command = self._with_data(command, dict(attendants.referee.shown))
         attendants.gateway = command.gateway
         attendants.peer = command.peer
-        scratch = Path(tempfile.mkdtemp(prefix="sciworld-"))
-        env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | spec.env | from_host(*GPU_VARIABLES)
+        return attendants
+
+    def _order(self, command: Command, attendants: Attendants, folders: list[Path]) -> dict[str, Any]:
+        """Returns the keeper's order. It adds further temporary `folders` to the first, which is TMPDIR."""
+        scratch = folders[0]
+        env = {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"} | self.spec.env | from_host(*GPU_VARIABLES)
         if command.network:
             env |= network_env(scratch)
-        folders = [scratch]
         if attendants.referee or attendants.proxy or attendants.gateway or attendants.peer:
-            # Not below TMPDIR, since a socket's path has at most a hundred bytes.
+            # This is not below TMPDIR, since a socket's path has at most a hundred bytes.
             attendants.folder = _local_folder()
             folders.append(attendants.folder)
-            command = replace(command, sockets=attendants.folder)
-            if attendants.referee:
-                env["SCIWORLD_REFEREE"] = f"{self._sockets(attendants.folder)}/{REFEREE}"
-            if attendants.peer:
-                env["SCIWORLD_PEER"] = f"{self._sockets(attendants.folder)}/{PEER}"
-        if proxy := attendants.proxy:
-            env = {name: value for name, value in env.items() if name not in PROXIES}
-            ports = (*map(int, proxy.local_ports), *([command.gateway.port] if command.gateway else []))
-            command = replace(command, network=False, host_ports=ports)
-        elif command.gateway:
-            env |= past_the_sites_proxy()
+            command, env = self._attended(command, env, attendants, attendants.folder)
         relay = self._relay(attendants)
         if command.local_variable and is_shared(scratch):
             folders.append(_local_folder())
@@ -187,7 +192,7 @@ class Sandbox(Backend, ABC):
         elif command.local_variable:
             variables = (*command.scratch_variables, command.local_variable)
             command = replace(command, scratch_variables=variables, local_variable=None)
-        if has_system:
+        if self._has_system(command):
             folders.append(_local_folder())
             command = self._with_system(command, WritableSystem(folders[-1]))
             relay = [*BECOME_ROOT, *relay]
@@ -203,7 +208,27 @@ class Sandbox(Backend, ABC):
         order |= self._confining(command, env, folders)
         if command.system and not command.split:
             order["end"] = str(command.system.end)
-        return Process(order, self.key, command.stdin, attendants)
+        return order
+
+    def _attended(
+        self, command: Command, env: dict[str, str], attendants: Attendants, sockets: Path
+    ) -> tuple[Command, dict[str, str]]:
+        """Returns the command and its variables, as they must be to reach the attendants."""
+        command = replace(command, sockets=sockets)
+        if attendants.referee:
+            command = self._with_data(command, dict(attendants.referee.shown))
+            env = env | {"SCIWORLD_REFEREE": f"{self._sockets(sockets)}/{REFEREE}"}
+        if attendants.peer:
+            env = env | {"SCIWORLD_PEER": f"{self._sockets(sockets)}/{PEER}"}
+        if attendants.proxy:
+            env = {name: value for name, value in env.items() if name not in PROXIES}
+            ports = [int(port) for port in attendants.proxy.local_ports]
+            if command.gateway:
+                ports.append(command.gateway.port)
+            command = replace(command, network=False, host_ports=tuple(ports))
+        elif command.gateway:
+            env = env | past_the_sites_proxy()
+        return command, env
 
     def make_referees_data(self) -> dict[str, Path]:
         """Has the task's referee make what it shows to commands, which may take long, and returns that."""
@@ -269,9 +294,7 @@ class Sandbox(Backend, ABC):
         return replace(self, key=f"{self.key}-{folder.name}", workspace=folder, shared={}, other_spec=Spec())
 
     def _output_of(self, argv: list[str]) -> str:
-        """Returns what a program of the sandbox prints in an empty workspace, which no agent can have
-        changed.
-        """
+        """Returns what a program prints in an empty workspace, where no agent can have changed it."""
         with (
             tempfile.TemporaryDirectory(prefix="sciworld-") as folder,
             self.emptied(Path(folder)).start(Command(argv, network=False)) as process,

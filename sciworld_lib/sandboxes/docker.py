@@ -54,13 +54,11 @@ class Docker(Container):
                 f"--mount=type=bind,source={host},target={inside}{'' if is_writable else ',readonly'}"
             )
         # A value goes by name, out of sight, unless the client would take it for a setting of its own.
-        client = {
-            name: v for name, v in inner.items() if is_secret(name) or not engine.SETTINGS.fullmatch(name)
-        }
-        client = engine.client_env() | client
-        argv += [
-            f"--env={name}" if client.get(name) == v else f"--env={name}={v}" for name, v in inner.items()
-        ]
+        client = engine.client_env()
+        for name, value in inner.items():
+            if is_secret(name) or not engine.SETTINGS.fullmatch(name):
+                client[name] = value
+            argv.append(f"--env={name}" if client.get(name) == value else f"--env={name}={value}")
         return [*argv, image], client
 
     @property

@@ -25,10 +25,10 @@ Report = dict[str, Any]
 
 
 def rehearse(sandbox: Sandbox, *, is_offline: bool, check: Callable[[], None] = lambda: None) -> None:
-    """Tries the sandbox, and raises HarnessError if it can't do its work here. `check` may end the wait by
-    raising.
+    """Tries the sandbox, and raises HarnessError if it can't do its work here.
 
     Where a container shows a secret place through a mount above it, this adds to the sandbox's `covers`.
+    `check` may end the wait by raising.
     """
     # The confinement of `venv` has been tried already, and shows nothing that it is not told to.
     if not sandbox.is_container and not sandbox.paper.gpus:

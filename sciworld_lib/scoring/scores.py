@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 SPLITS = ("train", "test")
+SPLIT_NAMES = {"train": "visible", "test": "held-out"}
 
 
 class Cell(NamedTuple):

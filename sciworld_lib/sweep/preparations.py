@@ -41,9 +41,7 @@ def has_work(sweep: Sweep, paper_folder: PaperFolder, paper_id: str, rule: str) 
         return software.is_missing(sweep, paper_folder, paper_id)
     if rule == "download":
         return downloads.are_missing(paper_folder, sweep.papers[paper_id])
-    return verdict.is_due(sweep, paper_folder, paper_id) or verdict.lacks_baselines(
-        sweep, paper_folder, paper_id
-    )
+    return verdict.has_work(sweep, paper_folder, paper_id)
 
 
 def due(sweep: Sweep, paper_folder: PaperFolder, paper_id: str, *, has_new_runs: bool) -> set[str]:

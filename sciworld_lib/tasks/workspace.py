@@ -127,13 +127,12 @@ def put_back(
     workspace: Path,
     *,
     rewrite: bool,
-    placement: Placement = _ONLY_COPIES,
-    files: list[str] | None = None,
+    placement: Placement,
+    files: list[str],
 ) -> None:
-    """Restores the source's files that decide a score, or only those among them in `files`."""
+    """Replaces the evaluators and their data by these `files` of the source, and by the placement's."""
     for path in ("eval", *ENTRY_SCRIPTS, evaluator("test"), CONTRACT, "validate.py"):
         guarded.clear(workspace, path)
-    files = deciding_files(source) if files is None else files
     copy_files(
         source, {path: path for path in files if not is_among(path, placement.shared)}, workspace, rewrite
     )

@@ -102,6 +102,25 @@ def test_what_is_held_out_outside_its_folder_reaches_no_agent(project, kind):
     assert {"data/b.csv", "data/test.csv", "data/test_labels.txt"} & set(held_out(project))
 
 
+def test_no_clones_history_keeps_the_answers_that_were_moved_out_of_it(project):
+    download = f"""{VISIBLE}; git init -q data/theirs; cd data/theirs; echo {SECRET} >gold.txt; touch fit.py
+        git add .; git -c user.name=a -c user.email=a@example.org commit -qm all; mv gold.txt ~/eval/test"""
+    set_up(project, {"scripts/download.sh": download, "method/fit.sh": "python data/theirs/fit.py"})
+    assert [path.name for path in (project.record().workspace / "data/theirs").iterdir()] == ["fit.py"]
+
+
+def test_a_copy_of_the_answers_among_the_authors_files_is_a_leak(project):
+    download = f"{VISIBLE}; mkdir data/official; seq 99 >data/official/b.csv"
+    set_up(
+        project,
+        {"scripts/download.sh": download, "eval/test/gold.csv": "".join(f"{n}\n" for n in range(1, 100))},
+    )
+    assert (
+        "data/official/b.csv is visible, and is the same as eval/test/gold.csv"
+        in project.state().setup["leak"]
+    )
+
+
 def test_data_that_a_step_only_checks_stays_visible_and_what_is_withheld_is_named(project):
     download = f"{VISIBLE}; touch data/raw.txt eval/test/key; sha256sum data/*"
     make_paper(

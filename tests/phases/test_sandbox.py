@@ -125,3 +125,13 @@ def test_a_secret_in_a_failed_turn_a_files_name_or_a_reflection_is_in_no_record(
     ).jobs()
     assert "*" * len(KEY) in project.record().log.read_text()
     assert project.files_holding(KEY, "data") == []
+
+
+def test_a_sandbox_that_cant_start_leaves_no_temporary_folder(project):
+    (temporary := project.folder / "temporary").mkdir()
+    project.env["TMPDIR"] = str(temporary)
+    shared = project.shared
+    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
+    shared.rmdir()
+    assert "which is not on" in project.job("main", status=1)
+    assert list(temporary.glob("sciworld-*")) == []

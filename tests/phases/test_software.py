@@ -153,6 +153,11 @@ def build_wheel(folder, *_, **__):
 def build_editable(folder, *_, **__):
     return _wheel(folder, "lib.pth", os.getcwd() + "\\n")
 """
+PACKAGE = {
+    "method/lib/pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend="b"\nbackend-path=["."]',
+    "method/lib/b.py": _BACKEND,
+    "method/lib/guesses.py": "GUESS = 8\n",
+}
 
 
 # A plain installation is made editable, so that case takes both ways.
@@ -163,10 +168,7 @@ def build_editable(folder, *_, **__):
 )
 @pytest.mark.long
 def test_a_package_installed_from_the_method_follows_the_agents_files(project, backend, option):
-    files = {
-        "method/lib/pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend="b"\nbackend-path=["."]',
-        "method/lib/b.py": _BACKEND,
-        "method/lib/guesses.py": "GUESS = 8\n",
+    files = PACKAGE | {
         "method/guess.py": "import guesses; print(guesses.GUESS + int(open('method/lib/built').read()))",
         "environment/setup.sh": f"echo 0 >method/lib/built; uv pip install {option} ./method/lib",
     }
@@ -176,6 +178,15 @@ def test_a_package_installed_from_the_method_follows_the_agents_files(project, b
     assert result_of(project, "a")["relative_gain"] == 0.5
     project.job("setup", innovating := Run("toy", "a", "innovate", 0))
     assert not any((project.record(innovating).workspace / "method").iterdir())
+
+
+@pytest.mark.long
+def test_a_package_of_the_method_that_cant_follow_an_agents_files_is_named(project):
+    files = PACKAGE | {"environment/setup.sh": "uv pip install ./method/lib"}
+    files["method/lib/b.py"] = _BACKEND.partition("def build_editable")[0]
+    launching_paper(project.folder / "toy", files)
+    project.configure(agents={"paper": CONTROL}).job("fetch")
+    assert "./method/lib can't be made editable" in project.job("software")
 
 
 def test_what_setup_makes_beside_its_packages_is_there_for_the_evaluator(project):

@@ -72,6 +72,16 @@ def test_an_innovating_agent_gets_the_baselines_that_are_needed_and_no_more(proj
     assert {path.name: path.read_text().strip() for path in outputs.iterdir()} == {"plain.value": "1"}
 
 
+@pytest.mark.long
+def test_committed_results_reach_no_agent_after_an_admission_that_was_cut_short(project):
+    killed = evaluators_that_need("{ [ ! -e outputs/details ] || kill -9 $$; }", ["train"])
+    comparing_paper(project.folder / "toy", BASELINES["committed"] | killed)
+    project.configure(agents={"a": shell_agent(submit())}).job("fetch")
+    assert "SIGKILL" in project.job("admit", status=1)
+    project.configure(papers=[{"path": "toy", "admit": False}]).jobs("admit", "setup")
+    assert project.files_holding(HELD_OUT, project.record().workspace) == []
+
+
 def test_a_script_that_only_the_control_would_have_stops_the_paper(project):
     needs = evaluators_that_need('name=extra; bash "scripts/$name.sh"', ["test"])
     make_paper(project.folder / "toy", needs | {"scripts/extra.sh": "true"})

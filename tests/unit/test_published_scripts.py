@@ -1,5 +1,7 @@
 """What the harness reads from recipes and scripts, in the forms that published environments have."""
 
+from functools import partial
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from sciworld_lib.images.paper_image import read_recipe
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.sandboxes.spec import Software
 from sciworld_lib.tasks.data.downloads import data_commands, does_more_than_method_sh
+from sciworld_lib.tasks.data.visibility import Visibility
 from sciworld_lib.tasks.sources.allow_list import deciding_files, given_files
 from sciworld_lib.tasks.sources.leaks import doubts
 from sciworld_lib.tasks.sources.ownership import ownership
@@ -255,3 +258,40 @@ def test_the_files_that_the_held_out_evaluator_opens_show_where_its_answers_are(
     source = Source(make_paper(paper_folder.source, files))
     found = doubts(source, paper_folder, ["data/table.csv"], opened.split())
     assert [warning in text for text in found] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("path", "held_out_code", "methods_code", "part"),
+    [
+        ("data/key.yaml", "open('data/key.yaml')", "", "held-out"),
+        ("data/test_labels.yml", "open('data/test_labels.yml')", "open(f'data/test_{kind}.yml')", "held-out"),
+        ("data/hidden_cases.py", "from data import hidden_cases", "", "held-out"),
+        ("data/solutions.py", "runpy.run_path('data/solutions.py')", "", "held-out"),
+        ("data/targets.py", "import data.targets", "from data.targets import SIZES", "method"),
+        ("data/sizes.yaml", "open('data/sizes.yaml')", "open('data/sizes.yaml')", "software"),
+        ("data/metric.py", "runpy.run_path('data/metric.py')", "", "software"),
+    ],
+)
+def test_answers_that_are_made_as_settings_or_as_code_are_held_out(
+    tmp_path, path, held_out_code, methods_code, part
+):
+    source = Source(make_paper(tmp_path, {"eval/test/run.py": held_out_code, "method/fit.py": methods_code}))
+    assert Visibility(source, "").part_of(path, is_suspect=False, is_of_setup=False, clones=()) == part
+
+
+@pytest.mark.parametrize(
+    ("files", "held_out"),
+    [
+        ({"eval/test/run.py": "import grading", "eval/grading.py": "open('data/key.txt')"}, ["key.txt"]),
+        (
+            {"scripts/evaluate_test.sh": "python eval/final.py", "eval/final.py": "open('data/key.txt')"},
+            ["key.txt"],
+        ),
+        ({"eval/shared.py": "open(f'data/{split}_labels.csv'), open('data/key.txt')"}, ["test_labels.csv"]),
+    ],
+)
+def test_the_held_out_evaluators_code_beside_its_folder_shows_what_is_held_out(tmp_path, files, held_out):
+    visibility = Visibility(Source(make_paper(tmp_path, files)), "")
+    part_of = partial(visibility.part_of, is_suspect=False, is_of_setup=False, clones=())
+    names = ("key.txt", "train_labels.csv", "test_labels.csv")
+    assert [name for name in names if part_of(f"data/{name}") == "held-out"] == held_out

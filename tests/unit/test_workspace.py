@@ -10,8 +10,9 @@ from support.examples import ALL
 from support.papers import HELD_OUT, METHOD, make_paper, write_files
 from support.project import ROOT
 
-from sciworld_lib.tasks.data.placement import LARGE_FILE, is_among, large_paths
+from sciworld_lib.tasks.data.placement import LARGE_FILE, Placement, is_among, large_paths
 from sciworld_lib.tasks.home_paths import rewrite_home
+from sciworld_lib.tasks.sources.allow_list import deciding_files
 from sciworld_lib.tasks.sources.source import Source
 from sciworld_lib.tasks.workspace import build_workspace, put_back
 
@@ -125,7 +126,8 @@ def test_putting_back_restores_helpers_and_keeps_launchers(tmp_path):
         "eval/json.py",
     ]
     write_files(workspace, dict.fromkeys(edited, "edited"))
-    put_back(Source(tmp_path / "source"), workspace, rewrite=False)
+    source = Source(tmp_path / "source")
+    put_back(source, workspace, rewrite=False, placement=Placement(), files=deciding_files(source))
     kept = [
         path for path in edited if (workspace / path).exists() and (workspace / path).read_text() == "edited"
     ]
@@ -165,3 +167,21 @@ def test_every_large_file_is_in_exactly_one_part(folders):
     if sum(sizes.values()) > 4 * LARGE_FILE:
         left = sum(size for path, size in sizes.items() if size >= LARGE_FILE and not is_among(path, parts))
         assert left <= 4 * LARGE_FILE * len(folders)
+
+
+def test_a_path_in_a_source_is_resolved_through_links_and_dots_but_never_out_of_it(tmp_path):
+    root = make_paper(tmp_path / "source")
+    (root / "near").symlink_to("eval")
+    (root / "far").symlink_to(tmp_path)
+    (tmp_path / "alias").symlink_to(root)
+    source = Source(tmp_path / "alias")
+    for path in (
+        "eval/test/run.py",
+        "near/test/run.py",
+        "./eval//train/../test/run.py",
+        "far/source/near/test/run.py",
+    ):
+        assert source.resolved(path) == "eval/test/run.py"
+    assert [source.resolved(path) for path in (".", "..", "far", "absent")] == [".", None, None, None]
+    assert list(source.files("near/test")) == ["near/test/run.py"]
+    assert source.resolved("near/test/run.py") == "eval/test/run.py"

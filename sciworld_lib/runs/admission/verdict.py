@@ -11,6 +11,7 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.files.atomic import read_json, write_json
 from sciworld_lib.records.events import PapersMeasurement
 from sciworld_lib.records.layout import PaperFolder
+from sciworld_lib.scoring.scores import SPLIT_NAMES
 from sciworld_lib.tasks import software
 from sciworld_lib.tasks.data import downloads, prepared_files
 from sciworld_lib.tasks.sources.references import OUTPUT_FOLDERS
@@ -85,7 +86,7 @@ def cells_beyond(cells: list[Cell], tolerance: float) -> list[Cell]:
 
 
 def in_words(cell: Cell) -> str:
-    split = "visible" if cell["split"] == "train" else "held-out"
+    split = SPLIT_NAMES[cell["split"]]
     value = "is missing" if cell["run"] is None else f"is {cell['run']:.6g}"
     name = f"{cell['metric']} of {cell['method']} in {cell['experiment']}"
     return f"{name} {value} on the {split} split, and should be {cell['source']:.6g}"
@@ -101,11 +102,8 @@ def inputs(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> str:
 def settings(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> str:
     """Hashes all that a user could change to mend a failure."""
     source = Source(paper_folder.source)
-    files = [
-        (path, facts.st_size, facts.st_mtime_ns)
-        for path in source.files()
-        for facts in [os.stat(source.root / path)]
-    ]
+    statuses = {path: os.stat(source.root / path) for path in source.files()}
+    files = [(path, status.st_size, status.st_mtime_ns) for path, status in statuses.items()]
     machine = (sweep.bind_paths, sweep.container_args, sweep.passthrough_env, sweep.site.before_job)
     view = (sweep.writable_binds, sweep.confine)
     data = prepared_files.stamp(paper_folder, paper_folder.downloads)
@@ -145,9 +143,8 @@ def current_failure(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> s
 def is_due(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> bool:
     source = Source(paper_folder.source)
     is_in_doubt = bool(source.origin.get("gaps") or downloads.passed_over(paper_folder))
-    return is_wanted(sweep, source, paper_id, is_in_doubt=is_in_doubt) and not passed(
-        sweep, paper_folder, paper_id
-    )
+    is_needed = is_wanted(sweep, source, paper_id, is_in_doubt=is_in_doubt)
+    return is_needed and not passed(sweep, paper_folder, paper_id)
 
 
 def lacks_baselines(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> bool:
@@ -157,6 +154,11 @@ def lacks_baselines(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> b
     if verdict := passed(sweep, paper_folder, paper_id):
         return verdict.has_baselines
     return not sweep.papers[paper_id].admit and Source(paper_folder.source).has(BASELINE)
+
+
+def has_work(sweep: Sweep, paper_folder: PaperFolder, paper_id: str) -> bool:
+    """Tells whether the rule `admit` has anything to do."""
+    return is_due(sweep, paper_folder, paper_id) or lacks_baselines(sweep, paper_folder, paper_id)
 
 
 def for_control(sweep: Sweep, paper_folder: PaperFolder, run: Run) -> Verdict | None:
@@ -188,7 +190,8 @@ def failed_checks(
         return None
     failed = dict(found.failed)
     anchor = source.anchor()
-    if far := [cell for cell in cells_beyond(found.cells, tolerance) if cell["run"] is not None]:
+    far = [cell for cell in cells_beyond(found.cells, tolerance) if cell["run"] is not None]
+    if far:
         how = (
             "it drifts from its first measurement" if source.spec.format else "it misses its published scores"
         )

@@ -4,6 +4,7 @@ Whatever goes wrong with a checkpoint is journalled as its result, so the run al
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 
 from sciworld_lib.agents.conversation import Conversation
@@ -15,7 +16,7 @@ from sciworld_lib.files.hiccups import hiccup_in
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.measure.evaluators import Killed, Measurement, leave_scores
 from sciworld_lib.measure.snapshot import freeze
-from sciworld_lib.measure.submission import has_method, named_row
+from sciworld_lib.measure.submission import named_row
 from sciworld_lib.records.checkpoints import Checkpoints
 from sciworld_lib.records.circumstances import evaluators_of
 from sciworld_lib.records.events import Finding, Measured
@@ -23,7 +24,7 @@ from sciworld_lib.records.state import OUT_OF_MEMORY
 from sciworld_lib.runs.audits import audit_run
 from sciworld_lib.runs.checkpoints.packing import lay_out, pack_checkpoints
 from sciworld_lib.runs.phases import measurements
-from sciworld_lib.scoring.scores import Choice, choose, parse_scores
+from sciworld_lib.scoring.scores import choose, parse_scores
 from sciworld_lib.search.control import measure_method, scores_the_paper
 from sciworld_lib.tasks.sources.edits import record_edits
 from sciworld_lib.tasks.workspace import options_of
@@ -182,25 +183,12 @@ class Measurer:
         measurement = self._measurement(split, work)
         scores = parse_scores(measurement.scores or {})
         choice = choose(scores, self._anchor, named) if split == "train" else measurements.choice_of(earlier)
-        choices = (choice, *map(Choice, choice.ambiguous))
-        has_row = any(has_method(measurement.scores, one, self._anchor, split) for one in choices)
+        has_row = measurements.has_any_method(measurement.scores, choice, self._anchor, split)
         reason = measurement.reason or ("" if has_row else "the evaluator gave no row for the method")
         has_failed = not has_row or self._sandbox.spec.is_at_floor(scores.values())
         if has_failed and not self._scores_the_paper(split):
             raise PaperError(f"the evaluator fails on the paper's own method too: {reason}")
-        return {
-            "event": "measured",
-            "split": split,
-            "scores": measurement.scores,
-            "choice": measurements.rows_of(choice, split),
-            "self_reported": False,
-            "exit": measurement.exit.status,
-            "seconds": measurement.exit.seconds,
-            "reason": one_line(reason),
-            "seal": measurement.seal,
-            "findings": measurement.findings,
-            "evaluator": version,
-        }
+        return measurements.measured_event(split, replace(measurement, reason=reason), choice, version)
 
     def _measurement(self, split: str, work: str) -> Measurement:
         """Measures again after a kill, and takes a second kill for the method's failure."""

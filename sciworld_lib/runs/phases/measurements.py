@@ -17,7 +17,7 @@ from sciworld_lib.measure.evaluators import Exit, Killed, Measurement, leave_sco
 from sciworld_lib.measure.snapshot import restore
 from sciworld_lib.measure.submission import has_method, named_row
 from sciworld_lib.records.attempt import Attempt
-from sciworld_lib.records.events import Rows, ScoreFile
+from sciworld_lib.records.events import Measured, Rows, ScoreFile
 from sciworld_lib.records.seals import SEALED
 from sciworld_lib.records.side_files import MemoryNote
 from sciworld_lib.records.state import OUT_OF_MEMORY, State
@@ -160,15 +160,14 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
         return choice_of(attempt.state)
 
     def scores_some_method(document: ScoreFile | None) -> bool:
-        choice = choice_in(document)
-        return any(
-            has_method(document, one, anchor, split) for one in (choice, *map(Choice, choice.ambiguous))
-        )
+        return has_any_method(document, choice_in(document), anchor, split)
 
     version = record_edits(attempt.record.paper).current[split]
     measurement = _measurement(conversation, split)
     scores = measurement.scores
     reason = measurement.reason
+    # A verifier that can't run gives the reward of a wrong answer.
+    is_at_floor = sandbox.spec.is_at_floor(parse_scores(scores or {}).values())
     if not scores_some_method(scores):
         reason = reason or f"{score_file(split)} has no row for the method; the evaluator {measurement.exit}"
         if conversation.agent.abilities.is_papers_method:
@@ -180,28 +179,37 @@ def _measure_split(conversation: Conversation, anchor: Anchor, split: str) -> No
             scores = reported
         elif not scores_the_paper(conversation, anchor, split):
             raise PaperError(f"the evaluator fails on the paper's own method too: {reason}", retry=False)
-    # A verifier that can't run gives the reward of a wrong answer.
-    elif sandbox.spec.is_at_floor(parse_scores(scores or {}).values()) and not scores_the_paper(
-        conversation, anchor, split
-    ):
+    elif is_at_floor and not scores_the_paper(conversation, anchor, split):
         said = measurement.exit.last_words
         raise PaperError(f"the evaluator now fails the paper's own method too; it said '{said}'", retry=False)
-    attempt.append(
-        {
-            "event": "measured",
-            "split": split,
-            "scores": scores,
-            "choice": rows_of(choice_in(scores), split),
-            "self_reported": scores is not measurement.scores,
-            "exit": measurement.exit.status,
-            "seconds": measurement.exit.seconds,
-            "reason": one_line(reason),
-            "seal": measurement.seal,
-            "findings": measurement.findings,
-            "evaluator": version,
-            "circumstances": circumstances.of_measurement(sandbox),
-        }
+    event = measured_event(
+        split, replace(measurement, scores=scores, reason=reason), choice_in(scores), version
     )
+    event["self_reported"] = scores is not measurement.scores
+    event["circumstances"] = circumstances.of_measurement(sandbox)
+    attempt.append(event)
+
+
+def has_any_method(document: ScoreFile | None, choice: Choice, anchor: Anchor, split: str) -> bool:
+    """Tells whether a score file has the chosen row, or one of those between which no choice was made."""
+    return any(has_method(document, one, anchor, split) for one in (choice, *map(Choice, choice.ambiguous)))
+
+
+def measured_event(split: str, measurement: Measurement, choice: Choice, version: str) -> Measured:
+    """Makes the event for a run's or a checkpoint's measurement by this `version` of the evaluator."""
+    return {
+        "event": "measured",
+        "split": split,
+        "scores": measurement.scores,
+        "choice": rows_of(choice, split),
+        "self_reported": False,
+        "exit": measurement.exit.status,
+        "seconds": measurement.exit.seconds,
+        "reason": one_line(measurement.reason),
+        "seal": measurement.seal,
+        "findings": measurement.findings,
+        "evaluator": version,
+    }
 
 
 def _self_report(conversation: Conversation) -> ScoreFile | None:

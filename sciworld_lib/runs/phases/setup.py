@@ -40,7 +40,7 @@ def set_up(conversation: Conversation) -> None:
     paper_folder = attempt.record.paper
     is_control = conversation.agent.abilities.is_papers_method
     conversation.source.measurable_anchor()
-    # A single run has no key with which to settle that.
+    # A single run has no `submission` with which to settle whose a file is.
     if not sweep.is_single_run and not is_control:
         ownership(conversation.source).require_decided()
     on_demand.prepare(sweep, paper_folder, run.paper)
@@ -59,7 +59,7 @@ def set_up(conversation: Conversation) -> None:
     if conversation.agent.memory and "taught_by" not in event:
         attempt.log.note("The agent's memory has no lesson from another paper, so this run gets none.")
     keep_copies(sweep, event["files"])
-    # The judge scores what is no method, and may be no file either.
+    # A task that the judge scores may have no method's files to compare.
     if options.has_method and not is_control and not conversation.sandbox.spec.is_scored_by_judge:
         event["fingerprint"] = Fingerprint(conversation.source, conversation.sandbox).taken()
     purges.take_inventory(attempt.record)
@@ -74,18 +74,17 @@ def _add_doubts(event: Setup, sweep: Sweep, paper_folder: PaperFolder, run: Run)
         if leak := admitted.leak(run.mode):
             event["leak"] = leak
         return
+    source = Source(paper_folder.source, sweep.papers[run.paper].submission)
     failure = software.failure_of(sweep, paper_folder, run.paper)
     doubts = [
         failure and f"it was measured with its own packages, as {failure}",
-        describe_gaps(Source(paper_folder.source)),
+        describe_gaps(source),
         *downloads.passed_over(paper_folder),
     ]
     if any(doubts):
         event["doubts"] = list(filter(None, doubts))
     # With no admission, only the files' names and contents can show that answers are visible.
-    if shown := leaks.leaks(
-        Source(paper_folder.source, sweep.papers[run.paper].submission), paper_folder, "improve"
-    ):
+    if shown := leaks.leaks(source, paper_folder, "improve"):
         event["leak"] = shown[0]
 
 

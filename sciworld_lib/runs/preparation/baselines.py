@@ -47,7 +47,7 @@ def make(bench: Bench, use: Use | None) -> str:
     store = prepared_files.Writer(paper_folder, paper_folder.baselines, workspace)
     options = bench.options()
     sandbox = bench.set_up_workspace(options)
-    # Only a trial shows which of these an agent may see.
+    # Only a trial shows which of these an agent may see, so they are `untried` until `restrict` is called.
     results = committed(source) if use else []
     copy_files(source, {path: path for path in results}, workspace, not sandbox.is_container)
 
@@ -68,10 +68,9 @@ def make(bench: Bench, use: Use | None) -> str:
             )
             store.keep(prepared_files.VISIBLE if is_visible else prepared_files.HELD_OUT, [path])
         made += more
-    store.seal(sandbox.home, starters=_starters(source, [*made, *results], use), committed=results)
+    starters = _starters(source, [*made, *results], use)
+    store.seal(sandbox.home, starters=starters, committed=results, untried=results)
     guarded.remove(workspace)
-    if use and use.opened:
-        restrict(paper_folder, use.opened)
     return failure
 
 
@@ -91,6 +90,7 @@ def restrict(paper_folder: PaperFolder, opened: dict[str, list[str]] | None) -> 
         elif opened and (paper_folder.baselines / prepared_files.VISIBLE / path).stat().st_size:
             moves[path] = prepared_files.OF_THE_METHOD
     prepared_files.move(paper_folder.baselines, prepared_files.VISIBLE, moves)
+    prepared_files.write_stamp(paper_folder.baselines, stamp | {"untried": []})
     own = {split: [path for path in visible if path in paths] for split, paths in by_split.items()}
     return Use(stamp["starters"], own or None)
 

@@ -76,12 +76,9 @@ class _DataMaker:
         if bench.sandbox.software:
             bench.silence(SETUP)
         self._tracked = prepared_files.listing(workspace)
-        files = (
-            software.folder_of(bench.sandbox.sweep, bench.paper_folder, bench.sandbox.paper.id)
-            / software.FILES
-        )
-        if files.exists():
-            shutil.copytree(files, workspace, symlinks=True, dirs_exist_ok=True)
+        build = software.folder_of(bench.sandbox.sweep, bench.paper_folder, bench.sandbox.paper.id)
+        if (build / software.FILES).exists():
+            shutil.copytree(build / software.FILES, workspace, symlinks=True, dirs_exist_ok=True)
         of_setup = set(prepared_files.made_since(self._tracked, workspace))
         for step in self._steps:
             if step.name == DOWNLOAD and _ASKS_FOR_HELD_OUT.search(self._download_code):
@@ -92,17 +89,18 @@ class _DataMaker:
         bench.sandbox.mask.folder(workspace, frozenset({"/.venv"}))
         for path, part in self._parts(of_setup).items():
             store.keep(part, [path])
-        gone = self._tracked.keys() - prepared_files.listing(workspace).keys()
         store.seal(
             bench.sandbox.home,
             inputs=downloads.inputs(bench.paper_folder, bench.sandbox.paper),
-            removed=sorted(
-                path
-                for path in gone
-                if is_within(path, "data") and self._tracked[path] != prepared_files.FOLDER
-            ),
+            removed=self._removed(),
             passed_over=self._passed_over,
         )
+
+    def _removed(self) -> list[str]:
+        """Lists the files of the source's data/ that the steps have removed."""
+        gone = self._tracked.keys() - prepared_files.listing(self._workspace).keys()
+        files = (path for path in gone if self._tracked[path] != prepared_files.FOLDER)
+        return sorted(path for path in files if is_within(path, "data"))
 
     def _run_without_and_with_held_out(self, step: DataCommand) -> None:
         """Runs a step twice. What it makes only if it finds the held-out evaluator is meant for that."""
@@ -142,7 +140,7 @@ class _DataMaker:
             path for path in prepared_files.made_since(before, workspace) if not (workspace / path).is_dir()
         }
         read = openings.paths if openings.is_whole else {*before, *made}
-        # What a step that failed has read is what it was to split or to scrub.
+        # A step that failed may have left unsplit the files that it read, so they count as held out.
         read_held_out = bool(failure) or any(is_within(path, "eval/test") for path in read)
         self._calls.append(_Call(read - self._tracked.keys(), made, read_held_out))
         # The published scores were measured on the source's own files, so those stay.
@@ -184,7 +182,11 @@ class _DataMaker:
             if made_held_out or call.read_held_out:
                 self._suspects |= call.read if made_held_out else call.read - call.made
                 self._suspects |= set(filter(NAMED_LIKE_HELD_OUT.search, call.made))
-        return {path: part_of(path) for path in made}
+        parts = {path: part_of(path) for path in made}
+        if prepared_files.HELD_OUT not in parts.values():
+            return parts
+        # A clone's history still has every file that was moved out of it, scrubbed or held out.
+        return {path: part for path, part in parts.items() if ".git" not in path.split("/")}
 
     def _is_kept(self, path: str) -> bool:
         if path in self._regenerated or is_within(path, "scoring"):

@@ -104,7 +104,7 @@ def _build(bench: Bench, folder: Path) -> Build:
     before = prepared_files.listing(bench.sandbox.workspace)
     with shown_as_it_grows(bench.attempt.record.evaluator_log, bench.sandbox.paper.id):
         _install(bench, recipe, notes)
-        local_paths = _tie_to_each_workspace(bench, folder / PACKAGES)
+        local_paths = _tie_to_each_workspace(bench, folder / PACKAGES, notes)
     bench.sandbox.mask.folder(bench.sandbox.workspace, frozenset({"/.cache/uv", "/.cache/pip"}))
     for path in prepared_files.made_since(before, bench.sandbox.workspace):
         (folder / FILES).mkdir(exist_ok=True)
@@ -180,7 +180,7 @@ def _finish(packages: Path) -> None:
                 path.chmod(path.stat().st_mode & 0o555)
 
 
-def _tie_to_each_workspace(bench: Bench, packages: Path) -> list[str]:
+def _tie_to_each_workspace(bench: Bench, packages: Path, notes: list[str]) -> list[str]:
     """Makes the packages that setup.sh installed from the source itself follow each workspace's own files.
 
     It takes the bench's folders off Python's path, and returns them as paths in any workspace.
@@ -191,7 +191,10 @@ def _tie_to_each_workspace(bench: Bench, packages: Path) -> list[str]:
     # A copy of the method would be scored whatever an agent did to its files.
     for folder in _copied_from_method(packages, homes):
         command = f"uv pip install --no-deps --reinstall --editable {shlex.quote(folder)}"
-        bench.run(f"installing {folder} as editable", "bash", "-c", command)
+        if bench.run(f"installing {folder} as editable", "bash", "-c", command).status != 0:
+            notes.append(
+                f"{folder} can't be made editable, so an agent's changes count only once it installs it"
+            )
     return list(dict.fromkeys([*_take_path_lines(packages, homes), *_take_finders(packages, homes)]))
 
 

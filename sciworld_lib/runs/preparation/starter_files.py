@@ -50,9 +50,8 @@ def take_starter_files(attempt: Attempt, sandbox: Sandbox) -> None:
     filled = {inside for inside in others if (workspace / f"filled{inside}").exists()}
     fixed = {}
     env = spec.env
-    if not is_own(sandbox.sweep, sandbox.paper, bool(spec.recipe)) and not any(
-        (workspace / "method").iterdir()
-    ):
+    is_built_from_it = is_own(sandbox.sweep, sandbox.paper, bool(spec.recipe))
+    if not is_built_from_it and not any((workspace / "method").iterdir()):
         replayed_in = Spec(mounts=own | others, has_writable_system=spec.has_writable_system)
         env = _replay(attempt, sandbox, replayed_in) | env
         fixed = {inside: path for inside, path in others.items() if _has_files(workspace, path)}
@@ -126,9 +125,8 @@ def _keep(workspace: Path, path: str, source: Path) -> None:
     """Moves a folder's files to the source, except those it has: a task's own tests replace its image's."""
     folder = guarded.make_folder(workspace, path)
     for name, facts in guarded.walk(folder):
+        is_file_or_link = stat.S_IFMT(facts.st_mode) in (stat.S_IFREG, stat.S_IFLNK)
         if stat.S_ISDIR(facts.st_mode):
             guarded.make_folder(source, f"{path}/{name}")
-        elif stat.S_IFMT(facts.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and not os.path.lexists(
-            source / path / name
-        ):
+        elif is_file_or_link and not os.path.lexists(source / path / name):
             shutil.move(folder / name, guarded.clear(source, f"{path}/{name}"))

@@ -78,6 +78,10 @@ class Placement:
         tracked = [path for path in tracked if path not in removed]
         of_data = _prepared(paper_folder, paper_folder.downloads, parts) if data else {}
         of_baselines = _prepared(paper_folder, paper_folder.baselines, parts) if baselines else {}
+        if sandbox.workspace != paper_folder.admission_record.workspace:
+            # An admission that was cut short has not shown that these hold nothing held out.
+            for path in baselines.get("untried", ()):
+                of_baselines.pop(path, None)
         stored = of_data | of_baselines
         shared = {}
         if options.is_shared:
@@ -128,7 +132,8 @@ class Placement:
 
     def _copy(self, host: Path, workspace: Path, path: str) -> None:
         if host.is_symlink():
-            guarded.clear(workspace, path).symlink_to(self._at_home(os.readlink(bytes(host))).decode())
+            target = self._at_home(os.readlink(bytes(host)))
+            guarded.clear(workspace, path).symlink_to(os.fsdecode(target))
         elif host.is_dir():
             guarded.make_folder(workspace, path)
         else:
@@ -161,22 +166,23 @@ def _shared_files(
 
 def _prepared(paper_folder: PaperFolder, folder: Path, parts: Collection[str]) -> dict[str, _File]:
     """Returns the prepared files of these parts, with their links and their empty folders."""
-    return {
-        path: _File(host, facts.st_size, None if stat.S_ISLNK(facts.st_mode) else folder / part)
-        for part, found in prepared_files.checked_files(paper_folder, folder, parts).items()
-        for path, facts in found.items()
-        for host in [folder / part / path]
-        if not stat.S_ISDIR(facts.st_mode) or not os.listdir(host)
-    }
+    files = {}
+    for part, found in prepared_files.checked_files(paper_folder, folder, parts).items():
+        root = folder / part
+        for path, facts in found.items():
+            if not stat.S_ISDIR(facts.st_mode) or not os.listdir(root / path):
+                files[path] = _File(root / path, facts.st_size, None if stat.S_ISLNK(facts.st_mode) else root)
+    return files
 
 
 def _tracked_files(source: Source, paths: Iterable[str]) -> dict[str, _File]:
-    reals = {path: source.resolved(path) or path for path in paths if is_within(path, *_PROTECTED)}
-    return {
-        path: _File(host, host.stat().st_size, source.root if real == path else None)
-        for path, real in reals.items()
-        for host in [source.root / real]
-    }
+    files = {}
+    for path in paths:
+        if is_within(path, *_PROTECTED):
+            real = source.resolved(path) or path
+            host = source.root / real
+            files[path] = _File(host, host.stat().st_size, source.root if real == path else None)
+    return files
 
 
 def _shares(files: dict[str, _File], mixed: set[str]) -> dict[str, Path]:
@@ -189,7 +195,7 @@ def _shares(files: dict[str, _File], mixed: set[str]) -> dict[str, Path]:
         )
 
     sizes = large_paths({path: file.size for path, file in files.items()}, is_whole)
-    roots = {folder: file.root for path, file in files.items() for folder in [path.rpartition("/")[0]]}
+    roots = {path.rpartition("/")[0]: file.root for path, file in files.items()}
     hosts = {
         part: files[part].host if part in files else _root_of(part, roots) / part
         for part in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_MOUNTS]

@@ -29,16 +29,8 @@ _MANIFEST = "files.json"
 _WAY_OUT = "the sweep's next call makes them again"
 # These hold the sandbox's own files, and packages.
 _NOT_DATA = frozenset(
-    {
-        "/.git",
-        "/.venv",
-        "/.local/sciworld",
-        "/.local/lib",
-        "/.local/share/uv",
-        "/.local/bin/uv",
-        "/.local/bin/uvx",
-    }
-    | {"/.npm", "/.cache/pip", "/.cache/uv", "/.config/uv", "/.rustup", "__pycache__"}
+    {"/.git", "/.venv", "/.npm", "/.rustup", "/.cache/pip", "/.cache/uv", "/.config/uv", "__pycache__"}
+    | {"/.local/sciworld", "/.local/lib", "/.local/share/uv", "/.local/bin/uv", "/.local/bin/uvx"}
 )
 
 FOLDER = (0, 0)  # A listing has this for a folder, in place of a size and a time.
@@ -51,6 +43,10 @@ def stamp(paper_folder: PaperFolder, folder: Path) -> dict[str, Any]:
     """Returns the folder's stamp. It is empty unless all files were made, from the paper's present source."""
     values = read_json(folder / _STAMP)
     return values if values and values["origin"] == Source(paper_folder.source).origin else {}
+
+
+def write_stamp(folder: Path, values: dict[str, Any]) -> None:
+    write_json(folder / _STAMP, values)
 
 
 def paths_in(folder: Path, part: str) -> list[str]:
@@ -117,16 +113,10 @@ class Writer:
         root = self._folder / part
         for path in paths:
             entry = self._workspace / path
-            if entry.is_symlink():
-                link = entry.readlink()
-                content = (
-                    os.path.relpath(link, entry.parent) if link.is_relative_to(self._workspace) else link
-                )
-            else:
-                content = "" if entry.is_dir() else _hash(entry)
-            if self._hashes[HELD_OUT].get(path, self._hashes[VISIBLE].get(path)) == str(content):
+            content = self._content(entry)
+            if self._hashes[HELD_OUT].get(path, self._hashes[VISIBLE].get(path)) == content:
                 continue
-            self._hashes[part][path] = str(content)
+            self._hashes[part][path] = content
             if entry.is_symlink():
                 guarded.clear(root, path).symlink_to(content)
             elif entry.is_dir():
@@ -134,6 +124,15 @@ class Writer:
             else:
                 copy = clone(entry, guarded.clear(root, path))
                 copy.chmod(copy.stat().st_mode & 0o555)
+
+    def _content(self, entry: Path) -> str:
+        """Returns a file's hash, or the target that a link gets. A folder has neither."""
+        if not entry.is_symlink():
+            return "" if entry.is_dir() else _hash(entry)
+        target = entry.readlink()
+        return (
+            os.path.relpath(target, entry.parent) if target.is_relative_to(self._workspace) else str(target)
+        )
 
     def seal(self, home: str, **facts: Any) -> None:
         """Writes the manifest and the stamp. `home` is where the scripts saw their workspace."""
@@ -146,7 +145,7 @@ class Writer:
             for part in PARTS
         }
         write_json(self._folder / _MANIFEST, manifest)
-        write_json(self._folder / _STAMP, {"origin": self._source.origin, "home": home, **facts})
+        write_stamp(self._folder, {"origin": self._source.origin, "home": home, **facts})
 
 
 def checked_files(paper_folder: PaperFolder, folder: Path, parts: Iterable[str]) -> dict[str, Files]:

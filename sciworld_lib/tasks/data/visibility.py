@@ -35,6 +35,7 @@ _LIKE_RAW_DATA = re.compile(r"(?<![a-z])(raw|all|full|orig\w*|archive|complete)(
 _OF_THE_AUTHORS = re.compile(r"checkpoint|ckpt|official|author", re.IGNORECASE)
 _FOLDER_OF_TOOLS = re.compile(r"(\.[\w.-]+|\w+_data|bin|lib|opt|share|v?env)(/|$)")
 _SHORTEST_PATTERN = 3
+_SETTINGS = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".conf")
 
 
 class _Names:
@@ -47,10 +48,15 @@ class _Names:
         self._words = {name.strip(".") for name in found}
         stems = {word: word.partition(".")[0].replace("*", "") for word in self._words if "*" in word}
         self._patterns = [word for word, stem in stems.items() if len(stem) >= _SHORTEST_PATTERN]
+        modules = (module for text in texts for module in re.findall(r"-m +([\w.]+)", text))
+        self._modules = {part for module in modules for part in module.split(".")}
         self.fits = cache(self._fits)
 
     def has(self, name: str) -> bool:
         return name in self._words
+
+    def imports(self, module: str) -> bool:
+        return module in self._modules
 
     def globs(self, path: str) -> bool:
         """Tells whether the code goes through the file's folder, as with data/*.txt."""
@@ -61,12 +67,12 @@ class _Names:
 
 
 def _held_out_evaluator(source: Source) -> list[str]:
-    """Lists the held-out evaluator's code.
+    """Lists the code in eval/ that the held-out evaluator leads to, also what it shares with the visible one.
 
     Code beside it that only makes data is left out, since that names the visible files as well.
     """
     reached = list(source.files(evaluator("test")))
-    others = [path for path in source.files("eval/test") if is_code(path)]
+    others = [path for path in source.files("eval") if is_code(path) and not is_within(path, "eval/train")]
     for path in reached:
         words = set(re.findall(r"\w+", live_text(source, path)))
         reached += (other for other in others if other not in reached and PurePosixPath(other).stem in words)
@@ -140,8 +146,10 @@ class Visibility:
     def _is_held_out(self, path: str, is_suspect: bool) -> bool:
         """Tells whether a file is held out. The innermost name on its path that code uses decides."""
         names = _names_on(path)
-        if not names or is_code(path):
+        if not names:
             return False
+        if is_code(path):
+            return self._is_held_out_code(path)
         is_like_answers = NAMED_LIKE_HELD_OUT.search(path) and NAMED_LIKE_ANSWERS.search(path)
         if is_like_answers and (is_suspect or self._held_out.fits(names[0])):
             # Code that serves both splits has a pattern that fits these too, so only their own name counts.
@@ -153,6 +161,18 @@ class Visibility:
                 return True
         is_plain = not (NAMED_LIKE_HELD_OUT.search(path) or _LIKE_RAW_DATA.search(path))
         return is_suspect and not (is_plain and self._visible.globs(path))
+
+    def _is_held_out_code(self, path: str) -> bool:
+        """Tells whether a file of settings or of code holds answers. Most are a library's or the authors'."""
+        file = PurePosixPath(path)
+        is_like_answers = NAMED_LIKE_HELD_OUT.search(file.name) or NAMED_LIKE_ANSWERS.search(file.name)
+
+        def is_used_by(names: _Names) -> bool:
+            return names.has(file.name) or (file.suffix == ".py" and names.imports(file.stem))
+
+        if not is_used_by(self._held_out) or is_used_by(self._visible):
+            return False
+        return bool(is_like_answers) or (file.suffix in _SETTINGS and not self._visible.fits(file.name))
 
 
 def _names_on(path: str) -> list[str]:

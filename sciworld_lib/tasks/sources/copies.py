@@ -128,11 +128,8 @@ def has_new_coefficients(paper: Paper, paper_folder: PaperFolder) -> bool:
     """Tells whether `copy_coefficients` would change any."""
     if not paper.path or not (folder := Path(paper.path, "normalization")).is_dir():
         return False
-    given, copied = (
-        {file.name: file.read_bytes() for file in where.glob("coeffs_*.json")}
-        for where in (folder, paper_folder.coefficients)
-    )
-    return given != copied
+    given = coefficients_hash(folder, with_own=False)
+    return given != coefficients_hash(paper_folder.coefficients, with_own=False)
 
 
 def copy_coefficients(paper: Paper, paper_folder: PaperFolder) -> None:
@@ -148,13 +145,8 @@ def copy_coefficients(paper: Paper, paper_folder: PaperFolder) -> None:
 def add_coefficients(paper: Paper, catalogue: Catalogue, paper_folder: PaperFolder) -> None:
     """Fetches the coefficients for a source that `sw` 0.3 fetched, which came without them."""
     origin = Source(paper_folder.source).origin
-    if (
-        paper.path
-        or paper.git
-        or not origin
-        or origin.get("sweep")
-        or coefficients_hash(paper_folder.coefficients)
-    ):
+    is_of_old_sw = origin and not (origin.get("sweep") or paper.path or paper.git)
+    if not is_of_old_sw or coefficients_hash(paper_folder.coefficients):
         return
     try:
         repository = catalogue.find(paper.id)["repo_name"]

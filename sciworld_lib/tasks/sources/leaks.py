@@ -9,7 +9,7 @@ from pathlib import Path
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.scoring.scores import score_file
 from sciworld_lib.tasks.data import prepared_files
-from sciworld_lib.tasks.sources.allow_list import given_files
+from sciworld_lib.tasks.sources.allow_list import given_files, has_method
 from sciworld_lib.tasks.sources.references import NAMED_LIKE_HELD_OUT
 from sciworld_lib.tasks.sources.source import Source, is_code, is_within
 from sciworld_lib.text import first_few
@@ -86,13 +86,16 @@ def _visible(source: Source, paper_folder: PaperFolder, mode: str) -> dict[str, 
     removed = prepared_files.stamp(paper_folder, paper_folder.downloads).get("removed", ())
     given = given_files(source, mode, is_control=False)
     tracked = {to: source.root / path for to, path in given.items() if to not in removed}
-    return tracked | _stored(paper_folder, prepared_files.VISIBLE)
+    files = tracked | _stored(paper_folder, prepared_files.VISIBLE)
+    if has_method(source, mode, is_control=False):
+        files |= _stored(paper_folder, prepared_files.OF_THE_METHOD)
+        files |= _stored(paper_folder, prepared_files.OF_THE_SOFTWARE)
+    return files
 
 
 def _held_out(source: Source, paper_folder: PaperFolder) -> dict[str, Path]:
-    return {path: source.root / path for path in source.files("eval/test")} | _stored(
-        paper_folder, prepared_files.HELD_OUT
-    )
+    tracked = {path: source.root / path for path in source.files("eval/test")}
+    return tracked | _stored(paper_folder, prepared_files.HELD_OUT)
 
 
 def _stored(paper_folder: PaperFolder, part: str) -> dict[str, Path]:

@@ -119,7 +119,8 @@ def fill_gaps(source: Source, run_git: Callable[..., bytes]) -> list[str]:
     """Fetches a checkout's submodules and its files in Git LFS. Returns a sentence for each gap left."""
     gaps = []
     entries = run_git("ls-files", "--stage", "-z").split(b"\0")
-    for path in (entry.partition(b"\t")[2].decode() for entry in entries if entry.startswith(_GITLINK)):
+    submodules = (entry.partition(b"\t")[2] for entry in entries if entry.startswith(_GITLINK))
+    for path in map(os.fsdecode, submodules):
         try:
             run_git("submodule", "update", "--quiet", "--init", "--recursive", "--", path)
         except GitError as error:

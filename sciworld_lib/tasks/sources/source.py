@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -73,7 +74,7 @@ def is_code(path: str, content: bytes = b"") -> bool:
 class Source:
     root: Path
     submission: list[str] | None = None  # The paper's `submission` in the sweep file.
-    # Where the files that have been listed really are, which spares a large paper a lookup for each.
+    # This has the real place of each entry that has been listed, which spares a lookup for each.
     _listed: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -100,12 +101,22 @@ class Source:
         if path in self._listed:
             return self._listed[path]
         # Most paths that are asked for are not there, which one lookup shows.
-        if not os.path.exists(f"{self._real_root}/{path}"):
+        if not os.path.exists(f"{self.root}/{path}"):
             return None
+        if self._is_direct(path):
+            return path
         real = os.path.realpath(f"{self._real_root}/{path}")
         if not is_within(real, self._real_root) or not os.path.exists(real):
             return None
         return real[len(self._real_root) + 1 :] or "."
+
+    def _is_direct(self, path: str) -> bool:
+        """Tells whether a path has no link or dots in it. realpath would look up the root's folders too."""
+        names = path.split("/")
+        if {"", ".", ".."} & set(names):
+            return path == "."
+        steps = accumulate(names, os.path.join)
+        return not any(os.path.islink(f"{self.root}/{step}") for step in steps)
 
     @cached_property
     def _real_root(self) -> str:
@@ -115,17 +126,19 @@ class Source:
         """Yields the regular files at or below a path. Links that escape, dangle or loop are passed over."""
         if (real := self.resolved(path)) is None or real in above:
             return
-        if (self.root / real).is_dir():
-            for entry in sorted(os.scandir(self.root / real), key=lambda entry: entry.name):
+        place = f"{self.root}/{real}"
+        if os.path.isdir(place):
+            for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
                 child = entry.name if path == "." else f"{path}/{entry.name}"
                 if entry.name in _LITTER:
                     continue
-                if entry.is_file(follow_symlinks=False):
+                if not entry.is_symlink():
                     self._listed[child] = entry.name if real == "." else f"{real}/{entry.name}"
+                if entry.is_file(follow_symlinks=False):
                     yield child
                 else:
                     yield from self.files(child, (*above, real))
-        elif (self.root / real).is_file():
+        elif os.path.isfile(place):
             yield path
 
     def has(self, path: str) -> bool:
