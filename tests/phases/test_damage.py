@@ -52,6 +52,14 @@ def tables(project):
     return [project.table(name) for name in ("runs", "cells", "fni")]
 
 
+@pytest.fixture(scope="module")
+def before(finished):
+    """The tables while no record is harmed."""
+    sweep = load_sweep(finished.config, finished.folder)
+    outputs.write_tables(sweep, outputs.read_leaderboard(sweep))
+    return [finished.table(name) for name in ("runs", "cells", "fni")]
+
+
 def edit(path, change):
     path.write_text(change(path.read_text()))
 
@@ -71,16 +79,15 @@ def without(kind):
         lambda text: "[]",
     ],
 )
-def test_an_edited_result_is_not_believed(finished, record, change):
-    before, text = tables(finished), record.view("evaluate").read_text()
+def test_an_edited_result_is_not_believed(finished, before, record, change):
+    text = record.view("evaluate").read_text()
     edit(record.view("evaluate"), change)
     assert record.view("evaluate").read_text() != text
     (finished.folder / "results/cells.tsv").unlink()
     assert tables(finished) == before
 
 
-def test_nor_is_another_runs_result_or_a_missing_one(finished, record):
-    before = tables(finished)
+def test_nor_is_another_runs_result_or_a_missing_one(finished, before, record):
     shutil.copy(finished.record(OTHER).view("evaluate"), record.view("evaluate"))
     assert tables(finished) == before
     record.view("evaluate").unlink()
@@ -104,11 +111,10 @@ def test_nor_is_another_runs_result_or_a_missing_one(finished, record):
         (lambda text: text + '{"event": "attempt", "format": 9, "phase": "x", "time": 0}\n', "newer release"),
     ],
 )
-def test_a_damaged_journal_is_named_and_its_run_is_not_paid_for_again(finished, record, change, said):
-    other = tables(finished)[0][1]
+def test_a_damaged_journal_is_named_and_its_run_is_not_paid_for_again(finished, before, record, change, said):
     edit(record.journal, change)
     harmed, same = tables(finished)[0]
-    assert same == other
+    assert same == before[0][1]
     assert harmed["outcome"] == "harness_error" and said in harmed["reason"]
     assert "sw redo toy/a-improve-s0" in harmed["reason"] or "upgrade" in harmed["reason"]
     assert said in (finished.folder / "results/runs/toy/a-improve-s0.html").read_text()
@@ -256,6 +262,7 @@ def test_a_held_out_file_that_cant_be_looked_up_is_not_taken_for_missing(project
     project.job("test", status=75 if seconds else 0)
     assert disk.begun
     disk.mend()
+    project.forks = True
     assert project.jobs("test", "evaluate")["fni"] == 100
 
 

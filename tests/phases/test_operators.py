@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import urllib.request
+from contextlib import ExitStack
 
 import pytest
 from support.papers import DONE, make_paper, submit
@@ -32,15 +33,23 @@ FLAGS_OF_SW_03 = {
 }
 
 
-def make_read_only(project, *names):
-    """Root ignores permissions, so each later command gets a mount namespace with read-only mounts."""
-    unshare = ["unshare", "--mount", *([] if os.getuid() == 0 else ["--map-root-user"])]
-    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
-        pytest.skip("needs a mount namespace")
-    mounts = "".join(
-        f"mount --bind -o ro {project.folder / name} {project.folder / name} && " for name in names
-    )
-    project.prefix = [*unshare, "sh", "-c", f'{mounts}cd {project.folder} && exec "$@"', "sh"]
+@pytest.fixture
+def make_read_only(project, tmp_path):
+    """Makes a folder of the project read-only until the test ends. Root ignores modes, so it gets a mount."""
+    project.log_folder = tmp_path
+    with ExitStack() as undoing:
+
+        def make(name):
+            folder = project.folder / name
+            if os.getuid():
+                subprocess.run(["chmod", "-R", "a-w", folder], check=True)
+                undoing.callback(subprocess.run, ["chmod", "-R", "u+w", folder], check=True)
+            elif subprocess.run(["mount", "--bind", "-o", "ro", folder, folder]).returncode:
+                pytest.skip("needs the right to mount")
+            else:
+                undoing.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+
+        yield make
 
 
 @pytest.mark.parametrize("key", ["results_dir", "data_dir", "records_dir"])
@@ -93,25 +102,24 @@ def test_a_plain_snakemake_call_refuses_a_file_that_would_crash_its_parser(proje
     assert refusal == "sweep.yaml, line 1: it is nested more than 32 levels deep."
 
 
-@pytest.mark.long
-def test_read_only_results_stop_the_sweep_first(project):
+def test_read_only_results_stop_the_sweep_first(project, make_read_only):
     (project.folder / "results").mkdir()
     project.configure(agents={"a": shell_agent(":")})
-    make_read_only(project, "results")
+    make_read_only("results")
     assert "results, and it is read-only for you" in project.sweep(status=1)
     assert not (project.folder / "data").exists()
 
 
 @pytest.mark.long
-def test_a_colleagues_sweep_is_read_without_writing_to_it(project, tmp_path):
+def test_a_colleagues_sweep_is_read_without_writing_to_it(project, make_read_only, tmp_path):
     project.configure(agents={"a": shell_agent(submit())}).run_all()
     project.record().view("evaluate").unlink()
     shutil.rmtree(project.folder / "results")
-    make_read_only(project, "data")
+    make_read_only("data")
     assert "+100.0" in project.sw("report", "--configfile", "sweep.yaml")
     assert project.table()[0]["fni"] == "100"
 
-    make_read_only(project, ".")
+    make_read_only(".")
     project.env["TMPDIR"] = str(tmp_path)
     assert "+100.0" in project.sw("report")
     assert len(list(tmp_path.glob("sciworld-report-*/index.html"))) == 1

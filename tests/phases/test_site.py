@@ -1,5 +1,6 @@
 """What a site's settings and hardware do to a job."""
 
+import pytest
 from support.papers import submit, write_files
 from support.project import shell_agent
 
@@ -24,6 +25,12 @@ def test_a_failed_command_is_named_and_nothing_is_spent(project):
     assert not project.state().turns
 
 
+# Docker and Podman share their code, and only Podman passes this machine's proxy on by itself.
+@pytest.mark.parametrize(
+    "backend",
+    ["venv", *(pytest.param(name, marks=pytest.mark.testbed) for name in ("apptainer", "podman"))],
+    indirect=True,
+)
 def test_the_proxy_and_the_certificates_reach_agent_and_download_but_no_evaluator(project, backend):
     certificate = "-----BEGIN CERTIFICATE-----\nsite\n-----END CERTIFICATE-----"
     show = (
@@ -42,7 +49,7 @@ def test_the_proxy_and_the_certificates_reach_agent_and_download_but_no_evaluato
     # With less than the whole network, an agent's proxy is the harness.
     project.config["papers"] = [{"path": "toy", "network": True}]
     project.configure(agents={"a": shell_agent(f"{show} >agent-saw; {submit()}")}).jobs("fetch", "download")
-    project.jobs()
+    project.jobs("setup", "main", "test")
     seen = {
         name: (project.record().workspace / f"{name}-saw").read_text()
         for name in ("agent", "download", "evaluator")

@@ -104,9 +104,8 @@ def test_a_frozen_workspace_that_lost_files_between_two_jobs_is_restored(project
     project.add_program("squeue", "echo 0:25")
     project.env[OWN_ALLOCATION] = "1"
     project.job("test", status=None)
-    assert (
-        list(project.state().measured) == ["train"] and project.state().attempts[-1].ending == "handed_over"
-    )
+    assert list(project.state().measured) == ["train"]
+    assert project.state().attempts[-1].ending == "handed_over"
     del project.env[OWN_ALLOCATION]
     (project.record().workspace / "method/mine.txt").unlink()
     (project.shared / "go").touch()
@@ -120,10 +119,16 @@ def test_the_remains_of_a_workspace_are_not_scored(project):
 
 
 @one_container
-def test_a_workspace_purged_before_its_first_turn_is_built_again(project, backend):
-    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup")
+@pytest.mark.long
+def test_a_purge_before_the_first_turn_or_after_the_last_loses_nothing(project, backend):
+    project.configure(agents={"a": shell_agent(submit())}, **APART)
+    plan(project).settled("the file")
+    project.jobs("fetch", "setup")
     shutil.rmtree(project.record().workspace)
     assert project.jobs()["fni"] == 100
+    shutil.rmtree(project.folder / "scratch")
+    project.sw("rescore", "--configfile", "sweep.yaml")
+    assert project.table()[0]["fni_rescored"] == "100" and not project.record().workspace.exists()
 
 
 @pytest.mark.long
@@ -142,7 +147,7 @@ def test_clean_shows_sizes_first_and_restore_brings_a_workspace_back(project):
 
 
 def test_redo_in_a_copied_project_leaves_the_original_alone(project):
-    project.configure(agents={"paper": {"cli": "paper"}}).run_all()
+    project.configure(agents={"a": shell_agent(":")}).run_all("fetch", "setup")
     original = project.record()
     project.folder = shutil.copytree(project.folder, project.folder.with_name("copy"), symlinks=True)
     project.sw("redo", "--all")

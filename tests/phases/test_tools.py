@@ -3,8 +3,13 @@
 import shutil
 
 import pytest
+from support.boards import made_up
 from support.papers import METHOD, submit, write_files
 from support.project import shell_agent
+
+from sciworld_lib.report.cohorts import Calibration
+from sciworld_lib.report.rows import Row
+from sciworld_lib.tasks.sources.source import Source
 
 
 def fnis(project):
@@ -18,6 +23,19 @@ def test_a_member_that_fails_does_not_take_the_paper_out_of_the_table(project):
     project.configure(agents=agents).run_all()
     assert "a failed and joins with no gain" in project.sw("calibrate")
     assert fnis(project) == {("a", "own"): "-100", ("b", "own"): "100", ("c", "own"): "200"}
+
+
+def test_a_members_gain_is_the_mean_of_its_seeds(project, monkeypatch):
+    cell = {"experiment": "main", "method": METHOD, "metric": "score", "source": 20, "higher_is_better": True}
+
+    def read_cells(row):
+        return {"test": [cell | {"run": {"a": 20, "b": 30, "c": 60}[row.run.agent] + 20 * row.run.seed}]}
+
+    monkeypatch.setattr(Row, "read_cells", read_cells)
+    sweep, board = made_up(project.folder, "abc", papers=1, seeds=2, change=lambda _: {"outcome": "finished"})
+    anchor = Source(project.folder / "toy").anchor()
+    body = Calibration(sweep, list("abc")).from_runs(anchor, "test", board.rows)
+    assert body["cells"][0]["cohort_imp"] == {"a": 10, "b": 20, "c": 50}
 
 
 def test_degenerate_coefficients_are_repaired_from_their_cohort(project):

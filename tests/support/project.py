@@ -89,6 +89,7 @@ class Project:
             "site": {"min_free": "1M"},
         }
         self.prefix = []  # before every command
+        self.log_folder = None  # Without one, the output of commands is kept in the project's folder.
         self._calls = 0
 
     def configure(self, **values) -> "Project":
@@ -116,7 +117,7 @@ class Project:
 
     def spawn(self, *command) -> subprocess.Popen:
         self._calls += 1
-        log = self.folder / f"call-{self._calls}.log"
+        log = (self.log_folder or self.folder) / f"call-{self._calls}.log"
         with log.open("wb") as output:
             process = self._popen(command, stdout=output, stderr=output)
         process.log = log

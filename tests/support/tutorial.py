@@ -1,6 +1,7 @@
 """Runs the commands of docs/tutorial.md as they stand in the page."""
 
 import re
+import shlex
 
 from support.model_server import Say, Shell
 from support.papers import DONE
@@ -18,10 +19,21 @@ def blocks(step: int, language: str) -> list[str]:
 
 
 def follow(project, *steps: int) -> str:
-    """Runs the steps in one shell, and returns what they printed. The first command that fails ends it."""
-    project.env["PATH"] = f"{BIN}:{project.env['PATH']}"
-    script = "".join(block for step in steps for block in blocks(step, "sh"))
-    return project.finish(project.spawn("bash", "-ec", script))
+    """Runs the steps, and returns what they printed. The first command that fails ends it.
+
+    The commands of `sw` are run one by one, so that they are forks. Any other block goes to bash.
+    """
+    printed = []
+    for block in (block for step in steps for block in blocks(step, "sh")):
+        if not block.startswith("sw "):
+            printed.append(project.finish(project.spawn("bash", "-ec", block)))
+            continue
+        for program, *arguments in map(shlex.split, block.splitlines()):
+            if program == "cd":
+                project.folder /= arguments[0]
+            else:
+                printed.append(project.finish(project.spawn(BIN / program, *arguments)))
+    return "".join(printed)
 
 
 def lines_not_printed(output: str, *steps: int) -> list[str]:

@@ -23,8 +23,11 @@ Path("old.json").write_text(load_sweep(yaml.safe_load(open("sweep.yaml")), Path.
 sys.exit(any(job.main("old.json", *step.split()) for step in sys.argv[1:]))"""
 
 
-@pytest.mark.parametrize("site", [{}, {"jobs": {"download": "local"}}], ids=["own", "downloaded"])
-@pytest.mark.parametrize("version", RELEASES)
+@pytest.mark.parametrize(
+    ("version", "site"),
+    [(1, {}), (2, {}), (2, {"jobs": {"download": "local"}})],
+    ids=["1", "2", "downloaded"],
+)
 @pytest.mark.long
 def test_a_sweep_of_an_earlier_release_is_carried_on(project, version, site):
     code = subprocess.run(

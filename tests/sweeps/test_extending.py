@@ -8,9 +8,10 @@ import sys
 import pytest
 import yaml
 from support.chat_model import ChatModel
+from support.interpreters import add_to_python_path, leave_figures_blank
 from support.model_server import Say
 from support.papers import write_files
-from support.project import ROOT, shell_agent
+from support.project import BIN, ROOT, shell_agent
 
 from sciworld_lib.config.run import Run
 
@@ -19,22 +20,33 @@ KEY = "sk-dummy-key-for-the-plugin-0123456789"
 
 
 def pip_install(package, target):
+    """uv builds the wheel, since pip would take seconds to install setuptools for that."""
+    subprocess.run([BIN / "uv", "build", "-q", "--wheel", "--python", sys.executable, package], check=True)
     options = ["--quiet", "--no-deps", "--disable-pip-version-check", "--target", target]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, package], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *options, *package.glob("dist/*.whl")], check=True
+    )
     return target
+
+
+def use(project, installed):
+    """Only a new interpreter looks for plugins."""
+    project.forks = False
+    add_to_python_path(project, installed)
+    leave_figures_blank(project)
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
-    # pip fetches setuptools from the package index, and builds inside the folder that it is given.
+    # A build writes into the folder that it is given.
     return pip_install(shutil.copytree(EXAMPLE, folder / "source"), folder / "site")
 
 
 @pytest.fixture
 def extended(project, installed):
-    project.forks = False
-    project.env |= {"PYTHONPATH": str(installed), "OPENAI_API_KEY": KEY}
+    use(project, installed)
+    project.env["OPENAI_API_KEY"] = KEY
     shutil.copytree(EXAMPLE / "sine", project.folder / "examples/plugin/sine")
     return project.configure(**yaml.safe_load((EXAMPLE / "sweep.yaml").read_text()))
 
@@ -98,8 +110,7 @@ def test_a_cli_is_added_by_following_the_manual(project, tmp_path):
     blocks = re.findall(r"(?ms)^`([\w./]+)`:\n\n```\w+\n(.*?)^```", (ROOT / "docs/extending.md").read_text())
     files = dict(blocks)
     write_files(tmp_path / "package", files)
-    project.forks = False
-    project.env |= {"PYTHONPATH": str(pip_install(tmp_path / "package", tmp_path / "site"))}
+    use(project, pip_install(tmp_path / "package", tmp_path / "site"))
     # This is the program that the page supposes.
     project.add_program(
         "mycli",
@@ -120,7 +131,7 @@ echo 3 >method/mine.txt; bash scripts/evaluate_train.sh >&2; echo '{"done": true
     with ChatModel(lambda request: Say("Steps:")) as model:
         project.env |= {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{model.url}/v1"}
         project.configure(agents=yaml.safe_load(files["sweep.yaml"])["agents"], budget={"run": {"usd": 5}})
-        project.sweep()
+        project.configure(papers=[{"path": "toy", "admit": False}]).sweep()
     [row] = project.table()
     assert (row["outcome"], row["fni"], row["cli_version"]) == ("finished", "100", "0.1")
     assert "Steps: 80" in (project.data.record(Run("toy", "mine", "improve", 0)).log).read_text()

@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from support.backends import one_container
 from support.papers import submit
 from support.project import shell_agent, wait_for
 
@@ -15,10 +14,9 @@ def tables(project):
     return [project.table(name) for name in ("runs", "fni", "cells")]
 
 
-@one_container
 @pytest.mark.long
-def test_a_purge_after_the_sweep_loses_nothing(project, backend):
-    project.configure(agents={"a": REFLECTING}, **APART).sweep()
+def test_a_purge_after_the_sweep_loses_nothing(project):
+    project.configure(agents={"a": REFLECTING}, papers=[{"path": "toy", "admit": False}], **APART).sweep()
     workspace, before, journal = (
         project.record().workspace,
         tables(project),

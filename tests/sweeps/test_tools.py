@@ -19,16 +19,13 @@ def fnis(project):
 @pytest.mark.long
 def test_calibration_gives_an_fni_and_is_frozen(project):
     shutil.rmtree(project.folder / "toy/normalization")
-    agents = {
-        name: shell_agent(submit(f"$(({value} + SCIWORLD_SEED))"))
-        for name, value in zip("abc", (2, 3, 6), strict=True)
-    }
-    project.configure(agents=agents | PAPER, seeds=[0, 2]).sweep()
+    agents = {name: shell_agent(submit(value)) for name, value in {"a": 3, "b": 4, "c": 7}.items()}
+    project.configure(agents=agents | PAPER, papers=[{"path": "toy", "admit": False}]).sweep()
     assert "needs 3 agents" in project.sw("calibrate", "--agent", "a", "--agent", "paper", status=1)
     journals = {path: path.read_bytes() for path in project.folder.rglob("journal.jsonl")}
     assert "3 members" in project.sw("calibrate", "--dry-run") and ("a", "none") in fnis(project)
     assert "100 by construction" in project.sw("calibrate")
-    # The mean gains are 1, 2 and 5.
+    # The gains are 1, 2 and 5.
     expected = {("a", "own"): "37.5", ("b", "own"): "75", ("c", "own"): "187.5", ("paper", "own"): "0"}
     assert fnis(project) == expected
     file = json.loads((project.record().paper.coefficients / "own/coeffs_improve_test.json").read_text())
@@ -121,7 +118,7 @@ def test_another_lab_gets_the_same_tables_from_an_export(project):
         "b": shell_agent(commits),
     }
     # Only an unconfined agent can print .env.
-    project.config["confine"] = False
+    project.config |= {"confine": False, "papers": [{"path": "toy", "admit": False}]}
     project.configure(agents=agents, passthrough_env=["MY_TOKEN"], prompts={"system": ""}).sweep()
     assert "snapshot of toy/b-improve-s0 is left out" in project.sw("export", "out")
     assert "not empty" in project.sw("export", "out", status=1)

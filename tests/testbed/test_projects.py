@@ -1,19 +1,24 @@
 """A new project on Slurm, and the installed package."""
 
+import re
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 
+import pytest
 from support import tutorial
+from support.interpreters import leave_figures_blank
 from support.model_server import ScriptedModel
 from support.papers import git
 from support.project import BIN, ROOT
 
 EXAMPLES = ("examples/bin-packing", "examples/circle-packing", "examples/forecasting")
+PINS = ROOT / "envs/requirements.txt"
 
 
 def test_the_tutorial_prints_what_the_page_shows(project):
-    """Its first step installs the package, which test_installed_outside_the_checkout covers."""
+    """Its first step installs the package, which the tests below cover."""
     with ScriptedModel(tutorial.researcher) as model:
         project.env["ANTHROPIC_BASE_URL"] = model.url
         output = tutorial.follow(project, 2, 3, 4, 5, 6)
@@ -24,7 +29,7 @@ def test_a_new_project_runs_on_slurm(project):
     project.sw("new", "lab")
     assert "already exists" in project.sw("new", "lab", status=1)
     project.folder /= "lab"
-    config = "papers: [{path: examples/forecasting}]\nagents: {paper: {cli: paper}}\nmodes: [improve]\n"
+    config = "papers: [{path: ../toy}]\nagents: {paper: {cli: paper}}\nmodes: [improve]\n"
     (project.folder / "config/config.yaml").write_text(config)
     output = project.finish(project.spawn(BIN / "snakemake", "--profile", "slurm"))
     assert output.count("has been submitted") == 3 and project.table()[0]["fni"] == "0"
@@ -32,35 +37,73 @@ def test_a_new_project_runs_on_slurm(project):
     assert [row["fni"] for row in project.table()] == ["0", "0"]
 
 
-def test_installed_outside_the_checkout(project):
-    """The package comes from a wheel, and then from git. The second uses the dependencies of the first."""
-    checkout, venv, uv = project.folder / "checkout", project.folder / "venv", BIN / "uv"
+@pytest.fixture
+def checkout(tmp_path):
+    """A repository with the files of this one."""
+    folder = tmp_path / "checkout"
     for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
-        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, checkout / name, follow_symlinks=False)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
     for step in (("init", "-q"), ("add", "."), ("commit", "-qm", "A release")):
-        git(checkout, *step)
-    examples = git(checkout, "ls-files", *EXAMPLES).splitlines()
-    # The package index and its cache are the caller's.
-    subprocess.run([uv, "venv", "-q", "--python", sys.executable, venv], check=True)
-    subprocess.run([uv, "build", "-q", "--python", sys.executable, checkout], check=True)
-    [wheel] = checkout.glob("dist/*.whl")
-    project.env["PATH"] = f"{venv}/bin:{project.env['PATH']}"
-    start, away = project.folder, project.folder / "away"
+        git(folder, *step)
+    return folder
 
-    for package, mode in ((wheel, "innovate"), (f"git+file://{checkout}", "improve")):
-        pins = ["--constraint", ROOT / "envs/requirements.txt"]
-        subprocess.run([uv, "pip", "install", "-q", "--python", venv, *pins, package], check=True)
-        checkout.rename(away)
-        sweep = f"seeds=1 modes=[{mode}] agents.tuner.trials=1 'papers=[{{path: {EXAMPLES[-1]}}}]'"
-        output = project.finish(project.spawn("sh", "-c", f"sw new {mode} && cd {mode} && sw sweep {sweep}"))
-        assert "tuner (control)" in output and "+0.0" in output
-        project.folder = start / mode
-        rows = [(row["outcome"], row["flags"].replace("unchanged", "")) for row in project.table()]
-        assert rows == [("finished", "")] * 2
-        assert [name for name in examples if not (project.folder / name).exists()] == []
-        assert list(venv.glob("lib/*/site-packages/sciworld/py.typed"))
-        project.folder = start
-        away.rename(checkout)
-        subprocess.run([uv, "pip", "uninstall", "-q", "--python", venv, "sciworld-sweep"], check=True)
-        assert not (venv / "bin/sw").exists()
+
+def uv(command, python, *arguments):
+    """The package index and its cache are the caller's."""
+    subprocess.run([BIN / "uv", *command.split(), "-q", "--python", python, *arguments], check=True)
+
+
+def install(project, package):
+    """Installs the package into a new environment, which comes first on the project's PATH.
+
+    Its dependencies are links to those that are installed here, but only to those that users get.
+    """
+    venv = project.folder / "venv"
+    uv("venv", sys.executable, venv)
+    [packages] = venv.glob("lib/*/site-packages")
+    for name in ("pip", *re.findall(r"(?m)^([\w.-]+)==", PINS.read_text())):
+        for found in metadata.distributions(name=name):
+            for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                if not (packages / top).is_symlink():
+                    (packages / top).symlink_to(found.locate_file(top))
+    (venv / "bin/uv").symlink_to(BIN / "uv")
+    # Without --no-deps, uv might replace a package behind its link.
+    uv("pip install", venv, "--no-deps", package)
+    assert (packages / "sciworld/py.typed").exists()
+    project.env["PATH"] = f"{venv}/bin:{project.env['PATH']}"
+
+
+def sweep_in_a_new_project(project, overrides):
+    """Returns what the sweep printed, once it has checked that the project has the examples' files."""
+    output = project.finish(
+        project.spawn("sh", "-c", f"sw new lab && cd lab && sw sweep seeds=1 {overrides}")
+    )
+    project.folder /= "lab"
+    examples = git(ROOT, "ls-files", *EXAMPLES).splitlines()
+    assert [name for name in examples if not (project.folder / name).exists()] == []
+    return output
+
+
+def test_the_wheel_sweeps_outside_the_checkout(project, checkout, tmp_path):
+    uv("build", sys.executable, "--out-dir", tmp_path / "dist", checkout)
+    shutil.rmtree(checkout)
+    [wheel] = tmp_path.glob("dist/*.whl")
+    uv("pip install", sys.executable, "--dry-run", "--target", tmp_path / "none", "--constraint", PINS, wheel)
+    install(project, wheel)
+    overrides = (
+        f"modes=[innovate] 'agents={{tuner: {{cli: tuner, trials: 1}}}}' 'papers=[{{path: {EXAMPLES[-1]}}}]'"
+    )
+    assert "tuner (control)" in sweep_in_a_new_project(project, overrides)
+    [row] = project.table()
+    assert (row["outcome"], row["flags"].replace("unchanged", "")) == ("finished", "")
+    assert list(project.folder.glob("results/figures/*.pdf"))
+
+
+def test_a_git_url_sweeps_outside_the_checkout(project, checkout):
+    install(project, f"git+file://{checkout}")
+    shutil.rmtree(checkout)
+    leave_figures_blank(project)
+    overrides = "modes=[improve] 'agents={paper: {cli: paper}}' 'papers=[{path: ../toy}]'"
+    assert "+0.0" in sweep_in_a_new_project(project, overrides)
+    assert [(row["outcome"], row["flags"]) for row in project.table()] == [("finished", "")]

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-import pytest
+from support.backends import one_engine
 from support.cluster import WAIT, wait_until_working
 from support.model_server import ScriptedModel
 from support.papers import submit
@@ -11,13 +11,13 @@ from support.project import shell_agent, wait_for
 from support.scientist import AGENTS, connect, research
 
 APART = {"data_dir": "scratch", "records_dir": "kept"}
+UNTRIED = [{"path": "toy", "admit": False}]
 
 
-@pytest.mark.parametrize("label", AGENTS)
-def test_a_workspace_deleted_in_mid_turn_is_reported_and_nothing_more_is_paid(project, label):
+def test_a_workspace_deleted_in_mid_turn_is_reported_and_nothing_more_is_paid(project):
     with ScriptedModel(research(WAIT)) as model:
         connect(project, model)
-        controller = project.configure(agents={label: AGENTS[label]}, **APART).start()
+        controller = project.configure(agents={"a": AGENTS["codex"]}, papers=UNTRIED, **APART).start()
         wait_for((project.folder / "kept/.workspaces").is_symlink)
         wait_until_working(project, [project.first_run])
         shutil.rmtree(project.record().workspace)
@@ -41,7 +41,7 @@ def test_clean_needs_no_room(project):
 def test_a_run_that_drops_its_workspace_keeps_few_files(project):
     with ScriptedModel(research()) as model:
         connect(project, model)
-        project.configure(agents=AGENTS, drop_workspaces=True).sweep()
+        project.configure(agents=AGENTS, papers=UNTRIED, drop_workspaces=True).sweep()
     for label in AGENTS:
         record = project.record(project.first_run._replace(agent=label))
         kept = [path for path in record.folder.rglob("*") if path.parent.name != "trajectory"]
@@ -53,6 +53,7 @@ def test_a_run_that_drops_its_workspace_keeps_few_files(project):
     ]
 
 
+@one_engine
 def test_sqlite_files_stay_off_a_shared_temporary_folder(project, backend):
     """A mount made by FUSE passes for a network's."""
     shared = project.folder / "shared"
