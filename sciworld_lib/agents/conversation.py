@@ -48,8 +48,9 @@ _VERSION_SECONDS = 60
 
 def cli_version(sandbox: Sandbox, program: str) -> str | None:
     """Asks the program for its version, since a resumed conversation names the version that began it."""
+    env = next((adapter.version_env for adapter in ADAPTERS.values() if adapter.program == program), {})
     command = Command(
-        [program, "--version"], scratch_variables=state_variables(), network=sandbox.is_always_online
+        [program, "--version"], env, scratch_variables=state_variables(), network=sandbox.is_always_online
     )
     deadline = time.monotonic() + _VERSION_SECONDS
     versions: list[str] = []

@@ -22,6 +22,8 @@ from sciworld_lib.sandboxes.process import Process
 
 _SIGNALS = PROGRAMS / "gemini_signals.js"
 _UNKNOWN_SESSION = 42
+# Otherwise it starts Node a second time, with a larger heap.
+_ONE_PROCESS = {"GEMINI_CLI_NO_RELAUNCH": "true"}
 _FLASH = "gemini-*flash*"
 _OF_ALIAS = {
     "pro": ("gemini-*pro*",),
@@ -52,6 +54,7 @@ class Gemini(ModelCli):
     program = "gemini"
     takes = EVERY_MODEL_KEY
     state_variables = ("GEMINI_CLI_HOME",)
+    version_env = _ONE_PROCESS
     provider = "google"
     cloud_switches = ("GOOGLE_GENAI_USE_VERTEXAI",)
     writes_folder_name = True
@@ -105,7 +108,7 @@ class Gemini(ModelCli):
             argv += ["--model", agent.served.model]
         if self.setting.conversation:
             argv += ["--resume", self.setting.conversation]
-        env = {"GEMINI_CLI_HOME": self.home, "GEMINI_CLI_NO_RELAUNCH": "true", "NO_COLOR": "1"}
+        env = _ONE_PROCESS | {"GEMINI_CLI_HOME": self.home, "NO_COLOR": "1"}
         # This also sets how long it waits for the next part of a stream.
         env["GEMINI_API_HEADERS_TIMEOUT_MS"] = str(WEEK_MS)
         command = Command(argv, env | self.ticket.variables(self.api), host_files=(_SIGNALS,))

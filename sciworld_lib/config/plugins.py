@@ -135,6 +135,7 @@ class Cli(Plugin):
     program: ClassVar[str | None] = None  # This must be on PATH, and its `--version` is recorded.
     # These point it to a folder for its state. Without them even `--version` leaves files in the workspace.
     state_variables: ClassVar[tuple[str, ...]] = ()
+    version_env: ClassVar[dict[str, str]] = {}  # Its `--version` gets these variables.
     installation: ClassVar[str] = ""  # These shell commands install it in an image; see images/installers.sh.
     version: ClassVar[str] = ""  # This NAME=VERSION is set for them.
     is_in_default_image: ClassVar[bool] = False  # envs/agent.def installs it.
