@@ -14,6 +14,7 @@ from support.scientist import PRICE, research
 
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.runs import steering
+from sciworld_lib.sandboxes.confinement.view import PYTHON
 
 SUPPORT = Path(__file__).parents[1] / "support"
 LONG_STEP = "[ -e began ] || { touch began; sleep 600; }"
@@ -28,7 +29,7 @@ def model(project):
 
 
 def stand_in(url, key, *habits):
-    return ["python3", "-S", str(SUPPORT / "acp_agent.py"), url, key, *habits]
+    return [PYTHON, "-S", str(SUPPORT / "acp_agent.py"), url, key, *habits]
 
 
 def metered(model, *habits, url="${SCIWORLD_MODEL_URL}"):

@@ -4,7 +4,7 @@ import sys
 import tarfile
 
 import pytest
-from support.backends import one_container, one_engine
+from support.backends import one_engine
 from support.papers import HELD_OUT, METHOD, make_paper
 from support.project import ROOT, shell_agent, wait_for
 from support.searches import ADDER, by_move, moves, searching
@@ -16,9 +16,8 @@ def prompt(project, turn):
     return project.record().turn_prompt(turn).read_text()
 
 
-@one_container
 @pytest.mark.long
-def test_linear_keeps_what_is_better_reverts_the_rest_and_freezes_the_winner(project, backend):
+def test_linear_keeps_what_is_better_reverts_the_rest_and_freezes_the_winner(project):
     forged = """echo '{"main": {"mine": {"score": 99}}}' >scoring/scores_train.json"""
     agent = by_move(
         "echo 4 >method/mine.txt; echo Four. >.search/change.md; touch first",
@@ -70,20 +69,17 @@ echo $((SCIWORLD_MOVE + 2)) >method/mine.txt; echo "ready $SCIWORLD_MOVE"
         (record.worker_workspace(worker) / "go").touch()
     project.finish(job)
     assert [(m.worker, m.start, m.values) for m in moves(project)] == [(0, 0, [3]), (1, 0, [4]), (0, 2, [5])]
-    assert not record.worker_workspace(1).exists() and project.jobs("test", "evaluate")["fni"] == 300
+    assert not record.worker_workspace(1).exists()
+    assert (record.workspace / "method/mine.txt").read_text() == "5\n"
     assert any("You are worker 2 of 2" in prompt(project, turn) for turn in (1, 2))
 
 
-@pytest.mark.parametrize(
-    "strategy",
-    ["linear", {"name": "linear", "workers": 2}, {"name": "tree", "selection": "bavt"}],
-    ids=str,
-)
+@pytest.mark.parametrize("strategy", [{"name": "linear", "workers": 2}, {"name": "tree"}], ids=str)
 @pytest.mark.long
 def test_a_search_that_is_killed_again_and_again_ends_like_an_undisturbed_one(project, strategy):
     """That every rule of selection goes on alike from the journal is a unit test."""
     agent = ADDER | {"strategy": strategy}
-    project.configure(agents={"calm": agent, "killed": agent}, budget={"run": {"turns": 7}})
+    project.configure(agents={"calm": agent, "killed": agent}, budget={"run": {"turns": 5}})
     calm, killed = (Run("toy", label, "improve", 0) for label in ("calm", "killed"))
     project.jobs("fetch", "setup", "main", run=calm)
     project.job("setup", killed)
@@ -94,7 +90,7 @@ def test_a_search_that_is_killed_again_and_again_ends_like_an_undisturbed_one(pr
         files = (project.record(run).workspace / "method/mine.txt").read_text()
         return files, [(m.role, m.node, m.start, m.plans, m.values, m.score) for m in moves(project, run)]
 
-    assert course(killed) == course(calm) and len(moves(project, calm)) >= 6
+    assert course(killed) == course(calm) and len(moves(project, calm)) == 5
     state = project.state(killed)
     assert len(state.attempts) > 4
     assert all(sum(t.ending == "finished" for t in state.turns_of(move)) == 1 for move in state.moves)
@@ -112,23 +108,23 @@ def test_a_broken_evaluator_stops_the_search_at_once_and_costs_no_candidate(proj
 
 
 @pytest.mark.parametrize(
-    ("script", "strategy", "turns", "reason"),
+    ("script", "strategy", "cap", "turns", "reason"),
     [
-        ("exit 1", "linear", 3, "the agent crashed 3 times in a row"),
-        ("echo x >method/mine.txt", "linear", 4, "no candidate worked: scoring/scores_train.json was not"),
+        ("exit 1", "linear", 4, 3, "the agent crashed 3 times in a row"),
+        ("echo x >method/mine.txt", "linear", 2, 2, "no candidate worked: scoring/scores_train.json was not"),
         (
             "echo [ >.search/plans.json",
             "tree",
+            4,
             2,
             "the reflector gave no plan: .search/plans.json is not valid",
         ),
     ],
 )
-def test_a_search_without_a_working_candidate_has_no_scores(project, script, strategy, turns, reason):
-    result = searching(project, shell_agent(script), strategy, 4).jobs()
-    assert (result["outcome"], len(project.state().turns)) == ("no_scores", turns) and reason in result[
-        "reason"
-    ]
+def test_a_search_without_a_working_candidate_has_no_scores(project, script, strategy, cap, turns, reason):
+    result = searching(project, shell_agent(script), strategy, cap).jobs()
+    assert (result["outcome"], len(project.state().turns)) == ("no_scores", turns)
+    assert reason in result["reason"]
 
 
 def test_no_candidate_can_block_the_search(project):

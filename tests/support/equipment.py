@@ -10,17 +10,24 @@ from support.papers import write_files
 from support.project import wait_for
 
 SERVER = Path(__file__).with_name("mcp_server.py")
+PLAIN_SERVER = SERVER.with_name("plain_mcp_server.py")
 TOKEN = "notes-7c1e$HOME9a4b2d6f"
 DESCRIPTION = "Use it to tune the zeppelin constants."
 SKILL = f"---\nname: tuning\ndescription: {DESCRIPTION}\n---\nHalve each constant in turn.\n"
 
 
-def notes_server(project, transport):
-    """Returns the MCP server's entry in the config. The project ends any process that this starts."""
+def notes_server(project, transport=None):
+    """Returns the MCP server's entry in the config. The project ends any process that this starts.
+
+    With a transport it is the SDK's server, and without one the plain server, which starts at once.
+    """
     project.env["NOTES_TOKEN"] = TOKEN
+    env = {"TOKEN": "${NOTES_TOKEN}"}
+    if not transport:
+        return {"command": ["python3", "-S", str(PLAIN_SERVER)], "env": env}
     python = shutil.which("mcp-python")
     if transport == "stdio":
-        return {"command": [python, str(SERVER), "stdio"], "env": {"TOKEN": "${NOTES_TOKEN}"}}
+        return {"command": [python, str(SERVER), "stdio"], "env": env}
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     project.spawn(python, SERVER, transport, str(port))
@@ -34,7 +41,7 @@ def notes_server(project, transport):
     return {"transport": transport, "url": url, "headers": {"Authorization": "Bearer ${NOTES_TOKEN}"}}
 
 
-def equipped(project, transport):
+def equipped(project, transport=None):
     """Returns the keys that give an agent the skill and the MCP server."""
     write_files(project.folder, {"tuning/SKILL.md": SKILL})
     notes = notes_server(project, transport) | {"tools": ["read_*"]}

@@ -63,6 +63,11 @@ def research(*commands):
     return script
 
 
+def score_without_reflecting(project):
+    """Runs the phases after `main` under a spent cap, which spares the CLI a start. Returns result.json."""
+    return project.configure(budget={"run": {"requests": 1}}).jobs("test", "evaluate")
+
+
 def answered(model):
     """Lists the requests that the model has answered in full, including those of helpers."""
     return [request for request in model.bill.requests if request.answered]

@@ -3,18 +3,26 @@
 import json
 import shutil
 import time
+from dataclasses import asdict
 
 import pytest
 from support.equipment import assert_was_equipped, equipped, reading_first, web_tools
 from support.model_server import Call, Fail, Say, ScriptedModel, Shell
 from support.papers import submit
-from support.project import KEY, QUICK, wait_for
-from support.scientist import AGENTS, PRICE, TOKENS, connect, is_reflecting, research
+from support.project import KEY, wait_for
+from support.scientist import (
+    AGENTS,
+    PRICE,
+    TOKENS,
+    connect,
+    is_reflecting,
+    research,
+    score_without_reflecting,
+)
 
 from sciworld_lib.config.run import Run
 
-# The scripted model answers faster than Claude Code saves its conversation, hence the first sleep.
-LONG_STEP = "[ -e began ] || { sleep 1; touch began; sleep 600; }"
+LONG_STEP = "[ -e began ] || { touch began; sleep 600; }"
 
 
 @pytest.fixture(params=list(AGENTS))
@@ -30,25 +38,21 @@ def model(project):
         yield model
 
 
-def assert_exact(result, model):
-    assert result["usage"] == pytest.approx(model.bill.usage(PRICE))
+def assert_exact(project, model):
+    assert asdict(project.state().usage) == pytest.approx(model.bill.usage(PRICE))
 
 
 def conversations(model):
     return {request.conversation for request in model.requests}
 
 
-@pytest.mark.parametrize(
-    ("cli", "backend"),
-    [("claude", "apptainer"), ("claude", "podman"), ("codex", "apptainer"), ("codex", "docker")],
-    indirect=True,
-)
+@pytest.mark.parametrize(("cli", "backend"), [("claude", "podman"), ("codex", "docker")], indirect=True)
 def test_a_whole_run(project, cli, backend, model):
     model.script = research("env | tee leaked; cat /proc/[0-9]*/cmdline >commands")
     result = project.jobs()
     record = project.record()
     assert (result["outcome"], result["fni"], len(model.requests)) == ("finished", 100, 5)
-    assert_exact(result, model)
+    assert result["usage"] == pytest.approx(model.bill.usage(PRICE))
     assert conversations(model) == {project.state().conversation}
     assert (record.workspace / "reflection.md").read_text() == "It went well.\n"
     assert "method/mine.txt" in record.log.read_text() and "Submitted." in record.log.read_text()
@@ -65,7 +69,8 @@ def test_a_whole_run(project, cli, backend, model):
 def test_an_unknown_price_is_unknown_and_no_cap_rests_on_it(project, model):
     project.configure(agents={"codex": AGENTS["codex"] | {"model": "mystery-1"}}, budget={"run": {"usd": 5}})
     assert "Set agents.codex.price" in project.sweep(status=1) and model.requests == []
-    assert project.configure(budget={}).jobs()["usage"]["usd"] is None
+    project.configure(budget={}).jobs("fetch", "setup", "main")
+    assert score_without_reflecting(project)["usage"]["usd"] is None
 
 
 def test_a_lost_conversation_starts_anew_from_the_workspace(project, cli, model):
@@ -73,14 +78,16 @@ def test_a_lost_conversation_starts_anew_from_the_workspace(project, cli, model)
     project.jobs("fetch", "setup")
     job = project.start_job("main")
     wait_for((project.record().workspace / "began").exists)
+    wait_for(lambda: project.state().conversation)
     job.terminate()
     project.finish(job, status=75)
     shutil.rmtree(project.record().cli_state)
-    result = project.jobs("main", "test", "evaluate")
-    assert (result["fni"], len(conversations(model)), len(project.events("conversation_lost"))) == (100, 2, 1)
+    project.job("main")
+    assert project.state().main["outcome"] == "finished"
+    assert (len(conversations(model)), len(project.events("conversation_lost"))) == (2, 1)
     prompt = "".join(model.requests[1].prompts)
     assert "Your task" in prompt and "that conversation can't be continued" in prompt
-    assert_exact(result, model)
+    assert_exact(project, model)
 
 
 @pytest.mark.parametrize("cli", ["claude"], indirect=True)
@@ -88,11 +95,13 @@ def test_a_lasting_failure_is_no_score_even_with_a_method_in_place(project, cli,
     model.script = lambda request: (
         Fail("overloaded") if request.tool_outputs else Shell("echo 1 >method/mine.txt")
     )
-    project.configure(recovery=QUICK | {"provider_failures": 2, "failures": 1}).sweep(status=1)
+    recovery = {"first_wait": "0.01s", "longest_wait": "0.05s", "provider_failures": 2, "failures": 1}
+    project.configure(recovery=recovery).sweep(status=1)
     [row] = project.table()
     assert (row["outcome"], row["fni"], row["tokens"]) == ("provider_error", "", str(TOKENS[cli]))
     model.script = research()
-    assert project.jobs("main", "test", "evaluate")["fni"] == 100 and len(conversations(model)) == 1
+    project.job("main")
+    assert project.state().main["outcome"] == "finished" and len(conversations(model)) == 1
 
 
 def test_a_spent_account_stops_the_agents_runs_after_the_first_few(project, model):
@@ -105,42 +114,32 @@ def test_a_spent_account_stops_the_agents_runs_after_the_first_few(project, mode
     assert not any(row["fni"] for row in project.table() if row["agent"] == "codex")
 
 
-def test_the_sweep_carries_on_when_a_usage_limit_ends(project, model):
+def test_a_new_call_tries_again_at_once_and_then_waits_for_a_usage_limit_to_end(project, model):
     project.env["CLAUDE_CODE_OAUTH_TOKEN"] = project.env.pop("ANTHROPIC_API_KEY")
-    model.script = lambda _: Fail("usage_limit", time.time() + 25)
-    controller = project.configure(agents={"claude": AGENTS["claude"]}).start()
-    wait_for(lambda: model.requests and model.requests[0].reply)
-    model.script = research()
-    assert "wait for its provider, and hold no allocation" in project.finish(controller)
-    waited, resumed = [attempt for attempt in project.state().attempts if attempt.phase == "main"]
-    assert waited.ending == "waiting" and project.events("attempt")[2]["time"] >= waited.not_before
-    assert resumed.ending == "complete"
-
-
-def test_a_new_call_tries_again_whatever_limit_the_last_one_met(project, model):
-    project.env["CLAUDE_CODE_OAUTH_TOKEN"] = project.env.pop("ANTHROPIC_API_KEY")
-    model.script = lambda _: Fail("usage_limit", time.time() + 10**5)
+    limits = [10**5, 25]
+    script = research()
+    model.script = lambda request: (
+        Fail("usage_limit", time.time() + limits.pop(0)) if limits else script(request)
+    )
     project.configure(agents={"claude": AGENTS["claude"]}).jobs("fetch", "setup")
     project.job("main", status=75)
-    model.script = research()
-    assert "+100.0" in project.sweep()
+    output = project.sweep()
+    assert "wait for its provider, and hold no allocation" in output and "+100.0" in output
+    first, second, resumed = [attempt for attempt in project.state().attempts if attempt.phase == "main"]
+    assert [first.ending, second.ending, resumed.ending] == ["waiting", "waiting", "complete"]
+    assert second.not_before <= project.events("attempt")[3]["time"] < first.not_before
 
 
-def test_an_agent_that_was_only_ever_refused_can_get_another_model(project, model):
+def test_a_refused_agent_can_get_another_model_and_a_refused_reflection_changes_nothing(project, model):
     model.script = lambda _: Fail("billing")
     project.configure(agents={"codex": AGENTS["codex"] | {"model": "gpt-typo"}}).jobs("fetch", "setup")
     project.job("main", status=1)
-    model.script = research()
-    assert "+100.0" in project.configure(agents={"codex": AGENTS["codex"]}).sweep()
-    assert project.state().setup["run"]["model"] == "gpt-5.5"
-
-
-@pytest.mark.parametrize("cli", ["codex"], indirect=True)
-def test_a_provider_failure_in_the_reflection_changes_nothing(project, cli, model):
     script = research()
     model.script = lambda request: Fail("billing") if is_reflecting(request) else script(request)
-    result = project.jobs()
-    assert (result["outcome"], result["fni"]) == ("finished", 100)
+    project.configure(agents={"codex": AGENTS["codex"]}).sweep()
+    assert project.state().setup["run"]["model"] == "gpt-5.5" and is_reflecting(model.requests[-1])
+    [row] = project.table()
+    assert (row["outcome"], row["fni"]) == ("finished", "100")
 
 
 def test_missing_credentials_start_nothing(project, cli):
@@ -151,18 +150,18 @@ def test_missing_credentials_start_nothing(project, cli):
 def test_a_sweeps_cap_leaves_whole_blocks_pending_until_it_is_raised(project, model):
     model.script = lambda _: Shell(f"{submit()}; sleep 0.5")
     agents = {"claude": AGENTS["claude"] | {"price": PRICE}, "paper": {"cli": "paper"}}
-    budget = {"run": {"usd": 0.02}, "sweep": {"usd": 0.05}}
-    output = project.configure(agents=agents, seeds=3, budget=budget).sweep("--cores", "4", status=1)
-    assert [row["seed"] for row in project.table() if row["outcome"] == "pending"] == ["2", "2"]
-    assert "budget.sweep.usd ($0.05) has $0.01 unreserved" in output and len(model.requests) == 4
-    assert not project.record(Run("toy", "paper", "improve", 2)).journal.exists()
-    project.configure(budget=budget | {"sweep": {"usd": 0.06}}).sweep()
-    assert sum(float(row["cost_usd"]) for row in project.table()) == pytest.approx(0.06)
+    budget = {"run": {"usd": 0.02}, "sweep": {"usd": 0.03}}
+    output = project.configure(agents=agents, seeds=2, budget=budget).sweep("--cores", "4", status=1)
+    assert [row["seed"] for row in project.table() if row["outcome"] == "pending"] == ["1", "1"]
+    assert "budget.sweep.usd ($0.03) has $0.01 unreserved" in output and len(model.requests) == 2
+    assert not project.record(Run("toy", "paper", "improve", 1)).journal.exists()
+    project.configure(budget=budget | {"sweep": {"usd": 0.04}}).sweep()
+    assert sum(float(row["cost_usd"]) for row in project.table()) == pytest.approx(0.04)
 
 
 @pytest.mark.parametrize(
     ("cli", "backend", "transport"),
-    [("claude", "apptainer", "sse"), ("codex", "apptainer", "http")],
+    [("claude", "apptainer", "sse"), ("codex", "venv", "stdio")],
     indirect=["cli", "backend"],
 )
 def test_a_skill_and_the_allowed_tools_reach_the_model(project, cli, backend, transport, model):

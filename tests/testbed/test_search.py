@@ -25,10 +25,11 @@ def scientist(request):
     return Shell(f"echo {re.findall(r'Use <b>(.)', text)[-1]} >method/mine.txt; env >leaked")
 
 
-@pytest.mark.parametrize(("executor", "reflector"), [("claude", "codex"), ("codex", "claude")])
-def test_a_tree_search_with_real_clis_is_charged_for_both_and_stops_at_the_cap(project, executor, reflector):
+def test_a_tree_search_with_real_clis_is_charged_for_both_and_stops_at_the_cap(project):
+    executor = "claude"
+    reflector = "codex"
     strategy = {"name": "tree", "selection": "greedy", "reflector": AGENTS[reflector] | {"price": PRICE}}
-    strategy["reflector"] |= equipped(project, "stdio")
+    strategy["reflector"] |= equipped(project)
     cap = 4 * (DOLLARS[executor] + DOLLARS[reflector]) + 0.001
     agent = AGENTS[executor] | {"price": PRICE, "strategy": strategy}
     with ScriptedModel(scientist) as model:

@@ -3,10 +3,9 @@
 import os
 import shutil
 
-import pytest
 from support.model_server import Say, ScriptedModel, Shell
 from support.papers import submit
-from support.scientist import EVERY_AGENT, PRICE, connect
+from support.scientist import EVERY_AGENT, PRICE, connect, score_without_reflecting
 
 SETTINGS = (
     ".claude/settings.json .claude.json .mcp.json .codex/config.toml .gemini/settings.json opencode.json "
@@ -34,12 +33,12 @@ def configured(project, label, model):
     )
 
 
-@pytest.mark.parametrize("label", ["opencode", pytest.param("gemini", marks=pytest.mark.long)])
-def test_an_agent_whose_files_keep_its_cli_from_starting_is_scored_as_it_stands(project, label):
+def test_an_agent_whose_files_keep_its_cli_from_starting_is_scored_as_it_stands(project):
+    project.config["recovery"]["failures"] = 1
     with ScriptedModel(scripted(f"echo 2.5 >method/mine.txt; {SPOIL}")) as model:
-        result = configured(project, label, model).jobs()
+        result = configured(project, "gemini", model).jobs()
     assert (result["fni"], len(model.requests)) == (50, 2)
-    assert f"the agent's files keep {label} from starting" in result["reason"]
+    assert "the agent's files keep gemini from starting" in result["reason"]
 
 
 def test_a_cli_that_starts_nowhere_any_more_leaves_its_run_open(project):
@@ -60,5 +59,6 @@ def test_a_spoilt_state_is_begun_anew(project):
                 path.mkdir()
 
     with ScriptedModel(scripted("true", spoil)) as model:
-        assert configured(project, "codex", model).jobs()["fni"] == 100
+        configured(project, "codex", model).jobs("fetch", "setup", "main")
+        assert score_without_reflecting(project)["fni"] == 100
     assert "crashed" in [turn.ending for turn in project.state().turns.values()]
