@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sciworld_lib.errors import HarnessError
-from sciworld_lib.extras.mlebench.competition import SETTINGS, Competition
+from sciworld_lib.extras.mlebench.competition import SETTINGS, Competition, digest_of
 from sciworld_lib.files import guarded
 from sciworld_lib.images.image import Image
 from sciworld_lib.records.lease import waiting_for
@@ -46,6 +46,11 @@ class Tables(NamedTuple):
     sample: Path
 
 
+# The verdicts on valid files, by the answers and the file's hash. A job measures one submission on both
+# splits, and a grader can take minutes.
+_valid: dict[tuple[Path, str], Verdict] = {}
+
+
 class Abandoned(Exception):
     """Nobody waits for the verdict any more."""
 
@@ -62,8 +67,10 @@ class Grader:
             folder = Path(name).resolve()
             if problem := self._copy(path, folder / _COPY, tables):
                 return Verdict(problem=problem)
-            verdict = self._run(folder, folder / _COPY, tables)
+            key = (tables.answers, digest_of(folder / _COPY))
+            verdict = _valid.get(key) or self._run(folder, folder / _COPY, tables)
             if not verdict.problem:
+                _valid[key] = verdict
                 return verdict
             if problem := self.problem_with_sample(tables):
                 broken = f"the grader of {self.competition.name} fails on the sample submission too"
