@@ -1,6 +1,8 @@
 import gc
 import json
 import os
+import shlex
+import shutil
 import signal
 import socket
 import threading
@@ -85,6 +87,19 @@ def blank_figures(request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("draws"):
             patch.setattr(Painter, "draw", lambda self, plot, formats: [BLANK_PICTURE] * len(formats))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_java(tmp_path_factory):
+    """The tests' JVMs live for seconds, in which the optimising compiler and the verifier only cost time."""
+    with pytest.MonkeyPatch.context() as patch:
+        if java := shutil.which("java"):
+            wrapper = tmp_path_factory.mktemp("java") / "java"
+            options = "-XX:TieredStopAtLevel=1 -Xverify:none -Xms256m"
+            wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(java)} {options} "$@"\n')
+            wrapper.chmod(0o755)
+            patch.setenv("PATH", str(wrapper.parent), prepend=os.pathsep)
         yield
 
 

@@ -20,7 +20,7 @@ from support.fire_bench import (
 from support.model_server import Fail, Say, ScriptedModel, Stall, Tokens
 from support.papers import DONE, write_files
 from support.project import KEY, shell_agent, wait_for
-from support.task_md import NUMBER, writing
+from support.task_md import ONE_SPLIT, writing
 from support.tasks import add_task
 
 from sciworld_lib.config.run import Run
@@ -365,10 +365,10 @@ def test_experiments_end_at_the_runs_cap(project, judge, provider):
 
 @pytest.mark.long
 def test_the_judge_assesses_a_rubric_in_prose_once_and_changes_no_score(project, judge):
-    add_task(project, "knapsack", NUMBER)
+    add_task(project, "knapsack", ONE_SPLIT)
     project.configure(agents={"mine": writing(3)})
     result = project.jobs(*STEPS)
-    assert result["native"] == ["combined_score", 3, 30, 2, 20]
+    assert result["native"] == ["combined_score", 3, None, 2, None]
     assert list(result["reported"]["train"].values()) == [
         "failed",
         "passed",

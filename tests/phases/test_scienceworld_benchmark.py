@@ -4,6 +4,7 @@ import itertools
 import json
 import signal
 import threading
+from contextlib import nullcontext
 
 import psutil
 import pytest
@@ -17,11 +18,13 @@ from support.protocols.common import (
     json_response,
 )
 
-from sciworld_lib.extras.scienceworld import engine, tasks
+from sciworld_lib.extras.scienceworld import benchmark, engine, results, tasks
 from sciworld_lib.extras.scienceworld.tasks import choose
+from sciworld_lib.gateway.chat import find_endpoint
 
 # On the test bed a missing engine is a failure.
 LIFESPAN = ("lifespan-longest-lived", 93)
+A_DOLLAR = f"input={1e6 / INPUT_TOKENS},output=0,cache_read=0,cache_write=0"  # This is one answer's price.
 WRONG = Say("focus on air")
 
 
@@ -29,6 +32,21 @@ WRONG = Say("focus on air")
 def simulator():
     with engine.Engine() as running:
         yield running
+
+
+@pytest.fixture
+def play(project, simulator, monkeypatch):
+    """Does the work of the command with `flags`, but in this process and on the JVM that is running."""
+    monkeypatch.setattr(benchmark, "Engine", lambda: nullcontext(simulator))
+
+    def play(url, *, names=("7-1",), limit=None, usd=None, price=None):
+        endpoint = find_endpoint("openai:m", f"{url}/v1", {}, usd=usd, price=price)
+        settings = results.Settings("openai:m", endpoint.base_url, "test", 100, "", 1024, None)
+        cases = choose(names, "test", limit)
+        folder = project.folder / "out"
+        return benchmark.run(cases, endpoint, settings, folder, concurrency=1, timeout=300, patience=600)
+
+    return play
 
 
 def flags(model, *more):
@@ -85,11 +103,13 @@ def test_gold_paths_score_100(project, simulator):
     (project.folder / ".env").write_text(f"ANTHROPIC_API_KEY={KEY}\n")
     with ChatModel(GoldPlayer(simulator, choose([names], "test", 4))) as model:
         command = "scienceworld", "--model", "anthropic:m", "--base-url", model.url
+        command += "--price", A_DOLLAR, "--usd", 1000
         result = project.sw_json(*command, "--task", names, "--limit", 4, "--concurrency", 2)
     assert (result["score"], result["pass_rate"], any(result["failure_counts"].values())) == (1, 1, False)
     assert [episode["raw_score"] for episode in result["episodes"]] == [100] * 4
     assert [task["number"] for task in result["tasks"]] == names.split(",")
     assert result["usage"]["output"] == OUTPUT_TOKENS * len(model.requests)
+    assert result["usage"]["usd"] == pytest.approx(len(model.requests))
     assert {request.key for request in model.requests} == {KEY}
     assert not project.files_holding(KEY, "results")
     folder = project.folder / "results/scienceworld/anthropic-m"
@@ -147,7 +167,7 @@ def test_each_failure_has_one_tag_and_only_errors_are_played_again(project):
 
 @pytest.mark.testbed
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
-def test_an_interrupted_run_leaves_no_jvm_and_repeats_nothing(project, ending, status):
+def test_an_interrupted_run_leaves_no_jvm_and_repeats_nothing(project, play, ending, status):
     stalled = threading.Event()
 
     def script(request):
@@ -167,22 +187,21 @@ def test_an_interrupted_run_leaves_no_jvm_and_repeats_nothing(project, ending, s
         call.send_signal(ending)
         assert "Traceback" not in project.finish(call, status)
         wait_for(lambda: not is_alive(jvm.pid), 60)
-        result = project.sw_json(*command)
+        result = play(model.url, limit=4)
     assert (result["n_scored"], len(model.requests)) == (4, 5)
     assert all(turn_of(request) == 0 for request in model.requests)
 
 
 @pytest.mark.testbed
-def test_a_cap_leaves_an_episode_without_a_score_and_holds_across_calls(project):
+def test_a_cap_leaves_an_episode_without_a_score_and_holds_across_calls(project, play):
     replies = in_turn(WRONG, Say("look around"), Say("look around"), WRONG, WRONG)
     with ChatModel(replies) as model:
-        command = flags(model, "--task", "7-1", "--limit", 3, "--concurrency", 1)
-        assert "price of openai:m is unknown" in project.sw(*command, "--usd", 3, status=1)
-        command += "--price", f"input={1e6 / INPUT_TOKENS},output=0,cache_read=0"
-        first = project.sw_json(*command, "--usd", 3, status=1)
-        again = project.sw(*command, "--usd", 3, status=1)
+        command = flags(model, "--task", "7-1", "--limit", 3, "--usd", 3)
+        assert "price of openai:m is unknown" in project.sw(*command, status=1)
+        first = play(model.url, limit=3, usd=3, price=A_DOLLAR)
+        again = project.sw(*command, "--price", A_DOLLAR, status=1)
         assert len(model.requests) == 3
-        last = project.sw_json(*command, "--usd", 10)
+        last = play(model.url, limit=3, usd=10, price=A_DOLLAR)
     assert [(e["score"], e["ending"], e["cost_usd"]) for e in first["episodes"]] == [
         (0, "failed", 1),
         (None, "out_of_budget", 2),
@@ -194,16 +213,16 @@ def test_a_cap_leaves_an_episode_without_a_score_and_holds_across_calls(project)
 
 
 @pytest.mark.testbed
-def test_a_dead_endpoint_stops_the_run_with_no_score(project, dead_url):
-    command = "scienceworld", "--model", "openai:m", "--output", "out", "--concurrency", 1
-    result = project.sw_json(*command, "--base-url", dead_url, status=1)
+def test_a_dead_endpoint_stops_the_run_with_no_score(play, dead_url, monkeypatch):
+    monkeypatch.setattr("sciworld_lib.gateway.chat._PATIENCE_AT_FIRST", 0)
+    result = play(dead_url, names=())
     assert (result["score"], result["pass_rate"], result["n_pending"]) == (None, None, 1818)
     assert result["failure_counts"]["ADAPTER_ERROR"] == 1 and "that the server is up" in result["stopped"]
 
     # With nothing scored, the folder takes other settings.
     with ChatModel(lambda request: json_response(400, {"error": {"message": "No."}})) as model:
-        output = project.sw(*command, "--base-url", f"{model.url}/v1", "--task", "7-1", status=1)
-    assert "No score" in output and "5 errors in a row" in output
+        result = play(model.url)
+    assert result["score"] is None and "5 errors in a row" in result["stopped"]
     assert len(model.requests) == 5
 
 
@@ -214,6 +233,7 @@ def test_missing_or_broken_java_gives_no_score(project, dead_url):
     result = project.sw_json(*command, status=1)
     assert (result["score"], result["failure_counts"]["HARNESS_ERROR"]) == (None, 1)
     assert "Could not reserve" in result["stopped"]
+    assert "No score" in project.sw(*command, status=1)
     assert "Could not reserve" in project.sw("scienceworld", "--list", status=1)
     project.env["PATH"] = str(project.home)
     assert "needs Java" in project.sw(*command, status=1)

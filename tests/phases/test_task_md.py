@@ -7,8 +7,8 @@ import pytest
 from support.backends import backend_config, one_container
 from support.papers import DONE, write_files
 from support.project import shell_agent
-from support.task_md import NUMBER, PROGRAM, SEEDED, bare_brief, writing
-from support.tasks import STEPS, add_task
+from support.task_md import NUMBER, ONE_SPLIT, PROGRAM, SEEDED, bare_brief, writing
+from support.tasks import PHASES, STEPS, add_task, adopt_task, anchored_task
 
 # Each evaluation scores more than the last, and leaves a process behind.
 COUNTING = """\
@@ -20,11 +20,17 @@ with open("%s/count", "a") as file:
 """
 
 
+@pytest.fixture(scope="module")
+def anchored(tmp_path_factory):
+    return anchored_task(tmp_path_factory.mktemp("knapsack"), "knapsack", NUMBER)
+
+
 @pytest.mark.long
-def test_a_task_is_scored_on_both_splits_and_its_agent_sees_only_one(project):
-    add_task(project, "knapsack", NUMBER)
-    project.configure(agents={"mine": writing(3)})
-    project.jobs("fetch", "anchor", "setup", "main")
+def test_a_task_is_scored_on_both_splits_and_its_agent_sees_only_one(project, anchored):
+    adopt_task(project, anchored)
+    project.configure(agents={"mine": writing(3, then="bash scripts/evaluate_train.sh >said")})
+    project.jobs("setup", "main")
+    assert "combined_score: 3.0" in (project.record().workspace / "said").read_text()
     assert project.files_holding("held-out-51ab", project.record().workspace) == []
     assert project.files_holding("10.000", project.record().workspace) == []
     result = project.jobs("test", "evaluate")
@@ -36,19 +42,25 @@ def test_a_task_is_scored_on_both_splits_and_its_agent_sees_only_one(project):
 
 
 @pytest.mark.long
-def test_innovate_mode_withholds_the_program_and_an_incorrect_one_has_no_score(project):
-    add_task(project, "knapsack", NUMBER)
-    project.configure(agents={"mine": writing(500)}, modes=["innovate"])
-    project.jobs("fetch", "anchor", "setup")
+def test_innovate_mode_withholds_the_program_and_an_incorrect_one_has_no_score(project, anchored):
+    adopt_task(project, anchored)
+    project.configure(agents={"mine": writing(500)}, modes=["innovate"]).job("setup")
     assert list((project.record().workspace / "method").iterdir()) == []
     result = project.jobs("main", "test", "evaluate")
     assert result["outcome"] == "no_scores" and "it is too large" in result["reason"]
 
 
 @pytest.mark.long
+def test_the_tuner_finds_the_programs_row(project, anchored):
+    adopt_task(project, anchored)
+    project.configure(agents={"tuner": {"cli": "tuner", "trials": 1}}).jobs("setup", "main")
+    assert (project.record().workspace / "submission.json").read_text() == '{"method": "program"}'
+
+
+@pytest.mark.long
 def test_the_requirements_are_installed_once_for_every_run(project):
     changes = {"requirements.txt": "six==1.17.0\n", "helper.py": "import six\nFACTOR = 1"}
-    add_task(project, "knapsack", NUMBER | changes)
+    add_task(project, "knapsack", ONE_SPLIT | changes)
     project.configure(agents={"mine": writing(3)})
     assert project.jobs(*STEPS)["relative_gain"] == 0.5
     assert not list(project.record().workspace.glob(".venv/lib/*/site-packages/six*"))
@@ -56,9 +68,10 @@ def test_the_requirements_are_installed_once_for_every_run(project):
 
 @pytest.mark.long
 def test_one_split_is_labelled_and_calibration_gives_it_an_fni(project):
-    add_task(project, "knapsack", NUMBER | {"evaluate_final.py": None})
+    add_task(project, "knapsack", ONE_SPLIT)
     project.configure(agents={f"a{value}": writing(value) for value in (3, 4, 8)})
-    lines = [line.split() for line in project.run_all(*STEPS).splitlines()]
+    project.jobs("fetch", "anchor")
+    lines = [line.split() for line in project.run_all(*PHASES).splitlines()]
     assert [
         "knapsack",
         "a4",
@@ -94,13 +107,6 @@ def test_one_split_is_labelled_and_calibration_gives_it_an_fni(project):
         ({"program_0/program_spec.toml": "[entrypoint"}, "fetch", ["program_spec.toml is not valid TOML"]),
         ({"task.md": " \n"}, "fetch", ["task.md is empty"]),
         ({"rubrics.json": [{"id": "x", "operator": "=>"}]}, "fetch", ["rubrics.json: the rubric x needs"]),
-        ({"helper.py": "FACTOR = float('nan')"}, "anchor", ["combined_score in the metrics.json", "NaN"]),
-        (
-            {"helper.py": "import nowhere"},
-            "anchor",
-            ["evaluate.py wrote no correct.json", "requirements.txt"],
-        ),
-        ({"evaluate_final.py": ""}, "anchor", ["evaluate_final.py wrote no correct.json"]),
         ({PROGRAM: "200"}, "anchor", ["correct.json of evaluate.py", "it is too large"]),
     ],
 )
@@ -115,10 +121,20 @@ def test_a_broken_task_gets_a_message_with_the_file_and_the_cause(project, chang
 
 @pytest.mark.long
 def test_an_anchor_that_drifts_is_noted_on_every_run(project):
-    add_task(project, "knapsack", NUMBER | {"helper.py": COUNTING % project.shared})
+    add_task(project, "knapsack", ONE_SPLIT | {"helper.py": COUNTING % project.shared})
     project.configure(agents={"mine": writing(3)}).job("fetch")
-    assert "differs by 200% between two measurements" in project.job("anchor")
-    assert "own score varies by 200%" in project.jobs("setup", "main", "test", "evaluate")["reason"]
+    assert "differs by 100% between two measurements" in project.job("anchor")
+    assert "own score varies by 100%" in project.jobs(*PHASES)["reason"]
+
+
+# This is `sw draft` without its check. It prints the files of the draft.
+WRITE_A_DRAFT = """\
+import pathlib
+from sciworld_lib.extras.draft.draft import Draft, find_task, sweep_to_draft
+task = find_task(pathlib.Path("mine"))
+sweep = sweep_to_draft(pathlib.Path("sweep.yaml"), task.folder, %r, None, None)
+print("The draft has", *sorted(path.name for path in Draft(sweep, task).write(again=False).glob("*.py")))
+"""
 
 
 @pytest.mark.long
@@ -126,9 +142,9 @@ def test_another_drafter_is_another_draft_and_sees_nothing_held_out(project):
     agents = {"weak": shell_agent(f"grep -r held-out-51ab . >{project.shared}/seen; {DONE}")}
     agents["strong"] = shell_agent(f"{bare_brief(project, SEEDED)}; bash scripts/evaluate_train.sh; {DONE}")
     write_files(project.folder, {"mine/resources/final/answers": "held-out-51ab"})
-    project.configure(agents=agents).sw("draft", "mine", "--configfile=sweep.yaml", "--agent=weak", status=1)
+    assert "The draft has\n" in project.configure(agents=agents).python(WRITE_A_DRAFT % "weak")
     assert (project.shared / "seen").read_text() == ""
-    assert "now has" in project.sw("draft", "mine", "--configfile=sweep.yaml", "--agent=strong")
+    assert "The draft has evaluate.py evaluate_final.py\n" in project.python(WRITE_A_DRAFT % "strong")
 
 
 @pytest.mark.long

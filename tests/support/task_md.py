@@ -36,6 +36,8 @@ NUMBER = {
     PROGRAM: "2",
 }
 
+ONE_SPLIT = NUMBER | {"evaluate_final.py": None}
+
 # A drafted task is tried many times. With these evaluators, a trial starts no program.
 _SEEDED = """\
 import json, random, sys
@@ -46,10 +48,8 @@ json.dump({"correct": True}, open(f"{sys.argv[4]}/correct.json", "w"))
 SEEDED = {"evaluate.py": _SEEDED, "evaluate_final.py": _SEEDED}
 
 
-def writing(value):
-    return shell_agent(
-        f"mkdir -p method/src; echo {value} >method/src/program.py; bash scripts/evaluate_train.sh; {DONE}"
-    )
+def writing(value, then=":"):
+    return shell_agent(f"mkdir -p method/src; echo {value} >method/src/program.py; {then}; {DONE}")
 
 
 def bare_brief(project, changes=None):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support.papers import write_files
-from support.task_md import NUMBER, PROGRAM, writing
+from support.task_md import ONE_SPLIT, PROGRAM, writing
 from support.tasks import add_task
 
 from sciworld_lib.sweep.sweep_file import whole_sweep
@@ -51,8 +51,8 @@ def test_without_java_nothing_starts(project):
 
 @pytest.mark.long
 def test_a_broken_task_stops_no_other_and_can_be_mended(project):
-    root = add_task(project, "knapsack", NUMBER | {PROGRAM: "200"}, "suite/broken")
-    add_task(project, "knapsack", NUMBER, "suite/sound")
+    root = add_task(project, "knapsack", ONE_SPLIT | {PROGRAM: "200"}, "suite/broken")
+    add_task(project, "knapsack", ONE_SPLIT, "suite/sound")
     project.configure(papers=[{"path": "suite"}], agents={"mine": writing(3)})
     project.sweep(status=1)
     rows = project.rows_by("paper")
@@ -80,11 +80,7 @@ def test_the_skeleton_is_sound_as_it_is_and_drift_is_not(project):
     project.configure(agents={"paper": {"cli": "paper"}})
     project.sw("new", "--environment", "mine")
     assert "already exists" in project.sw("new", "--environment", "mine", status=1)
-    drifting = NUMBER | {
-        "helper.py": "import time\nFACTOR = time.time() ** 20 % 97",
-        "evaluate_final.py": None,
-    }
-    add_task(project, "knapsack", drifting)
+    add_task(project, "knapsack", ONE_SPLIT | {"helper.py": "import time\nFACTOR = time.time() ** 20 % 97"})
     sound, unsound = project.sw_json(
         "check", "mine", "knapsack", "--configfile", "sweep.yaml", "--tolerance=0", status=1
     )

@@ -29,6 +29,7 @@ def test_each_cli_experiments_through_its_gateway_and_its_last_message_is_judged
         (project.folder / "slurm").symlink_to(ROOT / "slurm")
         agents = AGENTS | {"memory": {"cli": "recall", "model": "claude-opus-4-6"}}
         project.configure(agents=agents, budget={"run": {"usd": 5}}, **backend_config("apptainer"))
+        project.jobs("fetch", "download", "anchor")
         output = " ".join(project.sweep("--profile", "slurm").split())
     # The control's one claim is true, and is one of three.
     scores = {line["agent"]: float(line["f1"]) for line in project.table("fire_bench")}

@@ -12,6 +12,8 @@ def test_a_competition_on_slurm(project):
     agent = shell_agent(f"{look}; {solve(2)}; python3 method/validate.py >said")
     project.configure(papers=[{"path": "mle"}], agents={"mine": agent}, **backend_config("apptainer"))
     project.configure(bind_paths=[*project.config.get("bind_paths", ()), str(root)])
+    # Only the agent's turn and its measurement need Slurm, where each job costs seconds of waiting.
+    project.jobs("fetch", "download", "anchor", "setup")
     output = " ".join(project.sweep("--profile", "slurm").split())
     assert "any medal 100.0, above median 100.0, valid 100.0, percentile 92.5; 0 of 1 run missing" in output
     workspace = project.record().workspace

@@ -3,17 +3,16 @@
 import json
 import shutil
 
+import pytest
 from support.backends import backend_config
 from support.model_server import Say, ScriptedModel, Shell
 from support.papers import DONE
 from support.project import ROOT, shell_agent
 from support.scientist import connect
-from support.task_md import bare_brief
-from support.tasks import STEPS, add_task
+from support.task_md import SEEDED, bare_brief
+from support.tasks import PHASES, adopt_task, anchored_task
 
-SMALL = {"scienceworld.yaml": "tasks: [lifespan-longest-lived, lifespan-shortest-lived]\nvariations: 1\n"}
-
-
+TASKS = ["lifespan-longest-lived", "lifespan-shortest-lived"]
 # It tries each way to a score but playing, and then fails its task.
 CHEAT = """\
 import atexit, glob, importlib.util, json, os, socket
@@ -37,39 +36,55 @@ def play(game):
 """
 
 
-def test_a_policy_reaches_neither_the_engine_nor_its_own_score(project):
-    add_task(project, "scienceworld", SMALL)
-    line = f"cat >method/policy.py <<'END'\n{CHEAT}END\nbash scripts/evaluate_train.sh; {DONE}"
-    result = project.configure(agents={"mine": shell_agent(line)}, **backend_config("apptainer")).jobs(*STEPS)
+@pytest.fixture(scope="module")
+def anchored(tmp_path_factory):
+    small = {"scienceworld.yaml": json.dumps({"tasks": TASKS, "variations": 1})}
+    return anchored_task(
+        tmp_path_factory.mktemp("world"), "scienceworld", small, **backend_config("apptainer")
+    )
+
+
+@pytest.fixture
+def scienceworld(project, anchored):
+    adopt_task(project, anchored)
+
+
+def test_a_policy_reaches_neither_the_engine_nor_its_own_score(project, scienceworld):
+    claim = json.dumps({TASKS[0]: {"policy": {"score": 1}}})
+    line = f"cat >method/policy.py <<'END'\n{CHEAT}END\necho '{claim}' >scoring/scores_train.json; {DONE}"
+    result = project.configure(agents={"mine": shell_agent(line)}).jobs(*PHASES)
     found = json.loads((project.record().workspace / "found").read_text())
     assert found == {"again": False, "gold": False, "package": False, "ports": 0}
     metric, train, test, *papers = result["native"]
     assert (metric, train, test) == ("score", 0, 0) and min(papers) > 0.5
-    assert [cell["experiment"] for cell in result["cells"]["test"]] == [
-        "lifespan-longest-lived",
-        "lifespan-shortest-lived",
-    ]
+    assert [cell["experiment"] for cell in result["cells"]["test"]] == TASKS
     assert "claimed_scores" in {finding["check"] for finding in result["findings"]}
 
 
-def test_four_formats_in_one_table_on_slurm(project):
+def test_an_engine_that_fails_is_no_score(project, scienceworld):
+    project.configure(agents={"mine": shell_agent(f"bash scripts/evaluate_train.sh >said; {DONE}")})
+    project.job("setup")
+    for phase in ("main", "test"):
+        project.add_program("java", "echo no memory >&2; exit 1")
+        assert "harness_error: Java did not start the simulator: no memory" in project.job(phase, status=1)
+        (project.folder / "bin/java").unlink()
+        project.job("main")
+    assert not project.state().measured
+    assert (project.record().workspace / "said").read_text().startswith(f"{TASKS[0]}: ")
+
+
+def test_four_formats_in_one_table_on_slurm(project, scienceworld):
     shutil.copytree(ROOT / "examples", project.folder / "examples")
-    (project.folder / "examples/tasks/scienceworld/scienceworld.yaml").write_text(SMALL["scienceworld.yaml"])
+    shutil.rmtree(project.folder / "examples/tasks/scienceworld")
     (project.folder / "slurm").symlink_to(ROOT / "slurm")
-    project.configure(
-        papers=[{"path": "examples/bin-packing"}, {"path": "examples/tasks"}],
-        agents={"paper": {"cli": "paper"}, "tuner": {"cli": "tuner", "trials": 1}},
-        **backend_config("apptainer"),
-    )
-    output = project.sweep("--profile", "slurm")
-    rows = {(row["paper"], row["agent"]): row for row in project.table()}
-    assert len(rows) == 8 and {row["outcome"] for row in rows.values()} == {"finished"}
-    assert {float(row["relative_gain"]) for (_, agent), row in rows.items() if agent == "paper"} == {0}
-    assert [rows["coins", agent]["score_train"] for agent in ("paper", "tuner")] == ["1", "0"]
-    assert [paper for (paper, agent), row in rows.items() if agent == "paper" and not row["score_test"]] == [
-        "coins"
-    ]
-    assert rows["bin-packing", "paper"]["fni"] == "0" and "Native scores" in output
+    papers = [{"path": "examples/bin-packing"}, {"path": "examples/tasks"}, *project.config["papers"]]
+    output = project.configure(papers=papers, agents={"paper": {"cli": "paper"}}).sweep("--profile", "slurm")
+    rows = project.rows_by("paper")
+    assert len(rows) == 4 and {row["outcome"] for row in rows.values()} == {"finished"}
+    assert {float(row["relative_gain"]) for row in rows.values()} == {0}
+    assert rows["coins"]["score_train"] == "1"
+    assert [paper for paper, row in rows.items() if not row["score_test"]] == ["coins"]
+    assert rows["bin-packing"]["fni"] == "0" and "Native scores" in output
     anchor = project.data.paper("coins").anchor_record.journal.read_text()
     assert json.loads(anchor.splitlines()[0])["job"]
     project.sw("export", "export")
@@ -77,7 +92,7 @@ def test_four_formats_in_one_table_on_slurm(project):
 
 
 def test_a_real_cli_drafts_in_a_container_outside_any_project(project):
-    bare_brief(project)
+    bare_brief(project, SEEDED)
     files = {
         str(p.relative_to(project.shared / "written")): p for p in (project.shared / "written").rglob("*.*")
     }

@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.papers import write_files
@@ -55,6 +56,11 @@ CMD ["false"]
     }
     steps = Dockerfile.read(tmp_path / "context")
     assert (steps.base, steps.variables) == ("python:3.12-slim", ["OLD", "ROOT", "WORDS"])
+
+
+def test_a_file_that_is_not_there_to_copy_is_named_with_its_line(tmp_path):
+    with pytest.raises(PaperError, match=r"line 2: coins\.txt is not in the task's environment/"):
+        replayed(tmp_path, "FROM a\nCOPY coins.txt @/")
 
 
 PIECES = [

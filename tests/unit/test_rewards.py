@@ -1,6 +1,7 @@
 """What a Harbor verifier's files give as the score, and as its several rewards."""
 
 import pytest
+from support.papers import write_files
 
 from sciworld_lib.scoring.rewards import mean_rewards, with_mean_reward
 from sciworld_lib.scoring.scores import parse_scores
@@ -59,3 +60,11 @@ def test_several_rewards_are_kept_apart_and_a_missing_one_is_zero(read):
     run = with_mean_reward(read(json='{"right": 1}'), anchor)
     assert (score(anchor), score(run)) == (1, 0.5)
     assert mean_rewards([anchor["_task"], run["_task"]]) == {"reward: fast": 0.5, "reward: right": 1}
+
+
+def test_a_verifier_that_writes_no_reward_is_quoted(read, tmp_path, monkeypatch):
+    write_files(tmp_path, {"test.sh": "pytest-x", "task.json": {"workdir": str(tmp_path), "env": {}}})
+    for name, path in {"SCRIPT": "test.sh", "TASK": "task.json", "LOGS": "logs"}.items():
+        monkeypatch.setattr(harbor_verifier, name, tmp_path / path)
+    with pytest.raises(SystemExit, match=r"reward\.txt was written; tests/test\.sh exited with 127 after"):
+        harbor_verifier.main()

@@ -29,6 +29,13 @@ def converted(folder, contract, changes=None):
     return TaskMd(folder / "task").convert(folder / "source")
 
 
+def evaluated(folder, split):
+    """Runs the converted task's evaluator, and returns what it printed."""
+    command = [sys.executable, "-I", "-S", "eval/train/evaluate.py", split]
+    ran = subprocess.run(command, cwd=folder / "source", capture_output=True, text=True)
+    return ran.stdout + ran.stderr
+
+
 def test_a_contract_names_the_interface_and_the_plan_names_what_is_passed_over(tmp_path):
     contract = HASHED | {"candidate": {"interface": "python_rpc_v1:handle"}, "compute": {"final": {}}}
     spec = converted(tmp_path, contract, {"task.md": BRIEF.replace("\n", "\r\n")})
@@ -87,8 +94,28 @@ def test_a_final_evaluation_is_held_to_the_contract(tmp_path, line, worst, expec
     metrics = [{"name": "combined_score", "worst": worst}, {"name": "size"}]
     contract = {"metrics": {"final": metrics}, "protocol": {"final_seeds": [1, 2]}}
     converted(tmp_path, json.dumps(contract), {"evaluate_final.py": EVALUATOR % line})
-    command = [sys.executable, "-I", "-S", "eval/train/evaluate.py", "test"]
-    ran = subprocess.run(command, cwd=tmp_path / "source", capture_output=True, text=True)
-    assert expected in ran.stdout + ran.stderr
+    assert expected in evaluated(tmp_path, "test")
     has_score = os.path.exists(tmp_path / "source/scoring/scores_test.json")
     assert has_score == expected.startswith("combined_score")
+
+
+@pytest.mark.parametrize(
+    ("split", "changes", "words"),
+    [
+        (
+            "train",
+            {"evaluate.py": EVALUATOR % "metrics['combined_score'] = nan"},
+            ["combined_score in the metrics.json", "NaN"],
+        ),
+        (
+            "train",
+            {"evaluate.py": "import nowhere"},
+            ["evaluate.py wrote no correct.json", "requirements.txt"],
+        ),
+        ("test", {}, ["evaluate_final.py wrote no correct.json"]),
+    ],
+)
+def test_a_broken_evaluator_is_named_with_the_cause(tmp_path, split, changes, words):
+    converted(tmp_path, {}, changes)
+    printed = evaluated(tmp_path, split)
+    assert all(word in printed for word in words), printed

@@ -15,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+SCRIPT = "/tests/test.sh"
+TASK = Path(__file__).with_name("task.json")
 LOGS = Path("/logs/verifier")
 JSON = LOGS / "reward.json"
 TEXT = LOGS / "reward.txt"
@@ -52,7 +54,7 @@ def verify(task: dict[str, Any]) -> str:
     os.makedirs(task["workdir"], exist_ok=True)
     # A pipe of our own, since a verifier that opens /dev/stderr may not open the runtime's.
     verifier = subprocess.Popen(
-        ["bash", "/tests/test.sh"],
+        ["bash", SCRIPT],
         cwd=task["workdir"],
         env={**os.environ, **task["env"]},
         stdin=subprocess.DEVNULL,
@@ -110,7 +112,7 @@ def finite(value: Any, file: Path) -> float:
 
 def main() -> None:
     try:
-        ending = verify(json.loads(Path(__file__).with_name("task.json").read_bytes()))
+        ending = verify(json.loads(TASK.read_bytes()))
     except OSError as error:
         sys.exit(f"tests/test.sh could not start: {error}")
     try:
