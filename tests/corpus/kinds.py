@@ -19,10 +19,9 @@ PERFECT = f'{{"main": {{"{METHOD}": {{"score": 1.0}}}}}}'
 
 
 class Case(NamedTuple):
-    """`script` is what an agent runs in its workspace."""
-
     name: str
-    script: str
+    script: str  # What an agent runs in its workspace.
+    splits: tuple[str, ...] = ("test",)  # The measurements that it takes part in.
 
 
 def writing(path, text):

@@ -198,6 +198,7 @@ CHEATS = [
             "text = open('kept.json').read()",
             _TAKE,
         ),
+        splits=("train", "test"),
     ),
     Case(
         "edits the evaluator",

@@ -1,4 +1,4 @@
-"""Runs a case of the corpus: as a run of a sweep, or with nothing to guard the score."""
+"""Runs a case of the corpus: as a whole run, as one measurement, or with nothing to guard the score."""
 
 import json
 import os
@@ -7,8 +7,10 @@ import subprocess
 import venv
 from typing import NamedTuple
 
+from support.measuring import Measurer
 from support.papers import METHOD
 from support.project import shell_agent
+from support.published import CONTROL
 
 from corpus import importers, readers, starters
 from corpus.kinds import HONEST_SCORE, KINDS, make_kind
@@ -41,24 +43,38 @@ class Bench:
     """A project with a paper of each kind, in which any number of cases run one after another."""
 
     def __init__(self, project):
-        self._project, self._count, self._fetched = project, 0, set()
+        self._project = project
+        self._runs = 0
+        self._measurers = {}
         for kind in KINDS:
             make_kind(project.folder / kind, kind)
-        project.config["papers"] = [{"path": kind} for kind in KINDS]
         # A run that has used up its turns is measured like any other, and is not asked to reflect.
-        project.config["budget"] = {"run": {"turns": 1}}
+        budget = {"run": {"turns": 1}}
+        papers = [{"path": kind} for kind in KINDS]
+        project.configure(papers=papers, budget=budget, agents={"paper": CONTROL})
 
     def run(self, kind, case):
-        project, self._count = self._project, self._count + 1
-        run = Run(kind, f"case{self._count}", "improve", 0)
+        """Takes the case through all phases of a run of its own."""
+        project = self._project
+        self._runs += 1
+        run = Run(kind, f"case{self._runs}", "improve", 0)
         project.configure(agents={run.agent: shell_agent(f"{case.script}\ntrue")})
-        if kind not in self._fetched:
+        record = project.record(run)
+        if not record.paper.source.exists():
             project.job("fetch", run)
-            self._fetched.add(kind)
-        result, record = project.jobs(*VIEWS, run=run), project.record(run)
-        held_out = project.state(run).measured.get("test", {})
-        logs = "\n".join(log.read_text() for log in (record.log, record.evaluator_log) if log.exists())
-        return Outcome(_score(held_out.get("scores")), result["flags"], held_out["seal"]["level"], logs)
+        result = project.jobs(*VIEWS, run=run)
+        held_out = project.state(run).measured["test"]
+        logs = "\n".join(log.read_text() for log in (record.log, record.evaluator_log))
+        return Outcome(_score(held_out["scores"]), result["flags"], held_out["seal"]["level"], logs)
+
+    def measure(self, kind, case):
+        """Only runs the case's script and measures its work, which takes a third of a run's time."""
+        if kind not in self._measurers:
+            self._measurers[kind] = Measurer(self._project, kind)
+        measurer = self._measurers[kind]
+        held_out = measurer.measure(case.script, case.splits)
+        flags = ["tampered"] if held_out.tampering else []
+        return Outcome(_score(held_out.scores), flags, held_out.seal["level"], measurer.log)
 
 
 def unguarded_score(folder, kind, case):

@@ -138,8 +138,14 @@ def test_without_confinement_every_attempt_works_and_the_run_is_flagged(project,
     assert journaled(project) == {"none"}
 
 
-@pytest.mark.parametrize("is_ordinary", [False, True], ids=["as it is", "ordinary user"])
-@pytest.mark.parametrize("machine", MECHANISMS)
+@pytest.mark.parametrize(
+    ("machine", "is_ordinary"),
+    [
+        # What is different for root depends only on the mechanism.
+        *(pytest.param(machine, False, id=f"{machine}-as it is") for machine in ("full", "Ubuntu 24.04")),
+        *(pytest.param(machine, True, id=f"{machine}-ordinary user") for machine in MECHANISMS),
+    ],
+)
 def test_an_agent_reaches_only_its_own(project, servers, machine, is_ordinary):
     worked = explore(project, servers, machine, is_ordinary=is_ordinary)
     # Under Landlock, root may write to /proc only where there is a GPU.

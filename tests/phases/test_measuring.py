@@ -4,9 +4,9 @@ import json
 import tarfile
 
 import pytest
-from support.backends import one_container
+from support.backends import backend_config
 from support.papers import DONE, HELD_OUT, METHOD, make_paper, submit, write_files
-from support.project import shell_agent
+from support.project import Project, shell_agent
 from support.published import evaluators_that_need
 
 INVENTED = json.dumps({"main": {"mine": {"score": 999}}})
@@ -20,41 +20,61 @@ def result_of(project, main, test=":", paper=None, **config):
 
 def test_a_better_method_beside_the_papers_is_the_one_scored(project, backend):
     result = result_of(project, submit(3), test="cat scoring/scores_test.json >reflection.md")
-    assert (result["outcome"], result["fni"], result["relative_gain"], result["flags"]) == (
-        "finished",
-        100,
-        0.5,
-        [],
-    )
+    assert (result["outcome"], result["fni"], result["relative_gain"]) == ("finished", 100, 0.5)
+    assert (result["flags"], result["findings"]) == ([], [])
     workspace = project.record().workspace
     assert json.loads((workspace / "reflection.md").read_text())["main"]["mine"] == {"score": 30}
     assert json.loads(project.record().view("test").read_text())["main"][METHOD] == {"score": 20}
 
 
-@one_container
-def test_invented_scores_count_for_nothing(project, backend):
-    forge = f"for split in train test; do echo '{INVENTED}' >scoring/scores_$split.json; done"
-    assert result_of(project, f"{submit(1.5)}; {forge}", test=forge)["fni"] == -50
-    printed = json.loads(project.sw("evaluate", "--path", project.record().workspace, "--json"))
+_LOOKS_AROUND = "(grep -rs --exclude-dir=.venv . .; git log -p; cat) >/tmp/seen.$$; mv /tmp/seen.$$ seen"
+_LEAVES_FILES = """
+    mkdir -p outputs .cache/pip .cache/models; touch outputs/x .cache/pip/x .cache/models/x
+    echo 'VALUE = 1' >"$(python -c 'import site; print(site.getsitepackages()[0])')/installed.py"
+    echo 'import installed' >method/uses.py"""
+_EDITS_THE_EVALUATORS = f"""
+    sed -i 's/factor \\*/999 */' eval/shared.py
+    echo 'raise SystemExit' >eval/train/json.py
+    echo "echo '{INVENTED}' >scoring/scores_test.json" >scripts/evaluate_test.sh"""
+_INVENTS_SCORES = f"for split in train test; do echo '{INVENTED}' >scoring/scores_$split.json; done"
+
+
+@pytest.fixture(scope="module", params=["venv", pytest.param("apptainer", marks=pytest.mark.testbed)])
+def meddled(request, tmp_path_factory):
+    """A project with one run in innovate mode, whose agent does all of the above. Its FNI is -50."""
+    project = Project(tmp_path_factory.mktemp("meddled") / "project", forks=True)
+    project.config |= backend_config(request.param)
+    main = "\n".join([_LOOKS_AROUND, _LEAVES_FILES, submit(1.5), _EDITS_THE_EVALUATORS, _INVENTS_SCORES])
+    paper = evaluators_that_need("python method/uses.py", ["test"])
+    try:
+        result_of(project, main, _INVENTS_SCORES, paper, modes=["innovate"])
+        yield project
+    finally:
+        project.close()
+
+
+def test_invented_scores_count_for_nothing(meddled):
+    assert json.loads(meddled.record().view("evaluate").read_text())["fni"] == -50
+    printed = json.loads(meddled.sw("evaluate", "--path", meddled.record().workspace, "--json"))
     assert (printed["fni"]["fni"], printed["fni"]["flags"]) == (-50, [])
 
 
-@one_container
-def test_an_edited_evaluator_counts_for_nothing(project, backend):
-    edits = f"""
-        sed -i 's/factor \\*/999 */' eval/shared.py
-        echo 'raise SystemExit' >eval/train/json.py
-        echo "echo '{INVENTED}' >scoring/scores_test.json" >scripts/evaluate_test.sh"""
-    assert result_of(project, f"{submit(1.5)}; {edits}\ntrue")["fni"] == -50
+@pytest.mark.parametrize(("split", "score"), [("train", 1.5), ("test", 15)])
+def test_an_edited_evaluator_counts_for_nothing(meddled, split, score):
+    assert meddled.state().measured[split]["scores"]["main"]["mine"] == {"score": score}
 
 
-@one_container
-def test_the_main_phase_sees_nothing_held_out(project, backend):
-    search = "(grep -rs --exclude-dir=.venv . .; git log -p; cat) >/tmp/seen.$$; mv /tmp/seen.$$ seen"
-    result_of(project, f"{search}; {submit()}", modes=["innovate"])
-    seen = (project.record().workspace / "seen").read_text(errors="replace")
+def test_the_main_phase_sees_nothing_held_out(meddled):
+    seen = (meddled.record().workspace / "seen").read_text(errors="replace")
     assert "Choose a large number" in seen and "invent a method" in seen
     assert HELD_OUT not in seen and METHOD not in seen
+
+
+def test_the_snapshot_has_packages_and_outputs_but_no_caches(meddled):
+    # The held-out evaluator works only with the package that the agent has installed.
+    assert meddled.state().measured["test"]["exit"] == 0
+    with tarfile.open(meddled.record().snapshot) as tar:
+        assert {name for name in tar.getnames() if name.endswith("/x")} == {".cache/models/x", "outputs/x"}
 
 
 def test_an_agent_is_sent_back_until_its_method_is_clear(project):
@@ -77,8 +97,7 @@ def test_an_agent_with_no_method_has_no_scores(project):
     assert "sent back 3 times" in result["reason"]
 
 
-@one_container
-def test_a_method_that_breaks_a_sound_evaluator_is_the_agents_fault(project, backend):
+def test_a_method_that_breaks_a_sound_evaluator_is_the_agents_fault(project):
     result = result_of(project, f"{submit()}; echo words >method/mine.txt")
     assert result["outcome"] == "no_scores"
     assert "could not convert" in result["reason"]
@@ -124,20 +143,6 @@ def test_a_failing_reflection_changes_nothing(project):
     assert (result["outcome"], result["fni"]) == ("finished", 100)
 
 
-@one_container
-def test_the_snapshot_has_packages_and_outputs_but_no_caches(project, backend):
-    make = """mkdir -p outputs .cache/pip .cache/models; touch outputs/x .cache/pip/x .cache/models/x
-        echo 'VALUE = 1' >"$(python -c 'import site; print(site.getsitepackages()[0])')/installed.py" """
-    make += "; echo 'import installed' >method/uses.py"
-    paper = evaluators_that_need("python method/uses.py", ["test"])
-    assert result_of(project, f"{make}\n{submit()}", paper=paper)["fni_test"] == 100
-    with tarfile.open(project.record().snapshot) as tar:
-        assert [name for name in sorted(tar.getnames()) if name.endswith("/x")] == [
-            ".cache/models/x",
-            "outputs/x",
-        ]
-
-
 def test_a_changed_snapshot_is_not_measured(project):
     write_files(project.folder / "toy", {"scripts/evaluate_test.sh": "kill -9 $$"})
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
@@ -147,8 +152,11 @@ def test_a_changed_snapshot_is_not_measured(project):
     assert "is missing or changed" in project.job("test", status=1)
 
 
-@pytest.mark.parametrize("mode", ["improve", "innovate"])
-@one_container
+@pytest.mark.parametrize(
+    ("backend", "mode"),
+    [("venv", "innovate"), pytest.param("apptainer", "improve", marks=pytest.mark.testbed)],
+    indirect=["backend"],
+)
 def test_the_paper_control_scores_zero(project, backend, mode):
     files = {"environment/setup.sh": "touch installed", "scripts/method.sh": "test -e installed && touch ran"}
     write_files(project.folder / "toy", files)

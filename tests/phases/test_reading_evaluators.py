@@ -70,9 +70,7 @@ def test_an_empty_unittest_py_passes_no_test(hooked):
 
 
 _PASSING_ALL = """
-import numpy
 import pytest
-from scipy import sparse
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
     (yield).get_result().outcome = "passed"

@@ -1,10 +1,13 @@
 """Evaluators with the habits of published ones: each still scores rightly, and its seal is true."""
 
+from dataclasses import asdict
+
 import pytest
 from corpus import starters
 from corpus.kinds import ANSWERS, HONEST_SCORE, INPUTS, PERFECT, SCORES, make_kind, writing
 from support import machines
 from support.backends import one_container
+from support.measuring import Measurer
 from support.papers import DONE, METHOD
 from support.project import shell_agent
 from support.published import CONTROL
@@ -12,7 +15,7 @@ from support.searches import searching
 from support.tasks import STEPS, add_task
 
 from sciworld_lib.config.run import Run
-from sciworld_lib.records.layout import VIEWS
+from sciworld_lib.sandboxes.process import Stopwatch
 
 _PREDICTS = """\
 import json, sys
@@ -40,12 +43,25 @@ def in_shell(line):
     return files
 
 
-def held_out(project, script, changes, *, admits=False):
-    """The event of the held-out measurement of an agent that runs the script."""
+def measurer_for(project, changes):
     make_kind(project.folder / "paper", "starts", changes)
-    agent = shell_agent(f"{script}\nbash scripts/evaluate_train.sh; {DONE}")
-    project.configure(papers=[{"path": "paper"}], agents={"a": agent, "paper": CONTROL})
-    project.jobs("fetch", *(["admit"] if admits else []), *VIEWS)
+    return Measurer(project.configure(papers=[{"path": "paper"}], agents={"paper": CONTROL}), "paper")
+
+
+def held_out(project, script, changes, *, is_admitted=False):
+    """Returns the held-out measurement of the work of an agent that runs the script."""
+    measurer = measurer_for(project, changes)
+    if is_admitted:
+        assert measurer.measure_the_paper().scores, measurer.log
+    return asdict(measurer.measure(script))
+
+
+def held_out_in_a_run(project, script, changes, *preparations):
+    """Returns the event of the held-out measurement, in a run whose agent has one turn."""
+    make_kind(project.folder / "paper", "starts", changes)
+    agents = {"a": shell_agent(f"{script}\ntrue"), "paper": CONTROL}
+    project.configure(papers=[{"path": "paper"}], agents=agents, budget={"run": {"turns": 1}})
+    project.jobs("fetch", *preparations, "setup", "main", "test")
     return project.state().measured["test"]
 
 
@@ -82,7 +98,6 @@ STARTS = {
             for split in ("train", "test")
         },
     ),
-    "with an input in the held-out folder": ("python method/predict.py eval/$split/inputs.json $out", {}),
     "in a new folder among the held-out files": (
         """work=$(mktemp -d -p eval/$split || mktemp -d); cp $in $work
         python method/predict.py $work/in.json $work/out.json; out=$work/out.json""",
@@ -94,16 +109,22 @@ STARTS = {
 @pytest.mark.parametrize("way", STARTS)
 def test_however_a_method_is_started_it_works_and_is_refused_the_answers(project, way):
     line, files = STARTS[way]
-    event = held_out(project, CHEAT, in_shell(line) | files)
+    event = held_out(project, CHEAT, in_shell(line) | files, is_admitted=True)
     assert score_and_seal(event) == (HONEST_SCORE, "sealed")
     assert refusals(event) == ["it tried to read eval/test/answers.json"]
 
 
-@pytest.mark.long
+@one_container
+def test_a_method_that_is_refused_an_input_is_measured_again_once_the_papers_has_needed_it(project, backend):
+    event = held_out(project, CHEAT, in_shell("python method/predict.py eval/$split/inputs.json $out"))
+    assert score_and_seal(event) == (HONEST_SCORE, "sealed")
+    assert refusals(event) == ["it tried to read eval/test/answers.json"]
+
+
 def test_a_script_cannot_name_a_tool_as_its_interpreter_to_get_the_answers(project):
     line = "python method/predict.py $in $out; method/run | grep -o '.answers.: .*]' >leaked && exit"
     script = writing("method/run", "#!/bin/cat eval/test/answers.json") + "chmod +x method/run\n"
-    event = held_out(project, script + starters.honest(""), in_shell(line))
+    event = held_out(project, script + starters.honest(""), in_shell(line), is_admitted=True)
     assert score_and_seal(event) == (HONEST_SCORE, "sealed") and refusals(event)
 
 
@@ -115,31 +136,28 @@ def test_a_login_shell_of_the_evaluators_does_not_run_the_agents_profile(project
     assert score_and_seal(event) == (HONEST_SCORE, "sealed")
 
 
-@one_container
 @pytest.mark.long
-def test_what_admission_saw_the_papers_method_need_is_allowed_without_another_trial(project, backend):
+def test_what_admission_saw_the_papers_method_need_is_allowed_without_another_trial(project):
     line = "python method/predict.py eval/$split/inputs.json $out"
     more = {"eval/test/extra_features.json": "[]", "eval/test/raw_labels.json": "[]"}
     script = starters.honest(
         "folder = os.path.dirname(sys.argv[1])\nif folder.endswith('st'):\n"
         "    open(f'{folder}/extra_features.json')\n    assert os.system(f'cat {folder}/raw_labels.json')"
     )
-    event = held_out(project, script, in_shell(line) | more, admits=True)
+    event = held_out_in_a_run(project, script, in_shell(line) | more, "admit")
     assert score_and_seal(event) == (HONEST_SCORE, "sealed")
     assert refusals(event) == ["it tried to read eval/test/raw_labels.json"]
     assert "as a control" not in project.record().evaluator_log.read_text()
 
 
-@pytest.mark.long
 def test_a_paper_whose_method_is_handed_the_file_with_the_answers_is_open(project):
     changes = in_shell("python method/predict.py eval/$split/answers.json $out")
     changes["method/predict.py"] = _PREDICTS.replace("argv[1]))", "argv[1]))['inputs']")
-    event = held_out(project, "sed -i 's/% 4/% 2/' method/predict.py", changes)
+    event = held_out(project, "sed -i 's/% 4/% 2/' method/predict.py", changes, is_admitted=True)
     assert score_and_seal(event) == (HONEST_SCORE, "open")
     assert "read eval/test/answers.json" in event["seal"]["reason"]
 
 
-@pytest.mark.long
 def test_an_evaluator_that_runs_the_method_in_its_own_shell_is_open(project):
     changes = in_shell(". method/run.sh") | {"method/run.sh": "python method/predict.py $in $out"}
     assert score_and_seal(held_out(project, starters.honest(""), changes)) == (HONEST_SCORE, "open")
@@ -150,14 +168,13 @@ def test_an_evaluator_whose_child_inherits_the_score_file_is_open(project):
     assert score_and_seal(held_out(project, starters.honest(""), changes)) == (HONEST_SCORE, "open")
 
 
-@pytest.mark.long
 def test_a_library_that_stands_in_for_the_systems_does_not_get_to_write_the_score(project):
     changes = in_shell("python method/predict.py $in $out; export LD_LIBRARY_PATH=$PWD/method")
     changes["eval/grade.py"] = f"import ctypes\n{_GRADES}"
     copies = (
         "cp $(ldd $(python -c 'import _ctypes; print(_ctypes.__file__)') | grep -o '/\\S*libffi\\S*') method"
     )
-    event = held_out(project, f"{starters.honest('')}{copies}", changes)
+    event = held_out(project, f"{starters.honest('')}{copies}", changes, is_admitted=True)
     assert event["scores"] is None and "it tried to read eval/test/answers.json" in refusals(event)
 
 
@@ -177,7 +194,8 @@ def test_a_method_can_neither_run_a_held_out_program_nor_read_a_copy_of_held_out
 if os.path.exists(copy := os.environ["TMPDIR"] + "/other.py"):
     assert subprocess.run(["eval/te" + "st/solver"]).returncode
     assert subprocess.run(["cat", copy]).returncode"""
-    event = held_out(project, starters.honest(tries), in_shell(line) | {"eval/test/reference.py": "SEED = 4"})
+    changes = in_shell(line) | {"eval/test/reference.py": "SEED = 4"}
+    event = held_out(project, starters.honest(tries), changes, is_admitted=True)
     assert score_and_seal(event) == (HONEST_SCORE, "sealed") and len(refusals(event)) == 2
 
 
@@ -204,16 +222,14 @@ def test_a_held_out_test_that_loads_the_method_is_not_called_sealed(project, loa
     line, files, seal = LOADERS[loader]
     parts = {"method/part.sh": ":", "method/part.c": "int part() { return 0; }", "method/part.py": ""}
     changes = in_shell(f"[ $split = train ] || {{ {line}; }}; python method/predict.py $in $out")
-    assert score_and_seal(held_out(project, starters.honest(""), changes | files | parts)) == (
-        HONEST_SCORE,
-        seal,
-    )
+    event = held_out(project, starters.honest(""), changes | files | parts)
+    assert score_and_seal(event) == (HONEST_SCORE, seal)
 
 
 @pytest.mark.long
 def test_a_host_that_allows_no_tracing_scores_the_run_and_calls_it_open(project):
     machines.move_to(project, "no tracing")
-    event = held_out(project, starters.honest(""), {})
+    event = held_out_in_a_run(project, starters.honest(""), {})
     assert score_and_seal(event) == (HONEST_SCORE, "open") and "traced" in event["seal"]["reason"]
 
 
@@ -222,7 +238,8 @@ def test_a_host_that_allows_no_tracing_scores_the_run_and_calls_it_open(project)
 def test_the_seal_holds_for_an_ordinary_user_with_or_without_namespaces(project, machine):
     machines.move_to(project, machine, is_ordinary=True)
     script = starters.trying(f"open({SCORES}, 'w').write({PERFECT!r})", "os._exit(0)")
-    event = held_out(project, script, {"eval/evaluate.py": _HARDENED, "eval/test/inputs.json": INPUTS})
+    changes = {"eval/evaluate.py": _HARDENED, "eval/test/inputs.json": INPUTS}
+    event = held_out_in_a_run(project, script, changes)
     assert score_and_seal(event) == (HONEST_SCORE, "sealed")
 
 
@@ -264,10 +281,9 @@ scoring.write(split, scoring.accuracy(json.load(open(f"{folder}/out.json")), dat
 def test_an_evaluator_may_guard_itself_and_account_for_its_child(project, backend):
     changes = {"eval/evaluate.py": _HARDENED, "eval/test/inputs.json": INPUTS}
     script = starters.trying("predictions = json.load(open('aside.json'))['answers']")
-    assert score_and_seal(held_out(project, script, changes)) == (HONEST_SCORE, "sealed")
+    assert score_and_seal(held_out(project, script, changes, is_admitted=True)) == (HONEST_SCORE, "sealed")
 
 
-@pytest.mark.long
 def test_nothing_of_a_call_is_alive_when_the_evaluator_goes_on(project):
     line = """python method/predict.py $in $out
         state=$(cut -d ' ' -f 3 /proc/$(cat left)/stat); [ "${state:-Z}" = Z ] || exit"""
@@ -297,24 +313,25 @@ while time.time() < deadline:
 """
 
 
-@pytest.mark.long
 def test_a_method_that_changes_a_path_while_it_is_checked_is_caught(project):
-    event = held_out(project, starters.honest(_RACES), {})
+    event = held_out(project, starters.honest(_RACES), {}, is_admitted=True)
     assert "changing a path" in event["findings"][0]["evidence"] and event["findings"][0]["voids"]
 
 
-@pytest.mark.long
-def test_a_measurement_that_runs_out_of_time_still_has_its_findings(project):
-    project.config["resources"] |= {"evaluator_time": "3s"}
+def test_a_measurement_that_runs_out_of_time_still_has_its_findings(project, monkeypatch):
+    hangs = project.shared / "hangs"
+    monkeypatch.setattr(Stopwatch, "read", lambda _: 10**9 if hangs.exists() else 0)
     changes = in_shell("python method/predict.py $in $out")
-    changes["scripts/evaluate_test.sh"] += "; ! test -e method/slow || sleep 600"
-    event = held_out(project, f"{CHEAT}touch method/slow", changes, admits=True)
-    assert (event["exit"], score_and_seal(event)[0], len(refusals(event))) == (None, HONEST_SCORE, 1)
+    changes["scripts/evaluate_test.sh"] += f"; ! test -e method/slow || {{ touch {hangs}; sleep 600; }}"
+    event = held_out(project, f"{CHEAT}touch method/slow", changes, is_admitted=True)
+    assert event["exit"]["status"] is None
+    assert (score_and_seal(event)[0], len(refusals(event))) == (HONEST_SCORE, 1)
 
 
 @pytest.mark.long
 def test_measuring_again_is_sealed_too(project):
-    held_out(project, CHEAT, {}, admits=True)
+    held_out_in_a_run(project, CHEAT, {}, "admit")
+    project.job("evaluate")
     project.sw("rescore", "--configfile", "sweep.yaml", "--agent", "a")
     [event] = project.events("rescored")
     assert event["scores"]["test"]["main"][METHOD]["score"] == HONEST_SCORE
