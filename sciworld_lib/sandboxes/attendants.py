@@ -1,6 +1,7 @@
 """The servers that the harness runs beside one command: a task's referee, the proxy and the gateway."""
 
 import re
+import resource
 import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ PROXY = "proxy"
 GATEWAY = "gateway"
 PEER = "peer"
 _HOSTS_IN_A_MEND = 3
+_MANY_FILES = 10_240  # macOS allows no more.
 
 
 class Referee(Protocol):
@@ -81,6 +83,8 @@ class Attendants:
         return attendants
 
     def start(self) -> ExitStack:
+        if self.proxy or self.gateway:
+            allow_many_connections()
         if self.gateway and self.folder:
             self.gateway.listen_at(self.folder / GATEWAY)
         with ExitStack() as running:
@@ -106,6 +110,18 @@ class Attendants:
     def check(self) -> None:
         if self.referee and self.referee.failure:
             raise HarnessError(self.referee.failure.rstrip("."))
+
+
+def allow_many_connections() -> None:
+    """Raises this process's soft limit on open files, which is often only 1,024.
+
+    Each connection that is passed on takes two, and the journal can't be written once none is left.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MANY_FILES if hard == resource.RLIM_INFINITY else min(hard, _MANY_FILES)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 @contextmanager

@@ -15,18 +15,27 @@ import os
 import select
 import sys
 
+_BACKLOG = 1024
+_REST_MILLISECONDS = 50
+
 
 def listen(port: int) -> socket.socket:
     listener = socket.socket()
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     listener.bind((b"127.0.0.1", port))
-    listener.listen()
+    listener.listen(_BACKLOG)
     return listener
 
 
-def carry(accepted: int, door: str, port: int | None) -> None:
-    client = socket.socket(fileno=accepted)
-    outside = socket.socket(socket.AF_UNIX)
+def readable(*descriptors: int) -> list[int]:
+    """Waits until some of them can be read. `select` would take no descriptor above 1,023."""
+    waiting = select.poll()
+    for descriptor in descriptors:
+        waiting.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in waiting.poll()]
+
+
+def carry(client: socket.socket, outside: socket.socket, door: str, port: int | None) -> None:
     try:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         outside.connect(door)
@@ -37,11 +46,13 @@ def carry(accepted: int, door: str, port: int | None) -> None:
                 answer += byte
             if not answer.startswith(b"HTTP/1.1 200"):
                 return
+        ways = {client.fileno(): (client, outside), outside.fileno(): (outside, client)}
         while True:
-            for ready in select.select([client, outside], [], [])[0]:
-                if not (chunk := ready.recv(2**16)):
+            for ready in readable(*ways):
+                sender, receiver = ways[ready]
+                if not (chunk := sender.recv(2**16)):
                     return
-                (outside if ready is client else client).sendall(chunk)
+                receiver.sendall(chunk)
     except OSError:
         return
     finally:
@@ -49,14 +60,37 @@ def carry(accepted: int, door: str, port: int | None) -> None:
         outside.close()
 
 
+def accept(listener: socket.socket, door: str, port: int | None) -> None:
+    """Gives a connection a thread. If no descriptor is left for it, it stays in the listener's queue."""
+    try:
+        outside = socket.socket(socket.AF_UNIX)
+        client = socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
+        _thread.start_new_thread(carry, (client, outside, door, port))
+    except (OSError, RuntimeError):
+        select.poll().poll(_REST_MILLISECONDS)
+
+
+def allow_many_files() -> None:
+    """Lifts the soft limit on open files, since each connection takes two."""
+    try:
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    except (ImportError, OSError, ValueError):
+        return
+
+
 def serve(listeners: dict[socket.socket, tuple[str, int | None]]) -> None:
     # Whoever reads the command's output waits for these to close.
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    allow_many_files()
+    by_descriptor = {listener.fileno(): listener for listener in listeners}
     while True:
-        for listener in select.select(list(listeners), [], [])[0]:
-            accepted, _ = listener._accept()  # type: ignore[attr-defined]
-            _thread.start_new_thread(carry, (accepted, *listeners[listener]))
+        for ready in readable(*by_descriptor):
+            listener = by_descriptor[ready]
+            accept(listener, *listeners[listener])
 
 
 def main(proxy: str, ports: str, gateway: str, gateways_port: str, *command: str) -> None:
