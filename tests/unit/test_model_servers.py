@@ -1,9 +1,12 @@
 """The keys of `servers`, a fleet's decisions about imagined replicas, and the sharing of their hours."""
 
+import os
+import socket
 import subprocess
 import time
 from dataclasses import replace
 
+import psutil
 import pytest
 import yaml
 from hypothesis import given
@@ -178,6 +181,17 @@ def test_a_reserved_port_is_not_given_out_again(monkeypatch):
         monkeypatch.setattr(ports.random, "sample", lambda *_: [taken, *ports._PORTS])
         with ports.reserve() as second:
             assert second.getsockname()[1] != taken
+
+
+@pytest.mark.parametrize(("host", "is_exposed"), [("127.0.0.1", False), ("0.0.0.0", True)])
+def test_an_open_port_is_found_also_where_only_root_may_list_all_sockets(monkeypatch, host, is_exposed):
+    def as_on_macos(kind):
+        raise psutil.AccessDenied
+
+    monkeypatch.setattr(psutil, "net_connections", as_on_macos)
+    monkeypatch.setattr(psutil, "pids", lambda: [os.getpid()])
+    with socket.create_server((host, 0)) as server:
+        assert ports.is_exposed(server.getsockname()[1]) == is_exposed
 
 
 class Cluster(Launcher):

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import socket
+from typing import Any
 
 import psutil
 
@@ -46,6 +47,15 @@ def node_address() -> str:
 
 def is_exposed(port: int) -> bool:
     """Tells whether the port can be reached from another machine."""
-    listening = (one.laddr for one in psutil.net_connections("tcp") if one.status == psutil.CONN_LISTEN)
+    listening = (one.laddr for one in _connections() if one.status == psutil.CONN_LISTEN)
     hosts = [address.ip for address in listening if address and address.port == port]
     return not all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
+
+
+def _connections() -> list[Any]:
+    """Lists this machine's TCP sockets. macOS shows an ordinary user only those of their own processes."""
+    try:
+        return psutil.net_connections("tcp")
+    except psutil.AccessDenied:
+        processes = psutil.process_iter(["net_connections"])
+        return [one for process in processes for one in process.info["net_connections"] or ()]
