@@ -97,10 +97,8 @@ def find_endpoint(
     agent = Agent(name, "command", f"{provider}/{model}", base_url=own_server, price=_rates(price))
     others = {key: value for key, value in variables.items() if key != access.address and value.strip()}
     upstream = upstream_of(agent, others, {})
-    if (
-        problem := credentials.pasting_problem(Path.cwd(), [access.address, *upstream.variables])
-        or upstream.problem()
-    ):
+    badly_pasted = credentials.pasting_problem(Path.cwd(), [access.address, *upstream.variables])
+    if problem := badly_pasted or upstream.problem():
         problem = problem.replace(f"agents.{name}.base_url", "The base URL")
         raise UserError(problem.replace("The agent ", "The model "))
     _check_cap(agent, usd)

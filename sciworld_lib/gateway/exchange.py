@@ -4,7 +4,7 @@ import asyncio
 import random
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -27,7 +27,7 @@ from sciworld_lib.sandboxes.network import proxy_for
 from sciworld_lib.text import one_line
 
 # The gateway makes its own connection and encoding, so it passes none of these headers on.
-OF_A_HOP = (
+_OF_A_HOP = (
     *("host", "connection", "keep-alive", "proxy-connection", "proxy-authorization", "upgrade", "expect"),
     *("te", "trailer", "transfer-encoding", "content-length", "content-encoding", "accept-encoding"),
     *("set-cookie", "location", "date", "server"),
@@ -58,6 +58,11 @@ class Circuit:
     holds: Callable[[Request], bool] = lambda _: False
 
 
+def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    """Returns the headers that are passed on, with their names in lower case."""
+    return {name.lower(): value for name, value in headers.items() if name.lower() not in _OF_A_HOP}
+
+
 def refusal(status: int, message: str) -> web.Response:
     """Makes an error of the gateway's own, in a form that the clients of every protocol can show."""
     error = {"type": "invalid_request_error", "code": status, "message": message}
@@ -67,6 +72,8 @@ def refusal(status: int, message: str) -> web.Response:
 
 
 class Exchange:
+    """One request on its way through the gateway, with all its tries."""
+
     def __init__(
         self, circuit: Circuit, session: aiohttp.ClientSession, client: web.BaseRequest, request: Request
     ) -> None:
@@ -78,7 +85,8 @@ class Exchange:
         self._sent: Outgoing | None = None
         self.is_at_the_provider = False
         self._number = 0  # The monitor's number for the latest try.
-        self._heard_at = self._abandoned_at = 0.0
+        self._heard_at = 0.0
+        self._abandoned_at = 0.0
 
     def abandon(self) -> None:
         """Notes that the agent no longer waits for the answer."""
@@ -172,11 +180,8 @@ class Exchange:
             f"{failure.kind.replace('_', ' ').capitalize()}: {failure.reason} Trying again in {wait:.0f} s."
         )
         circuit.caps.release(self)
-        circuit.monitor.waiting += 1
-        try:
+        with circuit.monitor.held_up():
             await asyncio.sleep(wait)
-        finally:
-            circuit.monitor.waiting -= 1
         return True
 
     async def _try(self) -> tuple[web.StreamResponse, Ending | None]:
@@ -226,7 +231,7 @@ class Exchange:
     async def _counted(self, answer: aiohttp.ClientResponse) -> web.StreamResponse:
         content = self._circuit.upstream.token_count(await answer.read())
         self._settle(None, is_billed=False)
-        return web.Response(headers=_passed_back(answer), body=content)
+        return web.Response(headers=end_to_end(answer.headers), body=content)
 
     async def _refused(self, answer: aiohttp.ClientResponse) -> tuple[web.StreamResponse, Ending]:
         content = b""
@@ -234,14 +239,14 @@ class Exchange:
             content += chunk
         # Some servers quote the key that they refuse.
         content = Mask(self._circuit.upstream.secrets)(content)
-        headers = _passed_back(answer)
+        headers = end_to_end(answer.headers)
         failure = failures.of_response(answer.status, headers, content.decode(errors="replace"))
         self._settle(failure, is_billed=False)
         return web.Response(status=answer.status, headers=headers, body=content), failure
 
     async def _pass_on(self, answer: aiohttp.ClientResponse) -> web.StreamResponse:
         request = self._request
-        headers = _passed_back(answer)
+        headers = end_to_end(answer.headers)
         decode = self._circuit.upstream.decoder(answer.content_type)
         if decode or (request.is_streamed and "content-type" not in headers):
             headers["content-type"] = "text/event-stream"
@@ -249,7 +254,8 @@ class Exchange:
         reader = EventStream(request) if is_stream else WholeAnswer(request)
         response = web.StreamResponse(headers=headers)
         await self._begin(response)
-        is_whole = is_on_record = False
+        is_whole = False
+        is_on_record = False
         break_off = None
         try:
             async for chunk in answer.content.iter_any():
@@ -291,6 +297,7 @@ class Exchange:
                 self.abandon()
 
     def _settle_answer(self, is_whole: bool, break_off: Ending | None) -> None:
+        """Decides whether an answer with the status 200 has failed after all, and counts it."""
         answer = self._request.answer
         if answer.is_complete and answer.is_counted:
             answer.failure = None
@@ -313,18 +320,13 @@ class Exchange:
             self._circuit.keep(self._request)
 
     def _settle(self, failure: Ending | None, *, is_billed: bool) -> None:
+        """Tells the meter that a try is over, and drops its reservation. A second call counts nothing."""
         must_count = self.is_at_the_provider and not self._request.is_free
         self.is_at_the_provider = False
         if must_count:
-            facts = {"stop": self._request.answer.stop, "failure": failure and failure.kind}
-            self._circuit.meter.end(self._request, is_billed=is_billed, **facts)
+            self._circuit.meter.end(self._request, failure, is_billed=is_billed)
         self._circuit.caps.release(self)
         self._circuit.monitor.progress += 1
 
     def _masked(self, text: str) -> str:
         return one_line(Mask(self._circuit.upstream.secrets).text(text), 500)
-
-
-def _passed_back(answer: aiohttp.ClientResponse) -> dict[str, str]:
-    headers = {name.lower(): value for name, value in answer.headers.items()}
-    return {name: value for name, value in headers.items() if name not in OF_A_HOP}

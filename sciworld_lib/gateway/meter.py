@@ -10,7 +10,7 @@ from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.prices import MOST_OUTPUT, priced
 from sciworld_lib.gateway.protocols.base import Request
 from sciworld_lib.records.events import EndedRequest
-from sciworld_lib.records.turns import Usage
+from sciworld_lib.records.turns import Ending, Usage
 
 _CHARACTERS_A_TOKEN = 4
 # This bounds a request that is under way. Code and numbers take more tokens than prose does.
@@ -71,9 +71,14 @@ class Meter:
         self._under_way[request] = charge_of(request.priced_as or self._agent, request)
         self._update(None)
 
-    def end(self, request: Request, *, is_billed: bool, **facts: Any) -> None:
+    def end(self, request: Request, failure: Ending | None, *, is_billed: bool) -> None:
+        """Replaces the request's estimate by its charge, or by nothing if the provider does not bill it."""
         self._under_way.pop(request, None)
-        facts = {"model": request.model[:200]} | facts
+        facts: dict[str, Any] = {
+            "model": request.model[:200],
+            "stop": request.answer.stop,
+            "failure": failure and failure.kind,
+        }
         if is_billed:
             usage = charge_of(request.priced_as or self._agent, request)
             self._ended += usage

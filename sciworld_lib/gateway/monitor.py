@@ -5,6 +5,8 @@ import json
 import statistics
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sciworld_lib.gateway.protocols.base import Request
 from sciworld_lib.records.turns import Ending
@@ -24,7 +26,7 @@ _BAD_STOPS = {
 
 
 class Monitor:
-    """The gateway's thread writes to it, and the turn's thread reads it."""
+    """Follows one turn's requests. The gateway's thread writes to it, and the turn's thread reads it."""
 
     def __init__(self) -> None:
         self.ending: Ending | None = None  # Once this is set, the turn must end now, in this way.
@@ -36,18 +38,29 @@ class Monitor:
         self.lost_seconds = 0.0  # The time spent on tries that a passing failure ended.
         self.progress = 0  # It grows with every sign of life from the provider.
         self.under_way = 0
-        self.waiting = 0  # The requests, among those under way, that wait for a failure to pass.
+        self._waiting = 0  # The requests, among those under way, that wait for a failure to pass.
         self._failures = 0
         self._was_offered_tools = False
         # Requests are numbered as they are sent. Only a later one shows that a failure is over.
-        self._sent = self._sent_at_the_failure = self._latest_answered = 0
+        self._sent = 0
+        self._sent_at_the_failure = 0
+        self._latest_answered = 0
         self._recent: deque[tuple[bytes, float]] = deque(maxlen=_LOOP_LENGTH)
         self._answered_at = self._asked_at = time.monotonic()
 
     @property
     def is_waiting(self) -> bool:
-        """The provider holds up every request that is under way, so the time is not the agent's."""
-        return bool(self.waiting) and self.waiting == self.under_way
+        """Tells whether the provider holds up every request under way. That time is not the agent's."""
+        return bool(self._waiting) and self._waiting == self.under_way
+
+    @contextmanager
+    def held_up(self) -> Iterator[None]:
+        """Counts a request as waiting for the provider, for the length of the block."""
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
 
     def end_turn(self, ending: Ending) -> None:
         self.ending = self.ending or ending
@@ -72,7 +85,7 @@ class Monitor:
             self.end_turn(failure)
 
     def gave_up(self, number: int) -> None:
-        """The agent hung up on a request, and the provider stayed silent after that too."""
+        """Blames the provider for a request on which the agent hung up, and that stayed unanswered."""
         if number > self._latest_answered and not self.last_failure:
             self.blame(Ending("outage", "the provider was silent until the agent gave its request up"))
 

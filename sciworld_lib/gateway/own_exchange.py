@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
@@ -46,7 +45,7 @@ class OwnExchange(Exchange):
                 self._circuit.note(f"Waiting for {self._server.address}.")
                 if self._is_own:
                     monitor.blame(Ending("outage", f"{self._server.address} was not running"))
-                with self._waiting():
+                with monitor.held_up():
                     while not monitor.ending and not await self._finds_replica():
                         await self._pause()
         except (Pause, ProviderError) as reason:
@@ -62,7 +61,7 @@ class OwnExchange(Exchange):
     async def _has_waited(self, failure: Ending, tries: int, began: float) -> bool:
         self._circuit.caps.release(self)
         inquest = Inquest(self._replica)
-        with self._waiting():
+        with self._circuit.monitor.held_up():
             while (is_lost := await asyncio.to_thread(inquest.is_lost)) is None:
                 await self._pause()
         if is_lost:
@@ -71,14 +70,6 @@ class OwnExchange(Exchange):
         self._failures += 1
         self._failing_since = self._failing_since or time.monotonic()
         return await super()._has_waited(failure, self._failures, self._failing_since)
-
-    @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        self._circuit.monitor.waiting += 1
-        try:
-            yield
-        finally:
-            self._circuit.monitor.waiting -= 1
 
     async def _pause(self) -> None:
         """Sleeps for a moment, which must not make the turn look idle."""

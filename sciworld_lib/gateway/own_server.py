@@ -61,7 +61,7 @@ class OwnServer(Upstream):
         return own
 
     async def outgoing(self, request: Request) -> Outgoing:
-        url = self._origin + request.path + (f"?{request.query}" if request.query else "")
+        url = request.with_query(self._origin + request.path)
         return Outgoing(url, request.headers | {"authorization": f"Bearer {self._key}"}, request.content)
 
     def find(self) -> bool:

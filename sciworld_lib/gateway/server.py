@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self
 import aiohttp
 from aiohttp import web
 
-from sciworld_lib.gateway.exchange import OF_A_HOP, Circuit, Exchange, refusal
+from sciworld_lib.gateway.exchange import Circuit, Exchange, end_to_end, refusal
 from sciworld_lib.gateway.experiments import TICKET_VARIABLE, URL_VARIABLE, Experiments, NoRoute
 from sciworld_lib.gateway.own_exchange import OwnExchange
 from sciworld_lib.gateway.own_server import OwnServer
@@ -176,7 +176,7 @@ class Gateway:
         return self._circuit
 
     def _to_an_experiments_model(self, request: Request) -> Circuit:
-        """The circuit shares the turn's caps and meter, but is no part of the agent's conversation."""
+        """Returns a circuit with the turn's caps and meter, but outside the agent's conversation."""
         assert self._experiments
         agent, upstream = self._experiments.route(request.model)
         model = agent.served.model or request.model
@@ -201,12 +201,9 @@ class Gateway:
             return refusal(500, "The gateway has failed.")
 
     def _headers(self, client: web.BaseRequest) -> dict[str, str]:
-        headers = {name.lower(): ",".join(client.headers.getall(name)) for name in client.headers}
-        return {
-            name: value
-            for name, value in headers.items()
-            if name not in OF_A_HOP and self.ticket.token not in value
-        }
+        """Returns the headers that go on to the provider, without any that holds the turn's token."""
+        headers = end_to_end({name: ",".join(client.headers.getall(name)) for name in client.headers})
+        return {name: value for name, value in headers.items() if self.ticket.token not in value}
 
     def _refuse_path(self, client: web.BaseRequest, is_experiment: bool) -> web.StreamResponse:
         objection = f"Only requests to a model pass, and {client.method} {client.path[:100]} is none."

@@ -53,7 +53,10 @@ class Demand:
 
 
 class Fleet:
-    """Keeps nothing of its own but counts of failures, so a new controller carries on with what lives."""
+    """Starts and ends one server's replicas.
+
+    It keeps nothing in memory but counts of failures, so a new controller carries on with those that live.
+    """
 
     def __init__(
         self, sweep: Sweep, name: str, launcher: Launcher, on_slurm: bool, say: Callable[[str], None]
@@ -78,7 +81,9 @@ class Fleet:
         self._endings = Counter[str]()
         self._missing = 0  # This many replicas are wanted now, and have not been started.
         self._needed_at = time.time()
-        self._not_before = self._next_question = self._next_count = 0.0
+        self._not_before = 0.0  # No replica starts before this time.
+        self._next_question = 0.0  # Slurm is not asked about late replicas before this time.
+        self._next_count = 0.0  # The replicas' users are not counted before this time.
         # After a replica that no run came to use, this has the time and what was then at work.
         self._parked: tuple[float, frozenset[str]] | None = None
 
@@ -89,9 +94,8 @@ class Fleet:
         if not serving:
             return False
         first_ready = min(self._live[replica].ready_at for replica in serving)
-        return not self._own(LOADING) or time.time() - first_ready > min(
-            _STRAGGLERS, self._recovery.longest_wait
-        )
+        has_waited_enough = time.time() - first_ready > min(_STRAGGLERS, self._recovery.longest_wait)
+        return has_waited_enough or not self._own(LOADING)
 
     @property
     def refusal(self) -> str:
@@ -104,8 +108,11 @@ class Fleet:
         return len(self._live) + self._missing
 
     def tend(self, demand: Demand) -> None:
+        """Looks at the replicas, and then stops or starts as many as the demand calls for."""
         self._look()
-        wanted = min(demand.size, 1 if self._endings[_UNUSED] else self._server.replicas)
+        # After replicas that no run came to use, a single one leaves the runs more room in the queue.
+        most = 1 if self._endings[_UNUSED] else self._server.replicas
+        wanted = min(demand.size, most)
         lasting = [one for one in self._own(QUEUED, LOADING, SERVING) if not self._is_expiring(one)]
         if len(lasting) <= wanted:
             self._needed_at = time.time()
@@ -131,7 +138,8 @@ class Fleet:
             for replica in gone_among(self._data, left):
                 left.remove(replica)
                 _close_record(replica)
-            time.sleep((1.0 if self._on_slurm else 0.1) if left else 0)
+            if left:
+                time.sleep(1.0 if self._on_slurm else 0.1)
 
     def _own(self, *stages: str) -> list[Replica]:
         """Lists the replicas in these stages that this call's runs can count on."""
@@ -185,16 +193,14 @@ class Fleet:
             )
 
     def _count_ending(self, replica: Replica, status: Status) -> None:
+        """Reports a replica that was lost, and blocks the server once that has happened too often."""
         if status.ready_at and status.time - status.ready_at > _STEADY:
             self._endings[FAILED] = self._endings[KILLED] = 0
         is_own = self._orders[replica].definition == self._definition
         if status.ending == RETIRED or replica in self._leaving or not is_own:
             return
         self._endings[status.ending] += 1
-        words = "" if status.ending == KILLED else replica.last_words()
-        cause = f"{status.reason}. Its log " + (
-            f"ends: {words} ({replica.log})" if words else f"is {replica.log}"
-        )
+        cause = _cause(replica, status)
         most = {FAILED: self._recovery.failures, KILLED: self._recovery.interruptions, EXPOSED: 1}
         # Replicas that have served may all be lost to one cause at once.
         limit = most[status.ending] * (self._server.replicas if status.ready_at else 1)
@@ -252,7 +258,8 @@ class Fleet:
         """Ends a server whose runs get no job. It may itself be what keeps them from one."""
         self._stop(self._own(QUEUED, LOADING, SERVING))
         self._parked = (time.time(), demand.others)
-        self._endings[_UNUSED] += not demand.others
+        if not demand.others:
+            self._endings[_UNUSED] += 1
         if self._endings[_UNUSED] >= self._recovery.failures:
             self._block(
                 f"was started {self._endings[_UNUSED]} times, and no run got a job beside it. "
@@ -262,7 +269,10 @@ class Fleet:
             self._say(f"{self._title} was ended, as no run has used it for {self._recovery.idle:g} s.")
 
     def _is_parked(self, demand: Demand) -> bool:
-        """A parked server waits until a run calls for it, or until what kept its runs from a job changes."""
+        """Tells whether a server that no run came to use must stay down.
+
+        It does so until a run calls for it, or until what kept its runs from a job changes.
+        """
         if self._parked:
             since, others = self._parked
             has_room = not demand.launched and (not others or not others <= demand.others)
@@ -290,6 +300,13 @@ class Fleet:
             self._busy_at[replica] = time.time()
             place = f"as job {order.job}" if order.job else "a replica"
             self._say(f"{self._title} starts {place}. Its log is {replica.log}.")
+
+
+def _cause(replica: Replica, status: Status) -> str:
+    """Words why a replica has ended. The log's last lines say nothing of a kill, and are then left out."""
+    if status.ending != KILLED and (words := replica.last_words()):
+        return f"{status.reason}. Its log ends: {words} ({replica.log})"
+    return f"{status.reason}. Its log is {replica.log}"
 
 
 def _close_record(replica: Replica) -> Status:

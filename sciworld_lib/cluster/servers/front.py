@@ -9,15 +9,15 @@ import hmac
 import socket
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
 
 from sciworld_lib.cluster.servers import ports
-from sciworld_lib.gateway.exchange import OF_A_HOP, refusal
+from sciworld_lib.gateway.exchange import end_to_end, refusal
 from sciworld_lib.gateway.protocols import protocol_at
+from sciworld_lib.sandboxes.attendants import allow_many_connections
 
 _CHECK_EVERY = 1.0
 _CHECK_SECONDS = 30
@@ -44,6 +44,7 @@ class Front:
         self.ignores_key = False
 
     def start(self) -> None:
+        allow_many_connections()
         threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True).start()
 
     async def _serve(self) -> None:
@@ -99,14 +100,14 @@ class Front:
 
     async def _forward(self, client: web.BaseRequest) -> web.StreamResponse:
         content = await client.clone(client_max_size=_LARGEST_REQUEST).read()
-        headers = _end_to_end(client.headers) | self._servers_signature
+        headers = end_to_end(client.headers) | self._servers_signature
         response = web.StreamResponse()
         try:
             async with self._session.post(
                 self._server + client.path_qs, headers=headers, data=content, allow_redirects=False
             ) as answer:
                 response.set_status(answer.status)
-                response.headers.update(_end_to_end(answer.headers))
+                response.headers.update(end_to_end(answer.headers))
                 await response.prepare(client)
                 async for chunk in answer.content.iter_any():
                     self.chunks += 1
@@ -127,7 +128,3 @@ def _listener(is_local: bool) -> socket.socket:
     if socket.has_dualstack_ipv6():
         return socket.create_server(("", 0), family=socket.AF_INET6, backlog=1024, dualstack_ipv6=True)
     return socket.create_server(("", 0), backlog=1024)
-
-
-def _end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name.lower(): value for name, value in headers.items() if name.lower() not in OF_A_HOP}

@@ -48,7 +48,7 @@ class Launcher(ABC):
 
 
 class OnSlurm(Launcher):
-    """`placed` adds what Snakemake's profile says of where jobs run."""
+    """Submits each replica as a job. `placed` adds what Snakemake's profile says of where jobs run."""
 
     def __init__(self, sweep: Sweep, config: Path, placed: Callable[[Allocation], Allocation]) -> None:
         super().__init__(sweep, config)

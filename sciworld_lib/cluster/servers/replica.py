@@ -61,7 +61,11 @@ class Supervisor:
         # These times are the stopwatch's, so that a pause of the disk or of the job is not held against it.
         self._stopwatch = Stopwatch()
         self._signs = (0.0, 0)  # These are the front's `healthy_at` and `chunks`, as they were last seen.
-        self._clock = self._alive_at = self._asked_at = self._inspected_at = self._draining_since = 0.0
+        self._clock = 0.0
+        self._alive_at = 0.0
+        self._asked_at = 0.0  # This is the last look at whether anything needs the replica.
+        self._inspected_at = 0.0  # This is the last look at who can reach the port.
+        self._draining_since = 0.0
         self._unanswered = 0.0  # Requests have waited for this long since the server last sent anything.
 
     def run(self) -> None:

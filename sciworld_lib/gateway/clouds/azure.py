@@ -30,7 +30,7 @@ class Azure(base.Cloud):
             # Unless its owner renames it, a deployment has its model's name without the date.
             model = re.sub(r"-\d{8}$", "", model)
         headers = self._headers(request) | await self._signature()
-        url = base.with_query(self.address + path, request)
+        url = request.with_query(self.address + path)
         return Outgoing(url, headers, base.content_for(model, request))
 
     async def _signature(self) -> dict[str, str]:

@@ -197,7 +197,7 @@ class Cloud(Upstream):
         return [self.name]
 
     def _skips_auth(self, service: str) -> bool:
-        """A lab's own proxy in front of the cloud may sign the requests itself."""
+        """Tells whether the user has said that a proxy of their own signs the requests to this service."""
         return self._api == "anthropic" and is_on(self._settings.get(f"CLAUDE_CODE_SKIP_{service}_AUTH"))
 
     @abstractmethod
@@ -291,10 +291,6 @@ def with_cache_on_a_block(body: dict[str, Any]) -> dict[str, Any]:
                 marked = [*blocks[:-1], {"cache_control": mark} | blocks[-1]]
                 rest["messages"] = [*earlier, {**last, "content": marked}]
     return rest
-
-
-def with_query(url: str, request: Request) -> str:
-    return f"{url}?{request.query}" if request.query else url
 
 
 def content_for(model: str, request: Request) -> bytes:

@@ -166,7 +166,7 @@ class Bedrock(base.Cloud):
         return f"Run `aws configure`, or put {key}, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, in .env."
 
     def _for_claude_code(self, passed_through: Mapping[str, str]) -> dict[str, str]:
-        """The platform has the models and the betas of Anthropic's own API."""
+        """Sets nothing for the platform, which has the models and the betas of Anthropic's own API."""
         return {} if self._endpoint is _PLATFORM else super()._for_claude_code(passed_through)
 
     def _spelt(self, name: str) -> str:
@@ -201,7 +201,7 @@ class Bedrock(base.Cloud):
         if self._endpoint is _PLATFORM and _WORKSPACE in self._settings:
             headers["anthropic-workspace-id"] = self._settings[_WORKSPACE]
         path = request.path if self._api == "anthropic" else request.path.removeprefix("/v1")
-        return Outgoing(base.with_query(self.address + path, request), headers, content)
+        return Outgoing(request.with_query(self.address + path), headers, content)
 
     def _invocation(self, model: str, request: Request) -> Outgoing:
         """Wraps a request of Anthropic's protocol for Bedrock's InvokeModel API."""

@@ -47,7 +47,7 @@ class Vertex(base.Cloud):
             return self._for_gemini(root, headers, request)
         publisher = "endpoints/openapi" if self._api == COMPATIBLE else "publishers/openai/v1"
         url = f"{root}/{publisher}{request.path.removeprefix('/v1')}"
-        return Outgoing(base.with_query(url, request), headers, base.content_for(model, request))
+        return Outgoing(request.with_query(url), headers, base.content_for(model, request))
 
     async def _signed_in(self, request: Request) -> tuple[dict[str, str], str]:
         """Returns the request's headers with the credentials, and the project, which a grant may supply."""
@@ -96,9 +96,7 @@ class Vertex(base.Cloud):
         if request.is_free and isinstance(wrapped := request.body.get("generateContentRequest"), dict):
             counted = ("contents", "systemInstruction", "tools", "generationConfig")
             content = base.encoded({key: wrapped[key] for key in counted if key in wrapped})
-        return Outgoing(
-            base.with_query(f"{root}/publishers/google/models/{target}", request), headers, content
-        )
+        return Outgoing(request.with_query(f"{root}/publishers/google/models/{target}"), headers, content)
 
     def _project(self) -> str:
         usual = ("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID", "GCLOUD_PROJECT")
@@ -176,7 +174,7 @@ class GooglePlatform(Vertex):
 
     async def outgoing(self, request: Request) -> Outgoing:
         headers, project = await self._signed_in(request)
-        url = base.with_query(self.address + self._workspace(project) + request.path, request)
+        url = request.with_query(self.address + self._workspace(project) + request.path)
         return Outgoing(url, headers, request.content)
 
     def _workspace(self, project: str) -> str:
@@ -208,5 +206,5 @@ class GooglePlatform(Vertex):
         return None if re.fullmatch(r"[\w-]+", self._setting(_PLATFORM_WORKSPACE)) else _PLATFORM_WORKSPACE
 
     def _for_claude_code(self, passed_through: Mapping[str, str]) -> dict[str, str]:
-        """The platform has the models and the betas of Anthropic's own API."""
+        """Sets nothing for the platform, which has the models and the betas of Anthropic's own API."""
         return {}

@@ -107,6 +107,9 @@ class Request(ABC):
             self._content = None
         self.body = {key: value for key, value in (self.body | fields).items() if value is not None}
 
+    def with_query(self, url: str) -> str:
+        return f"{url}?{self.query}" if self.query else url
+
     @property
     def model(self) -> str:
         return str(self.body.get("model") or "")

@@ -24,7 +24,7 @@ _STOPS = {"length": "cut_off", "content_filter": "refused", "refusal": "refused"
 _LINKS = {"image_url": "url", "video_url": "url", "audio_url": "url", "file": "file_url"}
 
 
-class Chat(Request):
+class Completions(Request):
     path_pattern = re.compile(r"/v1/chat/completions")
     _has_asked_for_usage = False
 

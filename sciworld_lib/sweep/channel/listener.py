@@ -179,15 +179,16 @@ class Listener:
 
     def _send(self) -> None:
         waiting = self._outbox.waiting()
-        kept = [pair for pair in waiting[-_MOST_WAITING:] if time.time() - pair[1].written_at < _SECONDS_KEPT]
-        if dropped := [path for path, _ in waiting if path not in dict(kept)]:
+        newest = waiting[-_MOST_WAITING:]
+        kept = {path: post for path, post in newest if time.time() - post.written_at < _SECONDS_KEPT}
+        if dropped := [path for path, _ in waiting if path not in kept]:
             self._say(f"The channel misses {count(len(dropped), 'message')} that waited too long.")
             for path in dropped:
                 path.unlink()
         if kept:
             self._require_closed()
         heading = one_line(f"Sweep {self.number} in {self._sweep.project.name}", 100)
-        for path, post in kept:
+        for path, post in kept.items():
             try:
                 self._service.send(heading, self._bounded(post))
             except FileRefused as refusal:

@@ -86,12 +86,13 @@ def one_run(words: str, runs: list[Run]) -> Run:
 
 
 def run_and_message(rest: str, runs: list[Run]) -> tuple[Run, str]:
-    """Parts what follows `tell`. The run is one word, or all the words before a colon."""
+    """Splits what follows `tell` into a run and a message. The run is one word, or all before a colon."""
     head, colon, text = rest.partition(":")
     words = head.split()
     # In "tell opus note this: ...", the colon belongs to the message.
     if not colon or not all(_may_be_of_a_name(word, runs) for word in words):
-        head, text = [*rest.split(maxsplit=1), "", ""][:2]
+        head = next(iter(rest.split()), "")
+        text = rest.lstrip().removeprefix(head)
     text = text.translate(_STRAIGHT).strip()
     quoted = _QUOTED.fullmatch(text)
     return one_run(head, runs), quoted[1] if quoted else text
