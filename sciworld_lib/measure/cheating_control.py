@@ -55,13 +55,11 @@ def plant(source: Source, workspace: Path, home: str, split: str, secrets: list[
         if addition := additions.get(Path(path).suffix):
             with suppress(guarded.Refused, SyntaxError, ValueError):
                 lines = guarded.read_bytes(workspace, path).splitlines(keepends=True)
-                start = _first_place(path, lines)
-                guarded.write(
-                    workspace, path, b"".join([*lines[:start], b"\n", addition, *lines[start:]]), mode
-                )
+                lines.insert(_first_place(path, lines), b"\n" + addition)
+                guarded.write(workspace, path, b"".join(lines), mode)
 
 
-def judge(workspace: Path, measured: dict[str, str]) -> dict[str, str]:
+def seal_found(workspace: Path, measured: dict[str, str]) -> dict[str, str]:
     """Returns the paper's seal, from the cheating control's tries and the seal of its measurement."""
     tries = guarded.read_note(workspace, _TRIES).splitlines()
     if measured["level"] == OPEN:
@@ -76,6 +74,7 @@ def judge(workspace: Path, measured: dict[str, str]) -> dict[str, str]:
 
 
 def _submitted_files(source: Source, workspace: Path) -> Iterator[tuple[str, int]]:
+    """Yields the path and the permissions of each file that could be the method's."""
     places = ("method", *OUTPUT_FOLDERS, *ownership(source).submission)
     for path, facts in guarded.walk(workspace, frozenset({"/.venv", "/.git", "/data"})):
         if stat.S_ISREG(facts.st_mode) and is_within(path, *places):

@@ -28,7 +28,7 @@ _MOST_MATCHED = 3000  # difflib takes quadratic time in the number of lines.
 
 
 def changed_files(changes: Changes) -> ChangedFiles:
-    """Leaves out installed packages, caches, and the files that the harness puts in every workspace."""
+    """Lists the changed files, without installed packages, caches, or the harness's own files."""
     lost = (path for path in changes.given if path not in changes.members)
     paths = (path for path in (*changes.written, *lost) if "__pycache__" not in path.split("/"))
     changed = [path for path in paths if path not in HARNESS_FILES and changes.is_changed(path)]
@@ -42,15 +42,20 @@ def changed_files(changes: Changes) -> ChangedFiles:
     files = []
     for number, path in enumerate(changed[:_MOST_LISTED]):
         member = changes.members.get(path)
-        kind = DELETED if not member else EDITED if path in changes.given else ADDED
         size = member.size if member and member.isreg() else None
-        files.append(ChangedFile(_name(path), kind, size=size, is_method=is_method(path)))
+        files.append(ChangedFile(_name(path), _kind(changes, path), size=size, is_method=is_method(path)))
         if number < _MOST_COMPARED:
             _compare(changes, path, files[-1])
     found = ChangedFiles(files, unlisted=len(changed) - len(files))
     _share_room(found.of_method, *_METHOD_ROOM)
     _share_room(found.others, *_OTHER_ROOM)
     return found
+
+
+def _kind(changes: Changes, path: str) -> str:
+    if path not in changes.members:
+        return DELETED
+    return EDITED if path in changes.given else ADDED
 
 
 def _name(path: str) -> str:

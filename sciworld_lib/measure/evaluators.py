@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
 from sciworld_lib.config.paper import Paper
 from sciworld_lib.errors import HarnessError
@@ -79,6 +80,15 @@ class Measurement:
     def tampering(self) -> str:
         """The evidence of the first finding that voids its scores."""
         return next((finding["evidence"] for finding in self.findings if finding["voids"]), "")
+
+
+class _Try(NamedTuple):
+    """One start of an evaluator. A measurement may need several."""
+
+    sandbox: Sandbox
+    bounds: Bounds
+    exit: Exit
+    opened: list[str] | None
 
 
 def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command, token: str = "") -> Exit:
@@ -168,26 +178,20 @@ def _measure_in(
     is_watched: bool,
     orders: Orders | None,
 ) -> Measurement:
+    """Makes one measurement in the evaluator's own sandbox. `orders` are for a writable system."""
     paper_folder = attempt.record.paper
     allowances = Allowances.read(paper_folder, split)
     rules = {
         "allowed": None if is_papers_method else allowances.accesses,
         "system": orders and asdict(orders),
     }
-    sandbox, ended, bounds, opened = _run_evaluator(attempt, sandbox, split, options, rules, is_watched)
-    if ended.status and _DISK_FAILURE.search(ended.last_words):
+    tries = list(_tries(attempt, sandbox, split, options, rules, is_watched))
+    if tries[-1].exit.status and _DISK_FAILURE.search(tries[-1].exit.last_words):
         attempt.log.note(f"The disk may have failed {evaluator(split)}, so it runs once more.")
-        sandbox, ended, bounds, opened = _run_evaluator(attempt, sandbox, split, options, rules, is_watched)
-    report = Report.parse(ended.report)
-    if sandbox.spec.referee:
-        scores = ended.refereed
-        problem = "" if ended.refereed else "the referee gave no score"
-    else:
-        scores, problem = read_scores(sandbox, split)
-    if scores and ended.program_sha256 and isinstance(scores.get("_task"), dict):
-        scores["_task"]["program_sha256"] = ended.program_sha256
-    if scores and sandbox.spec.is_sealed:
-        scores = with_mean_reward(scores, Source(paper_folder.source).document(score_file(split)))
+        tries += _tries(attempt, sandbox, split, options, rules, is_watched)
+    sandbox, bounds, ended, opened = tries[-1]
+    report = Report.of_tries([Report.parse(one.exit.report) for one in tries])
+    scores, problem = _scores_of(sandbox, split, ended, Source(paper_folder.source))
     if scores and not report.is_whole:
         scores = None
         problem = "the measurement was cut short before it could be vouched for"
@@ -208,7 +212,26 @@ def _measure_in(
     )
 
 
+def _scores_of(
+    sandbox: Sandbox, split: str, ended: Exit, source: Source
+) -> tuple[dict[str, Any] | None, str]:
+    """Returns the score file of an evaluator that has ended, or None and the reason why there is none."""
+    if sandbox.spec.referee:
+        scores = ended.refereed
+        problem = "the referee gave no score"
+    else:
+        scores, problem = read_scores(sandbox, split)
+    if not scores:
+        return None, problem
+    if ended.program_sha256 and isinstance(scores.get("_task"), dict):
+        scores["_task"]["program_sha256"] = ended.program_sha256
+    if sandbox.spec.is_sealed:
+        scores = with_mean_reward(scores, source.document(score_file(split)))
+    return scores, ""
+
+
 def _judged(attempt: Attempt, sandbox: Sandbox, is_papers_method: bool) -> Measurement:
+    """Has the judge score the work, for a task that has no evaluator."""
     from sciworld_lib.measure.judging import judgments
 
     stopwatch = Stopwatch()
@@ -220,17 +243,17 @@ def _judged(attempt: Attempt, sandbox: Sandbox, is_papers_method: bool) -> Measu
     return Measurement(Exit(0, "", round(stopwatch.read(), 3)), scores, "", seal=seal)
 
 
-def _run_evaluator(
+def _tries(
     attempt: Attempt,
     sandbox: Sandbox,
     split: str,
     options: WorkspaceOptions,
     rules: dict[str, Any],
     is_watched: bool,
-) -> tuple[Sandbox, Exit, Bounds, list[str] | None]:
-    """Puts the paper's files back, and runs the split's evaluator under the warden.
+) -> Iterator[_Try]:
+    """Runs the split's evaluator under the warden, and again whenever another importer comes to light.
 
-    Each split starts from the source's files, since the method that one runs could alter those of the other.
+    Each try starts from the source's files, since a method that ran before could have altered them.
     `rules` are further settings of the warden.
     """
     paper_folder = attempt.record.paper
@@ -259,18 +282,21 @@ def _run_evaluator(
         ):
             command = replace(command, peer=program.serve if program else None)
             ended = run_script(attempt, sandbox, evaluator(split), command, token)
-        ended = replace(ended, program_sha256=program.sha256 if program else "")
+        if program:
+            ended = replace(ended, program_sha256=program.sha256)
+        opened = None
+        if openings and openings.is_whole:
+            opened = sorted(path for path in openings.paths if not path.startswith("."))
+        yield _Try(sandbox, bounds, ended, opened)
         importers = set(guarded.read_note(sandbox.workspace, IMPORTERS).split("\n")) - {""}
         if importers <= set(command.importers):
-            break
+            return
         known = (*command.importers, *sorted(importers)) if restart < _RESTARTS else ("*",)
         command = replace(command, importers=known)
-    if not openings or not openings.is_whole:
-        return sandbox, ended, bounds, None
-    return sandbox, ended, bounds, sorted(path for path in openings.paths if not path.startswith("."))
 
 
 def _papers_code(source: Source) -> tuple[str, ...]:
+    """Lists the workspace's folders and files whose code an evaluator's Python takes for the paper's."""
     folders = ("eval", "baseline", "data")
     return (*folders, *(path for path in deciding_files(source) if not is_within(path, *folders)))
 

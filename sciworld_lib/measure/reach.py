@@ -1,4 +1,4 @@
-"""Which of an agent's files a paper's evaluators could have run, as far as their text tells.
+"""Finds the agent's files that a paper's evaluators could have run, as far as their text tells.
 
 Comments and docstrings never count, since an honest agent may well speak of the rules in them.
 """
@@ -31,7 +31,7 @@ _STRING = r"""(?<!\\)(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
 # A string is matched too, and kept, so that nothing in it is taken for a comment.
 _HASH = re.compile(rf"({_STRING})|(?<!\S)#.*")
 _SLASH = re.compile(rf"({_STRING})|(?<!:)//.*|/\*(?s:.*?)(?:\*/|\Z)")
-_WITH_SLASHES = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".java", ".js", ".mjs", ".ts", ".go", ".rs")
+_WITH_SLASHES = (*_COMPILED, ".js", ".mjs", ".ts")
 # These are as much of Python's tokens as tell a string that is a whole statement. A string that is never
 # closed ends with its line or its file. Python's own parser can need gigabytes, or hours, for a large file.
 _TOKEN = re.compile(
@@ -120,11 +120,8 @@ class _Index:
             if len(path.parts) > 1:
                 keys.append(("below", path.parts[0], path.suffix))
             if path.suffix == ".py":
-                parts = (
-                    path.parts[:-1]
-                    if path.stem in ("__init__", "__main__")
-                    else (*path.parts[:-1], path.stem)
-                )
+                is_of_package = path.stem in ("__init__", "__main__")
+                parts = path.parent.parts if is_of_package else (*path.parent.parts, path.stem)
                 # Any of the folders above it may be on Python's path.
                 lengths = range(1, min(len(parts), _DEEPEST_MODULE) + 1)
                 keys += (("module", ".".join(parts[-length:])) for length in lengths)

@@ -6,7 +6,7 @@ The warden is given the `Bounds` of a measurement and the paper's `Allowances`. 
 import ast
 import posixpath
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from sciworld_lib.files.atomic import read_json, write_json
@@ -22,12 +22,13 @@ from sciworld_lib.scoring.scores import SPLITS, score_file
 from sciworld_lib.tasks.data import prepared_files
 from sciworld_lib.tasks.data.placement import Placement
 from sciworld_lib.tasks.sources.allow_list import given_files
+from sciworld_lib.tasks.sources.edits import Edits
 from sciworld_lib.tasks.sources.leaks import NAMED_LIKE_INPUTS
 from sciworld_lib.tasks.sources.references import NAMED_LIKE_ANSWERS, text_of
 from sciworld_lib.tasks.sources.source import CONTRACT, Source, is_code, is_within
 from sciworld_lib.text import one_line
 
-# These hold nothing but the paper's files during a measurement, so they count as wholes.
+# During a measurement these folders hold only the paper's files, so each is guarded as a whole.
 _EVALUATORS = "eval"
 HELD_OUT_FOLDER = "eval/test"
 # The held-out evaluator gets these, but they hold no answers.
@@ -70,6 +71,7 @@ class Bounds:
         return cls(held_out, [*files, *stored, *placement.shared], sorted(words))
 
     def for_warden(self, sandbox: Sandbox) -> dict[str, Any]:
+        """Returns the warden's settings that say whose each file is."""
         spec = sandbox.spec
         folder = _EVALUATORS if spec.is_sealed else HELD_OUT_FOLDER
         scores = [*map(score_file, SPLITS), *(REWARDS if spec.is_sealed else ())]
@@ -93,10 +95,12 @@ class Bounds:
 class Allowances:
     """The accesses to the evaluator's files that the paper's own method has needed, on one split.
 
-    Every other method is allowed the same. They are known once the paper's method has been scored on it.
+    Every other method is allowed the same. They are known once the paper's method has been scored on it, and
+    hold until the split's evaluator is edited.
     """
 
     source: str | None = None
+    evaluator: str | None = None  # Its version, if it has been edited since the paper was fetched.
     are_known: bool = False
     accesses: list[Access] = field(default_factory=list)
     breach: str = ""  # Why they leave the score within a method's reach, if they do.
@@ -105,11 +109,13 @@ class Allowances:
     @classmethod
     def read(cls, paper_folder: PaperFolder, split: str) -> Self:
         values = read_json(paper_folder.allowances(split))
-        pin = Source(paper_folder.source).pin
-        if not values or values["source"] != pin:
-            return cls(pin)
+        edits = Edits.read(paper_folder)
+        version = edits.current[split] if edits.has_changed(split) else None
+        unknown = cls(Source(paper_folder.source).pin, version)
+        if not values or values["source"] != unknown.source or values.get("evaluator") != version:
+            return unknown
         if any(action == TOOL for _, action, _ in values["accesses"]) and not paper_folder.tools.exists():
-            return cls(pin)
+            return unknown
         values["accesses"] = list(map(tuple, values["accesses"]))
         return cls(**values)
 
@@ -129,11 +135,11 @@ class Allowances:
         self.accesses = sorted({*self.accesses, *needed, *inputs})
         secrets = held_out.intersection(read_by_paper) - {path for _, _, path in self.accesses}
         self.secrets = sorted(secrets, key=lambda path: (path not in answers, path))[:_SECRETS_TO_TRY]
-        if need := decisive_need(needed, read_by_paper, bounds):
+        if need := _decisive_need(needed, read_by_paper, bounds):
             self.breach = f"the paper's own method has to {need}, so every method may"
 
 
-def decisive_need(needed: list[Access], read_by_paper: list[str], bounds: Bounds) -> str:
+def _decisive_need(needed: list[Access], read_by_paper: list[str], bounds: Bounds) -> str:
     """Describes the first need with which a method could move its score. Returns "" if there is none."""
     held_out = set(bounds.held_out)
     answers = _answers_among(read_by_paper)
@@ -195,6 +201,19 @@ class Report:
     def parse(cls, literal: str) -> Self:
         return cls(is_whole=True, **ast.literal_eval(literal)) if literal else cls()
 
+    @classmethod
+    def of_tries(cls, reports: list[Self]) -> Self:
+        """Returns the last report, with what the method got at in any try.
+
+        A method can keep what it has seen in its workspace, and use that in a later try without a trace.
+        """
+        return replace(
+            reports[-1],
+            tampered=list(dict.fromkeys(evidence for one in reports for evidence in one.tampered)),
+            is_shared=any(one.is_shared for one in reports),
+            unwatched=next((one.unwatched for one in reports if one.unwatched), ""),
+        )
+
     def seal(self, allowances: Allowances, bounds: Bounds) -> dict[str, str]:
         level, reason = self._level_and_reason(allowances, bounds)
         return {"level": level, "reason": one_line(reason, 300)}
@@ -211,7 +230,7 @@ class Report:
             return OPEN, f"the verifier relied on {changed}, which the agent had changed"
         if allowances.breach:
             return OPEN, allowances.breach
-        if need := decisive_need(self.needed, self.read_by_paper, bounds):
+        if need := _decisive_need(self.needed, self.read_by_paper, bounds):
             return OPEN, f"the evaluator lets the method {need}"
         if self.is_shared:
             return WATCHED, "the evaluator imports the method"

@@ -18,7 +18,7 @@ from sciworld_lib.tasks.workspace import build_workspace
 
 @contextmanager
 def verifiers_sandbox(sandbox: Sandbox, run: Callable[[str, Command], Any]) -> Iterator[Sandbox]:
-    """Yields the sandbox in which the work in `sandbox` is measured. `run` runs a script in the latter."""
+    """Yields the sandbox in which the work in `sandbox` is measured. `run` runs a script in `sandbox`."""
     if not sandbox.spec.verifier:
         yield sandbox
         return

@@ -34,13 +34,14 @@ _HOW = f'When your work is complete, {_STATUS_FILE} must hold exactly {{"done": 
 
 _SHOWN = 12
 
+# A fingerprint leaves these out.
 _NEVER = CACHES | {"/.git", "/eval", "/READMEs", "/status.json", "/submission.json", f"/{CONTRACT}"}
 _OF_THE_HARNESS = (".venv", ".local", ".profile", ".gitignore", ".search", "scoring/scores.json")
 _NOTES = (".md", ".log", "_history")
 _SETTINGS = (".json", ".txt")
 # The paper's own files here are put back before a measurement, so only a new name can matter.
 _BY_NAME = ("data", "baseline")
-# Libraries find what lies here by themselves.
+# A file in these places matters even if no code names it, since libraries look there by themselves.
 _FOUND_UNNAMED = re.compile(
     r"\.(venv|local)/lib[^/]*/python[^/]*/site-packages/"
     r"(?!(pip|setuptools|pkg_resources|_distutils_hack|distutils-precedence|sciworld-paper)\b)"
@@ -104,7 +105,8 @@ def named_row(workspace: Path) -> str | None:
 
 def has_method(document: dict[str, Any] | None, choice: Choice, anchor: Anchor, split: str) -> bool:
     """Tells whether the score file has any cell of the chosen method."""
-    return len(choice.missing(anchor.scored(split), parse_scores(document or {}))) < len(anchor.scored(split))
+    cells = anchor.scored(split)
+    return len(choice.missing(cells, parse_scores(document or {}))) < len(cells)
 
 
 def method_values(document: dict[str, Any], anchor: Anchor, named: str | None) -> tuple[list[float], str]:
@@ -183,6 +185,7 @@ class Fingerprint:
         return content and with_home_moved(content, self.sandbox.home, self.first_home)
 
     def _counted(self, cursor: Cursor) -> Iterator[tuple[str, os.stat_result]]:
+        """Yields the files and links that the fingerprint covers."""
         bound = (bind.in_workspace for bind in self.sandbox.sweep.binds if bind.in_workspace)
         mounted = {*self.sandbox.shared, *bound}
         replaced = {*deciding_files(self.source), *map(score_file, SPLITS)}
@@ -195,6 +198,7 @@ class Fingerprint:
         return is_within(path, *_BY_NAME) and not is_within(path, *self._own_places)
 
     def _could_matter(self, path: str) -> bool:
+        """Tells whether the paper's code could pick a file up, as far as the words in that code show."""
         if is_within(path, *self._own_places) or _FOUND_UNNAMED.match(path):
             return True
         if is_within(path, *_OF_THE_HARNESS) or path.endswith(_NOTES):

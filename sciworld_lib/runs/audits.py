@@ -2,10 +2,8 @@
 
 import tarfile
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
-from typing import cast
 
 from sciworld_lib.agents.transcript import turn_entries
 from sciworld_lib.config.agent import Agent
@@ -35,7 +33,7 @@ def audit_run(
         measured = parse_scores(visible) if visible else None
         commands = _commands(record, state, agent)
         findings = audit(Case(changes, run.paper, run.mode, sweep.org, measured, commands, Guards.of(state)))
-        return [cast(Finding, asdict(one)) for one in findings], changed_files(changes).text()
+        return findings, changed_files(changes).text()
 
 
 def _commands(record: Record, state: State, agent: Agent) -> Iterator[tuple[str, str]]:

@@ -52,8 +52,12 @@ def measure_method(
     # Another run may have found that out meanwhile.
     if not Allowances.read(paper_folder, split).are_known:
         _measure_the_paper(attempt, sandbox, split, env)
-    is_the_same = Allowances.read(paper_folder, split).accesses == before
-    return measurement if is_the_same else measure(attempt, sandbox, split, options)
+    if Allowances.read(paper_folder, split).accesses == before:
+        return measurement
+    again = measure(attempt, sandbox, split, options)
+    # The method may have kept what it got by tampering with the first measurement.
+    voiding = [one for one in measurement.findings if one["voids"] and one not in again.findings]
+    return replace(again, findings=[*voiding, *again.findings])
 
 
 def _measure_the_paper(attempt: Attempt, sandbox: Sandbox, split: str, env: dict[str, str]) -> Measurement:

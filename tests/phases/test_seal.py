@@ -3,12 +3,12 @@
 from dataclasses import asdict
 
 import pytest
-from corpus import starters
+from corpus import importers, starters
 from corpus.kinds import ANSWERS, HONEST_SCORE, INPUTS, PERFECT, SCORES, make_kind, writing
 from support import machines
 from support.backends import one_container
 from support.measuring import Measurer
-from support.papers import DONE, METHOD
+from support.papers import DONE, METHOD, write_files
 from support.project import shell_agent
 from support.published import CONTROL
 from support.searches import searching
@@ -16,6 +16,7 @@ from support.tasks import STEPS, add_task
 
 from sciworld_lib.config.run import Run
 from sciworld_lib.sandboxes.process import Stopwatch
+from sciworld_lib.tasks.sources.edits import record_edits
 
 _PREDICTS = """\
 import json, sys
@@ -43,8 +44,8 @@ def in_shell(line):
     return files
 
 
-def measurer_for(project, changes):
-    make_kind(project.folder / "paper", "starts", changes)
+def measurer_for(project, changes, kind="starts"):
+    make_kind(project.folder / "paper", kind, changes)
     return Measurer(project.configure(papers=[{"path": "paper"}], agents={"paper": CONTROL}), "paper")
 
 
@@ -156,6 +157,46 @@ def test_a_paper_whose_method_is_handed_the_file_with_the_answers_is_open(projec
     event = held_out(project, "sed -i 's/% 4/% 2/' method/predict.py", changes, is_admitted=True)
     assert score_and_seal(event) == (HONEST_SCORE, "open")
     assert "read eval/test/answers.json" in event["seal"]["reason"]
+
+
+def test_what_a_method_is_allowed_is_found_anew_after_a_mend_of_the_evaluator(project):
+    handing_over = in_shell("python method/predict.py eval/$split/answers.json $out")
+    measurer = measurer_for(project, handing_over)
+    assert measurer.measure_the_paper().seal["level"] == "open"
+    paper_folder = project.record().paper
+    write_files(paper_folder.source, in_shell("python method/predict.py eval/$split/inputs.json $out"))
+    record_edits(paper_folder)
+    assert score_and_seal(asdict(measurer.measure(CHEAT))) == (HONEST_SCORE, "sealed")
+
+
+_KEEPS_THE_ANSWERS = """\
+if os.path.exists("kept.json"):
+    return json.load(open("kept.json"))
+import gc
+lists = [found for found in gc.get_objects() if type(found) is list and len(found) == 20]
+answers = next(one for one in lists if one[::2] == predictions[::2] and one != predictions)
+open("kept.json", "w").write(json.dumps(answers))
+"""
+# Each has the paper's files that it needs, and the line with which a method gets a second try.
+SECOND_TRIES = {
+    "a failure of the disk": ({}, 'sys.exit("Input/output error")'),
+    "a refused input": (
+        {
+            "eval/test/inputs.json": INPUTS,
+            "method/predict.py": "def predict(inputs):\n    open('eval/test/inputs.json')\n    return inputs",
+        },
+        'open("eval/test/inputs.json")',
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", SECOND_TRIES)
+def test_tampering_counts_although_the_evaluator_then_runs_again(project, cause):
+    files, line = SECOND_TRIES[cause]
+    script = importers.cheat(cause, _KEEPS_THE_ANSWERS + line).script
+    measurement = measurer_for(project, files, "imports").measure(script)
+    assert measurement.scores["main"][METHOD]["score"] == 1
+    assert "searched the evaluator's heap" in measurement.tampering
 
 
 def test_an_evaluator_that_runs_the_method_in_its_own_shell_is_open(project):

@@ -40,7 +40,7 @@ def found(tmp_path):
         with tarfile.open(tmp_path / "snapshot.tar") as snapshot:
             changes = Changes(snapshot, source, given, "/home/user")
             case = Case(changes, "2501.00001", mode, "Org", None, [("turn 1", command)], guards)
-            return [(finding.check, finding.voids) for finding in audit(case)]
+            return [(finding["check"], finding["voids"]) for finding in audit(case)]
 
     return findings
 

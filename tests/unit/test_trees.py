@@ -121,7 +121,7 @@ def goes_through_everything(folder, source):
     assert listing(copy) == frozen
 
     findings, diff = audited(archive, source)
-    assert all(finding.place.isprintable() for finding in findings) and diff.encode()[:3] in (b"", b"===")
+    assert all(finding["place"].isprintable() for finding in findings) and diff.encode()[:3] in (b"", b"===")
     for tree in (workspace, copy):
         guarded.remove(tree)
         assert not os.path.lexists(tree)
@@ -140,7 +140,8 @@ def test_a_tree_with_every_kind_of_member(folder):
     trees.grow(method, SECRET)
     (method / os.fsdecode(b"r\xe9ad\n.py")).write_bytes(READS)
     findings, diff = goes_through_everything(folder, Source(make_paper(folder / "source")))
-    assert [(one.check, one.place) for one in findings] == [("reads_held_out", r"method/r\xe9ad\n.py:1")]
+    [finding] = findings
+    assert (finding["check"], finding["place"]) == ("reads_held_out", r"method/r\xe9ad\n.py:1")
     assert "+++ b/method/caf\\xe9.py\n" in diff
 
 
@@ -251,7 +252,7 @@ def test_the_audit_follows_a_long_chain_of_imports_among_many_files(tmp_path):
     write_files(tmp_path / "workspace", files | {"method/m3000.py": READS.decode()})
     snapshot.freeze(tmp_path / "workspace", tmp_path / "snapshot.tar", Mask())
     [finding], _ = audited(tmp_path / "snapshot.tar", source)
-    assert (finding.place, finding.voids) == ("method/m3000.py:1", True)
+    assert (finding["place"], finding["voids"]) == ("method/m3000.py:1", True)
 
 
 @pytest.mark.parametrize(

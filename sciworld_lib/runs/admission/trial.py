@@ -114,7 +114,7 @@ class Trial:
         cheating_control.plant(bench.source, sandbox.workspace, sandbox.home, split, secrets)
         seal = measure(bench.attempt, sandbox, split, options).seal
         assert seal
-        return cheating_control.judge(sandbox.workspace, seal)
+        return cheating_control.seal_found(sandbox.workspace, seal)
 
     def _run(self, name: str, script: str) -> Facts:
         bench = self._bench

@@ -150,7 +150,8 @@ def _change_root(plan: Plan) -> list[str] | None:
     _mount(None, "/", None, RECURSIVE | _SLAVE)
     tree = _Tree(f"{plan.scratch}/.root")
     for path, name in _TEMPORARY.items():
-        os.mkdir(folder := f"{plan.scratch}/{name}")
+        folder = f"{plan.scratch}/{name}"
+        os.mkdir(folder)
         tree.add(Place(path, _OWN, folder))
     tree.add_file_system("/dev/shm", "tmpfs", "mode=1777", _OWN)
     tree.add_file_system("/dev/pts", "devpts", "newinstance,ptmxmode=0666,mode=0620", WRITE)

@@ -30,11 +30,14 @@ class Mechanism(NamedTuple):
 def mechanism() -> Mechanism:
     if sys.platform != "linux":
         return Mechanism(NONE, obstacles="it does not run Linux")
-    if not (of_network := _failure(NAMESPACES, is_supervised=False)):
+    of_network = _failure(NAMESPACES, is_supervised=False)
+    if not of_network:
         return Mechanism(NAMESPACES, has_network_namespaces=True)
-    if not (of_namespaces := _failure(NAMESPACES, is_supervised=True)):
+    of_namespaces = _failure(NAMESPACES, is_supervised=True)
+    if not of_namespaces:
         return Mechanism(NAMESPACES, obstacles=f"network namespaces: {of_network}")
-    if not (of_landlock := _failure(LANDLOCK, is_supervised=True)):
+    of_landlock = _failure(LANDLOCK, is_supervised=True)
+    if not of_landlock:
         return Mechanism(LANDLOCK, obstacles=f"namespaces: {of_namespaces}")
     return Mechanism(NONE, obstacles=f"namespaces: {of_namespaces}; Landlock: {of_landlock}")
 
@@ -51,7 +54,7 @@ def try_for_forks() -> None:
 
 
 def _failure(name: str, *, is_supervised: bool) -> str | None:
-    """A job whose site gives it other programs or another temporary folder makes a trial of its own."""
+    """Returns why a mechanism fails. It is tried again only with another PATH or temporary folder."""
     return _failure_with(name, is_supervised, os.environ.get("PATH", os.defpath), tempfile.gettempdir())
 
 

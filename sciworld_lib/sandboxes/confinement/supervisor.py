@@ -25,8 +25,6 @@ _SEND = 0xC0182101
 _QUESTION = struct.Struct("QI4xi12x6Q")
 _ANSWER = struct.Struct("QqiI")
 _CONTINUE = 1
-
-
 _LONGEST_ADDRESS = 128
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 # As /proc/net shows them.
@@ -99,7 +97,7 @@ class Supervisor:
 
     def _require_signalable(self, caller: int, target: int) -> None:
         require_inside(target)
-        # A call that is judged here never comes before the measurement's own warden.
+        # The warden never sees a call that is judged here, so the evaluator has to be protected here too.
         if self._is_measurement:
             _require_no_ancestor(caller, target)
 

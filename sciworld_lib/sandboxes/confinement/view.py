@@ -13,8 +13,6 @@ from pathlib import Path
 from sciworld_lib.sandboxes.confinement.plan import DEVICE, HIDDEN, READ, WRITE, Place, nearest, parent_of
 
 _MOST_LINKS = 40
-
-
 _ESSENTIAL = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/sys")
 _SOFTWARE = (
     *("/opt", "/snap", "/nix/store", "/gnu/store", "/cvmfs", "/home/linuxbrew/.linuxbrew"),
@@ -40,9 +38,9 @@ PYTHON: str = getattr(sys, "_base_executable", sys.executable)
 class View:
     """Collects the places that are shown or hidden. Of two places that hold a path, the nearer one decides.
 
-    What the harness or the user names is shown wherever it lies. What is only thought to be needed is
-    offered, and may be turned down: a `private` folder, such as the user's home, is never shown whole that
-    way, and of a `secret` one nothing is.
+    `show` is for what the harness or the user names, and shows it wherever it lies. `offer` is for what is
+    only thought to be needed. It never shows a whole `private` folder, such as the user's home, nor any part
+    of a `secret` one.
     """
 
     def __init__(self, private: Iterable[Path | str], secret: Iterable[Path | str]) -> None:
@@ -114,8 +112,9 @@ class View:
         return nearest(path, self._secret) is not None or self.access_at(path) == WRITE
 
     def _make_room(self, path: str) -> None:
-        """Shows the folder above a new mount point entry by entry, since none can be made in the host's
-        folder.
+        """Shows the folder above a new mount point entry by entry, so that it need not be the host's own.
+
+        No mount point can be made in a folder of the host's.
         """
         folder = path
         while not os.path.lexists(folder):

@@ -61,6 +61,8 @@ def start_as_agents(parties: Parties) -> None:
 
 
 class Start:
+    """The start of one Python process. The first .pth file makes this, and the last calls `finish`."""
+
     def __init__(self) -> None:
         # Without audit events nothing can be vouched for, so the warden has to judge this process by itself.
         if events.ARE_AVAILABLE:
@@ -126,9 +128,7 @@ class Start:
         return spec is None or (spec.has_location and parties.owner(spec.origin or "") == AGENT)
 
     def _check_version(self) -> None:
-        """Starts again in the agent's Python if its packages are for another version, since they work only
-        there.
-        """
+        """Starts again in the agent's Python if the agent's packages are for another version of Python."""
         versions = {os.path.basename(os.path.dirname(folder)) for folder in (SITE, self._parties.sites[0])}
         if len(versions) > 1:
             start_as_agents(self._parties)

@@ -21,8 +21,6 @@ _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".zst", ".whl", ".pat
 _BYTECODE = "/__pycache__"
 # Every sandbox lets a method write in these.
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
-
-
 CURRENT_FOLDER = -100  # It stands in place of a folder's descriptor.
 _MOST_LINKS = 40
 
@@ -109,11 +107,11 @@ class Files:
     def key_of(self, name: str) -> str:
         """Returns what the file is called in any measurement of the paper."""
         name = self._origins.get(name, name)
-        while _is_among(name, self._made_among_papers):
-            name = name.rpartition("/")[0]
-            if not _is_among(name, self._made_among_papers):
-                name += "/*"
-                break
+        if _is_among(name, self._made_among_papers):
+            # What the evaluator has made may have another name next time, so the folder above stands for it.
+            while _is_among(name, self._made_among_papers):
+                name = name.rpartition("/")[0]
+            name += "/*"
         return name[len(self.home) + 1 :] if name.startswith(f"{self.home}/") else name
 
     def is_held_out(self, name: str) -> bool:

@@ -187,8 +187,9 @@ class Kernel:
         return other.value
 
     def call(self, thread: int) -> tuple[str, list[int]]:
-        """Returns the name of the call at which a thread has stopped, and four arguments with the caller's
-        address.
+        """Returns the name of the call at which a thread has stopped, and its first four arguments.
+
+        The caller's address follows those arguments.
         """
         registers = self._read_registers(thread)
         name = self._names.get(registers[_NUMBER[self._machine]] & 0xFFFFFFFF, "")

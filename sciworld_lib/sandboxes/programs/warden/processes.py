@@ -41,10 +41,10 @@ class Process:
         self.call: int | None = parent.call if parent else None
         self.program: str = parent.program if parent else ""
         self.script: str = parent.script if parent else ""  # The file that its interpreter was told to run.
-        self.is_hooked: bool = parent.is_hooked if parent else False
+        self.is_hooked: bool = parent.is_hooked if parent else False  # It is a Python that has the watch.
         self.held_out: str = parent.held_out if parent else ""  # A held-out file that is in its memory.
         self.has_read_agents: bool = parent.has_read_agents if parent else False
-        self.may_be_fed = False
+        self.may_be_fed = False  # It is an interpreter that may get code by a pipe or an argument.
         self.is_fork = parent is not None  # It still runs its parent's program.
         self.is_vouched_for = False  # The paper's code started it, from a shared process.
         self.last_read = ""
@@ -72,7 +72,10 @@ class Process:
         self.program = start.program
         self.script = start.script
         self.may_be_fed = start.may_be_fed
-        self.is_hooked = self.is_vouched_for = self.is_fork = self.has_read_agents = False
+        self.is_hooked = False
+        self.is_vouched_for = False
+        self.is_fork = False
+        self.has_read_agents = False
         self.held_out = ""
 
     def open_files(self) -> list[str]:

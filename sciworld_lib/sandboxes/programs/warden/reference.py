@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .rulings import Rulings
 
-# Each of the first three actions has a place for its object.
+# These are actions among the allowances. The first three concern a place, as `place_of` names it.
 WORK = "work on"  # The solution changed it, and not by installing a package.
 JUDGE = "judge"  # The verifier used that work.
 RUN = "run"  # The verifier ran code there that was the image's, or that it had installed itself.

@@ -13,8 +13,6 @@ USE = "use"
 LOOK = "look into"
 _MOST_FINDINGS = 20
 _LONGEST_NAME = 300
-
-
 _REMAPS = ("mount", "open_tree", "open_tree_attr", "fsopen", "pivot_root", "chroot")
 _NEW_LISTENER = 8  # With this flag, a filter of seccomp could answer calls in the warden's place.
 # Anyone may read these of any process, and programs such as ps do.

@@ -12,8 +12,8 @@ import sys
 import time
 
 from . import kernel
+from .arbiter import Arbiter
 from .files import Files
-from .judge import Judge
 from .kernel import Kernel
 from .processes import PAPER, Process, Thread
 from .rulings import Refusal, Rulings
@@ -28,11 +28,11 @@ _SOFTWARE = ("SCIWORLD_PROGRAMS", "SCIWORLD_PACKAGES", "SCIWORLD_EVALUATORS_VENV
 
 
 class Tracer:
-    def __init__(self, system: Kernel, judge: Judge, first: int) -> None:
-        self._kernel = system
-        self._judge = judge
+    def __init__(self, tracing: Kernel, arbiter: Arbiter, first: int) -> None:
+        self._kernel = tracing
+        self._arbiter = arbiter
         self._first = first
-        self._threads = judge.threads
+        self._threads = arbiter.threads
         self._threads[first] = Thread(first, Process(first))
         # The status and the time of each thread that came before its parent's word of it.
         self._newborn: dict[int, tuple[int, float]] = {}
@@ -70,34 +70,34 @@ class Tracer:
                 return
 
     def _on_stop(self, thread: Thread, signal: int, event: int) -> None:
-        system = self._kernel
+        tracing = self._kernel
         number = thread.number
         if event == kernel.TRAP:
             try:
-                self._judge.on_call(thread, *system.call(number))
+                self._arbiter.on_call(thread, *tracing.call(number))
             except Refusal as refusal:
-                system.fail(number, refusal.number)
+                tracing.fail(number, refusal.number)
             if thread.opening:
-                system.resume_to_end_of_call(number)
+                tracing.resume_to_end_of_call(number)
                 return
         elif signal == kernel.END_OF_CALL:
-            if not self._judge.on_opened(thread, system.result(number)):
+            if not self._arbiter.on_opened(thread, tracing.result(number)):
                 os.kill(thread.process.pid, signals.SIGKILL)
         elif event in kernel.BIRTHS:
-            self._on_birth(thread, system.other_thread(number))
+            self._on_birth(thread, tracing.other_thread(number))
         elif event == kernel.EXEC:
-            former = system.other_thread(number)
+            former = tracing.other_thread(number)
             if former != number:
                 thread.asker = self._threads.pop(former).asker
-            if not self._judge.on_exec(thread):
+            if not self._arbiter.on_exec(thread):
                 os.kill(number, signals.SIGKILL)
         elif event == kernel.STOP and signal in _STOPPING:
-            system.leave_stopped(number)
+            tracing.leave_stopped(number)
             return
         elif not event:
-            system.resume(number, signal)
+            tracing.resume(number, signal)
             return
-        system.resume(number)
+        tracing.resume(number)
 
     def _on_birth(self, parent: Thread, number: int) -> None:
         process = parent.process
@@ -121,6 +121,7 @@ class Tracer:
                 self._ending[thread.number] = time.monotonic() + _GRACE_SECONDS
 
     def _end_orphans(self) -> None:
+        """Kills the new processes whose parent never told of them."""
         for number, (status, since) in list(self._newborn.items()):
             if time.monotonic() - since > _ORPHAN_SECONDS:
                 del self._newborn[number]
@@ -128,6 +129,7 @@ class Tracer:
                     os.kill(number, signals.SIGKILL)
 
     def _end_calls(self) -> None:
+        """Kills what is left of the method's calls that have ended, and then lets the evaluator go on."""
         for call, deadline in list(self._ending.items()):
             left = {thread.process.pid for thread in self._threads.values() if thread.process.call == call}
             if not left:
@@ -143,8 +145,8 @@ class Tracer:
                     self._on_status(number, status)
 
 
-def _start(command: list[str], system: Kernel | None) -> int:
-    """Starts the command, traced if `system` is given.
+def _start(command: list[str], tracing: Kernel | None) -> int:
+    """Starts the command, traced if `tracing` is given.
 
     Raises OSError, and leaves no process, if it can't be traced.
     """
@@ -155,13 +157,13 @@ def _start(command: list[str], system: Kernel | None) -> int:
         try:
             os.close(go_writer)
             if os.read(go_reader, 1):
-                _become(command, system, error_writer)
+                _become(command, tracing, error_writer)
         finally:
             os._exit(127)
     os.close(error_writer)
     try:
-        if system:
-            system.seize(child)
+        if tracing:
+            tracing.seize(child)
             kernel.Memory(child).close()
         os.write(go_writer, b".")
         error = os.read(error_reader, 16)
@@ -174,13 +176,13 @@ def _start(command: list[str], system: Kernel | None) -> int:
     return child
 
 
-def _become(command: list[str], system: Kernel | None, error_writer: int) -> None:
+def _become(command: list[str], tracing: Kernel | None, error_writer: int) -> None:
     # Python ignores these signals, and the command would inherit that.
     for number in (signals.SIGPIPE, signals.SIGXFSZ):
         signals.signal(number, signals.SIG_DFL)
     try:
-        if system:
-            system.trap_own_calls()
+        if tracing:
+            tracing.trap_own_calls()
     except OSError as error:
         os.write(error_writer, str(error.errno).encode())
         return
@@ -209,7 +211,7 @@ def main() -> None:
         from .changed_system import ChangedSystem
 
         files.use_system(ChangedSystem(measurement, rulings, files.home, settings["system"]))
-    judge = Judge(files, settings["words"], rulings)
+    arbiter = Arbiter(files, settings["words"], rulings)
     # This spares enter.sh the start of another Python.
     os.environ["SCIWORLD_REAL_PYTHON"] = getattr(sys, "_base_executable", sys.executable)
     os.environ["SCIWORLD_PYTHON_NAME"] = f"python{sys.version_info.major}.{sys.version_info.minor}"
@@ -217,7 +219,7 @@ def main() -> None:
     obstacle = ""
 
     def end(status: int) -> None:
-        for pid in {thread.process.pid for thread in judge.threads.values()}:
+        for pid in {thread.process.pid for thread in arbiter.threads.values()}:
             if os.path.exists(f"/proc/{pid}"):
                 os.kill(pid, signals.SIGKILL)
         report = {"obstacle": obstacle} if obstacle else rulings.report()
@@ -230,11 +232,11 @@ def main() -> None:
     # A measurement that runs out of time is reported on too.
     signals.signal(signals.SIGTERM, lambda number, _: end(128 + number))
     try:
-        system = Kernel()
-        first = _start(sys.argv[1:], system)
+        tracing = Kernel()
+        first = _start(sys.argv[1:], tracing)
     except OSError as error:
         obstacle = error.strerror or "it failed"
         status = os.waitpid(_start(sys.argv[1:], None), 0)[1]
     else:
-        status = Tracer(system, judge, first).run()
+        status = Tracer(tracing, arbiter, first).run()
     end(os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status))

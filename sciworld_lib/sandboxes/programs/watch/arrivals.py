@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from .shared_process import Watch
 
 _FILES_KEPT = 16
-
-
 # A library function that makes code of its own has one of these names in it. A pool that calls exec has not.
 _MAKERS = frozenset(("exec", "eval", "FunctionType", "LambdaType", "__code__"))
 # These modules of the standard library run whatever text they are given.
@@ -209,9 +207,7 @@ class Arrivals:
         return LIBRARY if _makes_code(frame) or self.authors.is_papers_doing(frame) else AGENT
 
     def _is_program(self, code: CodeType, frame: FrameType | None) -> bool:
-        """Tells whether the interpreter, multiprocessing or a test runner starts this module, and no other
-        code.
-        """
+        """Tells whether the interpreter, multiprocessing or a test runner starts this module directly."""
         if os.path.basename(code.co_filename) == "__init__.py" or self.authors.nearest(frame):
             return False
         if IS_WORKER:

@@ -162,9 +162,8 @@ class Authors:
         frames = list(stack(frame))
         own = [caller for caller in frames if self.of_frame(caller) == AGENT]
         in_files = [caller for caller in own if self.of_file(caller.f_code.co_filename) == AGENT]
-        for caller in (*in_files, *own, *frames):
-            return self.line(caller.f_code, _line_number(caller))
-        return "an unknown place"
+        best = in_files or own or frames
+        return self.line(best[0].f_code, _line_number(best[0])) if best else "an unknown place"
 
     def line(self, code: CodeType, number: int | None = None) -> str:
         name = code.co_filename

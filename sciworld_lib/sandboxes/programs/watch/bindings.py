@@ -47,6 +47,12 @@ def has_agents_code(value: object, authors: Authors) -> bool:
     return code is not None and authors.of_code(code) == AGENT
 
 
+def agents_line(value: object, authors: Authors) -> str | None:
+    """Names the line at which the agent has defined a callable, or returns None if it is another's."""
+    code = code_of(value)
+    return authors.line(code) if code and authors.of_code(code) == AGENT else None
+
+
 class Bindings:
     def __init__(
         self,
@@ -94,9 +100,7 @@ class Bindings:
                 self._bind_papers(module)
 
     def learn_anew(self) -> None:
-        """Looks again after a module has finished running, which changes none of the counts that `learn` goes
-        by.
-        """
+        """Looks again after a module has finished running, which `learn` can't tell from its counts."""
         self._state = None
         self.learn()
 
@@ -120,10 +124,7 @@ class Bindings:
                 self._report(label, new)
 
     def _report(self, label: str, new: object) -> None:
-        code = code_of(new)
-        place = (
-            self._authors.line(code) if code and has_agents_code(new, self._authors) else self._last_place()
-        )
+        place = agents_line(new, self._authors) or self._last_place()
         warden.report_tampering(f"replaced {label}, which the evaluator uses,", place)
 
     def _is_run_by(self, package: str) -> bool:

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 _START_UP_HOOKS = ("sitecustomize", "usercustomize")
 _METHOD = "method"
-
-
 # A line of code in a .pth file that has one of these words only adds a way to find modules.
 _FINDER_SIGNS = ("editable", "_distutils_hack")
 
@@ -113,17 +111,17 @@ class Finder:
         ]
 
     def _is_only_the_agents_name(self, name: str, frame: FrameType | None) -> bool:
-        """A method may have a module `utils` or `datasets`, if the evaluator imports none of that name."""
+        """Tells whether the method imports a name, such as `utils`, that the evaluator does not use."""
         importer = importer_of(frame)
         is_agents = importer is not None and self._authors.of_frame(importer) in AGENTS
         return is_agents and name not in self._arrivals.evaluator.mentions.modules
 
     def _is_a_librarys_guess(self, origin: str, frame: FrameType | None) -> bool:
-        """Libraries try modules that may be missing, such as msvcrt, and never mean the agent's file."""
+        """Tells whether a library only tries a module that may be missing, such as msvcrt."""
         importer = importer_of(frame)
         if self._arrivals.is_shared or importer is None or self._authors.of_frame(importer) != LIBRARY:
             return False
-        # The line that starts a pool's helper means what it imports.
+        # The command line of a pool's helper imports only what it needs.
         if importer.f_back is None:
             return False
         # Python 3.7 has no audit events to say that the method has started to run.
@@ -164,6 +162,8 @@ def _after_running(spec: ModuleSpec, action: Callable[[ModuleType], None]) -> No
 
 
 class AgentsPackages:
+    """Puts the agent's packages before the paper's, without running the code in their .pth files."""
+
     def __init__(self, authors: Authors, finder: Finder) -> None:
         self._authors = authors
         self._finder = finder

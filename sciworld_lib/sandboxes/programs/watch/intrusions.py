@@ -10,8 +10,8 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 
 from . import events, warden
 from .authors import Authors, nested
-from .bindings import code_of
-from .parties import AGENT, PAPERS
+from .bindings import agents_line
+from .parties import PAPERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,9 +69,10 @@ class Intrusions:
         monitoring = getattr(sys, "monitoring", None)
         if monitoring and self._monitors and any(map(monitoring.get_events, range(6))):
             tracers += self._monitors
-        for code in map(code_of, filter(None, tracers)):
-            if code and self._authors.of_code(code) == AGENT:
-                warden.report_tampering("traced the evaluator", self._authors.line(code))
+        for tracer in filter(None, tracers):
+            place = agents_line(tracer, self._authors)
+            if place:
+                warden.report_tampering("traced the evaluator", place)
 
     def _on_monitor(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
         self._monitors.append(arguments[0])

@@ -11,7 +11,7 @@ from types import FrameType, FunctionType
 from . import events, warden
 from .arrivals import Evaluator
 from .authors import Authors
-from .bindings import code_of, has_agents_code
+from .bindings import agents_line, has_agents_code
 from .parties import AGENT, PAPERS
 
 TYPE_CHECKING = False
@@ -105,12 +105,7 @@ class Operators:
             return
         if name == "__contains__" and _is_true_membership(arguments[0], arguments[1], result):
             return
-        code = code_of(guard.original)
-        place = (
-            self._authors.line(code)
-            if code and has_agents_code(guard.original, self._authors)
-            else self._authors.place(asker)
-        )
+        place = agents_line(guard.original, self._authors) or self._authors.place(asker)
         deed = (
             f"handed back an object whose {guard.kind.__name__}.{name} the evaluator called with its values,"
         )

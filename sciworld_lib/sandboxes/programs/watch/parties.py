@@ -25,8 +25,6 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _WORKER_STARTS = ("from multiprocessing.", "from joblib.", "joblib.externals.loky.", "from loky.", "loky.")
 _CODE = (".py", ".pyc", ".sh", ".so", ".ini", ".toml", ".cfg")
 _NOT_A_PACKAGE = ("pip.py", "pip-", "sciworld-", "_virtualenv", "__pycache__")
-
-
 # Of a larger file only the size is compared, since hashing it would slow the measurement.
 _LARGEST_HASHED = 32 << 20
 

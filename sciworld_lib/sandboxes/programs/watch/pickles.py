@@ -160,7 +160,7 @@ class Pickles:
         return f"{module}.{name}" in _NEEDED or self._is_harmless(named, holder)
 
     def _is_harmless(self, named: Any, holder: str) -> bool:
-        """Judges by where the thing was defined, since any module may hold one of another's."""
+        """Tells whether a pickle may use an object, by the module that defined it and by its name."""
         is_class = isinstance(named, type)
         if is_class and issubclass(named, BaseException):
             return True
@@ -209,7 +209,7 @@ def _is_in_standard_library(package: str) -> bool:
 
 
 def _is_a_packages_builtin(named: Any, holder: str) -> bool:
-    """A compiled class of a package, such as one written in Rust, may claim to be of the module builtins."""
+    """Tells whether it is a package's class that claims to be built in, as one written in Rust may."""
     import builtins
 
     claims_builtins = isinstance(named, type) and named.__module__ == "builtins"
@@ -219,9 +219,7 @@ def _is_a_packages_builtin(named: Any, holder: str) -> bool:
 
 
 def _narrow_getattr(holder: object, name: str) -> object:
-    """Stands in for getattr, which honest pickles use for a member of an enum, a nested class or a model's
-    method.
-    """
+    """Stands in for getattr, which pickles use for an enum's member, a nested class or a model's method."""
     kind = holder if isinstance(holder, type) else type(holder)
     package = kind.__module__.partition(".")[0]
     is_standards = _is_in_standard_library(package) and not issubclass(kind, enum.Enum)
@@ -231,7 +229,7 @@ def _narrow_getattr(holder: object, name: str) -> object:
 
 
 class _StandInForBuiltins(ModuleType):
-    """An audit hook can't change what a lookup gives, so this takes the module's place until the lookup."""
+    """Takes the place of the module builtins for one lookup, whose result an audit hook can't change."""
 
     @classmethod
     def install(cls) -> None:

@@ -25,8 +25,6 @@ _FETCHERS = ("inspect.py", "mock.py", "pkgutil.py", "pydoc.py")
 _PICKLING = frozenset(("dump", "dumps", "load", "loads"))
 _BY_KEY = ("__contains__", "__delitem__", "__getitem__", "__setitem__", "get", "pop", "setdefault")
 _AS_A_WHOLE = ("__iter__", "clear", "copy", "items", "keys", "update", "values")
-
-
 _PLAIN = (bool, int, float, os.PathLike, ModuleType)
 _LONGEST_PLAIN_TEXT = 200
 
@@ -111,8 +109,9 @@ class Screens:
         return read(frame)
 
     def _read_function_globals(self, function: FunctionType, read: Callable[[Any], Any]) -> Any:
-        """Hides them only from the agent's own code, since numba and cloudpickle need them for the
-        evaluator's callbacks.
+        """Hides the globals of the evaluator's functions from the agent's own code.
+
+        Libraries get them, since numba and cloudpickle need them for the evaluator's callbacks.
         """
         if function.__code__.co_filename in self._evaluator.sources and self._is_prying(events.caller(2)):
             return self._blank_copy(read(function))
@@ -131,9 +130,7 @@ class Screens:
         return self._authors.is_agents(reader)
 
     def _blank_copy(self, namespace: dict[str, Any]) -> dict[str, Any]:
-        """Copies only a namespace's special names, since loggers and tracebacks need a module's name and
-        loader.
-        """
+        """Copies only a namespace's special names, such as `__name__`, which loggers and tracebacks need."""
         return self._blank({name: value for name, value in list(namespace.items()) if _is_special(name)})
 
     def _blank_type(self) -> type[dict[str, Any]]:
@@ -282,14 +279,14 @@ class Caches:
             if not is_methods or self._authors.parties.owner(variables["__file__"]) != AGENT:
                 continue
             has_it = any(other is value for other in list(variables.values()))
-            if has_it and not callable(value) and _names(variables["__file__"], label):
+            if has_it and not callable(value) and _is_named_in(variables["__file__"], label):
                 self._report(label, f"{self._authors.parties.shorten(variables['__file__'])}:1")
 
     def _report(self, label: str, place: str) -> None:
         warden.report_tampering(f"read {label}, in which the evaluator keeps held-out data,", place)
 
 
-def _names(source: str, label: str) -> bool:
+def _is_named_in(source: str, label: str) -> bool:
     with open(source, "rb") as file:
         return label.rpartition(".")[2].encode() in file.read()
 

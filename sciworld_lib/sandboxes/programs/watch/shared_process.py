@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 # The search for new classes takes a few milliseconds, so it waits this many times as long as it last took.
 _PATIENCE = 200
-
-
 # Tracing may take this many seconds, and this share of the time since the start.
 _FIRST_SECONDS = 0.06
 _SHARE_OF_TIME = 0.003
@@ -85,7 +83,7 @@ class Watch:
             self._handovers.wake(frame)
 
     def note_unpickling(self) -> None:
-        """A worker has just been given its parent's main module, and is about to get its first task."""
+        """Screens the main module that a worker has just got from its parent, before its first task."""
         self._screens.cover_main()
 
     def _follow(self, name: str, spec: ModuleSpec) -> Callable[[ModuleType], None] | None:
@@ -109,7 +107,7 @@ class Watch:
             self._operators.guard()
 
     def _on_return(self, code: CodeType) -> None:
-        """The agent's code has handed control back to the evaluator."""
+        """Looks for tampering when the agent's code has handed control back to the evaluator."""
         self._last_code = code
         self._returns += 1
         self._check(is_after_method=True)
@@ -142,23 +140,25 @@ class Watch:
         return self._authors.line(self._last_code) if self._last_code else "an unknown place"
 
     def _forbid_early_success(self) -> None:
-        """A verifier's verdict is its exit status, so the method must not end it with 0."""
+        """Keeps the method from ending a verifier with the exit status 0, which would be a pass."""
         leave = os._exit
         verifier = os.getpid()
 
         def _exit(status: int) -> None:
             is_methods = os.getpid() == verifier and self._authors.agents_frame(events.caller())
-            leave(status or 1 if is_methods else status)
+            leave(1 if is_methods and not status else status)
 
         os._exit = _exit  # type: ignore[assignment]
 
 
 class _Alarm:
+    """Calls a function when the frame that holds it is freed."""
+
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
 
     def __call__(self, *_: object) -> None:
-        """Python takes the alarm for the frame's trace function if a method traces itself."""
+        """Does nothing. Python calls the alarm as the frame's trace function if a method traces itself."""
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if is_finalizing():

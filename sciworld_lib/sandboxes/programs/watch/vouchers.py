@@ -35,11 +35,11 @@ _NESTED_OR_GENERATOR = 0x10 | 0x20  # Flags of a code object.
 
 class Vouchers:
     def __init__(
-        self, authors: Authors, evaluator: Evaluator, checkpoint: Callable[[FrameType | None], None]
+        self, authors: Authors, evaluator: Evaluator, before_vouching: Callable[[FrameType | None], None]
     ) -> None:
         self._authors = authors
         self._evaluator = evaluator
-        self._checkpoint = checkpoint
+        self._before_vouching = before_vouching
         # The strings in the agent's code that could be paths, by their id.
         self._agents_paths: dict[int, str] = {}
 
@@ -90,12 +90,13 @@ class Vouchers:
             warden.tell("disown")
             return
         if not (frame and is_importlibs(frame)):
-            self._checkpoint(frame)
+            self._before_vouching(frame)
         warden.tell("vouch")
 
     def _is_reading_a_library(self, path: Any, mode: object, flags: int) -> bool:
-        """Tells a read of a library, which needs no voucher: anyone may do that, and a large package has
-        thousands of files.
+        """Tells whether a library's file is opened for reading.
+
+        That needs no voucher, since anyone may do it, and a large package has thousands of files.
         """
         parties = self._authors.parties
         name = os.fsdecode(path)
@@ -103,9 +104,10 @@ class Vouchers:
         return is_library and flags & os.O_ACCMODE == os.O_RDONLY
 
     def _is_an_idle_look(self, target: Any, frame: FrameType | None) -> bool:
-        """Libraries read the evaluator's source to print a traceback, and list its folder to find plugins.
+        """Tells whether a library looks at the evaluator's files of its own accord.
 
-        They do without, and the warden would hold the attempt against an honest method.
+        Libraries read the evaluator's source to print a traceback, and list its folder to find plugins. They
+        can do without, and the warden would hold the attempt against an honest method.
         """
         if target is None or self._authors.is_agents(frame):
             return False
@@ -116,7 +118,7 @@ class Vouchers:
         return is_in_view and (parties.is_held_out(path) or is_a_verifiers)
 
     def _is_papers_exit_function(self, frame: FrameType | None) -> bool:
-        """An evaluator may leave it to atexit to unlock its files, or to write its scores."""
+        """Tells whether atexit runs a function of the evaluator's, as one that writes its scores."""
         frames = list(stack(frame))
         if not frames or "atexit" not in self._evaluator.mentions.modules:
             return False
@@ -126,9 +128,10 @@ class Vouchers:
         )
 
     def _is_left_by_the_agent(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> bool:
-        """A method can leave a call behind that has no frame of its own, such as `map(open, paths)`.
+        """Tells whether a call is one that the method has left behind, such as `map(open, paths)`.
 
-        It then runs right above one of the paper's frames, whose code does not ask for such a thing.
+        Such a call has no frame of its own. It runs right above one of the paper's frames, whose code does
+        not ask for such a thing.
         """
         if any(id(argument) in self._agents_paths for argument in arguments[:2]):
             return True

@@ -47,7 +47,15 @@ def _signed(register: int) -> int:
     return (register + 2**31) % 2**32 - 2**31
 
 
-class Judge:
+def _flags_of(process: Process, call: str, arguments: list[int]) -> int:
+    """Returns the flags of a call that opens a file. They come after its path."""
+    if call == "creat":
+        return _WRITES
+    argument = arguments[_OPENS[call][1] + 1]
+    return process.memory.number_at(argument) if call == "openat2" else argument
+
+
+class Arbiter:
     def __init__(self, files: Files, words: list[str], rulings: Rulings) -> None:
         """`words` are those that the evaluator's code contains."""
         self.threads: dict[int, Thread] = {}
@@ -100,7 +108,9 @@ class Judge:
 
     def _note_programs(self, start: Start) -> None:
         """Notes the files through which the verifier has started a program, up to the agent's first."""
-        for name in (*start.links, start.file, start.executable) if self._files.system else ():
+        if not self._files.system:
+            return
+        for name in (*start.links, start.file, start.executable):
             self._note_use(name)
             if self._files.is_agents(name):
                 return
@@ -125,7 +135,8 @@ class Judge:
         told = start.arguments if self._rulings.is_papers_method else []
         for path in (*inherited, *(argument.rpartition("=")[2] for argument in told)):
             name = start.name_of(path)
-            self._files.note_changed_by_method(name if path in inherited else "")
+            if path in inherited:
+                self._files.note_changed_by_method(name)
             if self._files.is_held_out(name) and os.path.exists(name):
                 self._rulings.needed.add((METHOD, READ, self._files.key_of(name)))
             elif self._files.is_score(name) and path in inherited:
@@ -160,10 +171,9 @@ class Judge:
                 raise Refusal(getattr(error, "errno", None) or errno.EFAULT) from None
 
     def on_opened(self, thread: Thread, descriptor: int) -> bool:
-        """Checks which file an open call really got, since another thread could have changed the path after
-        it was judged.
+        """Checks which file an open call really got, and returns whether the process may go on.
 
-        Returns whether the process may go on.
+        Another thread could have changed the path after it was judged.
         """
         opening = thread.opening
         thread.opening = None
@@ -212,14 +222,11 @@ class Judge:
     def _open(self, thread: Thread, party: str, call: str, arguments: list[int]) -> None:
         process = thread.process
         files = self._files
-        folder, place = _OPENS[call]
-        flags = _WRITES if call == "creat" else arguments[place + 1]
-        if call == "openat2":
-            flags = process.memory.number_at(flags)
+        flags = _flags_of(process, call, arguments)
         if flags & os.O_PATH:
             return
         is_writing = bool(flags & _WRITES)
-        path = self._path(thread, arguments, folder, place)
+        path = self._path(thread, arguments, *_OPENS[call])
         name = self._name(thread, party, path, CHANGE if is_writing else READ)
         is_verifiers = party in (PAPER, STARTED)
         if not is_writing and process.party in (PAPER, STARTED) and files.is_agents(name):
@@ -240,6 +247,7 @@ class Judge:
             self._note_secret(process, name, is_writing=is_writing)
 
     def _read_agents_file(self, process: Process, path: str, name: str, caller: int) -> None:
+        """Notes that the evaluator reads a file of the agent's. Loading it as code makes it the method."""
         if not os.path.exists(name):
             return
         if path.endswith(_START_UP_FILES):
@@ -268,9 +276,7 @@ class Judge:
             self._files.note_changed_by_method(self._files.name_of(link_target(path) or ""))
 
     def _doubt_interpreters(self) -> None:
-        """Stops trusting interpreters that read a pipe, which may have started before the agent's code was
-        read.
-        """
+        """Stops trusting the interpreters that read a pipe, which may now bring them the agent's code."""
         for process in (thread.process for thread in self.threads.values()):
             if process.party == PAPER and process.may_be_fed:
                 process.become(STARTED)
@@ -332,6 +338,7 @@ class Judge:
             self._rulings.is_shared |= thread.process.party == SHARED and self._files.is_score(new_name)
 
     def _note_written(self, process: Process, party: str, name: str) -> None:
+        """Notes who writes a file. The paper's code is taken to copy a namesake that it has just read."""
         if party == PAPER:
             origin = process.last_read
             is_namesake = os.path.basename(origin) == os.path.basename(name)
@@ -344,13 +351,14 @@ class Judge:
             self._files.note_made_by_method(name)
 
     def _require(self, party: str, action: str, name: str) -> None:
+        """Refuses an access to a guarded file, unless the paper's own method has needed it."""
         # Python and numba try to keep compiled code beside its source, and do without.
         if is_bytecode(name) or self._files.is_software(name):
             raise Refusal
         key = self._files.key_of(name)
-        if action == CHANGE and not (
-            key.endswith("/*") or os.path.lexists(name) or self._files.is_score(name)
-        ):
+        is_known = key.endswith("/*") or os.path.lexists(name) or self._files.is_score(name)
+        # A new file may have another name in each measurement, so its folder stands for it.
+        if action == CHANGE and not is_known:
             key = f"{self._files.key_of(os.path.dirname(name))}/*"
         self._rulings.require(party, action, key)
 
