@@ -21,13 +21,23 @@ class JudgeCosts:
         records += (Record(folder / "record") for paper in papers for folder in paper.archive.glob("*"))
         return sum(map(self._spent_on, records))
 
+    def judges(self, run: Run) -> bool:
+        return run.paper in self._judged
+
+    def spent_for(self, run: Run) -> float:
+        return self._spent_on(self._data.record(run))
+
     def left_for(self, run: Run) -> float:
-        if run.paper not in self._judged:
-            return 0.0
-        return max(self._cap - self._spent_on(self._data.record(run)), 0.0)
+        return max(self._cap - self.spent_for(run), 0.0) if self.judges(run) else 0.0
+
+    def left_for_trials(self) -> float:
+        """Returns the most that the trials can cost which have not begun."""
+        return self._cap * sum(
+            not self._data.paper(name).judge_record.journal.exists() for name in self._judged
+        )
 
     def _spent_on(self, record: Record) -> float:
-        """A record that can't be read counts as having spent the judge's cap."""
+        """Returns the judge's dollars in a record, or its whole cap if the record can't be read."""
 
         def read() -> float:
             result = backed_result(str(record.folder))

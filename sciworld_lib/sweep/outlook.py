@@ -21,6 +21,7 @@ from sciworld_lib.report.server_hours import ServerHours
 from sciworld_lib.sweep import preflight, storage
 from sciworld_lib.sweep.controls import holding
 from sciworld_lib.sweep.follow_ups import agents_of, follow_ups
+from sciworld_lib.sweep.judge_costs import JudgeCosts
 from sciworld_lib.sweep.ledger import spent_outside
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.preparations import obtain
@@ -120,7 +121,7 @@ class Outlook:
         return {key: value for part in parts for key, value in part.items()}
 
     def _most_for_follow_ups(self) -> float:
-        """Returns what they can still cost."""
+        """Returns what the follow-ups can still cost."""
         most = 0.0
         for chain in self._plan.chains:
             if any(agent.costs_dollars for agent in agents_of([chain])):
@@ -130,37 +131,55 @@ class Outlook:
 
     def _usd(self) -> dict[str, float | None]:
         sweep = self._sweep
-
-        def cost(row: Row) -> float:
-            return dollars(sweep.agents[row.run.agent], row.usage) if row.usage else 0.0
-
         outside = spent_outside(sweep, {row.run for row in self.rows})
-        by_agent = group(self.rows, _agent)
-        cap = sweep.budget.usd or _NO_LIMIT
-        most = sum(usd for label, usd in outside.items() if label not in sweep.agents)
-        for label, agent in sweep.agents.items():
-            spent = outside[label] + sum(map(cost, by_agent[label]))
-            more = sum(
-                max(cap - cost(r), 0) for r in by_agent[label] if agent.costs_dollars and not r.is_final
-            )
-            most += max(spent, min(spent + more, agent.usd or _NO_LIMIT))
-        spent = sum(outside.values()) + sum(map(cost, self.rows))
-        most = max(spent, min(most + self._most_for_follow_ups(), sweep.usd or _NO_LIMIT))
-        open_agents = (sweep.agents[row.run.agent] for row in self.rows if not row.is_final)
+        judge = JudgeCosts(self._plan)
+        judges_spent = judge.spent()
+        spent = sum(outside.values()) + sum(map(self._cost, self.rows)) + judges_spent
+        more = sum(self._most_for_agent(label, outside[label]) for label in sweep.agents)
+        more += self._most_for_follow_ups()
+        more += judge.left_for_trials() + sum(judge.left_for(row.run) for row in self._open)
+        most = max(spent, min(spent + more, sweep.usd or _NO_LIMIT))
+        open_agents = (sweep.agents[row.run.agent] for row in self._open)
         if any(member.is_unmetered for agent in open_agents for member in agent.members):
             most = _NO_LIMIT
         paid = [row for row in self.rows if sweep.agents[row.run.agent].costs_dollars]
-        forecast = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
+        of_agents = _forecast(paid, {row.run: row.usage.usd if row.usage else None for row in paid}, _agent)
+        still_to_judge = self._forecast_of_judging(judge)
+        forecast = None
+        if of_agents is not None and still_to_judge is not None:
+            forecast = of_agents + sum(outside.values()) + judges_spent + still_to_judge
         return {
             "used": spent,
             "most": None if most == _NO_LIMIT else most,
-            "forecast": None if forecast is None else forecast + sum(outside.values()),
+            "forecast": forecast,
             "cap": sweep.usd,
         }
 
+    def _cost(self, row: Row) -> float:
+        return dollars(self._sweep.agents[row.run.agent], row.usage) if row.usage else 0.0
+
+    def _most_for_agent(self, label: str, outside: float) -> float:
+        """Returns what the agent's open runs can still cost, within their caps and its own."""
+        agent = self._sweep.agents[label]
+        if not agent.costs_dollars:
+            return 0.0
+        rows = [row for row in self.rows if row.run.agent == label]
+        cap = self._sweep.budget.usd or _NO_LIMIT
+        more = sum(max(cap - self._cost(row), 0) for row in rows if not row.is_final)
+        left = (agent.usd or _NO_LIMIT) - outside - sum(map(self._cost, rows))
+        return max(min(more, left), 0)
+
+    def _forecast_of_judging(self, judge: JudgeCosts) -> float | None:
+        """Forecasts what the judge will still spend on the open runs."""
+        rows = [row for row in self.rows if judge.judges(row.run)]
+        spent = {row.run: judge.spent_for(row.run) for row in rows}
+        total = _forecast(rows, spent, lambda row: "")
+        return None if total is None else total - sum(spent.values())
+
     def _gpu_hours(self) -> dict[str, float | None]:
         papers = self._sweep.papers
-        most = used = sum(row.conditions.gpu_hours for row in self.rows)
+        used = sum(row.conditions.gpu_hours for row in self.rows)
+        most = used
         for row in self._open:
             paper = papers[row.run.paper]
             if paper.gpus:

@@ -1,6 +1,7 @@
 """Dollar caps of the sweep and of one agent."""
 
 from dataclasses import asdict
+from types import SimpleNamespace
 
 from sciworld_lib.cluster.resources import Resources
 from sciworld_lib.config.loader import load_sweep
@@ -9,7 +10,9 @@ from sciworld_lib.records.journal import Journal
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.sweep.gate import Gate
+from sciworld_lib.sweep.judge_costs import JudgeCosts
 from sciworld_lib.sweep.ledger import Ledger
+from sciworld_lib.sweep.outlook import Outlook
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.steps import Decision, Step
 
@@ -110,3 +113,13 @@ def test_a_write_up_waits_for_the_runs_and_then_has_a_steps_tries_and_money(tmp_
     assert gate.decide([first, second], [])[first] == Decision.DECLINE
     assert "waits for the next call: its job died before it could begin" in said[-1]
     assert gate.decide([second], []) == {second: Decision.START}
+
+
+def test_the_plans_dollars_include_the_judges(tmp_path, monkeypatch):
+    values = VALUES | {"budget": {"run": {"usd": 10}}, "judge": {"model": "gpt-4.1", "usd": 2}}
+    plan = Plan.make(load_sweep(values, tmp_path), "the config")
+    plan.specs["2502.13759"] = SimpleNamespace(judged=True, search_refusal="")
+    monkeypatch.setattr(JudgeCosts, "spent", lambda costs: 0.5)
+    usd = Outlook(plan).summary()["usd"]
+    # Each of the two runs has its own cap and the judge's, and the task's trial has the judge's.
+    assert (usd["used"], usd["most"]) == (0.5, 0.5 + 2 * (10 + 2) + 2)
