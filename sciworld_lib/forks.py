@@ -1,11 +1,12 @@
-"""Starts a module's program as a fork of an interpreter that has imported it, which is called its server.
+"""Starts a module's program as a fork of a fork server, which is an interpreter that has imported it.
 
 Starting Python and importing cost several times what a keeper or a short job then does. A fork is still a
-process of its own, with its own variables, folder, signals and exit status, and it outlives its server.
+process of its own, with its own variables, folder, signals and exit status, and it outlives its fork server.
 
-A server is a new interpreter with one thread. It is given only descriptors, and the fork itself reads its
-order from one of those. So no fork holds anything that its caller or another fork has read.
+A fork server is a new interpreter with one thread. It is given only descriptors, and the fork itself reads
+its order from one of those. So no fork holds anything that its caller or another fork has read.
 Once its code has been upgraded it takes no more requests, since a fork would mix old modules with new ones.
+If it is stopped by a signal, a caller that waits for it makes it go on.
 """
 
 import atexit
@@ -28,11 +29,13 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 SERVE = "--serve"
-# A fork writes its own command line over the server's, which this makes long enough.
+# A fork writes its own command line over the fork server's, which this makes long enough.
 _ROOM = " " * 512
-# Ctrl-C and Slurm send these to every process. They are meant for the forks, and a server ends after those.
+# Ctrl-C and Slurm send these to every process. They are meant for the forks, and not their parent.
 _FOR_FORKS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _MOST_FILES = 8
+# After this many seconds without an answer, the fork server may have been stopped.
+_PATIENCE = 2
 # A message has a fork's id or its exit status, and then what it has used.
 _MESSAGE = struct.Struct("idq")
 
@@ -70,11 +73,12 @@ class Fork:
     The connection brings the fork's id and later its exit status, and closes once the fork is gone.
     """
 
-    def __init__(self, pid: int, connection: socket.socket) -> None:
+    def __init__(self, pid: int, parent_pid: int, connection: socket.socket) -> None:
         self.pid = pid
+        self._parent_pid = parent_pid
         self.returncode: int | None = None
         self._connection = connection
-        # The fork and its server both send the status. If neither does, both were killed.
+        # The fork and its fork server both send the status. If neither does, both were killed.
         self._status = -int(signal.SIGKILL)
         self._use = Use()
 
@@ -85,11 +89,14 @@ class Fork:
 
     def poll(self) -> int | None:
         with suppress(BlockingIOError):
-            self._read_to_the_end(socket.MSG_DONTWAIT)
+            while self.returncode is None:
+                self._read_message()
         return self.returncode
 
     def wait(self) -> int:
-        self._read_to_the_end(0)
+        while self.poll() is None:
+            if not _readable([self._connection], _PATIENCE):
+                self._continue_parent()
         return self._status
 
     def send_signal(self, number: int) -> None:
@@ -100,21 +107,29 @@ class Fork:
     def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
 
-    def _read_to_the_end(self, flags: int) -> None:
-        while self.returncode is None:
-            if message := _receive(self._connection, flags):
-                self._status, self._use = message
-            else:
-                self.returncode = self._status
-                self._connection.close()
-                with _Ended.lock:
-                    _Ended.use = _Ended.use.plus(self._use)
+    def _read_message(self) -> None:
+        if message := _receive(self._connection, socket.MSG_DONTWAIT):
+            self._status, self._use = message
+            return
+        self.returncode = self._status
+        self._connection.close()
+        with _Ended.lock:
+            _Ended.use = _Ended.use.plus(self._use)
+
+    def _continue_parent(self) -> None:
+        """Makes the fork server go on, in case it was stopped."""
+        import psutil
+
+        # The id of a fork server that has died may by now be another process's.
+        with suppress(psutil.Error, OSError):
+            if psutil.Process(self.pid).ppid() == self._parent_pid:
+                os.kill(self._parent_pid, signal.SIGCONT)
 
 
-class Server:
-    """The caller's side of a module's server, which starts when it is first needed and again if it fails.
+class ForkServer:
+    """The caller's side of a fork server, which starts when it is first needed and again if it fails.
 
-    A fork of the caller shares the server. `has_own_sessions` keeps the terminal's signals from its forks.
+    A fork of the caller shares it. `has_own_sessions` keeps the terminal's signals from its forks.
     """
 
     def __init__(self, module: str, *, has_own_sessions: bool = False) -> None:
@@ -122,7 +137,8 @@ class Server:
         self._has_own_sessions = has_own_sessions
         self._lock = threading.Lock()
         self._requests: socket.socket | None = None
-        # Each server is a child of the process whose id it is listed under.
+        self._pid = 0  # This is the id of the fork server that takes the requests.
+        # Each fork server is a child of the process whose id it is listed under.
         self._processes: dict[int, list[subprocess.Popen[bytes]]] = {}
         self._forks: list[Fork] = []
         atexit.register(self.close)
@@ -132,12 +148,12 @@ class Server:
         """Lists the forks of this process's own asking whose end it has not seen."""
         return [fork for fork in self._forks if fork.returncode is None]
 
-    def start(self) -> socket.socket:
+    def start(self) -> None:
         if self._requests:
             self._requests.close()
             self._requests = None
         ours, theirs = socket.socketpair()
-        # The server inherits this mask, which so holds from its first moment.
+        # The fork server inherits this mask, so the signals are blocked from its first moment.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_FORKS)
         try:
             with theirs:
@@ -148,9 +164,9 @@ class Server:
                 )
             self._processes.setdefault(os.getpid(), []).append(process)
             self._requests = ours
+            self._pid = process.pid
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        return ours
 
     def fork(self, arguments: Sequence[str], env: Mapping[str, str], files: Sequence[int] = ()) -> Fork:
         """Starts the program in this process's folder, with this thread's signals blocked."""
@@ -163,7 +179,10 @@ class Server:
             "has_own_session": self._has_own_sessions,
         }
         with self._lock:
-            fork = (self._requests and _ask(self._requests, files)) or _ask(self.start(), files)
+            fork = self._ask(files)
+            if not fork:
+                self.start()
+                fork = self._ask(files)
             if not fork:
                 raise OSError(f"{self.command[-1]} could not be started")
             self._forks = [*self.running, fork]
@@ -171,7 +190,7 @@ class Server:
         return fork
 
     def close(self) -> None:
-        """Waits for its servers, so that the CPU time and memory of their forks count as this process's."""
+        """Waits for its fork servers, so that their forks' CPU time and memory count as this process's."""
         processes = self._processes.pop(os.getpid(), [])
         if not (self._requests and processes):
             return
@@ -181,7 +200,25 @@ class Server:
         self._requests = None
         if not self.running:
             for process in processes:
+                process.send_signal(signal.SIGCONT)
                 process.wait()
+
+    def _ask(self, files: Sequence[int]) -> Fork | None:
+        """Asks for a fork. Returns None if no fork server takes the request, and then nothing was started."""
+        if not self._requests:
+            return None
+        ours, theirs = socket.socketpair()
+        with theirs, suppress(ConnectionError, ProcessLookupError):
+            socket.send_fds(self._requests, [b"."], [theirs.fileno(), *files])
+            # macOS may lose a descriptor that is closed on its way, so `theirs` stays open until the answer.
+            # The fork server's end makes `_requests` readable.
+            while not _readable([ours, self._requests], _PATIENCE):
+                os.kill(self._pid, signal.SIGCONT)
+        # Of a fork that was killed before it could give its id, there comes only the negative status.
+        if (message := _receive(ours)) and message[0] > 0:
+            return Fork(message[0], self._pid, ours)
+        ours.close()
+        return None
 
 
 def _own_folder() -> str:
@@ -191,23 +228,9 @@ def _own_folder() -> str:
         return "/"
 
 
-def _ask(requests: socket.socket, files: Sequence[int]) -> Fork | None:
-    """Asks a server for a fork. Returns None if it has died or refused, and then no program was started."""
-    ours, theirs = socket.socketpair()
-    with theirs, suppress(ConnectionError):
-        socket.send_fds(requests, [b"."], [theirs.fileno(), *files])
-        # macOS may lose a descriptor that is closed on its way. A server's end makes `requests` readable.
-        _readable([ours, requests])
-    # Of a fork that was killed before it could give its id, there comes only the negative status.
-    if (message := _receive(ours)) and message[0] > 0:
-        return Fork(message[0], ours)
-    ours.close()
-    return None
-
-
 def serve(prepare: Callable[[], None], program: Program) -> None:
     """Forks `program` for each request, until its callers and forks are gone. `prepare` does the imports."""
-    # These must stay blocked even if whatever started the server has not passed the caller's mask on.
+    # These must stay blocked even if whatever started this process has not passed the caller's mask on.
     signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_FORKS)
     requests = socket.socket(fileno=int(sys.argv[2]))
     # The imports make little garbage, and a collection in a fork would copy every page that they filled.
@@ -241,7 +264,7 @@ def serve(prepare: Callable[[], None], program: Program) -> None:
         if pid:
             connections[pid] = socket.socket(fileno=received.pop(0))
         else:
-            # Any caller that is left learns from this that it needs a new server.
+            # Any caller that is left learns from this that it needs a new fork server.
             watched.remove(requests)
             requests.close()
         for file in received:
@@ -250,7 +273,7 @@ def serve(prepare: Callable[[], None], program: Program) -> None:
 
 
 class _Code:
-    """The files of the server's main module, and of this package's modules that it has imported."""
+    """The files of the fork server's main module, and of this package's modules that it has imported."""
 
     def __init__(self) -> None:
         names = (name for name in sys.modules if name.partition(".")[0] in ("__main__", __package__))
@@ -275,12 +298,12 @@ def _fork_if_able() -> int | None:
         return None
 
 
-def _readable(sockets: list[socket.socket]) -> list[socket.socket]:
+def _readable(sockets: list[socket.socket], seconds: float | None = None) -> list[socket.socket]:
     """Waits until any can be read. `select` would refuse the high descriptors of a busy caller."""
     poll = select.poll()
     for one in sockets:
         poll.register(one, select.POLLIN)
-    ready = dict(poll.poll())
+    ready = dict(poll.poll(seconds and 1000 * seconds))
     return [one for one in sockets if one.fileno() in ready]
 
 
@@ -336,7 +359,7 @@ def _take_order(connection: socket.socket) -> list[str] | None:
         return None
     if order["has_own_session"]:
         os.setsid()
-    # The folder is nearly always the server's, and then a failing disk is not asked.
+    # The folder is nearly always the fork server's, and then a failing disk is not asked.
     if order["cwd"] != _own_folder():
         os.chdir(order["cwd"])
     for name in os.environ.keys() - order["env"].keys():

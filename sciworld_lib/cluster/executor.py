@@ -26,7 +26,7 @@ from sciworld_lib.cluster.slurm import JobNote
 from sciworld_lib.config.site import Allocation
 from sciworld_lib.files.hiccups import hiccup_in, patiently
 from sciworld_lib.records.layout import DataFolder
-from sciworld_lib.sweep.steps import JOB_MODULE, Step, step_of
+from sciworld_lib.sweep.steps import Step, is_added, step_of
 
 # Snakemake looks for these two, and for `Executor`, in a plugin's module.
 common_settings = plugin.common_settings
@@ -89,7 +89,7 @@ class Executor(plugin.Executor):  # type: ignore[misc]
     def run_job(self, job: Any) -> None:
         """Submits a job, in one of the plugin's threads."""
         try:
-            if job.is_group() or not job.is_shell or JOB_MODULE not in job.shellcmd:
+            if is_added(job):
                 # A rule that a project has added may use all that the plugin offers.
                 super().run_job(job)
                 return

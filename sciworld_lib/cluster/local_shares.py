@@ -28,7 +28,7 @@ def gpu_variables(words: list[str], jobs_env: dict[str, str]) -> dict[str, str]:
 
 
 class Sharing:
-    """The gate shows it each round's decisions, and tells it of each step that is then launched."""
+    """Claims GPUs and memory for the steps that the gate would start, and names those that don't fit."""
 
     def __init__(self, sweep: Sweep, resources: Resources, say: Callable[[str], None]) -> None:
         self._sweep = sweep

@@ -23,7 +23,10 @@ class Queue:
         self._say = say
         self._others: dict[str, slurm.QueuedJob] | None = None if on_slurm else {}
         self._changed_at = time.time()
-        self._next_read = self._refused_at = self._closed_until = self._wait = 0.0
+        self._next_read = 0.0
+        self._refused_at = 0.0
+        self._closed_until = 0.0
+        self._wait = 0.0
 
     @property
     def is_known(self) -> bool:

@@ -89,7 +89,8 @@ def _folder(key: str, given: str | None, project: Path) -> Path | None:
     """Makes a folder that `site` names. Outside a job, one such as $SLURM_TMPDIR gives None."""
     if not given:
         return None
-    if "$" in (path := os.path.expanduser(os.path.expandvars(given))):
+    path = os.path.expanduser(os.path.expandvars(given))
+    if "$" in path:
         if "SLURM_JOB_ID" in os.environ:
             raise HarnessError(
                 f"site.{key} is {given}, and that variable is not set on {os.uname().nodename}"

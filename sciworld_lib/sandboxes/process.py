@@ -22,7 +22,7 @@ from sciworld_lib.text import one_line
 
 # Set for every process of a run, so that those which lost their keeper can be found.
 MARKER = "SCIWORLD_RUN_KEY"
-KEEPERS = forks.Server(keeper.__name__, has_own_sessions=True)
+KEEPERS = forks.ForkServer(keeper.__name__, has_own_sessions=True)
 MAX_LINE = 16 * 2**20
 _STARTED = "sciworld: started"  # from enter.sh
 _TICK = 0.2

@@ -42,12 +42,12 @@ def _uncounted(plan: Plan, settings: Checkpoints) -> Iterator[str]:
 
 
 def _refused(plan: Plan) -> Iterator[str]:
-    kinds = {bool(agent.strategy) for agent in plan.sweep.agents.values()}
+    are_searches = [bool(agent.strategy) for agent in plan.sweep.agents.values()]
     refused: dict[str, list[str]] = {}
     for name in sorted(plan.sweep.papers):
         spec = plan.specs.get(name) or _spec_of(plan.sweep.papers[name].path)
-        if reason := refusal(spec, is_search=False not in kinds):
-            only = " but in searches" if True in kinds and not refusal(spec, is_search=True) else ""
+        if reason := refusal(spec, is_search=all(are_searches)):
+            only = " but in searches" if any(are_searches) and not refusal(spec, is_search=True) else ""
             refused.setdefault(f"{only}: {reason}", []).append(name)
     for why, names in refused.items():
         yield f"The runs of {some(names, len(names))} have no checkpoints{why}."

@@ -173,5 +173,5 @@ def _result(
 
 
 def _has_method(paper_folder: PaperFolder) -> bool:
-    """A paper with no method to beat can't be calibrated."""
+    """Says whether the paper has a method to beat. Without one it can't be calibrated."""
     return Contract(read_json(paper_folder.source / CONTRACT)).has_method

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Intake:
-    """`refusal` says why a run's agent is not started, and `decline_unfunded` declines a run for a cap."""
+    """Gives the scheduler the backlog's next wave, and keeps out the runs that could not start anyway.
+
+    `refusal` says why a run's agent is not started, and `decline_unfunded` declines a run for a cap.
+    """
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """The command that every rule runs: CONFIG [--log=FILE] RULE [PAPER [SUBJECT | AGENT MODE SEED]].
 
 Each kind of step imports what it needs only when it runs, since a sweep starts this thousands of times. The
-controller forks its own jobs from a server, which has imported what a run's phases need.
+controller forks its own jobs from a fork server, which has imported what a run's phases need.
 """
 
 import gc
@@ -156,7 +156,7 @@ class _Job:
 
 
 def _until_ctrl_c(arguments: list[str]) -> int:
-    """Runs `main`. Ctrl-C ends it without a word, since the controller says one for all of them."""
+    """Runs `main`. Ctrl-C ends it silently, since the controller prints one notice for all of its jobs."""
     try:
         interrupts.on_ctrl_c(interrupts.raise_interrupt)
         status = main(*arguments)
@@ -204,8 +204,8 @@ def _prepare(sweep: Sweep, paper_folder: PaperFolder, rule: str, paper_id: str) 
     return admit(sweep, paper_folder, paper_id, _hand_over_time(sweep.papers[paper_id].job_seconds))
 
 
-def _prepare_server() -> None:
-    from sciworld_lib.sweep.job_server import prepare
+def _prepare_fork_server() -> None:
+    from sciworld_lib.sweep.job_imports import prepare
 
     prepare()
 
@@ -214,7 +214,7 @@ if __name__ == "__main__":
     # Collecting and tearing down what the imports have made would be a fifth of a short job's time.
     gc.set_threshold(100_000)
     if sys.argv[1] == forks.SERVE:
-        forks.serve(_prepare_server, lambda arguments, _: _until_ctrl_c(arguments))
+        forks.serve(_prepare_fork_server, lambda arguments, _: _until_ctrl_c(arguments))
         sys.exit()
     status = _until_ctrl_c(sys.argv[1:])
     gc.freeze()

@@ -10,7 +10,7 @@ from typing import Any
 from sciworld_lib import forks
 from sciworld_lib.sweep.steps import JOB_MODULE
 
-JOBS = forks.Server(JOB_MODULE)
+JOBS = forks.ForkServer(JOB_MODULE)
 # Snakemake puts the first part before each command, and the rules give the rest.
 _BEGINNING = f"set -euo pipefail;  exec {shlex.join(JOBS.command)} "
 

@@ -25,11 +25,11 @@ def config_problems(plan: Plan) -> Iterator[str]:
         )
     if judge and _is_judge_needed(plan) and sweep.usd and not has_price(judge.agent):
         yield f"budget.sweep.usd is set, but the price of {judge.model} is unknown. Set judge.price."
+    # Another notice tells of the tasks that are refused.
+    refused = plan.anchoring - plan.specs.keys()
     for label, agent in sweep.agents.items():
-        papers = sorted({run.paper for run in plan.open if run.agent == label}) if agent.only_answers else []
-        if others := [
-            name for name in papers if name not in scored and name not in plan.anchoring - plan.specs.keys()
-        ]:
+        papers = {run.paper for run in plan.open if run.agent == label} if agent.only_answers else set()
+        if others := sorted(papers.difference(scored, refused)):
             yield f"{label} only answers a question, and {some(others, 1)} needs a method. Split the sweep."
         if agent.only_answers and agent.strategy:
             yield f"agents.{label}.strategy is set, but cli {agent.cli} answers only once. Remove it."

@@ -104,9 +104,8 @@ class Ledger:
                 need += judging
             # A block that was covered when it began is not held up by other runs' last requests.
             leeway = self._overshoot[account] if block in self._begun else 0
-            if need and (
-                shortfall := self._shortfall(account, need, "the runs of this paper and seed", leeway)
-            ):
+            shortfall = self._shortfall(account, need, "the runs of this paper and seed", leeway)
+            if need and shortfall:
                 return shortfall
         for other, amount in needs.items():
             self._charge(other, other.agent, self._charged[other] + amount)

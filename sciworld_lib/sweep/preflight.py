@@ -334,7 +334,9 @@ def task_notices(plan: Plan) -> Iterator[str]:
 def search_problems(plan: Plan) -> Iterator[str]:
     """Finds the open runs whose agent has a strategy that their task can't serve."""
     for name, spec in plan.specs.items():
-        labels = {run.agent for run in plan.open if run.paper == name} if spec.search_refusal else ()
+        if not spec.search_refusal:
+            continue
+        labels = {run.agent for run in plan.open if run.paper == name}
         if searching := sorted(label for label in labels if plan.sweep.agents[label].strategy):
             yield f"The strategy of {some(searching)} can't work on {name}: {spec.search_refusal}."
 

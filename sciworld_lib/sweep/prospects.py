@@ -25,7 +25,7 @@ _NO_COEFFICIENTS = "it has no coefficients; see `sw calibrate`"
 
 
 class Prospect(NamedTuple):
-    """`doubt` says why there is no FNI, or may be none."""
+    """What to expect of a paper in one mode. `doubt` says why there is no FNI, or may be none."""
 
     has_fni: bool = False
     doubt: str = ""

@@ -26,8 +26,7 @@ from sciworld_lib.scoring.scores import SPLITS
 from sciworld_lib.sweep.follow_ups import Chain
 from sciworld_lib.sweep.ledger import Ledger
 from sciworld_lib.sweep.plan import Plan
-from sciworld_lib.sweep.steps import Decision, Step
-from sciworld_lib.sweep.stops import Stops
+from sciworld_lib.sweep.steps import Decision, Step, Stops
 from sciworld_lib.tasks.workspace import gone
 
 _KILLED = ("", "interrupted")
@@ -107,8 +106,10 @@ class Retries:
         """Drops what is known of a step that has left the DAG. A shared one that failed may come again."""
         if has_finished or step.run or step.subject:
             self.tries.pop(step, None)
-        owner = Admission.of(step.paper_id) if step.rule == "admit" else step.run or step
-        self._states.pop(owner, None)
+        if step.rule == "admit":
+            self._states.pop(Admission.of(step.paper_id), None)
+        else:
+            self._states.pop(step.run or step, None)
 
     def count_try(self, step: Step) -> None:
         """Takes note of a step that is ready. If it was launched before, that try has failed."""
@@ -258,7 +259,7 @@ class Kills:
         return attempt.cause == OUT_OF_MEMORY or self._state(attempt) == "OUT_OF_MEMORY"
 
     def raise_memory(self, run: Run, state: State) -> str | None:
-        """Answers each attempt that ran out of memory once, and returns what was done."""
+        """Gives the next job more memory if the last ran out, once for each attempt. Returns a message."""
         last = state.attempts[-1]
         record = DataFolder(self.sweep.records_dir).record(run)
         if not self.lacked_memory(last) or (note := MemoryNote.read(record)).after == last.began:

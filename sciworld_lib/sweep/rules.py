@@ -169,10 +169,10 @@ class Rules:
 
 
 def _start_controller(workflow: Any) -> "Controller":
-    from sciworld_lib.sweep import patches
+    from sciworld_lib.sweep.scheduler import take_ctrl_c
 
     # The controller's imports take a while, and Ctrl-C may come during them.
-    patches.take_ctrl_c()
+    take_ctrl_c()
     from sciworld_lib.sweep.controller import Controller
 
     try:

@@ -24,7 +24,7 @@ _TEND_EVERY = 0.5
 
 @dataclass
 class Serving:
-    """The gate shows it each round's decisions. It starts a server only for a step that could else start."""
+    """Sees each round's decisions, and starts a model server only for a step that lacks nothing else."""
 
     plan: Plan
     fleets: dict[str, Fleet]
@@ -99,9 +99,8 @@ class Serving:
         for name, fleet in self.fleets.items():
             steps = [step for step, names in needs.items() if name in names and not names & blocked]
             working = {step for step in steps if step.rule != "setup"}
-            launched = working.intersection(running) | set(
-                filter(self._is_taken, working.difference(running))
-            )
+            launched = working.intersection(running)
+            launched.update(filter(self._is_taken, working.difference(running)))
             others = frozenset(step.label for step in running if step.is_sized and step not in launched)
             may_start = bool(launched or working & startable)
             fleet.tend(Demand(self._size_of(steps), may_start, len(launched), others))

@@ -23,7 +23,7 @@ _HOLDING = (
 
 @dataclass
 class Settling:
-    """Takes a settlement further as runs end. `open_runs` has each paper's."""
+    """Takes a settlement further as runs end. `open_runs` has the open runs of each paper."""
 
     plan: Plan
     open_runs: dict[str, list[Run]]

@@ -1,10 +1,12 @@
-"""What Snakemake offers to start, the gate's decisions, and the errors that hold up a single step."""
+"""What Snakemake offers to start, the gate's decisions, and the errors and stops that hold up a step."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,6 +20,8 @@ from sciworld_lib.files.hiccups import hiccup_in
 JOB_MODULE = "sciworld_lib.sweep.job"
 # These rules, and those of follow-ups, run with their paper's resources.
 SIZED_RULES = ("main", "test", "anchor", "admit")
+# Thousands of steps can be stopped at once, so each round checks the stop files of only this many.
+_STOPS_A_ROUND = 200
 
 
 class Step(NamedTuple):
@@ -52,6 +56,16 @@ class Step(NamedTuple):
 _steps = WeakKeyDictionary[Any, Step]()
 
 
+def is_added_rule(rule: Any) -> bool:
+    """Says whether a project has added the rule to its Snakefile. The gate leaves those to Snakemake."""
+    return rule.name != "all" and "{sweep.job}" not in (rule.shellcmd or "")
+
+
+def is_added(job: Any) -> bool:
+    """Says whether one of Snakemake's jobs is of an added rule. No other rule's jobs can form a group."""
+    return bool(job.is_group()) or is_added_rule(job.rule)
+
+
 def step_of(job: Any) -> Step:
     """Returns the step that one of Snakemake's jobs stands for."""
     if not (step := _steps.get(job)):
@@ -60,6 +74,9 @@ def step_of(job: Any) -> Step:
 
 
 def _read_step(job: Any) -> Step:
+    # An added rule's wildcards may have any names and values.
+    if is_added(job):
+        return Step(job.name, None)
     wildcards = job.wildcards_dict or {}
     if "seed" not in wildcards:
         return Step(job.rule.name, None, wildcards.get("paper", ""), wildcards.get("subject", ""))
@@ -137,3 +154,35 @@ class Troubles:
             return None
         has_lasted = trouble.latest - trouble.first >= self._recovery.longest_wait
         return trouble.error if has_lasted or not hiccup_in(trouble.error) else None
+
+
+class Stops:
+    """Keeps the steps that were declined only because of `sw stop`, and so may yet start in this call."""
+
+    def __init__(self) -> None:
+        self._files: dict[Step, set[Path]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._files)
+
+    def __contains__(self, step: Step) -> bool:
+        return step in self._files
+
+    def hold(self, step: Step, *files: Path) -> bool:
+        """Says whether all of these stop files exist, and if so remembers the step."""
+        if not all(file.exists() for file in files):
+            return False
+        self._files.setdefault(step, set()).update(files)
+        return True
+
+    def lifted(self) -> list[Step]:
+        """Returns the steps of which `sw resume` has removed a stop file, and forgets them."""
+        found = []
+        for step in list(islice(self._files, _STOPS_A_ROUND)):
+            files = self._files.pop(step)
+            # If the disk fails here, the gate only declines the step again.
+            if all(os.access(file, os.F_OK) for file in files):
+                self._files[step] = files
+            else:
+                found.append(step)
+        return found

@@ -18,6 +18,9 @@ from sciworld_lib.tasks.formats.registry import format_of
 from sciworld_lib.text import count
 
 _MIN_FREE_FILES = 1000
+_TABLES = ("runs", "fni", "pairs", "cells", "audit", "cohort", "papers", "progress", "checkpoints", "budgets")
+_FILES_OF_RESULTS = (*(f"{name}.tsv" for name in _TABLES), "fni.md", "fni.tex", "papers.tex", "index.html")
+_FOLDERS_OF_RESULTS = ("runs", "papers", ".memo")
 
 
 def require_same_folders(sweep: Sweep, origin: str) -> None:
@@ -71,13 +74,15 @@ def lost_records(sweep: Sweep, unbegun: set[Run]) -> Iterator[str]:
     data = DataFolder(sweep.records_dir)
     if not unbegun or not table.is_file():
         return
-    by_words = {tuple(map(str, run)): run for run in unbegun}
+    by_words: dict[tuple[str | None, ...], Run] = {tuple(map(str, run)): run for run in unbegun}
     with table.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         # What a `command` agent spends is not known, only that it has worked.
         rows = csv.DictReader(file, delimiter="\t")
         paid = (row for row in rows if (row.get("tokens") or row.get("hours") or "0") != "0")
-        found = [by_words[words] for row in paid if (words := tuple(map(row.get, Run._fields))) in by_words]
-    if lost := [run for run in found if not any(data.paper(run.paper).archive.glob(f"{run.name}-*"))]:
+        named = [tuple(map(row.get, Run._fields)) for row in paid]
+    found = [by_words[words] for words in named if words in by_words]
+    lost = [run for run in found if not any(data.paper(run.paper).archive.glob(f"{run.name}-*"))]
+    if lost:
         yield (
             f"{table} shows {count(len(lost), 'paid run')}, such as {lost[0]}, with no record in "
             f"{sweep.records_dir}. Put the records back. To pay for new runs, move that table away or choose "
@@ -99,10 +104,6 @@ def shortage(sweep: Sweep) -> str | None:
         if files is not None and files < _MIN_FREE_FILES:
             return f"{folder} has room for fewer than {_MIN_FREE_FILES:,} more files"
     return None
-
-
-_FILES_OF_RESULTS = ("runs.tsv", "fni.tsv", "pairs.tsv", "cells.tsv", "audit.tsv", "cohort.tsv", "index.html")
-_FOLDERS_OF_RESULTS = ("runs", "papers", ".memo")
 
 
 def folder_problems(sweep: Sweep) -> Iterator[str]:

@@ -3,7 +3,7 @@
 Snakemake can grow a DAG in two ways, and neither will do. A checkpoint is a barrier. An input `from_queue`
 keeps every finished job, and goes through the whole DAG again for each addition. So this module calls what
 both of them call, `DAG.update` and `DAG.delete_job`, and marks the new jobs as due itself. The plan has
-already read from the records that they are.
+already read from the records that they are. `patches.py` lists the DAG's private fields that this sets.
 """
 
 import os

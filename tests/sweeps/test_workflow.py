@@ -303,3 +303,26 @@ def test_a_dry_run_a_second_call_or_a_redo_with_an_edited_config_leaves_the_live
 def test_a_misspelt_script_is_refused_at_planning(project):
     project.configure(agents={"a": {"cli": "command", "command": ["python3", "agnet.py"]}})
     assert "agents.a.command names agnet.py, which does not exist" in project.sweep(status=1)
+
+
+ADDED_RULES = """
+rule summary:
+    input: "data/envs/{paper}/.sciworld/{agent}-{mode}-s{seed}/result.json"
+    output: "summaries/{paper}/{agent}-{mode}-s{seed}"
+    shell: "cp {input} {output}"
+rule plot:
+    output: "plots/{kind}-{seed}"
+    shell: "touch {output}"
+rule note:
+    output: "notes/{name}"
+    shell: "touch {output}"
+"""
+
+
+@pytest.mark.long
+def test_the_rules_that_a_project_adds_run_whatever_their_wildcards(finished):
+    write_files(finished.folder, {"Snakefile": f'include: "{ROOT}/Snakefile"{ADDED_RULES}'})
+    targets = ["summaries/toy/a-improve-s0", "plots/wide-7", "notes/one", "notes/two"]
+    options = ("--workflow-profile", ROOT / "profiles/default", "--configfile", "sweep.yaml")
+    finished.finish(finished.spawn(BIN / "snakemake", *targets, *options))
+    assert [target for target in targets if not (finished.folder / target).exists()] == []

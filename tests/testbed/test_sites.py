@@ -132,3 +132,10 @@ def test_a_rule_that_a_project_adds_goes_through_the_plugin(project):
     project.configure(agents={"a": shell_agent(submit())})
     output = project.finish(project.spawn(BIN / "snakemake", "own.txt", *SLURM, *FILE), status=None)
     assert f"SLURM jobid {(project.folder / 'own.txt').read_text().strip()} " in output
+
+
+def test_a_group_of_the_sweeps_own_rules_is_refused(project):
+    project.configure(agents={"a": shell_agent(submit())})
+    output = project.sweep(*SLURM, "--groups", "main=run", "test=run", status=1)
+    assert "the rule main can't be in a group" in output and "Traceback" not in output
+    assert not project.record().journal.exists()

@@ -1,4 +1,4 @@
-"""Forks of a real server, whose program does what its first argument says."""
+"""Forks of a real fork server, whose program does what its first argument says."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support.project import wait_for
 
-from sciworld_lib.forks import Server, use_of_children
+from sciworld_lib.forks import ForkServer, use_of_children
 from sciworld_lib.sweep.job_forks import JOBS, arguments_of
 
 PROGRAM = """
@@ -32,7 +32,7 @@ forks.serve(lambda: None, program)
 
 class Forker:
     def __init__(self):
-        self.server = Server("forked_program")
+        self.server = ForkServer("forked_program")
         self._releasers = {}
 
     def start(self, code, **env):
@@ -109,6 +109,24 @@ def test_a_fork_outlives_its_server_and_the_next_gets_a_new_one(forker, code, st
     assert fork.wait() == status
 
 
+def test_a_stopped_fork_server_holds_up_neither_a_start_nor_an_end(forker, monkeypatch):
+    monkeypatch.setattr("sciworld_lib.forks._PATIENCE", 0.05)
+    first, [server] = forker.start("hold(); os.kill(os.getpid(), 9)")
+
+    def stop():
+        os.kill(server, signal.SIGSTOP)
+        wait_for(lambda: psutil.Process(server).status() == psutil.STATUS_STOPPED)
+
+    stop()
+    second, said = forker.start("say(os.getppid())")
+    assert said == (server,) and second.wait() == 0
+    stop()
+    forker.release(first)
+    assert first.wait() == -signal.SIGKILL
+    stop()
+    forker.server.close()
+
+
 def test_a_signal_for_all_does_not_end_a_server_that_is_still_starting(forker, tmp_path):
     program = tmp_path / "forked_program.py"
     program.write_text(f"import os; os.kill(os.getpid(), 15){PROGRAM}")
@@ -141,7 +159,7 @@ def test_a_fork_that_never_begins_is_made_anew(forker, tmp_path, capfd, trouble)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there are jobs forked")
 def test_the_server_of_jobs_has_one_thread_and_no_library_that_reads_the_number_of_threads():
-    code = "import sys, psutil; from sciworld_lib.sweep import job, job_server; job_server.prepare()"
+    code = "import sys, psutil; from sciworld_lib.sweep import job, job_imports; job_imports.prepare()"
     code += "; print(psutil.Process().num_threads(), 'numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 False\n"
 
@@ -154,7 +172,7 @@ def test_what_a_fork_has_used_counts_as_a_childs_would(forker):
 
 def test_a_server_that_can_not_start_is_an_error():
     with pytest.raises(OSError, match="no_such_module could not be started"):
-        Server("no_such_module").fork([], {})
+        ForkServer("no_such_module").fork([], {})
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ _REST = 4
 
 
 class Recent(Generic[_Value]):
-    """Quick work gives each caller a fresh value. Slow work gives the last one, and rests afterwards.
+    """Gives each caller a fresh value if that is quick to work out, and otherwise the last one.
 
     `work_out` is given the value that it returned last, or None.
     """

@@ -30,7 +30,7 @@ _HEADERS = {
 
 
 class Server(ThreadingHTTPServer):
-    """Making it raises OSError if the port can't be used."""
+    """Serves a site on loopback. Making it raises OSError if the port can't be used."""
 
     # A page asks for all its figures at once.
     request_queue_size = 64

@@ -92,7 +92,7 @@ class _Edition:
 
 
 class Site:
-    """Its methods may be called from several threads at once."""
+    """Makes the pages and files that are asked for. Several threads may call it at once."""
 
     def __init__(self, surveyor: Surveyor) -> None:
         self._surveyor = surveyor

@@ -154,7 +154,10 @@ def _sightings(
 
 
 def _has_current_row(data: DataFolder, known: Sighting | None, stamp: Hashable) -> bool:
-    """A record that could not be read is tried again, and a lease can lapse with no change on the disk."""
+    """Says whether the last survey's row still holds.
+
+    A record that could not be read is tried again, and a lease can lapse with no change on the disk.
+    """
     if not known or known.stamp != stamp or known.row.is_damaged:
         return False
     with suppress(OSError):

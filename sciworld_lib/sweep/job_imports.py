@@ -1,4 +1,4 @@
-"""What the server of the controller's jobs does once, so that none of its forks has to.
+"""What the fork server of the controller's jobs imports and tries once, so that none of its forks has to.
 
 It reads nothing of a sweep's. It leaves other packages' plugins to the jobs, since one that starts a thread
 or reads a variable on import would not be the same in a fork.
@@ -32,7 +32,7 @@ _MODULES = (
 
 
 def prepare() -> None:
-    # The jobs share this server too.
+    # The jobs share the keepers' fork server too.
     KEEPERS.start()
     for module in _MODULES:
         importlib.import_module(module)
