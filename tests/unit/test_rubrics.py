@@ -95,3 +95,13 @@ def test_a_table_whose_bounds_are_words_is_not_refused(tmp_path):
     brief = "# Rubrics\n| Metric | Threshold |\n|-|-|\n| Time | under 5 s |\n| Accuracy | 0.9 |"
     described = [rubric["description"] for rubric in read_rubrics(tmp_path, brief)]
     assert described == ["Time: under 5 s", "Accuracy: 0.9"]
+
+
+def test_only_a_check_box_at_the_start_is_dropped(tmp_path):
+    rubrics = read_rubrics(tmp_path, "# Rubrics\n- Keeps cost[x] positive\n- [x] Starts from [ ] alone")
+    assert [one["description"] for one in rubrics] == ["Keeps cost[x] positive", "Starts from [ ] alone"]
+
+
+def test_rubrics_that_share_an_id_are_kept_apart(tmp_path):
+    brief = "# Rubrics\n- `speed_3`: Any\n- **speed**: Small input\n- **speed**: Large input"
+    assert [one["id"] for one in read_rubrics(tmp_path, brief)] == ["speed_3", "speed", "speed_3_3"]

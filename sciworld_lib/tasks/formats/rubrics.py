@@ -24,7 +24,7 @@ _TITLE = r"((the|evaluation|grading|scoring|task) )?rubrics?"
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---[ \t]*$", re.DOTALL | re.MULTILINE)
 _START_OF_DATA = re.compile(r"- +(id|description|type):|\[\s*\{|\{\s*\"|rubrics:")
 _DATA_LANGUAGES = ("", "yaml", "yml", "json", "jsonc", "json5")
-_CHECK_BOX = re.compile(r"\[[ xX]\] ")
+_CHECK_BOX = re.compile(r"^\[[ xX]\] ")
 _HTML_ITEM = re.compile(r"<li\b[^<>]*>((?:(?!</?li\b).)*)", re.DOTALL | re.IGNORECASE)
 _BULLET = re.compile(r"(?m)^\s*[\u2022\u25e6\u25aa\u2013]\s*")
 _NO_RUBRIC = re.compile(r"\W*(none|n/a|tbd|todo)\W*", re.IGNORECASE)
@@ -46,7 +46,7 @@ _LONGEST_TITLE = 200
 
 
 def read_rubrics(folder: Path, brief: str) -> list[dict[str, Any]]:
-    """Returns the task's rubrics, each with an `id` and a `description`.
+    """Returns the task's rubrics, each with an `id` of its own and a `description`.
 
     One that can be checked also has `metric`, `operator` and `threshold`, or `contains`.
     """
@@ -59,7 +59,14 @@ def read_rubrics(folder: Path, brief: str) -> list[dict[str, Any]]:
     listed = listed.get("rubrics") if isinstance(listed, dict) else listed
     if not isinstance(listed, list) or len(listed) > _MOST:
         raise UserError(f"{file}: the rubrics must be a list of at most {_MOST}")
-    return [_rubric(file, place, entry) for place, entry in enumerate(listed, 1)]
+    rubrics: dict[str, dict[str, Any]] = {}
+    for place, entry in enumerate(listed, 1):
+        rubric = _rubric(file, place, entry)
+        # Results are stored by id, so a rubric that repeats one would hide the other's.
+        while rubric["id"] in rubrics:
+            rubric["id"] += f"_{place}"
+        rubrics[rubric["id"]] = rubric
+    return list(rubrics.values())
 
 
 def _in_brief(file: Path, brief: str) -> Any:
@@ -67,7 +74,7 @@ def _in_brief(file: Path, brief: str) -> Any:
     if front and re.search(r"(?m)^rubrics:", front[1]):
         return _loaded(file, front[1])
     text = textwrap.dedent(section(brief, _TITLE))
-    found = blocks(text)
+    found = _blocks(text)
     for block in found:
         if block.type == "fence" and block.info.strip().lower() in _DATA_LANGUAGES:
             return _loaded(file, block.content)
@@ -82,7 +89,7 @@ def _in_brief(file: Path, brief: str) -> Any:
 def _entries(block: "SyntaxTreeNode") -> Iterator[str | dict[str, str]]:
     """Yields each item of a list, and each row of a table."""
     if block.type in ("bullet_list", "ordered_list"):
-        yield from filter(None, (_CHECK_BOX.sub("", _text(item), count=1) for item in block.children))
+        yield from filter(None, (_CHECK_BOX.sub("", _text(item)) for item in block.children))
     elif block.type == "blockquote":
         yield from (entry for inner in block.children for entry in _entries(inner))
     elif block.type == "table":
@@ -169,7 +176,7 @@ class _Heading:
     end: int
 
 
-def blocks(text: str) -> list["SyntaxTreeNode"]:
+def _blocks(text: str) -> list["SyntaxTreeNode"]:
     """Returns the text's blocks as CommonMark and GitHub's tables have them. Inline marks stay as text."""
     from markdown_it.tree import SyntaxTreeNode
 
