@@ -99,6 +99,28 @@ def test_a_final_evaluation_is_held_to_the_contract(tmp_path, line, worst, expec
     assert has_score == expected.startswith("combined_score")
 
 
+# It leaves a process behind. That writes the metrics at the moment when they are read, through a FIFO.
+LATE_WRITER = """\
+import json, os, sys
+os.chdir(sys.argv[4])
+with open("correct.json", "w") as file:
+    json.dump({"correct": True}, file)
+os.mkfifo("metrics.json")
+if not os.fork():
+    os.closerange(0, 3)
+    with open("metrics.json", "w") as metrics:
+        with open("evaluation_evidence.json", "w") as evidence:
+            evidence.write("{}")
+        json.dump({"combined_score": 9}, metrics)
+"""
+
+
+def test_results_that_change_while_they_are_read_give_no_score(tmp_path):
+    converted(tmp_path, "{}", {"evaluate_final.py": LATE_WRITER})
+    assert "the results of evaluate_final.py changed after it had ended" in evaluated(tmp_path, "test")
+    assert not (tmp_path / "source/scoring/scores_test.json").exists()
+
+
 @pytest.mark.parametrize(
     ("split", "changes", "words"),
     [

@@ -54,7 +54,7 @@ class TaskMd(base.Format):
         in_prose = [one for one in rubrics if one["description"] and one.keys() == {"id", "description"}]
         judged = {"name": "rubrics", "brief": brief, "entry": entry, "rubrics": in_prose}
         self._contract.require_evaluators(EVALUATOR, FINAL)
-        self._contract.final_terms()
+        self._contract.final_terms()  # This refuses terms that are wrong.
         return Spec(
             self.name,
             judged=judged if in_prose else {},
@@ -80,7 +80,6 @@ class TaskMd(base.Format):
             self.copy(".", filter(self.is_held_out, files), target / "eval/test/task")
             base.add_evaluator(target, "test", "test")
             if self._contract.file.is_file():
-                base.add_program("final_results.py", target / "eval/test/final_results.py")
                 write_json(target / "eval/test/terms.json", self._contract.final_terms())
             if spec.answerer:
                 base.add_program("candidate_proxy.py", target / "eval/test/candidate_proxy.py")
