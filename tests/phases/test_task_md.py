@@ -1,6 +1,7 @@
 """task.md folders, from a bare brief to the table."""
 
 import hashlib
+import os
 import socket
 
 import pytest
@@ -162,7 +163,9 @@ def test_a_draft_that_drifts_is_rejected_and_is_not_paid_for_twice(project):
 
     [evaluator] = project.folder.glob("data/.drafts/envs/*/.sciworld/*/draft/evaluate.py")
     evaluator.write_text(evaluator.read_text().replace("x=None", "x=1"))
+    evaluator.with_name("build.sh").touch(0o700)
     assert "now has" in project.sw("draft", "mine", "--configfile", "sweep.yaml")
+    assert os.access(project.folder / "mine/build.sh", os.X_OK)
     assert (project.shared / "turns").read_text() == turns
     assert (project.folder / "mine/task.md").read_text() == "# Goal\nPack a knapsack.\n"
     assert "has its evaluator" in project.sw("draft", "mine", "--configfile", "sweep.yaml", status=1)

@@ -5,6 +5,7 @@ sandbox and budget, and carries on after an interruption.
 """
 
 import hashlib
+import os
 import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -96,7 +97,7 @@ class Draft:
             if not read_state(record.journal).has_begun:
                 self._make_source(record.paper.source)
             if not read_state(record.journal).main:
-                self._converse(sweep, self._run, record)
+                self._converse(sweep, record)
             if not staged.exists():
                 self._stage(record.workspace, staged)
             # The user's own files outrank the agent's, as they are now.
@@ -125,6 +126,8 @@ class Draft:
         for path in sorted(new, key=lambda path: path == task_md.EVALUATOR):
             with replacing(self.task.folder / path) as file:
                 file.write((staged / path).read_bytes())
+                # The evaluator may start a script of the draft's.
+                os.fchmod(file.fileno(), stat.S_IMODE((staged / path).stat().st_mode))
         print(one_line(f"{self.task.folder} now has {', '.join(new)}."))
         print("An agent wrote the evaluator, so read it before you pay for runs on it.")
 
@@ -143,7 +146,7 @@ class Draft:
         """Returns the sweep in which the drafting is a run."""
         sweep = self.sweep
         name = self._run.paper
-        folder = self.sweep.records_dir / DRAFTS
+        folder = sweep.records_dir / DRAFTS
         return replace(
             sweep,
             data_dir=folder,
@@ -169,10 +172,11 @@ class Draft:
         write_json(source / score_file("train"), {"task": {"draft": {"works": 1}}})
         guarded.write(source, "briefing/problem.md", self.task.brief().encode())
 
-    def _converse(self, sweep: Sweep, run: Run, record: Record) -> None:
+    def _converse(self, sweep: Sweep, record: Record) -> None:
+        run = self._run
         storage.link(self.sweep, "the sweep")
         self._share_images(sweep.records_dir)
-        self._link(DataFolder(sweep.records_dir).skills, DataFolder(self.sweep.records_dir).skills)
+        _link(DataFolder(sweep.records_dir).skills, DataFolder(self.sweep.records_dir).skills)
         plan = Plan(sweep, open={run: read_state(record.journal)})
         refuse("the settings", [*preflight.config_problems(plan), *preflight.machine_problems(plan, True)])
         for warning in preflight.warnings(plan):
@@ -194,11 +198,11 @@ class Draft:
         partial.rename(staged)
 
     def _share_images(self, folder: Path) -> None:
-        self._link(folder / "containers", self.sweep.records_dir / "containers")
+        _link(folder / "containers", self.sweep.records_dir / "containers")
 
-    @staticmethod
-    def _link(link: Path, target: Path) -> None:
-        for path in (link.parent, target):
-            path.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(target)
+
+def _link(link: Path, target: Path) -> None:
+    for path in (link.parent, target):
+        path.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(target)
