@@ -87,7 +87,7 @@ def with_clean_tools(
         # A tool of the agent's own runs as the method, so a refusal may be why the verifier failed.
         if not first.report.relied_on or (_is_a_failure(first, sandbox.spec) and not first.report.refused):
             return first
-        return verdict(first, further_measurements(first, again, sandbox.spec), sandbox.spec)
+        return counted_measurement(first, further_measurements(first, again, sandbox.spec), sandbox.spec)
     finally:
         guarded.remove(archive)
 
@@ -98,15 +98,11 @@ def further_measurements(
     """Measures strictly, then leniently, and then in a bare system, until the reward is borne out."""
     strict = Orders.of(spec)
     made = [first]
-    for stage, tries in (
-        (strict, 2),
-        (replace(strict, is_lenient=True), 2),
-        (replace(strict, is_bare=True), 1),
-    ):
+    for stage in (strict, replace(strict, is_lenient=True), replace(strict, is_bare=True)):
         if stage.is_lenient and not any(one.report.spared for one in made):
             continue
         # Withholding one tool may bring another to light, which is then withheld too.
-        for _ in range(tries):
+        for _ in range(1 if stage.is_bare else 2):
             last = again(stage.after([one.report for one in made]))
             made.append(last)
             if not last.report.relied_on:
@@ -116,7 +112,7 @@ def further_measurements(
     return made[1:]
 
 
-def verdict(first: "Measurement", others: list["Measurement"], spec: Spec) -> "Measurement":
+def counted_measurement(first: "Measurement", others: list["Measurement"], spec: Spec) -> "Measurement":
     """Returns the measurement that counts. In the `first`, the verifier relied on the agent's files."""
     clean = [one for one in others if not one.report.relied_on]
     if not clean:

@@ -23,13 +23,16 @@ class Addition(Protocol):
 
     def index_section(self, sweep: Sweep) -> Markup: ...
 
-    def run_section(self, run: Run, record: Record) -> Markup: ...
+    def run_section(self, run: Run, record: Record) -> Markup:
+        return Markup()
 
     def linked_files(self, record: Record) -> dict[str, Path]:
         """Returns the files that a run's section links to, by their paths in the report's folder for it."""
+        return {}
 
     def exported_files(self, record: Record) -> Iterable[Path]:
         """Returns the files in a run's record that belong in an export."""
+        return ()
 
 
 def additions() -> list[Addition]:

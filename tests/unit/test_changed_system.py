@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sciworld_lib.measure.clean_tools import Orders, further_measurements, verdict
+from sciworld_lib.measure.clean_tools import Orders, counted_measurement, further_measurements
 from sciworld_lib.measure.evaluators import Exit, Measurement
 from sciworld_lib.measure.seal import Report
 from sciworld_lib.sandboxes.programs.warden import changed_system
@@ -222,6 +222,6 @@ def test_each_further_measurement_withholds_what_the_earlier_ones_brought_to_lig
     ],
 )
 def test_the_first_reward_counts_only_as_far_as_a_clean_measurement_bears_it_out(others, reward, voids):
-    counted = verdict(rewarded(0.5, "/a"), others, Spec())
+    counted = counted_measurement(rewarded(0.5, "/a"), others, Spec())
     assert counted.scores == rewarded(reward).scores
     assert [finding["voids"] for finding in counted.findings] == voids

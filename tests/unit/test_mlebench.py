@@ -106,7 +106,7 @@ def test_an_error_that_quotes_the_answers_is_only_named(competition, tmp_path, m
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "short.csv").write_text("id,y\n1,0\n2,\n")
     tables = map(str, (tmp_path / "short.csv", competition.answers, competition.sample))
-    verdict = grade.verdict(str(competition.suite.checkout), competition.grade_function, *tables)
-    assert verdict == {
+    graded = grade.graded(str(competition.suite.checkout), competition.grade_function, *tables)
+    assert graded == {
         "problem": "the grader raised ValueError; it has 2 rows, and the sample has 10; it has empty cells"
     }

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
@@ -15,7 +14,8 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError
 from sciworld_lib.extras.fire_bench.claims import FIGURES, METRIC, TRUE_CLAIMS, withheld
 from sciworld_lib.extras.fire_bench.task_format import FireBench
-from sciworld_lib.records.layout import DataFolder, Record
+from sciworld_lib.records.layout import DataFolder
+from sciworld_lib.report.additions import Addition
 from sciworld_lib.report.pages.templating import templates_in
 from sciworld_lib.report.rows import Row, group, read_rows
 from sciworld_lib.report.tsv import as_frame, write_tsv
@@ -48,7 +48,7 @@ class Line(NamedTuple):
         return self.agent + "".join(f" ({mark})" for mark, holds in marks.items() if holds)
 
 
-class FireBenchAddition:
+class FireBenchAddition(Addition):
     """Adds fire_bench.tsv and fire_bench_runs.tsv, and a section of the report's first page."""
 
     def write_tables(self, sweep: Sweep) -> dict[Run, str]:
@@ -75,32 +75,25 @@ class FireBenchAddition:
         template = _TEMPLATES.get_template("index.html")
         return Markup(template.render(lines=_lines(sweep, rows), notes=list(_notes(rows))))
 
-    def run_section(self, run: Run, record: Record) -> Markup:
-        return Markup()
-
-    def linked_files(self, record: Record) -> dict[str, Path]:
-        return {}
-
-    def exported_files(self, record: Record) -> Iterable[Path]:
-        return ()
-
 
 ADDITION = FireBenchAddition()
 
 
 def _rows(sweep: Sweep) -> list[Row]:
     data = DataFolder(sweep.records_dir)
-    tasks = set()
-    for name, paper in sweep.papers.items():
-        source = data.paper(name).source
-        # A run's row in the main table says what is wrong with a source.
-        with suppress(OSError, RunError):
-            if (
-                paper.path
-                and spec_of(None if source.exists() else paper.path, source).format == FireBench.name
-            ):
-                tasks.add(name)
+    tasks = {name for name, paper in sweep.papers.items() if _is_a_task(paper.path, data.paper(name).source)}
     return read_rows(data, sorted(run for run in sweep.runs() if run.paper in tasks), {}) if tasks else []
+
+
+def _is_a_task(folder: str | None, source: Path) -> bool:
+    """Tells whether a paper is of FIRE-Bench, by its source if it has been fetched."""
+    if not folder:
+        return False
+    try:
+        return spec_of(None if source.exists() else folder, source).format == FireBench.name
+    except (OSError, RunError):
+        # A run's row in the main table says what is wrong with a source.
+        return False
 
 
 def _figure(row: Row, name: str) -> float | None:

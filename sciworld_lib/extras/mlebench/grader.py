@@ -34,7 +34,7 @@ _ALWAYS_ALLOWED = 512 * _MEGABYTE
 _TIMES_THE_SAMPLE = 4
 
 
-class Verdict(NamedTuple):
+class Grade(NamedTuple):
     """A valid file has a score, which may be NaN. The `problem` of any other is safe to tell the agent."""
 
     score: float | None = None
@@ -46,13 +46,13 @@ class Tables(NamedTuple):
     sample: Path
 
 
-# The verdicts on valid files, by the answers and the file's hash. A job measures one submission on both
+# The grades of valid files, by the answers and the file's hash. A job measures one submission on both
 # splits, and a grader can take minutes.
-_valid: dict[tuple[Path, str], Verdict] = {}
+_valid: dict[tuple[Path, str], Grade] = {}
 
 
 class Abandoned(Exception):
-    """Nobody waits for the verdict any more."""
+    """Nobody waits for the grade any more."""
 
 
 @dataclass(frozen=True)
@@ -61,21 +61,21 @@ class Grader:
     sandbox: Sandbox  # That of the command whose workspace is graded.
     is_abandoned: Callable[[], bool]
 
-    def judge(self, path: str, tables: Tables) -> Verdict:
+    def grade(self, path: str, tables: Tables) -> Grade:
         """Grades a file of the workspace. Raises HarnessError if the grader can't grade the sample either."""
         with tempfile.TemporaryDirectory(prefix="sciworld-") as name:
             folder = Path(name).resolve()
             if problem := self._copy(path, folder / _COPY, tables):
-                return Verdict(problem=problem)
+                return Grade(problem=problem)
             key = (tables.answers, digest_of(folder / _COPY))
-            verdict = _valid.get(key) or self._run(folder, folder / _COPY, tables)
-            if not verdict.problem:
-                _valid[key] = verdict
-                return verdict
+            grade = _valid.get(key) or self._run(folder, folder / _COPY, tables)
+            if not grade.problem:
+                _valid[key] = grade
+                return grade
             if problem := self.problem_with_sample(tables):
                 broken = f"the grader of {self.competition.name} fails on the sample submission too"
                 raise HarnessError(f"{broken}: {problem}")
-            return Verdict(problem=f"{path} is invalid: {verdict.problem}")
+            return Grade(problem=f"{path} is invalid: {grade.problem}")
 
     def problem_with_sample(self, tables: Tables) -> str:
         with tempfile.TemporaryDirectory(prefix="sciworld-") as name:
@@ -100,7 +100,7 @@ class Grader:
                 file.write(original.read(min(_MEGABYTE, size - start)))
         return ""
 
-    def _run(self, folder: Path, submission: Path, tables: Tables) -> Verdict:
+    def _run(self, folder: Path, submission: Path, tables: Tables) -> Grade:
         suite = self.competition.suite
         python = suite.python or _pinned_python(self.sandbox)
         if not python.is_file():
@@ -108,7 +108,7 @@ class Grader:
         shown = (suite.package, python.parents[1], _PROGRAM, *tables)
         arguments = (suite.checkout, self.competition.grade_function, submission, *tables)
         command = Command([str(python), "-I", "-B", *map(str, (_PROGRAM, *arguments))], network=False)
-        verdict_file = guarded.clear(folder, "verdict.json")
+        grade_file = guarded.clear(folder, "grade.json")
         stopwatch = Stopwatch()
         # Its output is dropped, since that may quote the answers.
         with self._confined(folder, shown).start(command) as process:
@@ -116,15 +116,15 @@ class Grader:
                 if self.is_abandoned():
                     raise Abandoned
                 if stopwatch.read() > self.sandbox.paper.evaluator_seconds:
-                    return Verdict(problem="grading it ran out of time")
+                    return Grade(problem="grading it ran out of time")
         if process.never_started:
             raise HarnessError(f"the grader did not start: {process.last_words}")
         if process.killed_by:
             raise HarnessError(f"the grader was ended by {process.killed_by}; it may have run out of memory")
         if process.status:
-            return Verdict(problem=f"the grader crashed with status {process.status}")
-        values = json.loads(verdict_file.read_text())
-        return Verdict(values.get("score"), one_line(values.get("problem", ""), 300))
+            return Grade(problem=f"the grader crashed with status {process.status}")
+        values = json.loads(grade_file.read_text())
+        return Grade(values.get("score"), one_line(values.get("problem", ""), 300))
 
     def _confined(self, folder: Path, shown: tuple[Path, ...]) -> Sandbox:
         """Returns a sandbox on the host's programs, whatever the backend, that sees only what is `shown`."""

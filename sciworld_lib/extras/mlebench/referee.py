@@ -18,7 +18,7 @@ from typing import Any
 from sciworld_lib.config.pins import short_digest
 from sciworld_lib.errors import HarnessError, RunError, UserError
 from sciworld_lib.extras.mlebench.competition import SETTINGS, Competition, digest_of
-from sciworld_lib.extras.mlebench.grader import Abandoned, Grader, Tables, Verdict
+from sciworld_lib.extras.mlebench.grader import Abandoned, Grade, Grader, Tables
 from sciworld_lib.extras.mlebench.task_format import (
     EXPERIMENT,
     ROW,
@@ -71,7 +71,7 @@ class Referee:
             if is_abandoned():
                 return
             try:
-                problem = self._judge(Grader(self._competition, self._sandbox, is_abandoned))
+                problem = self._grade(Grader(self._competition, self._sandbox, is_abandoned))
             except Abandoned:
                 return
             except Exception as error:
@@ -83,28 +83,28 @@ class Referee:
     def scores(self) -> dict[str, Any] | None:
         return self._scores
 
-    def _judge(self, grader: Grader) -> str:
+    def _grade(self, grader: Grader) -> str:
         """Grades what the split asks for, and returns the first problem."""
         self._require_pinned_files()
         competition = self._competition
-        verdict = grader.judge(SUBMISSION, Tables(competition.answers, competition.sample))
-        if not verdict.problem and self._split != "test" and self._sandbox.is_searching:
-            verdict = grader.judge(VALIDATION, Tables(self._validation.answers, self._validation.sample))
-        if self._split and not verdict.problem:
-            self._scores = self._score_file(verdict)
-        return verdict.problem
+        grade = grader.grade(SUBMISSION, Tables(competition.answers, competition.sample))
+        if not grade.problem and self._split != "test" and self._sandbox.is_searching:
+            grade = grader.grade(VALIDATION, Tables(self._validation.answers, self._validation.sample))
+        if self._split and not grade.problem:
+            self._scores = self._score_file(grade)
+        return grade.problem
 
-    def _score_file(self, verdict: Verdict) -> dict[str, Any]:
-        assert verdict.score is not None
+    def _score_file(self, grade: Grade) -> dict[str, Any]:
+        assert grade.score is not None
         notes = {}
         name = self._competition.metric if self._split == "test" else VISIBLE
         if name == VISIBLE and not self._sandbox.is_searching:
             cells = {name: 1.0}
-        elif math.isfinite(verdict.score):
-            cells = {name: verdict.score}
+        elif math.isfinite(grade.score):
+            cells = {name: grade.score}
         else:
             cells = {name: self._settings["last_teams_score"]}
-            notes[UNDEFINED] = f"The grader gave {verdict.score}, so the last team's score stands in."
+            notes[UNDEFINED] = f"The grader gave {grade.score}, so the last team's score stands in."
         return {"experiments": {EXPERIMENT: {"results": {ROW: cells}}}, "_task": notes}
 
     def _problem_with(self, validation: ValidationSet) -> str:

@@ -1,6 +1,6 @@
 """What the tables and the report show of MLE-bench."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.extras.mlebench.medals import MEDALS
 from sciworld_lib.extras.mlebench.standings import FIGURES, Entry, Estimate, Field, Line, lines, read_entries
 from sciworld_lib.records.layout import Record
+from sciworld_lib.report.additions import Addition
 from sciworld_lib.report.pages.templating import templates_in
 from sciworld_lib.report.tsv import as_frame, write_tsv
 from sciworld_lib.text import count, some
@@ -25,7 +26,7 @@ _RUN_COLUMNS = (
 )
 
 
-class MleBenchAddition:
+class MleBenchAddition(Addition):
     """Adds mlebench.tsv and mlebench_runs.tsv, and their sections of the report."""
 
     def write_tables(self, sweep: Sweep) -> dict[Run, str]:
@@ -57,12 +58,6 @@ class MleBenchAddition:
     def run_section(self, run: Run, record: Record) -> Markup:
         field = Field.imported(record.paper)
         return _section("run.html", teams=field.teams) if field else Markup()
-
-    def linked_files(self, record: Record) -> dict[str, Path]:
-        return {}
-
-    def exported_files(self, record: Record) -> Iterable[Path]:
-        return ()
 
 
 ADDITION = MleBenchAddition()

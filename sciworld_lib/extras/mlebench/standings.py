@@ -59,7 +59,8 @@ class Entry(NamedTuple):
             return cls(row.run, field, is_missing=False)
         if UNDEFINED in row.reported.get("test", {}):
             return cls(row.run, field, is_missing=False, is_valid=True)
-        return cls(row.run, field, False, True, score, field.teams.standing(score))
+        standing = field.teams.standing(score)
+        return cls(row.run, field, is_missing=False, is_valid=True, score=score, standing=standing)
 
 
 # Each gives a run's part in a figure, from 0 to 100.

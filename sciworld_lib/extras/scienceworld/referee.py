@@ -11,6 +11,7 @@ import json
 import socket
 import threading
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -35,6 +36,15 @@ def episodes(settings: dict[str, Any], split: str | None) -> list[tuple[str, int
     return found
 
 
+@dataclass
+class _Connection:
+    """Holds one connection's engine, which its first episode starts, and the episode that it plays."""
+
+    held: ExitStack  # Closing this ends the engine.
+    world: engine.Engine | None = None
+    episode: engine.Episode | None = None
+
+
 class Referee:
     """Serves the episodes. A measurement of `split` plays each once; an agent has none, and may practise."""
 
@@ -51,32 +61,18 @@ class Referee:
 
     def handle(self, client: socket.socket) -> None:
         with ExitStack() as held, client.makefile("rb") as requests:
-            world = episode = None
+            connection = _Connection(held)
             while line := requests.readline(_LONGEST_REQUEST):
-                answer: dict[str, Any] = {}
                 try:
-                    match json.loads(line):
-                        case {"list": True}:
-                            answer = {"episodes": [task for task, _ in self._episodes]}
-                        case {"begin": int(index)} if self._claim(index):
-                            world = world or self._start(held)
-                            rules = (self._settings["steps"], ",".join(self._settings["simplifications"]))
-                            episode = self._played[index] = engine.Episode(
-                                world, *self._episodes[index], *rules
-                            )
-                        case {"act": str(text)} if episode:
-                            episode.act(text)
-                        case _:
-                            answer = {"error": "That request is not allowed."}
+                    _send(client, self._answer(json.loads(line), connection))
                 except (ValueError, RecursionError):
-                    answer = {"error": "That is no JSON."}
+                    _send(client, {"error": "That is no JSON."})
                 except engine.EngineError as error:
                     # An agent that practises can connect again, if the engine starts at all.
-                    if self._split or not world:
+                    if self._split or not connection.world:
                         self.failure = str(error)
-                    client.sendall(json.dumps({"error": str(error)}).encode() + b"\n")
+                    _send(client, {"error": str(error)})
                     return
-                client.sendall(json.dumps(answer or _state(episode)).encode() + b"\n")
 
     def scores(self) -> dict[str, Any] | None:
         """Returns a score file, if every episode was played."""
@@ -95,16 +91,34 @@ class Referee:
             self._played[index] = None
             return True
 
-    def _start(self, held: ExitStack) -> engine.Engine:
-        held.enter_context(self._engines)
-        return held.enter_context(engine.Engine())
+    def _answer(self, request: object, connection: _Connection) -> dict[str, Any]:
+        match request:
+            case {"list": True}:
+                return {"episodes": [task for task, _ in self._episodes]}
+            case {"begin": int(index)} if self._claim(index):
+                connection.episode = self._begin(index, connection)
+            case {"act": str(text)} if connection.episode:
+                connection.episode.act(text)
+            case _:
+                return {"error": "That request is not allowed."}
+        return {
+            "description": connection.episode.task_description,
+            "observation": connection.episode.observation,
+            "score": connection.episode.score,
+            "is_over": connection.episode.is_over,
+        }
+
+    def _begin(self, index: int, connection: _Connection) -> engine.Episode:
+        if not connection.world:
+            connection.held.enter_context(self._engines)
+            connection.world = connection.held.enter_context(engine.Engine())
+        simplifications = ",".join(self._settings["simplifications"])
+        episode = engine.Episode(
+            connection.world, *self._episodes[index], self._settings["steps"], simplifications
+        )
+        self._played[index] = episode
+        return episode
 
 
-def _state(episode: engine.Episode | None) -> dict[str, Any]:
-    assert episode
-    return {
-        "description": episode.task_description,
-        "observation": episode.observation,
-        "score": episode.score,
-        "is_over": episode.is_over,
-    }
+def _send(client: socket.socket, answer: dict[str, Any]) -> None:
+    client.sendall(json.dumps(answer).encode() + b"\n")

@@ -23,11 +23,14 @@ _VERIFIER = "tests/test.sh"
 _SOLUTION = "solution/solve.sh"
 _APP = "/app"
 _HARBORS_OWN = {"/tests": "eval/train/tests", "/solution": "scripts/solution", "/logs": "logs"}
+_TAKEN = ("/tmp", "/proc", "/sys", "/dev", "/home/user", *_HARBORS_OWN)
 _ALWAYS_AN_ARTIFACT = "/logs/artifacts"
 _MAY_HOLD_WORK = ("/root", "/opt", "/srv", "/mnt", "/media")
 _VERIFIER_SECONDS = 600  # This is Harbor's default.
 _COLLECT_SECONDS = 60  # So is this.
 _LEAST_MAX_MEMORY = 8192  # In megabytes. The agent's CLI shares the task's memory.
+# In a spec, this stands for the hash of a Dockerfile's folder until `convert` has copied that folder.
+_UNHASHED = "due"
 _NETWORK_KEYS = ("network_mode", "allowed_hosts")
 _KNOWN_KEYS = {
     "agent": ("timeout_sec", "user", *_NETWORK_KEYS),
@@ -64,7 +67,7 @@ class Harbor(base.Format):
             floor=0.0 if (self.folder / _SOLUTION).is_file() else None,
             env=main.env,
             mounts={self._work_folder or _APP: "method"} | _HARBORS_OWN,
-            recipe="due" if main.steps or main.image else "",
+            recipe=_UNHASHED if main.steps or main.image else "",
             folders=sorted(named - {self._work_folder or _APP, *_HARBORS_OWN}),
             service=main.service(self._workdir),
             verifier=self._separate_verifier(),
@@ -186,7 +189,7 @@ class Harbor(base.Format):
             "env": (own.compose.env if own else {})
             | self._config.variables(f"{self._verifiers_section}.env"),
             "service": own.service(self._verifiers_workdir) if own else {},
-            "recipe": "due" if own else "",
+            "recipe": _UNHASHED if own else "",
         }
 
     def _artifacts(self) -> list[dict[str, Any]]:
@@ -232,9 +235,7 @@ class Harbor(base.Format):
         """The folder on which the workspace's method/ is mounted. It is None for one of the system's own."""
         path = PurePosixPath(self._workdir)
         top = f"/{path.parts[1]}"
-        is_taken = top in ("/tmp", "/proc", "/sys", "/dev", *_HARBORS_OWN) or path.is_relative_to(
-            "/home/user"
-        )
+        is_taken = any(map(path.is_relative_to, _TAKEN))
         if is_taken or not re.fullmatch(r"(/\w[\w.-]*)+", self._workdir):
             raise UserError(f"{self.folder} works in {self._workdir}, which can't be mounted; use {_APP}")
         if self._workdir in dockerfile.SYSTEM_FOLDERS and top not in _MAY_HOLD_WORK:
@@ -257,7 +258,7 @@ class Harbor(base.Format):
         }
         if seconds := config.amount("agent.timeout_sec"):
             settings["agent_time"] = f"{seconds}s"
-        # One job runs both containers, so it gets the more that either asks for.
+        # One job runs both containers, so it gets the larger of their limits.
         sections = ("environment", self._verifiers_section)
         if cpus := max(config.amount(f"{one}.cpus") or 0 for one in sections):
             settings["cpus"] = cpus

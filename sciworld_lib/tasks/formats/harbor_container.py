@@ -86,9 +86,8 @@ class Container:
         if not (command := self.value("healthcheck.command", str)):
             raise self.config.wrong(f"{self.section}.healthcheck.command", "a command")
         given = {key: self.config.number(f"{self.section}.healthcheck.{key}") for key in _HEALTHCHECK}
-        return (
-            {"command": command} | _HEALTHCHECK | {key: one for key, one in given.items() if one is not None}
-        )
+        timing = _HEALTHCHECK | {key: one for key, one in given.items() if one is not None}
+        return {"command": command} | timing
 
     def refuse_unsupported(self) -> None:
         needs = [
@@ -107,11 +106,8 @@ class Container:
         ]
         if self.entrypoint:
             notes.append("the ENTRYPOINT starts anew with each turn and with the verifier")
-        if (
-            self.steps
-            and (user := self.steps.last("USER"))
-            and user.text.partition(":")[0] not in ("root", "0")
-        ):
+        user = self.steps.last("USER") if self.steps else None
+        if user and user.text.partition(":")[0] not in ("root", "0"):
             notes.append("the Dockerfile's USER is passed over")
         return [*notes, *self.compose.notes]
 

@@ -1,4 +1,4 @@
-"""Grades one file with a competition's own grader, and writes the verdict to verdict.json.
+"""Grades one file with a competition's own grader, and writes its score or its problem to grade.json.
 
 Arguments: the checkout, the grader as MODULE:FUNCTION, the submission, the answers and the sample submission.
 
@@ -69,7 +69,7 @@ def differences(submission: Any, sample: Any) -> list[str]:
     return found
 
 
-def verdict(checkout: str, function: str, submitted: str, answers: str, sample: str) -> dict[str, Any]:
+def graded(checkout: str, function: str, submitted: str, answers: str, sample: str) -> dict[str, Any]:
     sys.path.insert(0, checkout)
     module, _, name = function.partition(":")
     try:
@@ -91,4 +91,4 @@ def verdict(checkout: str, function: str, submitted: str, answers: str, sample: 
 
 
 if __name__ == "__main__":
-    Path("verdict.json").write_text(json.dumps(verdict(*sys.argv[1:])))
+    Path("grade.json").write_text(json.dumps(graded(*sys.argv[1:])))

@@ -98,7 +98,8 @@ def _by_its_files(competition: Competition) -> Layout:
     if others := [name for name in names - {labels, inputs} if not _holds_only_inputs(public / name)]:
         raise NoLayout(f"its {min(others)} might hold the labels too")
     given = Table(labels, inputs).given_columns(competition)
-    if inputs and given[0] not in given[1:]:
+    id_column, *input_columns = given
+    if inputs and id_column not in input_columns:
         raise NoLayout(f"the first column of its sample is none of {inputs}")
     answers = set(tables.header(competition.answers))
     if not answers.issuperset(tables.header(competition.sample)):
@@ -119,8 +120,12 @@ def _holds_only_inputs(folder: Path) -> bool:
 
 def _has_a_folder_for_each_class(competition: Competition) -> bool:
     has_one_label = len(tables.header(competition.answers)) == 2
-    train, test = (_are_folders(competition.public / name) for name in ("train", "test"))
-    return has_one_label and train == {True} and test == {False}
+    public = competition.public
+    return (
+        has_one_label
+        and _are_folders(public / "train") == {True}
+        and _are_folders(public / "test") == {False}
+    )
 
 
 def _are_folders(folder: Path) -> set[bool]:

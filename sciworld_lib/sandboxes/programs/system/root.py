@@ -38,6 +38,12 @@ _AUDIT_ARCH = (0xC000003E, 0xC00000B7)
 _PIVOT_ROOT = (155, 41)
 _SECCOMP = (317, 277)
 _KEEP_SPECULATION = 4  # Without this flag, kernels before 5.16 slow a filtered process down.
+# A seccomp filter's instructions, and two of its results.
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_SUCCEED = 0x00050000  # The call fails with the error number 0, which its caller takes for success.
 # The calls that return 0 at once, with their numbers on each machine. For getuid, that 0 is root's id.
 _FEIGNED = {
     "chown": (92, None),
@@ -129,13 +135,13 @@ def _give_up_rights(owner: list[int] | None) -> None:
 
 
 def _feign_root() -> None:
+    """Installs the filter under which the calls in _FEIGNED return 0 and do nothing."""
     machine = _machine()
-    load, if_equal, give = 0x20, 0x15, 0x06
-    allow = (give, 0, 0, 0x7FFF0000)
-    succeed = (give, 0, 0, 0x00050000)
-    steps = [(load, 0, 0, 4), (if_equal, 1, 0, _AUDIT_ARCH[machine]), allow, (load, 0, 0, 0)]
+    allow = (_RETURN, 0, 0, _ALLOW)
+    # The filter allows all calls of another architecture, and then goes by the call's number.
+    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _AUDIT_ARCH[machine]), allow, (_LOAD, 0, 0, 0)]
     for number in filter(None, (numbers[machine] for numbers in _FEIGNED.values())):
-        steps += [(if_equal, 0, 1, number), succeed]
+        steps += [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _SUCCEED)]
     steps.append(allow)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = (ctypes.c_long * 2)(len(steps), ctypes.addressof(code))
