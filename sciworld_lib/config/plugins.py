@@ -184,6 +184,12 @@ def abilities_of(cli: str) -> type[Cli]:
     return CLIS[cli] if cli in CLIS else Cli  # noqa: SIM401
 
 
+def has_known_usage(cli: str | None, model: str | None) -> bool:
+    """Tells whether the harness knows an agent's tokens. It can't see those that pass the gateway by."""
+    abilities = abilities_of(cli or "")
+    return abilities.is_metered(model) or not (abilities.is_users_program or abilities.is_model_cli)
+
+
 def model_clis() -> list[str]:
     """Returns the CLIs that need only a name and a model, and that an image can hold."""
     return [name for name, cli in CLIS.items() if cli.is_model_cli and not cli.runs_command]

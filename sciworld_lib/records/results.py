@@ -19,11 +19,12 @@ from sciworld_lib.records.layout import JOURNAL, VIEWS, Record
 from sciworld_lib.records.state import State, Turn
 
 # Raise this when the same journal gives another result, so that every stored result is worked out again.
-_EDITION = 2
+_EDITION = 3
 _FIRST_LINES = b'{\n  "checksum": "%s",\n'
 _BODY_START = len(_FIRST_LINES % bytes(8))
-# The cells are the last key, and nine tenths of the file.
+# The cells and the keys that follow them are nine tenths of the file, and few readers need them.
 _CELLS = b',\n  "cells": '
+_DECODER = json.JSONDecoder()
 
 
 class ResultBasis(TypedDict):
@@ -86,7 +87,9 @@ class Result(Tallies):
     native: Sequence[Any]  # These are the values of `Native`.
     reported: dict[str, dict[str, str]]
     judgment: NotRequired[Judgment | None]  # Only a run that was judged has one.
-    cells: NotRequired[dict[str, list[dict[str, Any]]]]  # A reader gets them only `with_cells`.
+    cells: NotRequired[dict[str, list[dict[str, Any]]]]  # Only the `whole` result has these three.
+    progress: NotRequired[list[Sequence[Any]]]  # Each item has the values of a `Point`.
+    coefficients: NotRequired[dict[str, Any]]  # These are the fields of `Basis`.
 
 
 def basis(record: Record, coefficients: str | None) -> ResultBasis:
@@ -118,25 +121,44 @@ def store(record: Record, result: Result) -> None:
     write_bytes(record.view("evaluate"), serialized(record, result))
 
 
-def backed_result(folder: str, *, with_cells: bool = False) -> Result | None:
+def backed_result(folder: str, *, whole: bool = False) -> Result | None:
     """Returns the stored result if it can be believed. Otherwise the caller has to read the journal."""
     try:
-        with open(f"{folder}/{VIEWS['evaluate']}", "rb", buffering=0) as file:
-            content = file.read()
+        content = _unedited(folder)
         size = os.stat(f"{folder}/{JOURNAL}").st_size
     except OSError:
         return None
-    if content[:_BODY_START] != _FIRST_LINES % _checksum(folder, memoryview(content)[_BODY_START:]):
+    if not content:
         return None
-    result: Result = json.loads(content if with_cells else content.partition(_CELLS)[0] + b"}")
+    result: Result = json.loads(content if whole else content.partition(_CELLS)[0] + b"}")
     return result if result["basis"]["journal"] == size else None
 
 
 def current_result(
-    folder: str | os.PathLike[str], coefficients: str | None, *, with_cells: bool = False
+    folder: str | os.PathLike[str], coefficients: str | None, *, whole: bool = False
 ) -> Result | None:
-    result = backed_result(os.fspath(folder), with_cells=with_cells)
+    result = backed_result(os.fspath(folder), whole=whole)
     return result if result and result["basis"]["coefficients"] == coefficients else None
+
+
+def stored_part(folder: str, checksum: str, key: str) -> Any:
+    """Parses the value of one key alone. It returns None unless the stored result has this checksum."""
+    try:
+        content = _unedited(folder)
+    except OSError:
+        return None
+    if not content.startswith(_FIRST_LINES % checksum.encode()):
+        return None
+    _, _, rest = content.partition(b'\n  "%s": ' % key.encode())
+    return _DECODER.raw_decode(rest.decode())[0]
+
+
+def _unedited(folder: str) -> bytes:
+    """Returns the content of result.json, or nothing if that does not have its checksum."""
+    with open(f"{folder}/{VIEWS['evaluate']}", "rb", buffering=0) as file:
+        content = file.read()
+    first_lines = _FIRST_LINES % _checksum(folder, memoryview(content)[_BODY_START:])
+    return content if content.startswith(first_lines) else b""
 
 
 def _checksum(folder: str, body: bytes | memoryview) -> bytes:

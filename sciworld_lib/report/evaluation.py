@@ -1,6 +1,7 @@
 """A final run's result: cells, relative gain, FNI and flags, from the journal's measurements."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from sciworld_lib.records.results import Result
 from sciworld_lib.records.seals import seal_of
 from sciworld_lib.records.state import SCORED, State
 from sciworld_lib.records.turns import COUNTED
+from sciworld_lib.report.progress import Yardstick, points_of
 from sciworld_lib.scoring.assessment import (
     CHANGED_SYSTEM,
     CONTRADICTED,
@@ -24,6 +26,7 @@ from sciworld_lib.scoring.assessment import (
     STEERED,
     UNCHANGED,
     UNCONFINED,
+    Basis,
     assess,
     mean_of_known,
 )
@@ -145,9 +148,15 @@ def _reason(record: Record, state: State, fni: dict[str, Any]) -> str:
     return "; ".join(filter(None, parts))
 
 
+def _progress(record: Record, state: State, mode: str) -> list[Sequence[Any]]:
+    if not (state.progress or state.moves):
+        return []
+    return list(points_of(record, Yardstick.read(record.paper, mode)))
+
+
 def whole_result(record: Record) -> Result:
-    """Returns a final run's result with its cells: the stored one if it is current, or the journal's."""
-    stored = results.current_result(record.folder, scoring_hash(record.paper), with_cells=True)
+    """Returns all of a final run's result: the stored one if it is current, or else the journal's."""
+    stored = results.current_result(record.folder, scoring_hash(record.paper), whole=True)
     return stored or worked_out(record)
 
 
@@ -215,8 +224,10 @@ def worked_out(record: Record) -> Result:
             if (notes := _reported(e["scores"], state.judgment))
         },
         "judgment": _judgment(state),
-        # The cells come last, so that most readers can stop before them.
+        # These three come last, so that most readers can stop before them.
         "cells": cells,
+        "progress": _progress(record, state, mode),
+        "coefficients": asdict(Basis.of(coefficients)),
     }
     if not state.judgment:
         del result["judgment"]

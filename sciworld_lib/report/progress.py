@@ -2,27 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from sciworld_lib.config.run import Run
-from sciworld_lib.config.sweep import Sweep
-from sciworld_lib.errors import RunError
-from sciworld_lib.files.hiccups import in_isolation
+from sciworld_lib.config.plugins import has_known_usage
 from sciworld_lib.records import journal
-from sciworld_lib.records.layout import DataFolder, PaperFolder, Record
+from sciworld_lib.records.layout import PaperFolder, Record
 from sciworld_lib.records.state import State
-from sciworld_lib.report.memo import Memo
-from sciworld_lib.report.rows import Row, is_metered
-from sciworld_lib.report.tsv import as_frame
 from sciworld_lib.scoring.coefficients import Coefficients
 from sciworld_lib.scoring.comparison import as_reported, bounded_gain, compare, native
 from sciworld_lib.scoring.scores import Anchor, Choice
 from sciworld_lib.tasks.sources.source import Source, read_coefficients
-from sciworld_lib.text import say
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 # These say whose figure a score is.
 AGENT = "agent"
@@ -104,7 +93,7 @@ def points_of(record: Record, yardstick: Yardstick) -> Iterator[Point]:
         yield Point(
             evaluation=number,
             hours=round(state.seconds / 3600, 6),
-            tokens=usage.tokens if is_metered(facts["agent"], facts.get("model")) else None,
+            tokens=usage.tokens if has_known_usage(facts["agent"], facts.get("model")) else None,
             cost_usd=usage.usd,
             score=figures.score,
             relative_gain=figures.relative_gain,
@@ -112,31 +101,3 @@ def points_of(record: Record, yardstick: Yardstick) -> Iterator[Point]:
             fni_train=figures.fni_train,
             measured_by=whose,
         )
-
-
-def progress_frame(sweep: Sweep, rows: list[Row], memo: Memo | None = None) -> "DataFrame":
-    """Makes progress.tsv. A final run's journal is read once, and its points are then kept in a memo.
-
-    Only the caller that writes the tables saves the memo, so that reading them writes nothing.
-    """
-    data = DataFolder(sweep.records_dir)
-    memo = memo or Memo(sweep.results_dir, "progress")
-    yardsticks = cache(lambda paper, mode: Yardstick.read(data.paper(paper), mode))
-
-    def read(run: Run) -> list[Point]:
-        return in_isolation(lambda: list(points_of(data.record(run), yardsticks(run.paper, run.mode))))
-
-    lines = []
-    for row in rows:
-        if row.is_damaged or row.usage is None:
-            continue
-        run = row.run
-        try:
-            points = memo.get(f"{run} {row.checksum}", partial(read, run)) if row.checksum else read(run)
-        except (OSError, RunError) as error:
-            say(f"The progress of {run} is left out: {error}")
-            continue
-        lines += [[*run, *point] for point in points]
-    frame = as_frame([*Run._fields, *Point._fields], lines)
-    numbers = ("hours", "cost_usd", "score", "relative_gain", "bounded_gain", "fni_train")
-    return frame.astype(dict.fromkeys(numbers, "float64") | {"evaluation": "Int64", "tokens": "Int64"})

@@ -1,13 +1,12 @@
 """One row for each planned run, from its record."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from sciworld_lib.config.plugins import abilities_of
 from sciworld_lib.config.run import Run
 from sciworld_lib.errors import HarnessError, PaperError, RunError
 from sciworld_lib.files.hiccups import in_isolation, patiently
@@ -16,7 +15,7 @@ from sciworld_lib.records.damage import explained, failure_in, sound_state
 from sciworld_lib.records.events import Finding, Judgment
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.lease import is_held
-from sciworld_lib.records.results import Rescore, Result, backed_result, current_result, tallies
+from sciworld_lib.records.results import Rescore, Result, current_result, stored_part, tallies
 from sciworld_lib.records.state import FINAL, SCORED, SPARED, State
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.evaluation import whole_result, worked_out
@@ -94,13 +93,17 @@ class Row:
 
     def read_cells(self) -> dict[str, list[dict[str, Any]]]:
         """Reads each split's cells. A row keeps none, as those of all runs would not fit in memory."""
-        if not self.record:
-            return {}
+        return dict(self._read("cells")) if self.record else {}
+
+    def read_progress(self) -> list[Sequence[Any]]:
+        """Reads a final run's visible evaluations, each as the values of a `Point`."""
+        return list(self._read("progress"))
+
+    def _read(self, key: Literal["cells", "progress"]) -> Any:
+        assert self.record
         # The same checksum spares hashing the paper's coefficients again for each run.
-        result = backed_result(str(self.record.folder), with_cells=True)
-        if not result or result["checksum"] != self.checksum:
-            result = patiently(partial(whole_result, self.record))
-        return dict(result["cells"])
+        part = stored_part(str(self.record.folder), self.checksum, key)
+        return patiently(partial(whole_result, self.record))[key] if part is None else part
 
     @property
     def coefficients(self) -> str:
@@ -156,12 +159,6 @@ class Row:
         return "its FNI is lower" if self.fni < self.basis.floor else ""
 
 
-def is_metered(cli: str | None, model: str | None) -> bool:
-    """The harness can't see what a program or a CLI asks of a model without the gateway."""
-    abilities = abilities_of(cli or "")
-    return abilities.is_metered(model) or not (abilities.is_users_program or abilities.is_model_cli)
-
-
 def group(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:
     """Groups rows in the order in which the keys first appear. Planning uses it, and so it has no pandas."""
     groups = defaultdict(list)
@@ -173,13 +170,17 @@ def group(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Ro
 def read_rows(data: DataFolder, runs: list[Run], notes: Notes) -> list[Row]:
     """An error in one run's record shows in that run's row, and in no other."""
     hashes = cache(lambda paper_id: scoring_hash(data.paper(paper_id)))
-    bases = cache(partial(_basis, data))
+    bases: dict[tuple[str, str], Basis] = {}
+
+    def basis_of(run: Run, result: Result | None = None) -> Basis:
+        if (run.paper, run.mode) not in bases:
+            bases[run.paper, run.mode] = _basis(data, run, result)
+        return bases[run.paper, run.mode]
 
     def read(run: Run) -> Row:
-        basis = bases(run.paper, run.mode)
         if result := current_result(data.record_path(run), hashes(run.paper)):
-            return _final_row(data, run, basis, result)
-        return _journals_row(data, run, basis, notes)
+            return _final_row(data, run, basis_of(run, result), result)
+        return _journals_row(data, run, basis_of(run), notes)
 
     rows = []
     for run in runs:
@@ -188,7 +189,7 @@ def read_rows(data: DataFolder, runs: list[Run], notes: Notes) -> list[Row]:
         except Exception as error:
             basis = Basis()
             with suppress(Exception):
-                basis = bases(run.paper, run.mode)
+                basis = basis_of(run)
             outcome = error.outcome if isinstance(error, RunError) else HarnessError.outcome
             # What it has cost is unknown, and so then is its agent's total.
             reason = explained(data.record(run), error)
@@ -231,9 +232,12 @@ def _journals_row(data: DataFolder, run: Run, basis: Basis, notes: Notes) -> Row
     )
 
 
-def _basis(data: DataFolder, paper_id: str, mode: str) -> Basis:
+def _basis(data: DataFolder, run: Run, result: Result | None) -> Basis:
+    """Takes the basis from a current result, which is quicker than adding the cohort's gains up again."""
+    if result and (stored := stored_part(data.record_path(run), result["checksum"], "coefficients")):
+        return Basis(**stored)
     try:
-        return Basis.of(read_coefficients(data.paper(paper_id).coefficients, mode))
+        return Basis.of(read_coefficients(data.paper(run.paper).coefficients, run.mode))
     except PaperError:
         return Basis()
 

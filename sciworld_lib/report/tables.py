@@ -2,17 +2,21 @@
 
 import csv
 import io
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, fields
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sciworld_lib.config.agent import Agent
+from sciworld_lib.config.plugins import has_known_usage
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
+from sciworld_lib.errors import RunError
 from sciworld_lib.files.atomic import replacing, write_if_changed
+from sciworld_lib.files.hiccups import in_isolation
+from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.seals import SEALS
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.report.latex.leaderboard import as_latex
@@ -21,8 +25,8 @@ from sciworld_lib.report.leaderboard import Leaderboard, Line, Pair, Reference
 from sciworld_lib.report.markup import as_markdown
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.papers import PaperLine
-from sciworld_lib.report.progress import progress_frame
-from sciworld_lib.report.rows import Row, is_metered
+from sciworld_lib.report.progress import Point, Yardstick, points_of
+from sciworld_lib.report.rows import Row
 from sciworld_lib.report.tsv import as_frame, number_field, text_field, write_tsv
 from sciworld_lib.scoring.assessment import (
     AGENT_FLAGS,
@@ -35,6 +39,7 @@ from sciworld_lib.scoring.assessment import (
     UNCONFINED,
 )
 from sciworld_lib.scoring.scores import gain
+from sciworld_lib.text import say
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,8 +65,7 @@ def write_tables(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
     """Writes every table, and returns those of `frames` and of the checkpoints."""
     folder = sweep.results_dir
     _write_cells(folder, [row for row in board.rows if row.record])
-    progress_memo = Memo(folder, "progress")
-    tables = frames(sweep, board, progress_memo)
+    tables = frames(sweep, board)
     for name, frame in tables.items():
         write_tsv(folder / f"{name}.tsv", frame)
     if sweep.checkpoints:
@@ -76,11 +80,10 @@ def write_tables(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
     write_if_changed(folder / "fni.md", as_markdown(board))
     write_if_changed(folder / "fni.tex", as_latex(board))
     write_if_changed(folder / "papers.tex", papers_as_latex(board))
-    progress_memo.save()
     return tables
 
 
-def frames(sweep: Sweep, board: Leaderboard, progress_memo: Memo | None = None) -> dict[str, "DataFrame"]:
+def frames(sweep: Sweep, board: Leaderboard) -> dict[str, "DataFrame"]:
     """Makes each table under the name of its file. The cells are left out, as they may not fit in memory."""
     runs = [run_columns(row, sweep.agents[row.run.agent]) for row in board.rows]
     lines = list(map(line_columns, board.lines))
@@ -90,21 +93,44 @@ def frames(sweep: Sweep, board: Leaderboard, progress_memo: Memo | None = None) 
         "fni": as_frame(list(lines[0]), (line.values() for line in lines)),
         "pairs": as_frame([field.name for field in fields(Pair)], map(astuple, board.pairs)),
         "cohort": as_frame([field.name for field in fields(Reference)], map(astuple, board.references)),
-        "progress": progress_frame(sweep, board.rows, progress_memo),
+        "progress": progress_frame(sweep, board.rows),
         "papers": as_frame(PaperLine._fields, board.papers),
         "runs": as_frame(list(runs[0]), (run.values() for run in runs)),
     }
 
 
+def progress_frame(sweep: Sweep, rows: list[Row]) -> "DataFrame":
+    """Makes progress.tsv, from the results of final runs and the journals of open ones."""
+    data = DataFolder(sweep.records_dir)
+    yardsticks = cache(lambda paper, mode: Yardstick.read(data.paper(paper), mode))
+
+    def read(row: Row) -> list[Sequence[Any]]:
+        if row.record:
+            return row.read_progress()
+        return list(points_of(data.record(row.run), yardsticks(row.run.paper, row.run.mode)))
+
+    lines = []
+    for row in rows:
+        if row.is_damaged or row.usage is None:
+            continue
+        try:
+            lines += [[*row.run, *point] for point in in_isolation(partial(read, row))]
+        except (OSError, RunError) as error:
+            say(f"The progress of {row.run} is left out: {error}")
+    frame = as_frame([*Run._fields, *Point._fields], lines)
+    numbers = ("hours", "cost_usd", "score", "relative_gain", "bounded_gain", "fni_train")
+    return frame.astype(dict.fromkeys(numbers, "float64") | {"evaluation": "Int64", "tokens": "Int64"})
+
+
 def cells_frame(board: Leaderboard) -> "DataFrame":
-    cells = ([*row.run, *names, *numbers] for row in board.rows for names, numbers in _reported_cells(row))
+    cells = ([*row.run, *cell] for row in board.rows for cell in _reported_cells(row))
     return as_frame([*Run._fields, *_CELL_COLUMNS], cells)
 
 
 def run_columns(row: Row, agent: Agent) -> dict[str, object]:
     """Gives the run's line of runs.tsv."""
     again: Mapping[str, object] = row.rescores[-1] if row.rescores else {}
-    usage = row.usage if is_metered(agent.cli, agent.model) else None
+    usage = row.usage if has_known_usage(agent.cli, agent.model) else None
     # An imported run's record has neither its turns nor how much of its input came from the cache.
     in_parts = None if row.is_imported else usage
     return row.run._asdict() | {
@@ -158,12 +184,10 @@ def _write_cells(results_dir: Path, rows: list[Row]) -> None:
     if known and checksums == {name: entry[0] for name, entry in known.items() if name != path.name}:
         return
     with replacing(path) as new, open(path if known else os.devnull, "rb") as old:
-        new.write(_encoded([[*Run._fields, *_CELL_COLUMNS]]))
+        new.write(f"{_fields(*Run._fields, *_CELL_COLUMNS)}\n".encode())
         for row in rows:
             checksum, start, length = known.get(str(row.run), (None, 0, 0))
-            lines = (
-                os.pread(old.fileno(), length, start) if checksum == row.checksum else _encoded(_cells(row))
-            )
+            lines = os.pread(old.fileno(), length, start) if checksum == row.checksum else _lines_of(row)
             memo.now[str(row.run)] = [row.checksum, new.tell(), len(lines)]
             new.write(lines)
     memo.now[path.name] = _stamp(path)
@@ -175,29 +199,33 @@ def _stamp(path: Path) -> str:
     return f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns}"
 
 
-def _cells(row: Row) -> Iterator[list[str]]:
-    """Yields the fields of each cell that the run has reported."""
-    run = list(map(text_field, row.run))
-    for names, numbers in _reported_cells(row):
-        yield [
-            *run,
-            *map(text_field, names),
-            *("" if math.isnan(one) else number_field(one) for one in numbers),
-        ]
-
-
-def _reported_cells(row: Row) -> Iterator[tuple[tuple[str, ...], tuple[float, ...]]]:
+def _reported_cells(row: Row) -> Iterator[tuple[Any, ...]]:
+    """Yields the values of _CELL_COLUMNS for each cell that the run has reported."""
     for split, cells in row.read_cells().items():
         for cell in cells:
-            if cell["run"] is not None:
+            source = cell["source"]
+            value = cell["run"]
+            if value is not None:
+                change = None if source is None else gain(value, source, cell["higher_is_better"])
                 names = (split, cell["experiment"], cell["method"], cell["metric"])
-                source = math.nan if cell["source"] is None else cell["source"]
-                change = gain(cell["run"], source, cell["higher_is_better"])
-                yield names, (source, cell["run"], change, cell["weight"])
+                yield *names, source, value, change, cell["weight"]
 
 
-def _encoded(lines: Iterable[list[str]]) -> bytes:
-    """Writes lines as pandas would. A DataFrame for each run would take far longer than its few lines."""
+def _lines_of(row: Row) -> bytes:
+    """Returns the run's lines of cells.tsv. A DataFrame for each run would take far longer."""
+    run = _fields(*row.run)
+    lines = (
+        f"{run}\t{_fields(split, experiment, method, metric, source)}\t{number_field(value)}"
+        f"\t{'' if change is None else number_field(change)}\t{_fields(weight)}\n"
+        for split, experiment, method, metric, source, value, change, weight in _reported_cells(row)
+    )
+    return "".join(lines).encode(errors="replace")
+
+
+@lru_cache(maxsize=2**12, typed=True)
+def _fields(*values: object) -> str:
+    """Joins values as pandas would. The cache has what all of a paper's runs share."""
     text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(lines)
-    return text.getvalue().encode(errors="replace")
+    fields = ["" if value is None else text_field(value) for value in values]
+    csv.writer(text, delimiter="\t", lineterminator="").writerow(fields)
+    return text.getvalue()

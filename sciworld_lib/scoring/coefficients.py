@@ -46,9 +46,9 @@ class Coefficients:
     def _entries(self, key: str) -> dict[Cell, dict[str, Any]]:
         listed = self.document.get(key)
         entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
-        return {Cell(*(str(entry.get(name)) for name in Cell._fields)): entry for entry in entries}
+        return {Cell(*map(str, map(entry.get, Cell._fields))): entry for entry in entries}
 
-    @property
+    @cached_property
     def cells(self) -> dict[Cell, dict[str, Any]]:
         return self._entries("cells")
 
@@ -76,9 +76,9 @@ class Coefficients:
             gains = entry.get("cohort_imp")
             if cell in pruned or not isinstance(gains, dict):
                 continue
+            factor = 100 * (number(entry.get("coefficient")) or 0)
             for member, value in gains.items():
-                term = 100 * (number(entry.get("coefficient")) or 0) * (number(value) or 0)
-                totals[member] = totals.get(member, 0) + term
+                totals[member] = totals.get(member, 0) + factor * (number(value) or 0)
         return {member: total for member, total in totals.items() if math.isfinite(total)}
 
     @cached_property

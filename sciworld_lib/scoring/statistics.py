@@ -51,6 +51,10 @@ def median(draws: Draws) -> Draws:
 def interquartile_mean(draws: Draws) -> Draws:
     """Averages all runs, without the lowest and the highest quarter."""
     runs = np.sort(draws.reshape(len(draws), -1), axis=1)
+    # Any NaN is sorted to the end.
+    if not np.isnan(runs[:, -1]).any():
+        quarter = runs.shape[1] // 4
+        return np.asarray(runs[:, quarter : runs.shape[1] - quarter].mean(axis=1))
     count = np.count_nonzero(~np.isnan(runs), axis=1, keepdims=True)
     place = np.arange(runs.shape[1])
     return np.asarray(runs.mean(axis=1, where=(place >= count // 4) & (place < count - count // 4)))
@@ -174,10 +178,14 @@ def _resampled(sample: Sample) -> Iterator[Draws]:
     count = len(sample)
     resamples = _RESAMPLES if count <= _MANY_PAPERS else _RESAMPLES_OF_MANY
     batch = max(_CELLS_AT_ONCE // table.size, 1)
+    width = table.shape[1]
     is_full = not np.isnan(table).any()
     for done in range(0, resamples, batch):
         papers = random.integers(count, size=(min(batch, resamples - done), count, 1))
-        seeds = np.count_nonzero(~np.isnan(table), axis=1)[papers]
+        if width == 1:
+            yield table.take(papers)
+            continue
+        seeds = width if is_full else np.count_nonzero(~np.isnan(table), axis=1)[papers]
         chosen = (random.random((len(papers), *table.shape)) * seeds).astype(int)
-        drawn = table.take(chosen + papers * table.shape[1])
-        yield drawn if is_full else np.where(np.arange(table.shape[1]) < seeds, drawn, np.nan)
+        drawn = table.take(chosen + papers * width)
+        yield drawn if is_full else np.where(np.arange(width) < seeds, drawn, np.nan)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sciworld_lib.config.budget import Checkpoints
+from sciworld_lib.config.plugins import has_known_usage
 from sciworld_lib.errors import UserError
 from sciworld_lib.gateway.prices import has_price
 from sciworld_lib.measure.checkpoints.shelf import refusal
-from sciworld_lib.report.rows import is_metered
 from sciworld_lib.sandboxes.spec import Spec
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.tasks.formats.registry import format_of
@@ -33,7 +33,7 @@ def checkpoint_notices(plan: Plan, settings: Checkpoints) -> Iterator[str]:
 
 def _uncounted(plan: Plan, settings: Checkpoints) -> Iterator[str]:
     agents = plan.sweep.agents.values()
-    unmetered = [one.label for one in agents if not is_metered(one.cli, one.model)]
+    unmetered = [one.label for one in agents if not has_known_usage(one.cli, one.model)]
     unpriced = [one.label for one in agents if one.has_model and not (has_price(one) or one.is_free)]
     if settings.usd and (unmetered or unpriced):
         yield f"The dollars of {some(unmetered + unpriced)} are not counted, so those points have no score."

@@ -4,12 +4,17 @@ import html
 import re
 import shutil
 
+import pytest
 from support.boards import made_up
-from support.papers import make_paper, submit, write_files
+from support.papers import METHOD, make_paper, submit, write_files
 from support.project import shell_agent
 
+from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.run import Run
+from sciworld_lib.records import journal
+from sciworld_lib.report.outputs import read_leaderboard
 from sciworld_lib.report.pages.folder import write_report
+from sciworld_lib.report.tables import write_tables
 
 
 def words(project, page):
@@ -36,6 +41,27 @@ def test_only_the_pages_that_change_are_written_again(project):
     project.configure(agents=project.config["agents"] | {"b": shell_agent(submit())})
     assert "a-improve-s0.html" in written()
     assert "because seed 0 is not final for b" in words(project, "runs/toy/a-improve-s0.html")
+
+
+@pytest.mark.long
+def test_the_tables_need_no_final_runs_journal_and_are_the_same_without_its_result(project, monkeypatch):
+    def tables():
+        shutil.rmtree(sweep.results_dir, ignore_errors=True)
+        write_tables(sweep, read_leaderboard(sweep))
+        return {path.name: path.read_text() for path in sweep.results_dir.glob("*.*") if path.is_file()}
+
+    cell = {"experiment": "main", "method": METHOD, "metric": "score", "source": 2, "coefficient": 1}
+    coefficients = {"cells": [cell | {"cohort_imp": {"m": -3}}], "last_updated": "2026-02-03"}
+    make_paper(project.folder / "toy", {"normalization/coeffs_improve_train.json": coefficients})
+    project.configure(agents={"a": shell_agent(submit())}).jobs()
+    sweep = load_sweep(project.config, project.folder)
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "_numbered_events", lambda path: pytest.fail(f"{path} was read"))
+        from_the_result = tables()
+    assert [row["fni_train"] for row in project.table("progress")] == ["100"]
+    assert [row["model_fni"] for row in project.table("cohort")] == ["-300"]
+    project.record().view("evaluate").unlink()
+    assert tables() == from_the_result
 
 
 def test_the_pages_of_dropped_runs_and_papers_go_and_the_users_files_stay(tmp_path):

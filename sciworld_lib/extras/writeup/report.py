@@ -11,6 +11,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from sciworld_lib.config.plugins import has_known_usage
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import STAGES, Sweep
 from sciworld_lib.extras.writeup.records import COMPLETED, FOLDER, Histories, History, StageRecord
@@ -21,7 +22,6 @@ from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.results import scores_digest
 from sciworld_lib.report.evaluation import whole_result
 from sciworld_lib.report.pages.templating import templates_in
-from sciworld_lib.report.rows import is_metered
 from sciworld_lib.report.tsv import as_frame, write_tsv
 from sciworld_lib.text import one_line
 
@@ -172,6 +172,6 @@ def _section(template: str, **values: object) -> Markup:
 def _line(run: Run, view: View, name: str) -> tuple[object, ...]:
     stage = view.stages[name]
     usage = stage.journal.usage
-    tokens = usage.tokens if is_metered(stage.writer.get("agent"), stage.writer.get("model")) else None
+    tokens = usage.tokens if has_known_usage(stage.writer.get("agent"), stage.writer.get("model")) else None
     hours = stage.journal.seconds / 3600
     return (*run, name, *view.state(name), stage.writer.get("label"), usage.usd, tokens, hours)

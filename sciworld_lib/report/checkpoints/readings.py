@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from sciworld_lib.config.budget import Point
+from sciworld_lib.config.plugins import has_known_usage
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError
 from sciworld_lib.files.hiccups import in_isolation
@@ -19,7 +20,7 @@ from sciworld_lib.records.seals import seal_of
 from sciworld_lib.records.state import State
 from sciworld_lib.report.evaluation import assess_measured, voiding
 from sciworld_lib.report.memo import Memo
-from sciworld_lib.report.rows import Row, is_metered
+from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring.comparison import bounded_gain
 from sciworld_lib.tasks.sources.source import read_coefficients
 from sciworld_lib.text import one_line
@@ -88,7 +89,7 @@ class _Reader:
             )
             return Reading(*point, NONE, reason=why)
         standing = standing_at(state, point)
-        if standing.kind == checkpoints.NOT_COUNTED or (point.kind == "tokens" and not self._is_metered):
+        if standing.kind == checkpoints.NOT_COUNTED or (point.kind == "tokens" and not self._has_known_usage):
             return Reading(
                 *point, checkpoints.NOT_COUNTED, reason="the harness can't count this for the agent"
             )
@@ -110,10 +111,10 @@ class _Reader:
         return Checkpoints(self.state)
 
     @property
-    def _is_metered(self) -> bool:
+    def _has_known_usage(self) -> bool:
         assert self.state.setup
         facts = self.state.setup["run"]
-        return is_metered(facts["agent"], facts.get("model"))
+        return has_known_usage(facts["agent"], facts.get("model"))
 
     @property
     def _papers_own(self) -> Row:
@@ -123,7 +124,7 @@ class _Reader:
         return Row(self.row.run, self.row.basis, "finished", "", split_gains={"test": 0.0}, **scores)
 
     def _with_use(self, reading: Reading, used: Used) -> Reading:
-        tokens = used["tokens"] if self._is_metered else None
+        tokens = used["tokens"] if self._has_known_usage else None
         return reading._replace(hours=round(used["seconds"] / 3600, 6), tokens=tokens, cost_usd=used["usd"])
 
     def _checkpoint(self, point: Point, standing: Standing) -> Reading:

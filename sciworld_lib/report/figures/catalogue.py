@@ -15,7 +15,8 @@ from sciworld_lib.report.figures.figure import Figure
 from sciworld_lib.report.figures.looks import looks_of
 from sciworld_lib.report.figures.part import COSTS, Cost, Part
 from sciworld_lib.report.leaderboard import Leaderboard
-from sciworld_lib.report.progress import HARNESS, progress_frame
+from sciworld_lib.report.progress import HARNESS
+from sciworld_lib.report.tables import progress_frame
 from sciworld_lib.scoring.statistics import PAPERS_FOR_A_MEAN, PAPERS_FOR_AN_IQM
 from sciworld_lib.text import count, shown, some
 

@@ -44,7 +44,7 @@ def write_figures(
 
 
 def possible_figures(
-    sweep: Sweep, board: Leaderboard, progress: "DataFrame | None", budgets: "DataFrame | None" = None
+    sweep: Sweep, board: Leaderboard, progress: "DataFrame | None" = None, budgets: "DataFrame | None" = None
 ) -> list[Figure]:
     """Lists the figures. If that fails, it says why and lists none, so that the report is still made."""
     try:

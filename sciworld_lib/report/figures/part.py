@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from sciworld_lib.config.plugins import has_known_usage
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.report.drawing.plots import Cloud, Estimate, Look
 from sciworld_lib.report.leaderboard import Leaderboard, Line
-from sciworld_lib.report.rows import Row, group, is_metered
+from sciworld_lib.report.rows import Row, group
 from sciworld_lib.scoring.assessment import PAPER_FLAGS, mean_of_known
 from sciworld_lib.scoring.statistics import mean_interval
 
@@ -80,7 +81,7 @@ class Part:
 
     def is_measured(self, agent: str, cost: Cost) -> bool:
         settings = self.sweep.agents[agent]
-        return cost is not TOKENS or is_metered(settings.cli, settings.model)
+        return cost is not TOKENS or has_known_usage(settings.cli, settings.model)
 
     def mean_cost(self, agent: str, cost: Cost) -> float | None:
         """Returns the mean over the agent's final runs, which is unknown if that of any run is."""

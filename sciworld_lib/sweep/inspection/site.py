@@ -17,13 +17,11 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.additions import linked_files
 from sciworld_lib.report.figures import Figure, pdf_of, possible_figures, svg_of
 from sciworld_lib.report.leaderboard import Leaderboard
-from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.outputs import leaderboard_of
 from sciworld_lib.report.pages.addresses import INDEX, page_of
 from sciworld_lib.report.pages.index import index_page
 from sciworld_lib.report.pages.lookup import page_at
 from sciworld_lib.report.pages.templating import STYLE, render
-from sciworld_lib.report.progress import progress_frame
 from sciworld_lib.report.settlement import Settlement
 from sciworld_lib.report.tables import write_tables
 from sciworld_lib.sweep.inspection import now
@@ -60,12 +58,10 @@ class Page:
 class _Edition:
     """What is worked out from a survey. It holds for later surveys too, until one finds a change."""
 
-    def __init__(self, survey: Survey, before: "_Edition | None") -> None:
+    def __init__(self, survey: Survey) -> None:
         self.number = survey.edition
         self.sweep = survey.sweep
         self._rows = [sighting.row for sighting in survey.runs.values()]
-        # This has the progress of final runs, so that no edition reads their journals again.
-        self._memo: Memo = before._memo if before else Memo(self.sweep.results_dir, "progress")
 
     @cached_property
     def board(self) -> Leaderboard:
@@ -81,9 +77,7 @@ class _Edition:
 
     @cached_property
     def figures(self) -> list[Figure]:
-        progress = progress_frame(self.sweep, self._rows, self._memo)
-        self._memo.before |= self._memo.now
-        return possible_figures(self.sweep, self.board, progress)
+        return possible_figures(self.sweep, self.board)
 
     @cached_property
     def runs(self) -> dict[str, Run]:
@@ -141,7 +135,7 @@ class Site:
         survey = self._surveyor.survey()
         edition = before[1] if before else None
         if not edition or edition.number != survey.edition:
-            edition = _Edition(survey, edition)
+            edition = _Edition(survey)
         self._latest = (survey, edition)
         return self._latest
 
