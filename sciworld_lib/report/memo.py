@@ -1,5 +1,6 @@
 """What the last call worked out for the tables, so that this one does only what has changed."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -28,6 +29,11 @@ class Memo:
         """Returns the value as JSON has it, with lists for tuples, so that it equals the saved one."""
         self.now[key] = self.before[key] if key in self.before else json.loads(json.dumps(work_out()))
         return self.now[key]
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Remembers a function's value by its name and its arguments."""
+        key = hashlib.sha256(repr((function.__name__, *arguments)).encode()).hexdigest()
+        return self.get(key, lambda: function(*arguments))
 
     def save(self) -> None:
         if self._file and self.now != self.before:

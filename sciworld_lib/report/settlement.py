@@ -19,6 +19,7 @@ from sciworld_lib.records.state import SPARED
 from sciworld_lib.report.rows import Row, read_rows
 from sciworld_lib.scoring.assessment import PAPER_FLAGS, mean_of_known
 from sciworld_lib.scoring.sequential import Comparison, Design
+from sciworld_lib.scoring.statistics import LEVEL
 
 Reader = Callable[[list[Run]], list[Row]]
 
@@ -218,6 +219,13 @@ class Settlement:
 
     def _mean(self, paper_id: str, arm: Arm) -> float:
         return mean_of_known(self._scores[run].fni for run in self._runs(paper_id, arm)) or 0.0
+
+
+def interval_level(settlement: Settlement | None, mode: str, *agents: str) -> float:
+    """Returns the level of a 95% interval over the papers that these agents have. It allows for looks."""
+    if not settlement:
+        return LEVEL
+    return settlement.design.level_at(min(settlement.last_look(Arm(agent, mode)) for agent in agents))
 
 
 def spared_runs(sweep: Sweep) -> dict[Run, str]:

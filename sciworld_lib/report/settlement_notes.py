@@ -68,9 +68,8 @@ def under_the_table(settlement: Settlement, rows: list[Row]) -> Iterator[str]:
         "A line counts the papers up to its agent's last look. Tests and intervals of FNI allow for the "
         "looks, but an early stop tends to overstate a lead."
     )
-    if len({(arm.mode, settlement.last_look(arm)) for arm in settlement.arms}) > len(
-        {arm.mode for arm in settlement.arms}
-    ):
+    last_looks = {(arm.mode, settlement.last_look(arm)) for arm in settlement.arms}
+    if len(last_looks) > len({mode for mode, _ in last_looks}):
         yield "Agents that stopped at different looks have different papers, so compare them in pairs.tsv."
     if spared := sum(row.is_spared for row in rows):
         yield f"The rule spared {spared} of {len(rows)} runs. Turn stop_when_settled off to run them."

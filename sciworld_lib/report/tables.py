@@ -21,9 +21,10 @@ from sciworld_lib.records.seals import SEALS
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.report.latex.leaderboard import as_latex
 from sciworld_lib.report.latex.papers import papers_as_latex
-from sciworld_lib.report.leaderboard import Leaderboard, Line, Pair, Reference
-from sciworld_lib.report.markup import as_markdown
+from sciworld_lib.report.leaderboard import Leaderboard, Line, Reference
+from sciworld_lib.report.markdown import as_markdown
 from sciworld_lib.report.memo import Memo
+from sciworld_lib.report.pairs import Pair
 from sciworld_lib.report.papers import PaperLine
 from sciworld_lib.report.progress import Point, Yardstick, points_of
 from sciworld_lib.report.rows import Row

@@ -83,6 +83,13 @@ def mean_interval(sample: Sample, level: float = LEVEL) -> Interval:
     return Interval(unit * float(centre - below * error), unit * float(centre + above * error))
 
 
+def lack_of_papers(sample: Sample) -> str:
+    """Returns a note if the sample has a mean but is too small for an interval."""
+    if 0 < len(sample) < PAPERS_FOR_A_MEAN:
+        return f"too few papers for an interval (it needs {PAPERS_FOR_A_MEAN})"
+    return ""
+
+
 def is_mean_within(values: list[float], margin: float, level: float) -> bool:
     """Says whether the mean's interval lies within ±margin. The t interval is a quick first check."""
     shares, unit = _in_units(values)

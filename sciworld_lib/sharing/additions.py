@@ -24,6 +24,8 @@ from sciworld_lib.sweep.steps import named
 from sciworld_lib.tasks.sources.source import Source
 from sciworld_lib.text import file_name
 
+_OF_SNAKEMAKE = ("profiles", "rules", "workflow")
+
 
 @dataclass
 class Additions:
@@ -78,11 +80,7 @@ def _is_harmless(sweep: Sweep, place: Path) -> bool:
     if not place.resolve().is_relative_to(sweep.project):
         return False
     parts = place.resolve().relative_to(sweep.project).parts
-    return not any(part.startswith(".") for part in parts) and parts[0] not in (
-        "profiles",
-        "rules",
-        "workflow",
-    )
+    return parts[0] not in _OF_SNAKEMAKE and not any(part.startswith(".") for part in parts)
 
 
 def _paper(sweep: Sweep, other: Other, paper_id: str) -> dict[str, Any]:

@@ -166,12 +166,11 @@ def _scrub_the_rest(folder: Path, scrubber: Scrubber) -> None:
     scrubber.folder(folder, frozenset({"snapshot.tar", "checkpoints.pack", "source"}))
     closed = sorted(set(scrubber.closed))
     # A manuscript's source is scrubbed, and stays.
-    for path in (path for path in closed if path.endswith(".pdf") and _OF_A_WRITEUP.match(path)):
+    manuscripts = [path for path in closed if path.endswith(".pdf") and _OF_A_WRITEUP.match(path)]
+    for path in manuscripts:
         (folder / path).unlink()
         say(f"{file_name(path)} is left out, since it may name you.")
-    if others := [
-        file_name(path) for path in closed if not (path.endswith(".pdf") and _OF_A_WRITEUP.match(path))
-    ]:
+    if others := [file_name(path) for path in closed if path not in manuscripts]:
         say("These files could not be opened and scrubbed. Look into them before you send the export:")
         say("\n".join(f"  {path}" for path in others))
 
@@ -211,6 +210,8 @@ def _copy_programs(sweep: Sweep, folder: Path, mask: Mask) -> list[Path]:
 
 
 def _check_target(sweep: Sweep, folder: Path, only_trajectories: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Choose a new folder.")
     if folder.exists() and any(folder.iterdir()):
         raise UserError(f"{folder} is not empty. Choose a new folder.")
     if any(folder.resolve().is_relative_to(own.resolve()) for own in (sweep.data_dir, sweep.records_dir)):

@@ -44,6 +44,9 @@ class FollowUp(Protocol):
     def cap(self, sweep: Sweep) -> float | None:
         """Returns the dollars that one chain may spend."""
 
+    def hours_with_gpus(self, sweep: Sweep, paper_id: str) -> tuple[float, float]:
+        """Returns how long one chain may hold the paper's GPUs: for its agent, and for its measurements."""
+
     def record_of(self, record: Record, rule: str) -> Record:
         """Returns a step's own record, which lies inside the run's. All its steps share one stop file."""
 

@@ -3,7 +3,7 @@
 from support.boards import made_up
 from support.browser import open_browser
 
-from sciworld_lib.report.pages.run_list import run_list_page
+from sciworld_lib.report.pages.lists import run_list_page
 from sciworld_lib.report.pages.templating import STYLE
 
 _DRAWN = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"

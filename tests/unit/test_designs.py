@@ -157,6 +157,22 @@ def test_a_choice_leaves_room_for_write_ups(plan):
     assert len(plan(values, usd=200)["choice"]["papers"]) == 200 // (2 * 15)
 
 
+def test_a_choice_leaves_room_for_the_gpu_hours_of_ablations(plan):
+    writeup = {
+        "stages": ["ablations"],
+        "variants": 2,
+        "replications": 3,
+        "repairs": 1,
+        "budget": {"hours": 5},
+    }
+    values = {"resources": {"gpus": 2, "evaluator_time": "1h", "admit": False}, "writeup": writeup}
+    choice = plan(values, gpu_hours=200)["choice"]
+    # A run takes 1 + 2 hours, and its ablations 5 for the writer, 4 x 3 for replications and 2 for repairs.
+    assert (len(choice["papers"]), choice["gpu_hours"]["most"]) == (2, 2 * 2 * 2 * (3 + 5 + 12 + 2))
+    with pytest.raises(UserError, match=r"writeup\.budget\.hours"):
+        plan(values | {"writeup": writeup | {"budget": {"usd": 1}}}, gpu_hours=200)
+
+
 @pytest.mark.parametrize(
     ("values", "arguments", "words"),
     [
@@ -199,3 +215,9 @@ def test_a_sheet_has_one_number_of_seeds(plan, tmp_path, cells, words):
     (tmp_path / "s.csv").write_text("path,seeds\np0,{}\np1,{}\n".format(*cells.split()))
     with pytest.raises(UserError, match=words):
         plan({"papers": "s.csv"})
+
+
+def test_the_papers_own_method_gets_no_write_up(plan):
+    values = {"agents": {"a": PAID, "p": {"cli": "paper"}}, "papers": PAPERS[:1]}
+    writeup = {"stages": ["analysis"], "agent": "a"}
+    assert plan(values | {"writeup": writeup})["writeups"] == {"analysis": {"due": 1}}

@@ -16,6 +16,8 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.looks import Looks, rename_in_looks
 from sciworld_lib.records.state import State
 from sciworld_lib.report import summary
+from sciworld_lib.report.checkpoints import means
+from sciworld_lib.report.checkpoints.readings import Reading
 from sciworld_lib.report.latex.papers import papers_as_latex
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.outputs import leaderboard_of
@@ -274,3 +276,17 @@ def test_a_spared_run_needs_no_money(tmp_path):
     assert ledger.fund(run)
     ledger.spare(run._replace(agent="b"), State().usage)
     assert not ledger.fund(run)
+
+
+def test_a_budget_curves_interval_allows_for_the_looks_as_the_tables_does(tmp_path, monkeypatch):
+    def readings_of(sweep, row, memo):
+        return [Reading("usd", 1, "final", fni_test_counted=row.fni_counted)]
+
+    sweep = sweep_of(tmp_path, checkpoints={"usd": [1]})
+    board = leaderboard_of(sweep, rows_of(sweep, 20))
+    monkeypatch.setattr(means, "readings_of", readings_of)
+    budgets = means.checkpoint_frames(sweep, board)["budgets"]
+    assert board.level_of("improve", "a") < 0.02
+    assert budgets[["low", "high"]].to_numpy().tolist() == [
+        [one.fni_low, one.fni_high] for one in board.lines
+    ]

@@ -16,10 +16,10 @@ from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.run import Run
 from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.records.turns import Usage
-from sciworld_lib.report.charts import Axis
 from sciworld_lib.report.latex.escapes import latex_text
 from sciworld_lib.report.leaderboard import Leaderboard
-from sciworld_lib.report.markup import markdown_text
+from sciworld_lib.report.markdown import markdown_text
+from sciworld_lib.report.pages.charts import Axis
 from sciworld_lib.report.rows import Row
 from sciworld_lib.report.summary import notes
 from sciworld_lib.report.tables import write_tables

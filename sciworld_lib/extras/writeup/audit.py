@@ -28,6 +28,7 @@ _WITH_NAME = (
     *_CITING,
     *_REFERRING,
 )
+_OF_THE_FRAME = ("maketitle", "bibliography", "bibliographystyle", "documentclass", "usepackage", "author")
 _WORD = r"[A-Za-z]+(?:(?:\\_|[-.])?[A-Za-z0-9]+)*"
 _TOKEN = re.compile(
     rf"\\(?P<call>{'|'.join(_WITH_NAME)})\s*\{{(?P<name>[^{{}}]{{0,300}})\}}|\\(?P<command>[A-Za-z]+)"
@@ -231,14 +232,7 @@ class Audit:
         return bool(re.search(rf"(?<![A-Za-z0-9]){name}(?![A-Za-z0-9])", self.known.corpus, re.IGNORECASE))
 
     def _command(self, name: str) -> str:
-        if name in (
-            "maketitle",
-            "bibliography",
-            "bibliographystyle",
-            "documentclass",
-            "usepackage",
-            "author",
-        ):
+        if name in _OF_THE_FRAME:
             return self._object(
                 rf"leave out \{name}: the harness writes the preamble, the title and the references"
             )

@@ -15,10 +15,11 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import read_json
 from sciworld_lib.records.results import scores_digest
 from sciworld_lib.report.evaluation import whole_result
+from sciworld_lib.scoring.assessment import AGENT_FLAGS
 from sciworld_lib.scoring.comparison import overall
+from sciworld_lib.scoring.scores import SPLIT_NAMES
 from sciworld_lib.text import shown
 
-SPLIT_NAMES = {"train": "visible", "test": "held-out"}
 GAIN = "+z.2%"
 SPREAD = "z.2%"
 FNI = "+z.1f"
@@ -81,8 +82,8 @@ class Evidence:
     @property
     def is_positive(self) -> bool:
         """Says whether there is a gain on every split, in a run that nothing voids."""
-        spoilt = {"tampered", "missing_cells", "ambiguous_method"} & set(self.result["flags"])
-        return not spoilt and all((gain or 0) > 0 for gain in self.gains.values())
+        is_void = any(flag in AGENT_FLAGS for flag in self.result["flags"])
+        return not is_void and all((gain or 0) > 0 for gain in self.gains.values())
 
     def registry(self) -> bytes:
         return json.dumps({name: asdict(entry) for name, entry in self.entries.items()}, indent=2).encode()

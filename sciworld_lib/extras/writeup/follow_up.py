@@ -64,6 +64,15 @@ class Writeups:
     def cap(self, sweep: Sweep) -> float | None:
         return sweep.writeup.budget.usd if sweep.writeup else None
 
+    def hours_with_gpus(self, sweep: Sweep, paper_id: str) -> tuple[float, float]:
+        settings = sweep.writeup
+        if not settings or "ablations" not in settings.stages:
+            return 0.0, 0.0
+        # Besides the variants, the run's method and the paper's are measured. So is each try at a repair.
+        measurements = (settings.variants + 2) * settings.replications + settings.variants * settings.repairs
+        measuring = measurements * sweep.papers[paper_id].evaluator_seconds / 3600
+        return settings.budget.hours or math.inf, measuring
+
     def record_of(self, record: Record, rule: str) -> Record:
         return StageRecord.of(record, rule)
 

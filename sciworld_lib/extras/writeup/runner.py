@@ -49,24 +49,21 @@ def run_stage(sweep: Sweep, run: Run, of: Record, name: str, deadline: float | N
         try:
             with attempt.working_on(name):
                 state, reason = _work(sweep, run, name, attempt, histories)
-                attempt.append(
-                    {"event": "stage_ended", "state": state, "reason": one_line(reason), "may_resume": False}
-                )
+                _end(attempt, state, reason, may_resume=False)
         except RunError as error:
-            attempt.append(
-                {
-                    "event": "stage_ended",
-                    "state": DEGRADED,
-                    "reason": one_line(str(error)),
-                    "may_resume": True,
-                }
-            )
+            _end(attempt, DEGRADED, str(error), may_resume=True)
         else:
             attempt.log.note(f"{state}. {reason}".rstrip())
             if state != DEGRADED:
                 for folder in (record.workspace, record.cli_state, record.candidates):
                     guarded.remove(folder)
     return History.read(record)
+
+
+def _end(attempt: Attempt, state: str, reason: str, *, may_resume: bool) -> None:
+    attempt.append(
+        {"event": "stage_ended", "state": state, "reason": one_line(reason), "may_resume": may_resume}
+    )
 
 
 def _work(sweep: Sweep, run: Run, name: str, attempt: Attempt, histories: Histories) -> tuple[str, str]:

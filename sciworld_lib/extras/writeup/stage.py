@@ -127,10 +127,12 @@ class Stage:
         while True:
             last = state.last_turn(number)
             cap = self._spent_cap(talk)
-            found = []
-            if last and (last.ending in answers or cap) and not (found := objections()):
+            is_answered = bool(last and (last.ending in answers or cap))
+            found = objections() if is_answered else []
+            if is_answered and not found:
                 return
-            if found and (tries := sum(turn.ending in answers for turn in state.turns_of(number))) > repairs:
+            tries = sum(turn.ending in answers for turn in state.turns_of(number))
+            if found and tries > repairs:
                 crash = f"; it crashed: {last.reason}" if last and last.ending not in COUNTED else ""
                 raise Degraded(f"after {count(tries - 1, 'repair')}: {'; '.join(found[:3])}{crash}")
             if trouble := talk.lasting_trouble():
@@ -162,11 +164,9 @@ class Stage:
     def _spent_cap(self, talk: Conversation) -> str | None:
         """Says which cap of the stage's share leaves no room for another turn."""
         budget = self.sandbox.sweep.budget
-        if NOTHING in (budget.usd, budget.hours) or 1 in (
-            budget.tokens,
-            budget.fresh_tokens,
-            budget.requests,
-        ):
+        counts = (budget.tokens, budget.fresh_tokens, budget.requests)
+        # A share that is used up is the least cap there is.
+        if NOTHING in (budget.usd, budget.hours) or 1 in counts:
             return "nothing was left"
         if cap := talk.spent_cap():
             return cap

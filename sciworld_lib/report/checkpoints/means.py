@@ -1,6 +1,5 @@
 """Each agent's mean held-out score at each point, and the two tables of checkpoints."""
 
-import hashlib
 import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -73,16 +72,17 @@ def _means(
         if all(getattr(reading, score) is not None for reading in own):
             whole[row.run.agent][row.run.paper, row.run.seed] = own
     with_curves = [line for line in lines if whole[line.agent]]
-    blocks = (
-        sorted(set.intersection(*(set(whole[line.agent]) for line in with_curves))) if with_curves else []
-    )
+    if not with_curves:
+        return
+    blocks = sorted(set.intersection(*(set(whole[line.agent]) for line in with_curves)))
+    level = board.level_of(lines[0].mode, *(line.agent for line in with_curves))
     for line in with_curves:
         for at_point in zip(*(whole[line.agent][block] for block in blocks), strict=True):
             by_paper: dict[str, list[float]] = {}
             for (paper_id, _), reading in zip(blocks, at_point, strict=True):
                 by_paper.setdefault(paper_id, []).append(getattr(reading, score))
             sample = list(by_paper.values())
-            low, high = _interval(sample, memo)
+            low, high = memo.call(stats.mean_interval, sample, level)
             yield Mean(
                 agent=line.agent,
                 mode=line.mode,
@@ -98,8 +98,3 @@ def _means(
                 runs_left_out=len(compared[line.agent]) - len(blocks),
                 late_copies=sum(reading.copy == LATE for reading in at_point),
             )
-
-
-def _interval(sample: stats.Sample, memo: Memo) -> list[float | None]:
-    key = hashlib.sha256(repr(sample).encode()).hexdigest()
-    return list(memo.get(key, lambda: stats.mean_interval(sample)))

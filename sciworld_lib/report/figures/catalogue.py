@@ -127,19 +127,12 @@ def _budget(part: Part, budgets: "DataFrame", cost: Cost) -> Figure | None:
     if not series:
         return None
     papers = int(means["papers"].max())
-    has_bands = means["low"].notna().any()
-    bars = (
-        "with 95% intervals over papers"
-        if has_bands
-        else f"without intervals, which need {PAPERS_FOR_A_MEAN} papers"
-    )
+    bars = _about_intervals(part, has_any=bool(means["low"].notna().any()))
     note = [
         "Measured by the harness, at each run's last visible evaluation before the budget, or at its end.",
         f"Means of {count(papers, 'paper')}, {bars}.",
         _AT_THE_FLOOR if part.has_fni else "A failure counts as -100%.",
     ]
-    if has_bands and part.board.settlement:
-        note.append("These intervals make no allowance for stopping early.")
     if left_out := int(means["runs_left_out"].max()):
         note.append(f"Left out, as some agent lacks a point there: {count(left_out, 'run')} of each agent.")
     if late := int(means["late_copies"].sum()):
@@ -215,12 +208,15 @@ def _noun(part: Part) -> str:
     return "FNI" if part.has_fni else "gain"
 
 
+def _about_intervals(part: Part, *, has_any: bool) -> str:
+    if not has_any:
+        return f"without intervals, which need {PAPERS_FOR_A_MEAN} papers"
+    allowing = " that allow for stopping early" if part.board.settlement else ""
+    return f"with 95% intervals over papers{allowing}"
+
+
 def _about_means(part: Part) -> list[str]:
-    if any(one.low is not None for one in part.estimates.values()):
-        allowing = " that allow for stopping early" if part.board.settlement else ""
-        bars = f"with 95% intervals over papers{allowing}"
-    else:
-        bars = f"without intervals, which need {PAPERS_FOR_A_MEAN} papers"
+    bars = _about_intervals(part, has_any=any(one.low is not None for one in part.estimates.values()))
     if part.has_fni:
         most = max(line.papers for line in part.lines)
         fewest = min(line.papers for line in part.lines) if part.board.settlement else most

@@ -76,7 +76,9 @@ class Part:
 
     def counted(self, row: Row) -> float:
         """Returns what a final run counts as. By gain, a failure is below any score, as it is for wins."""
-        score = row.fni_counted if self.has_fni else None if row.has_failed else _percent(row.bounded_gain)
+        if row.has_failed and not self.has_fni:
+            return -math.inf
+        score = row.fni_counted if self.has_fni else _percent(row.bounded_gain)
         return -math.inf if score is None else score
 
     def is_measured(self, agent: str, cost: Cost) -> bool:

@@ -1,1 +1,1 @@
-"""The report's pages, with one module for each."""
+"""The report's pages."""

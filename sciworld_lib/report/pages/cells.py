@@ -85,7 +85,9 @@ def _name(cell: Cell, higher_is_better: bool) -> str:
 
 def _share(term: Term, share: float | None, largest: float) -> str:
     if share is None:
-        why = "not reported" if term.value is None else "pruned" if term.is_pruned else "no coefficient"
+        why = "pruned" if term.is_pruned else "no coefficient"
+        if term.value is None:
+            why = "not reported"
         return f"<td>{terms.term(why, look='tag warn')}"
     bar = ""
     if share:

@@ -16,12 +16,10 @@ from sciworld_lib.report.figures import Figure
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.memo import Memo
 from sciworld_lib.report.pages.addresses import GLOSSARY, INDEX, PAPER_LIST, RUN_LIST, page_of, page_of_paper
-from sciworld_lib.report.pages.glossary import glossary_page
 from sciworld_lib.report.pages.index import index_page
+from sciworld_lib.report.pages.lists import glossary_page, paper_list_page, run_list_page
 from sciworld_lib.report.pages.paper import paper_page
-from sciworld_lib.report.pages.paper_list import paper_list_page
 from sciworld_lib.report.pages.run import RunPages
-from sciworld_lib.report.pages.run_list import run_list_page
 from sciworld_lib.report.pages.standing import why_not_in_mean
 from sciworld_lib.report.pages.templating import STYLE, edition
 from sciworld_lib.report.rows import Row, group

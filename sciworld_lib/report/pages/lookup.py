@@ -7,11 +7,9 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.leaderboard import Leaderboard
 from sciworld_lib.report.pages.addresses import GLOSSARY, PAPER_LIST, RUN_LIST, page_of, page_of_paper
-from sciworld_lib.report.pages.glossary import glossary_page
+from sciworld_lib.report.pages.lists import glossary_page, paper_list_page, run_list_page
 from sciworld_lib.report.pages.paper import paper_page
-from sciworld_lib.report.pages.paper_list import paper_list_page
 from sciworld_lib.report.pages.run import RunPages
-from sciworld_lib.report.pages.run_list import run_list_page
 from sciworld_lib.report.pages.standing import why_not_in_mean
 from sciworld_lib.report.rows import Row, read_rows
 

@@ -17,14 +17,12 @@ from sciworld_lib.records.log import last_lines
 from sciworld_lib.records.state import MOST_HOSTS, State
 from sciworld_lib.records.turns import Entry
 from sciworld_lib.report.additions import additions
-from sciworld_lib.report.charts import SearchView
 from sciworld_lib.report.differences import in_order, words_for
 from sciworld_lib.report.evaluation import findings_of_checkpoints
 from sciworld_lib.report.pages.cells import split_tables
-from sciworld_lib.report.pages.changes import read_changes
-from sciworld_lib.report.pages.progress import ProgressView
+from sciworld_lib.report.pages.charts import SearchView
+from sciworld_lib.report.pages.run_sections import ProgressView, read_changes, usage_by_model
 from sciworld_lib.report.pages.templating import render
-from sciworld_lib.report.pages.usage import usage_by_model
 from sciworld_lib.report.rows import Row
 from sciworld_lib.scoring.coefficients import Coefficients
 from sciworld_lib.tasks.sources.source import read_coefficients

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from sciworld_lib import __version__
 from sciworld_lib.report import summary
 from sciworld_lib.report.pages import addresses, tags, terms
-from sciworld_lib.report.pages.run_rows import run_rows
+from sciworld_lib.scoring.scores import SPLIT_NAMES
 from sciworld_lib.text import count, printable, shown
 
 _FOLDER = Path(__file__).with_name("templates")
@@ -40,7 +40,7 @@ _TEMPLATES.filters |= {
     "shown": shown,
     "clock": lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
     "term": terms.term,
-    "split_name": terms.SPLIT_NAMES.__getitem__,
+    "split_name": SPLIT_NAMES.__getitem__,
     "with_split_names": terms.with_split_names,
 }
 _TEMPLATES.globals |= {
@@ -54,7 +54,7 @@ _TEMPLATES.globals |= {
     "tag": tags.tag,
     "troubles": tags.troubles,
     "is_failure": tags.is_failure,
-    "run_rows": run_rows,
+    "run_rows": tags.run_rows,
 }
 
 

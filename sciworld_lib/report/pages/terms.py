@@ -5,9 +5,8 @@ from functools import lru_cache
 
 from markupsafe import Markup
 
+from sciworld_lib.scoring.scores import SPLIT_NAMES
 from sciworld_lib.scoring.statistics import PAPERS_FOR_A_MEAN
-
-SPLIT_NAMES = {"train": "visible", "test": "held-out"}
 
 _SCORES = {
     "FNI": "Frontier-Normalized Improvement: the gain over the paper's own method, on one scale for all "

@@ -126,11 +126,11 @@ class Records:
 
     def _check_views(self, run: Run, record: Record) -> None:
         """Compares the files that repeat the journal's scores with it. No table reads them, but people do."""
-        if (scores := self._exported(record.view("test"))) and (problem := score_difference(scores, record)):
+        scores = self._exported(record.view("test"))
+        if scores and (problem := score_difference(scores, record)):
             self._verdict.contradict(run, problem)
-        if (result := self._exported(record.view("evaluate"))) and (
-            problem := result_difference(result, record)
-        ):
+        result = self._exported(record.view("evaluate"))
+        if result and (problem := result_difference(result, record)):
             self._verdict.object_to(run, problem, other_release(self._manifest))
 
     def _exported(self, file: Path) -> dict[str, Any]:
@@ -208,9 +208,9 @@ def check_costs(
             verdict.contradict(run, f"its turn {number} {problem}")
             return
         member = agent.reflector if turn.cli else agent
-        if turn.usage.usd is not None and (
-            due := _price_of(member, turn, requests[number], experiment_models)
-        ):
+        if turn.usage.usd is None:
+            continue
+        if due := _price_of(member, turn, requests[number], experiment_models):
             stored += turn.usage.usd
             worth += due
     askers = [_asker(agent, one, experiment_models) for own in requests.values() for one in own]

@@ -29,14 +29,17 @@ _WAYS_OUT = {
         "write-ups, or give --by-forecast."
     ),
     "most_gpu_hours": (
-        "Nothing bounds the GPU-hours of a run. Set budget.run.hours, or give --by-forecast, which a model "
-        "server with GPUs needs."
+        "Nothing bounds the GPU-hours of a run. Set budget.run.hours, and writeup.budget.hours for "
+        "ablations. Or give --by-forecast, which a model server with GPUs needs."
     ),
     "forecast_usd": (
         "A forecast of the dollars needs a final run of each agent with a price, here or in --pilot, and a "
         "cap for write-ups."
     ),
-    "forecast_gpu_hours": "A forecast of the GPU-hours needs a final run of each agent with GPUs.",
+    "forecast_gpu_hours": (
+        "A forecast of the GPU-hours needs a final run of each agent with GPUs, and writeup.budget.hours for "
+        "ablations."
+    ),
 }
 
 

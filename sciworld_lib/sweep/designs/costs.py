@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.prices import dearest_request, dollars, has_price
+from sciworld_lib.records.circumstances import Conditions
+from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.rows import Row, group
 from sciworld_lib.report.server_hours import ServerHours
@@ -90,7 +92,14 @@ class Costs:
         outside = spent_outside(sweep, {row.run for row in self.begun})
         usd = sum(outside.values()) + JudgeCosts(self._plan).spent()
         servers = sum(ServerHours.read(sweep, []).totals.values())
-        return total([_certain(usd, servers), *map(self._whole, self.begun)])
+        return total(
+            [_certain(usd, servers + self._gpu_hours_of_follow_ups()), *map(self._whole, self.begun)]
+        )
+
+    def _gpu_hours_of_follow_ups(self) -> float:
+        records = (row.record for row in self.begun if row.record and self._sweep.papers[row.run.paper].gpus)
+        steps = (step for record in records for one in follow_ups() for step in one.every_record(record))
+        return sum(Conditions.of(read_state(step.journal)).gpu_hours for step in steps)
 
     def of_papers(self, seeds: list[int], *, as_new: bool = False) -> dict[str, Cost]:
         """Returns what each paper's runs with these seeds add. With `as_new`, none counts as begun."""
@@ -145,10 +154,14 @@ class Costs:
             for (paper_id, subject), runs in follow_up.subjects(sweep).items():
                 is_settled = all(run in self._final and run.seed in planned for run in runs)
                 is_done = is_settled and (paper_id, subject) not in due and not as_new
+                if is_done:
+                    continue
                 agents = (follow_up.agent(sweep, run) for run in runs)
                 each = [self._capped(follow_up.cap(sweep), agent) for agent in agents if agent.costs_dollars]
-                if each and not is_done:
-                    costs[paper_id].append(max(each))
+                costs[paper_id].append(max(each, default=Cost()))
+                working, measuring = follow_up.hours_with_gpus(sweep, paper_id)
+                hours = Cost(most_gpu_hours=working + measuring, forecast_gpu_hours=working)
+                costs[paper_id].append(hours.times(sweep.papers[paper_id].gpus))
         return costs
 
     def _most_usd(self, agent: Agent) -> float:
