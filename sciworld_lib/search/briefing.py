@@ -62,6 +62,8 @@ def read_plans(workspace: Path, wanted: int, mask: Mask) -> tuple[list[Plan], st
 
 
 def _result(candidate: Move, anchor: Anchor) -> str:
+    if not candidate.score:
+        return f"It failed ({candidate.failure})."
     # The row's name is left out, since in innovate mode it would give away the paper's method.
     cells = list(zip(anchor.scored("train"), candidate.values, strict=True))
     lines = [f"- {cell.experiment}/{cell.metric}: {value:.6g}" for cell, value in cells[:_MOST_LISTED]]
@@ -76,7 +78,8 @@ def _account_of(policy: Policy, candidate: Move) -> str:
 
 
 def _history(policy: Policy, move: Move) -> list[str]:
-    lines = [f"- {_account_of(policy, candidate)}" for candidate in policy.moves[-_MOST_CANDIDATES:]]
+    candidates = [one for one in policy.moves if one.is_candidate]
+    lines = [f"- {_account_of(policy, candidate)}" for candidate in candidates[-_MOST_CANDIDATES:]]
     parts = ["\n".join(["## The latest candidates", *lines])] if lines else []
     if (workers := policy.workers) > 1:
         parts.append(

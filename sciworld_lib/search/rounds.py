@@ -15,7 +15,7 @@ from sciworld_lib.gateway.caps import share_spent
 from sciworld_lib.measure.evaluators import Killed
 from sciworld_lib.measure.submission import method_values, named_row
 from sciworld_lib.records.events import MoveEnded, NewMove
-from sciworld_lib.records.state import EXECUTOR, HANDED_OVER, OUT_OF_MEMORY, Move, winner
+from sciworld_lib.records.state import EXECUTOR, HANDED_OVER, OUT_OF_MEMORY, REFLECTOR, Move, winner
 from sciworld_lib.scoring.scores import Anchor, gain, number
 from sciworld_lib.search import briefing
 from sciworld_lib.search.control import measure_method, scores_the_paper
@@ -30,7 +30,7 @@ _ZERO = 1e-12
 _LARGEST_GAIN = 1e12
 
 
-def judge(worker: Worker, move: Move, has_whole_job: bool) -> MoveEnded:
+def score_candidate(worker: Worker, move: Move, *, has_whole_job: bool) -> MoveEnded:
     """Measures a candidate on the visible split, and returns the event with its score.
 
     The score never depends on the paper's own values, so it can't give them away. `has_whole_job` says that
@@ -55,8 +55,9 @@ def judge(worker: Worker, move: Move, has_whole_job: bool) -> MoveEnded:
         # An evaluator starts from nothing each time, so the next job would get no further.
         if pause.ending != "handed_over" or not has_whole_job:
             raise
-    gain = gain_over(first.values if first else values, values, anchor) if values else None
-    if values and gain is None:
+    base = first.values if first else values
+    change = gain_over(base, values, anchor) if values else None
+    if values and change is None:
         failure = "its values are too large to compare"
     return MoveEnded(
         event="move_ended",
@@ -64,8 +65,8 @@ def judge(worker: Worker, move: Move, has_whole_job: bool) -> MoveEnded:
         failure=one_line(failure),
         seconds=round(seconds or time.monotonic() - began, 3),
         values=values,
-        gain=gain,
-        score=score_of(gain),
+        gain=change,
+        score=score_of(change),
     )
 
 
@@ -124,11 +125,20 @@ def score_of(change: float | None) -> float:
     return max(0.5 + 0.5 * change / (abs(change) + _HALF_WAY), _LEAST_SCORE)
 
 
+def why_no_move(moves: list[Move]) -> str:
+    """Says why a search ends whose policy asks for nothing after these moves."""
+    if moves and moves[-1].role == REFLECTOR and not moves[-1].plans:
+        return f"the reflector gave no plan: {moves[-1].failure}"
+    return "the strategy has no further move"
+
+
 def _as_begun(move: Move) -> NewMove:
     return cast(NewMove, {key: getattr(move, key) for key in NewMove.__annotations__})
 
 
 class Search:
+    """Works through the rounds of one run. A round is the moves that its policy asks for at once."""
+
     def __init__(self, run: Conversation) -> None:
         assert run.agent.strategy
         self._run = run
@@ -161,7 +171,7 @@ class Search:
             for move in moves:
                 event = MoveEnded(event="move_ended", move=move.number)
                 if move.role == EXECUTOR and not move.failure:
-                    event = judge(main, move, self._attempt.appended == at_first)
+                    event = score_candidate(main, move, has_whole_job=self._attempt.appended == at_first)
                 self._end(move, event)
             main.candidates.keep_only(self._needed())
         return self._hand_in(*outcome)
@@ -197,13 +207,11 @@ class Search:
             return out_of_turns
         if trouble := self._repeated_crash(moves) or self._lasting_trouble(moves):
             return "finished", trouble
-        new = self._policy.next_moves(self._run.run.seed, 1 - self._spent(len(moves)), left)
-        if not new and not self._policy.has_reflector:
-            return "finished", "the strategy has no further move"
-        if not new and left == 1:
-            return out_of_turns
+        policy = self._policy
+        new = policy.next_moves(self._run.run.seed, 1 - self._spent(len(moves)), left)[:left]
         if not new:
-            return "finished", f"the reflector gave no plan: {moves[-1].failure}"
+            # One turn is too few for a plan and its candidate.
+            return out_of_turns if policy.has_reflector and left == 1 else ("finished", why_no_move(moves))
         self._attempt.check()
         self._attempt.append({"event": "moves", "moves": list(map(_as_begun, new))})
         return None
@@ -221,9 +229,9 @@ class Search:
         """Says so if every move ends badly, as with a model that refuses or loops in each conversation."""
         turns = [self._state.last_turn(move.number) for move in moves[-MOST_BAD_TURNS:]]
         bad = [turn for turn in turns if turn and turn.is_bad]
-        return (
-            f"{len(bad)} moves in a row ended badly; {bad[-1].reason}" if len(bad) == MOST_BAD_TURNS else None
-        )
+        if len(bad) == MOST_BAD_TURNS:
+            return f"{len(bad)} moves in a row ended badly; {bad[-1].reason}"
+        return None
 
     def _end(self, move: Move, event: MoveEnded) -> None:
         event["spent"] = round(self._spent(move.number, event.get("seconds", 0.0)), 6)
@@ -233,9 +241,10 @@ class Search:
             event["used"] = used_so_far(self._state)
             event["used"]["seconds"] += event.get("seconds", 0.0)
         self._attempt.append(event)
-        done = (
-            f"scored {move.score:.4f}" if move.role == EXECUTOR else f"gave {count(len(move.plans), 'plan')}"
-        )
+        if move.role == EXECUTOR:
+            done = f"scored {move.score:.4f}"
+        else:
+            done = f"gave {count(len(move.plans), 'plan')}"
         self._attempt.log.note(f"Move {move.number} {done}. {move.failure}".rstrip())
 
     def _chosen(self) -> Move | None:

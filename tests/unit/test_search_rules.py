@@ -17,10 +17,11 @@ from sciworld_lib.files import guarded
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.state import EXECUTOR, REFLECTOR, Move, State, winner
 from sciworld_lib.scoring.scores import Anchor, Cell, Contract
-from sciworld_lib.search.briefing import PLANS, read_plans
+from sciworld_lib.search.briefing import PLANS, assignment, read_plans
 from sciworld_lib.search.candidates import Candidates
+from sciworld_lib.search.linear import Linear
 from sciworld_lib.search.policies import policy_of
-from sciworld_lib.search.rounds import gain_over, score_of
+from sciworld_lib.search.rounds import gain_over, score_of, why_no_move
 from sciworld_lib.search.tree import RULES, Option, Tree, alpha, probabilities
 
 SHARES = st.floats(-0.5, 1)
@@ -217,3 +218,17 @@ def test_a_candidate_stores_only_its_changes_and_no_secret_and_damage_is_noticed
     os.truncate(store / "0.pack", 5)
     with pytest.raises(HarnessError, match=r"0\.pack is missing or changed"):
         candidates.check_out(1)
+
+
+def test_a_strategy_may_go_on_from_a_failed_candidate_and_its_plans_are_no_candidates():
+    anchor = Anchor({"train": {Cell("e", "theirs", "up"): 1.0}}, Contract({}))
+    failed = Move(2, EXECUTOR, is_ended=True, failure="it has no row")
+    policy = Linear(Strategy("linear"), [Move(1, REFLECTOR, is_ended=True), failed])
+    text = assignment(policy, Move(3, EXECUTOR, start=2), "Work.", anchor)
+    assert "It holds candidate 2. It failed (it has no row)." in text and "Candidate 1" not in text
+
+
+def test_the_reflector_is_blamed_for_the_end_of_a_search_only_if_it_gave_no_plan():
+    assert why_no_move([Move(1, REFLECTOR, failure="no file")]) == "the reflector gave no plan: no file"
+    for moves in ([], [Move(1, EXECUTOR, failure="no row")]):
+        assert why_no_move(moves) == "the strategy has no further move"
