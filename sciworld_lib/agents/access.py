@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from sciworld_lib.agents.equipment import for_bridge
+from sciworld_lib.agents.equipment import ALIAS, for_bridge
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.credentials import (
     URL_PASSWORD,
@@ -81,10 +81,7 @@ class Credentials:
             passed_through = _without_the_key(passed_through, upstream)
         if judges := judges_upstream(sweep, known):
             secrets += judges.secrets
-            keys = Mask(judges.secrets)
-            passed_through = {
-                name: value for name, value in passed_through.items() if keys.text(value) == value
-            }
+            passed_through = without_secrets(passed_through, judges.secrets)
         passed_through |= _own_key(agent, known)
         return cls(upstream, _for_tools(agent, known), passed_through, Mask(dict.fromkeys(secrets)))
 
@@ -98,10 +95,10 @@ def judges_upstream(sweep: Sweep, known: dict[str, str]) -> Upstream | None:
     return upstream_of(sweep.judge.agent, known, {}) if sweep.judge else None
 
 
-def without_experiments_keys(passed_through: dict[str, str], experiments: Experiments) -> dict[str, str]:
-    """Drops each key with which an experiment could pass the gateway by, under whatever name."""
-    keys = Mask(experiments.keys)
-    return {name: value for name, value in passed_through.items() if keys.text(value) == value}
+def without_secrets(variables: dict[str, str], secrets: Iterable[str]) -> dict[str, str]:
+    """Drops each variable whose value holds one of the secrets, whatever its name."""
+    mask = Mask(secrets)
+    return {name: value for name, value in variables.items() if mask.text(value) == value}
 
 
 def own_env(agent: Agent, credentials: Credentials) -> dict[str, str]:
@@ -127,9 +124,11 @@ def named_variables(agent: Agent) -> dict[str, str]:
 
 def _own_key(agent: Agent, known: dict[str, str]) -> dict[str, str]:
     """Returns the key of a CLI that the gateway can't meter, under the name that the CLI reads."""
-    names = [*agent.abilities.key_variables[:1], *filter(None, [agent.api_key_env])]
-    is_given = agent.is_unmetered and names and names[-1] in known
-    return {names[0]: known[names[-1]].strip()} if is_given else {}
+    read_as = next(iter(agent.abilities.key_variables), agent.api_key_env)
+    if not agent.is_unmetered or not read_as:
+        return {}
+    given_as = agent.api_key_env or read_as
+    return {read_as: known[given_as].strip()} if given_as in known else {}
 
 
 def _for_tools(agent: Agent, known: dict[str, str]) -> dict[str, str]:
@@ -141,12 +140,9 @@ def _for_tools(agent: Agent, known: dict[str, str]) -> dict[str, str]:
 
 def _without_the_key(passed_through: dict[str, str], upstream: Upstream) -> dict[str, str]:
     """Drops the model's key, which a sweep may pass through under any name for another agent's sake."""
-    keys = Mask(upstream.secrets)
-    return {
-        name: value
-        for name, value in passed_through.items()
-        if name not in (*upstream.variables, *upstream.withheld) and keys.text(value) == value
-    }
+    withheld = (*upstream.variables, *upstream.withheld)
+    others = {name: value for name, value in passed_through.items() if name not in withheld}
+    return without_secrets(others, upstream.secrets)
 
 
 def _secrets(sweep: Sweep, agent: Agent, known: dict[str, str]) -> list[str]:
@@ -205,8 +201,10 @@ def needed_hosts(agent: Agent, credentials: Credentials) -> tuple[str, ...]:
 
 
 def _mcp_urls(agent: Agent, given: dict[str, str]) -> Iterator[str]:
+    """Yields the addresses of the agent's MCP servers, and those that the servers' own settings name."""
+
     def filled(text: str) -> str:
-        return VARIABLE.sub(lambda found: given.get(min(for_bridge({found[1]: ""})), ""), text)
+        return VARIABLE.sub(lambda found: given.get(ALIAS + found[1], ""), text)
 
     for server in agent.mcp.values():
         yield filled(server.url)

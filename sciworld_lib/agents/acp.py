@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from sciworld_lib.agents import mailbox
-from sciworld_lib.agents.adapters import ADAPTERS, PROGRAMS, ModelCli, on_host
+from sciworld_lib.agents.adapters import PROGRAMS, ModelCli, cli_programs, on_host
 from sciworld_lib.agents.equipment import bridges, with_bridges
 from sciworld_lib.agents.plain import model_variables
 from sciworld_lib.config.agent import MODEL_KEYS, Agent
@@ -203,7 +203,6 @@ class UsersAgent(AcpCli):
     def command(self) -> Command:
         sandbox = self.setting.sandbox
         argv, files = on_host(sandbox.sweep.project, self.setting.agent.command)
-        # It may be a script that starts one of the CLIs.
-        programs = tuple(adapter.program for adapter in ADAPTERS.values() if adapter.program)
-        agent = Command(argv, model_variables(self.setting), host_files=tuple(files), programs=programs)
+        env = model_variables(self.setting)
+        agent = Command(argv, env, host_files=tuple(files), programs=cli_programs())
         return self.driven(agent, self.options.auth_method, self.options.session_options)

@@ -1,6 +1,7 @@
 """What the harness needs of a CLI, and what the adapters of the model CLIs share."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
@@ -118,13 +119,19 @@ def state_variables() -> tuple[str, ...]:
     return (*own, *(f"XDG_{kind}_HOME" for kind in ("DATA", "CONFIG", "STATE", "CACHE")))
 
 
+def cli_programs() -> tuple[str, ...]:
+    """Returns the program of every CLI that has one. A user's own command may start any of them."""
+    return tuple(adapter.program for adapter in ADAPTERS.values() if adapter.program)
+
+
 def on_host(project: Path, words: list[str]) -> tuple[list[str], list[Path]]:
     """Resolves the arguments that name a file on the host. Returns the arguments and the files to mount."""
     argv: list[str] = []
     files = []
     for word in words:
-        is_file = len(word) < 256 and (project / word).is_file()
-        if is_file and (argv or "/" in word):
+        is_on_path = not argv and "/" not in word
+        # Path.is_file would raise for a word that can't be a path, such as a long prompt.
+        if not is_on_path and os.path.isfile(project / word):
             # A container has its own system programs.
             if not word.startswith(("/usr/", "/bin/")) or word.startswith(f"{project}/"):
                 files.append(project / word)
@@ -169,7 +176,8 @@ class ModelCli(Adapter):
     def render(self, event: dict[str, Any]) -> str:
         """Counts the event's `entries` as progress and uses of tools, and returns their text for the log."""
         entries = self.entries(event)
-        self.progress += bool(entries)
+        if entries:
+            self.progress += 1
         self.tool_uses.update(entry.name for entry in entries if entry.kind == "call")
         return "\n".join(entry.for_log() for entry in entries)
 
@@ -218,10 +226,10 @@ class ModelCli(Adapter):
 
     def _after_held(self, text: str) -> str:
         """Ends the held texts. Returns them for the log, before `text`."""
-        wholes = [
-            first | {"content": self.setting.sandbox.mask(whole.getvalue().encode(errors="replace")).decode()}
-            for first, whole in self._held.values()
-        ]
+        wholes = []
+        for first, pieces in self._held.values():
+            content = self.setting.sandbox.mask(pieces.getvalue().encode(errors="replace"))
+            wholes.append(first | {"content": content.decode()})
         self._held.clear()
         self.joined = "".join(f"{json.dumps(whole)}\n" for whole in wholes)
         return "\n".join(filter(None, (*map(self.render, wholes), text)))

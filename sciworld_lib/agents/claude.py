@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sciworld_lib.agents import mailbox
@@ -100,33 +100,24 @@ class ClaudeCode(ModelCli):
         hooks = mailbox.hooks(sandbox, "PostToolUse", "PostToolUseFailure", "UserPromptSubmit")
         self.store("hooks.json", hooks)
         argv += ["--settings", f"{self.home}/hooks.json"]
-        allowed = ["Bash,Edit,Write,Read,Glob,Grep"]
         servers = bridges(self.setting)
-        if agent.web_search:
-            allowed.append(_WEB)
-        else:
+        if not agent.web_search:
             argv += ["--disallowedTools", _WEB]
         if agent.skills:
             # Without setting sources, only a plugin's skills are loaded.
             place_skills(self.setting, f"{_PLUGIN}/skills")
             argv += ["--plugin-dir", f"{sandbox.cli_state}/{_PLUGIN}"]
-            allowed.append("Skill")
         if servers:
             # Otherwise the model would have to search for their tools.
             shown = {"alwaysLoad": True}
             config = {"mcpServers": {name: bridge.entry() | shown for name, bridge in servers.items()}}
             guarded.write(sandbox.cli_state_folder, "mcp.json", json.dumps(config).encode())
             argv += ["--mcp-config", f"{sandbox.cli_state}/mcp.json"]
-            allowed += (f"mcp__{name}" for name in servers)
         env = _QUIET | self._signed_in() | {"CLAUDE_CONFIG_DIR": sandbox.cli_state}
         env |= _PATIENT | self._models() | self._limits()
         if sandbox.is_container:
             env["IS_SANDBOX"] = "1"
-        if sandbox.is_container or os.geteuid():
-            argv.append("--dangerously-skip-permissions")
-        else:
-            # Root may skip permissions only in a container.
-            argv += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(allowed)]
+        argv += self._permissions(servers)
         if agent.served.model:
             argv += ["--model", agent.served.model]
         if agent.effort:
@@ -135,6 +126,19 @@ class ClaudeCode(ModelCli):
             argv += ["--resume", self.setting.conversation]
         command = Command(argv, env, scratch_variables=("CLAUDE_CODE_TMPDIR",))
         return with_bridges(command, self.setting, servers)
+
+    def _permissions(self, servers: Iterable[str]) -> list[str]:
+        """Returns the options that let it use its tools without asking."""
+        # Root may skip permissions only in a container.
+        if self.setting.sandbox.is_container or os.geteuid():
+            return ["--dangerously-skip-permissions"]
+        allowed = ["Bash,Edit,Write,Read,Glob,Grep"]
+        if self.setting.agent.web_search:
+            allowed.append(_WEB)
+        if self.setting.agent.skills:
+            allowed.append("Skill")
+        allowed += (f"mcp__{name}" for name in servers)
+        return ["--permission-mode", "dontAsk", "--allowedTools", ",".join(allowed)]
 
     def _models(self) -> dict[str, str]:
         agent = self.setting.agent

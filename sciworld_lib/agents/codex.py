@@ -120,9 +120,8 @@ class Codex(ModelCli):
                 if kind == "command_execution":
                     output = str(item.get("aggregated_output", ""))
                     return [Entry("result", output, f"exit {item.get('exit_code')}", str(item.get("id")))]
-                return [
-                    call({"file_change": "file_edit"}.get(kind, kind), item.get("id"), dict(event["item"]))
-                ]
+                tool = "file_edit" if kind == "file_change" else kind
+                return [call(tool, item.get("id"), dict(event["item"]))]
         return []
 
 

@@ -11,9 +11,9 @@ from itertools import takewhile
 from pathlib import Path
 
 from sciworld_lib.agents import courier, mailbox
-from sciworld_lib.agents.access import Credentials, agents_hosts, own_env, without_experiments_keys
+from sciworld_lib.agents.access import Credentials, agents_hosts, own_env, without_secrets
 from sciworld_lib.agents.account import LEFT, caps_of
-from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, state_variables
+from sciworld_lib.agents.adapters import ADAPTERS, Adapter, TurnSetting, cli_programs, state_variables
 from sciworld_lib.agents.custody import Custody
 from sciworld_lib.agents.definition.digests import require_unchanged
 from sciworld_lib.agents.doorbell import Doorbell
@@ -118,9 +118,9 @@ class Conversation:
         turns = reversed(self.attempt.state.turns_of(self._move_number))
         telling = (turn for turn in turns if turn.ending in COUNTED or turn.has_overflowed)
         bad = list(takewhile(lambda turn: turn.is_bad, telling))
-        return (
-            f"{len(bad)} turns in a row ended badly; {bad[0].reason}" if len(bad) >= MOST_BAD_TURNS else None
-        )
+        if len(bad) >= MOST_BAD_TURNS:
+            return f"{len(bad)} turns in a row ended badly; {bad[0].reason}"
+        return None
 
     def lasting_kills(self) -> str | None:
         """Says so if the agent's work has it killed again and again. One that never began is excused."""
@@ -203,7 +203,7 @@ class Conversation:
         return ending
 
     def _begin(self, phase: str, purpose: str, prompt: str, ticket: Ticket | None) -> tuple[Adapter, Command]:
-        """Journals the turn."""
+        """Makes the turn's adapter and its command, with the whole prompt, and journals the turn."""
         attempt = self.attempt
         is_own = self.agent is self._owner
         told = self._to_tell() if phase == "main" else []
@@ -249,12 +249,17 @@ class Conversation:
             raise HarnessError(f"{self.agent.cli} crashed {self._crashes} times ({reason})", retry=False)
         if ending.kind == "killed":
             self._count_kill(ending)
-            return
+        else:
+            self._count_failure(ending, reason)
+
+    def _count_failure(self, ending: Ending, reason: str) -> None:
+        """Prepares the next turn after a crash, silence or a provider's trouble, or raises after too many."""
+        recovery = self.sandbox.sweep.recovery
         if not self._failures:
             self._failing_since = time.time()
         self._failures += 1
-        is_due = ending.kind == "idle" or (ending.kind == "crashed" and self._failures >= recovery.failures)
-        if is_due and self._is_stopped_by_its_files():
+        keeps_crashing = ending.kind == "crashed" and self._failures >= recovery.failures
+        if (keeps_crashing or ending.kind == "idle") and self._is_stopped_by_its_files():
             self._obstacle = f"the agent's files keep {self.agent.cli} from starting ({reason})"
         elif ending.kind in (*PASSING, "idle", "usage_limit"):
             self._wait_for_provider(ending, reason)
@@ -367,7 +372,8 @@ class Conversation:
         facts["BUDGET"] = f"{self.sandbox.cli_state}/{LEFT}"
         passed_through = self.credentials.passed_through
         if self._experiments:
-            passed_through = without_experiments_keys(passed_through, self._experiments)
+            # With such a key, an experiment could pass the gateway by.
+            passed_through = without_secrets(passed_through, self._experiments.keys)
         env = passed_through | command.env | own_env(self.agent, self.credentials)
         env |= {f"SCIWORLD_{name}": str(value) for name, value in facts.items()}
         env = adapter.final_env(env)
@@ -378,5 +384,5 @@ class Conversation:
     def _programs(self) -> tuple[str, ...]:
         """Lists the programs that the agent may start: its MCP servers, and for a `command` agent any CLI."""
         servers = [server.command[0] for server in self.agent.mcp.values() if server.command]
-        clis = [adapter.program for adapter in ADAPTERS.values() if self.agent.abilities.is_users_program]
-        return tuple(filter(None, (*servers, *clis)))
+        clis = cli_programs() if self.agent.abilities.is_users_program else ()
+        return (*servers, *clis)

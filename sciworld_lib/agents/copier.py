@@ -43,12 +43,9 @@ class _Evaluation(NamedTuple):
 
 def make_up_for_a_kill(attempt: Attempt, sandbox: Sandbox) -> None:
     """Makes the copy for the last evaluation of a run that takes no more turns, if that is still due."""
-    state = attempt.state
-    if (
-        state.progress
-        and "written" in state.progress[-1]
-        and len(state.progress) not in Checkpoints(state).kept
-    ):
+    progress = attempt.state.progress
+    if progress and "written" in progress[-1] and len(progress) not in Checkpoints(attempt.state).kept:
+        # A copier catches up as it is made.
         Copier(attempt, sandbox)
 
 
@@ -139,7 +136,8 @@ class Copier:
             return
         try:
             tree = self._shelf.scanner.scan(unread)
-            start.tree = tree if is_first else start.tree
+            if is_first:
+                start.tree = tree
             while ended:
                 kept = as_of(ended[0].ended, tree, ended[0].start.tree)
                 self._shelf.keep(ended[0].number, kept, late_in(kept, ended[0].ended))

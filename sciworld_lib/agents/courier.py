@@ -64,13 +64,13 @@ class Courier:
     def __init__(self, attempt: Attempt, adapter: Adapter) -> None:
         self._attempt = attempt
         self._adapter = adapter
-        self._setting = setting = adapter.setting
+        self._setting = adapter.setting
         self._lock = threading.Lock()
         state = attempt.state
-        given = messages.in_conversation(state, setting.move)
+        given = messages.in_conversation(state, self._setting.move)
         # These need nothing more in this turn.
         self._settled = {
-            *state.turns[setting.number].told,
+            *state.turns[self._setting.number].told,
             *(name for name, is_sure in given.items() if is_sure),
         }
         # A kill may have come before the CLI saved these. The turn's first request shows it.

@@ -15,7 +15,7 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.sandboxes.base import Command, Sandbox
 
 # A server's variable goes under another name, so that the CLI never takes it for a key of its own.
-_ALIAS = "SCIWORLD_MCP_"
+ALIAS = "SCIWORLD_MCP_"
 _BRIDGE = PROGRAMS / "mcp_bridge.py"
 
 
@@ -36,7 +36,7 @@ class Bridge:
 def for_bridge(variables: dict[str, str]) -> dict[str, str]:
     """Renames the variables for the bridge, and percent-encodes them, since Gemini CLI expands a `$`."""
     return {
-        _ALIAS + name: re.sub(r"[$%\\]", lambda found: f"%{ord(found[0]):X}", value)
+        ALIAS + name: re.sub(r"[$%\\]", lambda found: f"%{ord(found[0]):X}", value)
         for name, value in variables.items()
     }
 
@@ -71,7 +71,7 @@ def bridge_to(name: str, server: Server, sandbox: Sandbox) -> Bridge:
     guarded.write(sandbox.cli_state_folder, f"mcp/{name}.json", json.dumps(plan).encode())
     python = f"{sandbox.home}/.venv/bin/python"
     file = f"{sandbox.cli_state}/mcp/{name}.json"
-    variables = [_ALIAS + variable for variable in server.variables]
+    variables = [ALIAS + variable for variable in server.variables]
     return Bridge([python, "-I", "-S", str(_BRIDGE), file], variables, [_BRIDGE, *files])
 
 

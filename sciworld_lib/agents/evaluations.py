@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sciworld_lib.agents.adapters import TurnSetting
-from sciworld_lib.agents.evaluator_signs import Listener, Signs
+from sciworld_lib.agents.evaluator_signs import Sensor, Signs
 from sciworld_lib.errors import RunError
 from sciworld_lib.files import guarded
 from sciworld_lib.measure.submission import named_row
@@ -87,7 +87,7 @@ class EvaluationWatch:
         self._next_entry = 0.0
         self._is_ready = threading.Event()
         self._is_over = threading.Event()
-        self._listener = Listener(self._workspace)
+        self._sensor = Sensor(self._workspace)
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
@@ -99,22 +99,22 @@ class EvaluationWatch:
     def __exit__(self, *_: object) -> None:
         self._is_over.set()
         if self._thread.is_alive():
-            self._listener.wake()
+            self._sensor.wake()
             self._thread.join()
 
     def _watch(self) -> None:
         try:
             # The turn's own thread finds out by itself that the lease is lost.
-            with self._copier or nullcontext(), closing(self._listener), suppress(Busy):
-                self._listener.open()
+            with self._copier or nullcontext(), closing(self._sensor), suppress(Busy):
+                self._sensor.open()
                 self.look(Signs())
                 self._is_ready.set()
                 while not self._is_over.is_set():
                     began = time.thread_time()
-                    self.look(self._listener.wait())
+                    self.look(self._sensor.wait())
                     self._is_over.wait(_REST * (time.thread_time() - began))
                 self._next_entry = 0.0
-                self.look(self._listener.wait()._replace(is_running=False))
+                self.look(self._sensor.wait()._replace(is_running=False))
         finally:
             self._is_ready.set()
 
@@ -172,7 +172,7 @@ class EvaluationWatch:
             if evaluation := self._evaluation_in(sight.scores):
                 self._written = evaluation._replace(written=self._changed)
             # These scores may be those of an evaluation whose start is not known yet.
-            if self._copier and (not was_written or self._listener.is_behind()):
+            if self._copier and (not was_written or self._sensor.is_behind()):
                 self._copier.note_start()
             # A file system that did not report the writing may not report the evaluator either.
             self._has_run |= not was_written

@@ -38,7 +38,7 @@ class Signs(NamedTuple):
     began_after_writing: bool = False  # It may have been started, and the file has not been written since.
 
 
-class Listener:
+class Sensor:
     """Waits for signs. Only `wake` may be called from another thread."""
 
     def __init__(self, workspace: Path) -> None:
@@ -56,7 +56,7 @@ class Listener:
             return
         from inotify_simple import INotify, flags
 
-        # A user may have only so many listeners.
+        # A user may have only so many instances of inotify.
         with suppress(OSError):
             self._bell = os.eventfd(0)
             self._inotify = INotify()

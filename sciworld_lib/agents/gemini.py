@@ -81,7 +81,7 @@ class Gemini(ModelCli):
 
     @classmethod
     def stand_ins(cls, agent: Agent) -> tuple[str, ...]:
-        """It puts newer models in the place of older ones, and gives some work to Pro whatever the model."""
+        """Returns the models that it asks unbidden: newer ones for older ones, and Pro for some work."""
         name = _name_of(agent)
         if name.startswith("auto") or name in _OF_ALIAS:
             return ()

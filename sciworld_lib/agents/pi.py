@@ -117,7 +117,8 @@ class Pi(ModelCli):
             case {"type": "message_end", "message": {"role": "assistant", "stopReason": "stop" | "length"}}:
                 self._ending = Ending("finished")
             case {"type": str(kind)} if kind in _REPEATS:
-                self.progress += kind.endswith("update")
+                if kind.endswith("update"):
+                    self.progress += 1
                 return None
         return self.render(event)
 

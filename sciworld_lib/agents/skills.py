@@ -63,8 +63,8 @@ def kept(skill: Skill, sweep: Sweep) -> Skill:
     store = DataFolder(sweep.records_dir).skills
     if not skill.path:
         return _fetched(skill, sweep, store)
-    with opened(skill, sweep.project) as shelf:
-        return shelf.keep(skill.name, store)
+    with opened(skill, sweep.project) as folder:
+        return folder.keep(skill.name, store)
 
 
 def _fetched(skill: Skill, sweep: Sweep, store: Path) -> Skill:
@@ -72,14 +72,14 @@ def _fetched(skill: Skill, sweep: Sweep, store: Path) -> Skill:
     if pin and (store / pin["digest"]).is_dir():
         return Skill(**pin)
     wanted = replace(skill, git=pin["git"], commit=pin["commit"]) if pin else skill
-    with opened(wanted, sweep.project) as shelf:
-        found = shelf.keep(skill.name, store)
+    with opened(wanted, sweep.project) as folder:
+        found = folder.keep(skill.name, store)
     change(lambda: _pin(skill, found, store))
     return found
 
 
 @dataclass(frozen=True)
-class Shelf:
+class SkillFolder:
     """The folder that an entry of `skills` names, with one skill or several below it."""
 
     entry: Skill  # For a repository, it has the commit that is checked out.
@@ -117,7 +117,9 @@ class Shelf:
             return self.folder
         named = self._folders()
         by_folder = {folder.name: folder for folder in named.values()}
-        if chosen := (by_folder | named).get(name or (min(named) if len(named) == 1 else "")):
+        if not name and len(named) == 1:
+            (name,) = named
+        if chosen := (by_folder | named).get(name or ""):
             return chosen
         names = one_line(", ".join(sorted(named)), 300)
         raise UserError(f"{self._source} holds the skills {names}. Set name to one of them.")
@@ -137,14 +139,14 @@ class Shelf:
 
 
 @contextmanager
-def opened(skill: Skill, project: Path) -> Iterator[Shelf]:
+def opened(skill: Skill, project: Path) -> Iterator[SkillFolder]:
     """Yields the folder that an entry names. A repository is fetched for as long as the block lasts."""
     if skill.path:
         folder = Path(skill.path)
         folder = folder.parent if folder.name == _MANIFEST else folder
         if not folder.is_dir():
             raise UserError(f"{skill.path} is no folder. Give a skill's folder, a URL or OWNER/REPO@SKILL.")
-        yield Shelf(skill, folder)
+        yield SkillFolder(skill, folder)
         return
     with tempfile.TemporaryDirectory(prefix="sciworld-skill-") as temporary:
         checkout = Path(temporary).resolve()
@@ -159,7 +161,9 @@ def opened(skill: Skill, project: Path) -> Iterator[Shelf]:
         folder = Path(os.path.realpath(checkout / path))
         if not folder.exists() or not folder.is_relative_to(checkout):
             raise UserError(f"{remote} has no {path} at {commit[:12]}. Check the address.")
-        yield Shelf(replace(skill, commit=commit), folder if folder.is_dir() else folder.parent, checkout)
+        yield SkillFolder(
+            replace(skill, commit=commit), folder if folder.is_dir() else folder.parent, checkout
+        )
 
 
 def _located(skill: Skill, folder: Path, project: Path) -> tuple[str, str, str]:
@@ -173,9 +177,8 @@ def _located(skill: Skill, folder: Path, project: Path) -> tuple[str, str, str]:
     remote = f"{page.repository}.git"
     listing = git(folder, "ls-remote", "--heads", "--tags", "--", remote, project=project)
     revision, path = page.split(listing.decode(errors="replace").split()[1::2])
-    if not (
-        skill.commit or revision.startswith("refs/") or revision == "HEAD" or _COMMIT.fullmatch(revision)
-    ):
+    is_known = revision.startswith("refs/") or revision == "HEAD" or _COMMIT.fullmatch(revision)
+    if not skill.commit and not is_known:
         raise GitError(f"it has no branch or tag {revision}")
     return remote, skill.commit or revision, path
 

@@ -62,9 +62,8 @@ def last_message(record: Record, state: State) -> str:
     is_cli = ADAPTERS[cli].is_model_cli
     for turn in reversed([turn for turn in state.turns.values() if turn.phase == "main"]):
         entries = _own_entries(record, turn.number, cli) if is_cli else _seen_entries(record, turn.number)
-        if last := deque(
-            (entry.text for _, entry in entries if entry.kind == "text" and entry.text.strip()), 1
-        ):
+        texts = (entry.text for _, entry in entries if entry.kind == "text" and entry.text.strip())
+        if last := deque(texts, maxlen=1):
             return last[0]
     return ""
 
@@ -84,6 +83,7 @@ def _seen_entries(record: Record, number: int) -> Iterator[tuple[int, Entry]]:
 
 
 def _lacking(record: Record, number: int, cli: str) -> Iterator[tuple[int, Entry]]:
+    """Yields what the gateway saw and the CLI's own events lack, each with its place among those."""
     if not record.seen(number).exists():
         return
     shown = _Shown(entry for _, entry in _own_entries(record, number, cli))
@@ -97,7 +97,8 @@ def _lacking(record: Record, number: int, cli: str) -> Iterator[tuple[int, Entry
             unanswered[entry.id] -= 1
             yield after, entry
         elif place in unmatched and not shown.take_id(entry):
-            unanswered[entry.id] += entry.kind == "call"
+            if entry.kind == "call":
+                unanswered[entry.id] += 1
             yield after, entry
 
 
@@ -124,7 +125,7 @@ class _Shown:
         return True
 
     def take_id(self, entry: Entry) -> bool:
-        """A CLI may show a call with other arguments than the model gave, as with defaults filled in."""
+        """Matches a call by its id, since a CLI may show other arguments, as with defaults filled in."""
         identity = hash((entry.name, entry.id))
         if entry.kind != "call" or not self._ids[identity]:
             return False
@@ -137,7 +138,7 @@ def _mark(kind: str, text: str) -> int:
 
 
 def _unwrapped(entry: Entry) -> str:
-    """Codex shows a command inside the shell's own command line."""
+    """Returns the entry's text, without the shell's command line that Codex puts around a command."""
     if entry.kind == "call" and entry.name == "shell":
         with suppress(ValueError, IndexError):
             return shlex.split(entry.text)[2]

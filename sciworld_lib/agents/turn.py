@@ -13,6 +13,7 @@ from sciworld_lib.agents.courier import Courier
 from sciworld_lib.agents.custody import Custody
 from sciworld_lib.agents.evaluations import EvaluationWatch, copier_for
 from sciworld_lib.agents.transcript import MAX_TRAJECTORY, keep_seen
+from sciworld_lib.config.agent import Agent
 from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import write_text
@@ -37,7 +38,19 @@ _BUSY_SHARE = 0.05
 _NEVER_ANSWERED = "the model has never answered"
 
 
+def rules_for(agent: Agent, adapter: type[Adapter]) -> Rules:
+    """Returns the gateway's rules on which models the agent's CLI may ask."""
+    helpers = list(adapter.helper_models(agent))
+    for name, model in agent.env.items():
+        # A CLI takes the models of its helpers and sub-agents from variables such as these.
+        if name.endswith("_MODEL") and model:
+            helpers += [model, *adapter.own_models(replace(agent, model=model))]
+    return Rules(agent, adapter.own_models(agent), tuple(helpers), adapter.stand_ins(agent))
+
+
 class RunningTurn:
+    """Follows one start of a CLI, journals what it does and uses, and decides how it has ended."""
+
     def __init__(self, attempt: Attempt, adapter: Adapter, custody: Custody) -> None:
         self._custody = custody
         self._attempt = attempt
@@ -50,7 +63,8 @@ class RunningTurn:
         self._gateway: Gateway | None = None
         self._copier = copier_for(attempt, self._setting)
         self._stopwatch = Stopwatch()
-        self._clock = self._active_at = 0.0
+        self._clock = 0.0
+        self._active_at = 0.0
         self._progress = 0
         self._cpu = 0.0
         self._cut_short: Ending | None = None
@@ -65,15 +79,7 @@ class RunningTurn:
         """Has the gateway pass the agent's requests on, and count them."""
         from sciworld_lib.gateway.exchange import Circuit
 
-        agent = self._setting.agent
-        adapter = self._adapter
-        # A CLI takes the models of its helpers and sub-agents from variables such as these.
-        others = (replace(agent, model=value) for name, value in agent.env.items() if name.endswith("_MODEL"))
-        named = [
-            model for other in others if other.model for model in (other.model, *adapter.own_models(other))
-        ]
-        helpers = (*adapter.helper_models(agent), *named)
-        rules = Rules(agent, adapter.own_models(agent), helpers, adapter.stand_ins(agent))
+        rules = rules_for(self._setting.agent, type(self._adapter))
         parts = (self._account.caps, self._account.meter, self.monitor, self._recovery)
 
         def holds(request: Request) -> bool:
@@ -98,9 +104,7 @@ class RunningTurn:
             self._gateway.close()
         if self._courier:
             self._courier.close()
-        self._note_hosts(process)
-        self._note_models()
-        self._note_own_reports()
+        self._note_news(process)
         ending = self._unless_never_answered(self._ending(process))
         if ending.kind == UNMETERED and self._adapter.tool_uses:
             self._account.is_cost_unknown = True
@@ -131,9 +135,7 @@ class RunningTurn:
                 self._note_conversation()
                 if not line:
                     self._count_time()
-                    self._note_hosts(process)
-                    self._note_models()
-                    self._note_own_reports()
+                    self._note_news(process)
                     self._watch(process)
         self._count_time()
 
@@ -200,6 +202,11 @@ class RunningTurn:
                 )
             self._attempt.append({"event": "conversation", "turn": self._setting.number, "id": found})
 
+    def _note_news(self, process: Process) -> None:
+        self._note_hosts(process)
+        self._note_models()
+        self._note_own_reports()
+
     def _note_models(self) -> None:
         known = set(self._attempt.state.attempts[-1].models)
         if self._setting.agent is self._account.caps.agent and not self.monitor.models <= known:
@@ -244,26 +251,28 @@ class RunningTurn:
         self._pause = self._attempt.pause()
         if self._courier:
             self._courier.look()
-        if self._custody.is_taken():
-            self._cut_short = Ending("workspace_gone")
-            process.kill()
-        elif (referee := process.attendants.referee) and referee.failure:
-            self._cut_short = Ending("interrupted", referee.failure)
-        elif out_of_time := self._out_of_time():
-            self._cut_short = out_of_time
-            if out_of_time.kind != UNCAPPED:
-                process.kill()
-        elif self.monitor.ending:
-            self._cut_short = self.monitor.ending
-        elif bypass := witness.bypass(self._adapter, self.monitor):
-            self._cut_short = bypass
-        elif self._courier and self._courier.must_interrupt and not self.monitor.under_way:
-            self._cut_short = Ending(STEERED, "a message is waiting")
-        elif self._is_idle(process):
-            self._cut_short = self._idleness()
+        self._cut_short = self._reason_to_end(process)
         if self._cut_short or self._pause:
             self.monitor.end_turn(self._cut_short or Ending("interrupted", str(self._pause)))
             process.terminate()
+
+    def _reason_to_end(self, process: Process) -> Ending | None:
+        """Says why the turn must end now. Where nothing more may be written, it kills the CLI at once."""
+        if self._custody.is_taken():
+            process.kill()
+            return Ending("workspace_gone")
+        referee = process.attendants.referee
+        if referee and referee.failure:
+            return Ending("interrupted", referee.failure)
+        if out_of_time := self._out_of_time():
+            if out_of_time.kind != UNCAPPED:
+                process.kill()
+            return out_of_time
+        if ending := self.monitor.ending or witness.bypass(self._adapter, self.monitor):
+            return ending
+        if self._courier and self._courier.must_interrupt and not self.monitor.under_way:
+            return Ending(STEERED, "a message is waiting")
+        return self._idleness() if self._is_idle(process) else None
 
     def _out_of_time(self) -> Ending | None:
         """Returns the ending if the time is up. The gateway sees to the other caps."""
@@ -273,7 +282,7 @@ class RunningTurn:
         return self._account.caps.reached_by_time(before + self._account.seconds)
 
     def _is_idle(self, process: Process) -> bool:
-        """An experiment can be silent for hours, so processor time counts as progress."""
+        """Tells whether the turn has stalled. CPU time counts as progress, since experiments are silent."""
         quiet = self._clock - self._active_at
         progress = self._adapter.progress + self.monitor.progress
         if progress == self._progress:
@@ -295,6 +304,7 @@ class RunningTurn:
         return Ending("outage", f"the provider sent nothing for {idle:g} seconds")
 
     def _ending(self, process: Process) -> Ending:
+        """Weighs what the CLI says of its ending against what the harness and the gateway have seen."""
         if not self._custody.take_back():
             return Ending("workspace_gone")
         own = self._adapter.ending(process)
@@ -330,7 +340,7 @@ class RunningTurn:
         return Ending("crashed", f"{mend}; {crash}" if mend else crash)
 
     def _unless_never_answered(self, ending: Ending) -> Ending:
-        """A run whose model has never answered can't become final, and has spent none of its hours."""
+        """Makes the ending the provider's failure, and gives the time back, if no model has ever answered."""
         agent = self._setting.agent
         turns = self._attempt.state.turns
         own = (turn for turn in turns.values() if turn.cli == turns[self._setting.number].cli)

@@ -70,9 +70,9 @@ def try_skill(
     own = [replace(one, commit=facts["commit"]) for one, facts in described if facts["name"] == skill]
     with tempfile.TemporaryDirectory(prefix="sciworld-skill-") as store:
         for entry in dict.fromkeys(own or [_parsed(skill, sweep)]):
-            with skills.opened(entry, sweep.project) as shelf:
-                for one in _chosen(shelf, name, everything=False):
-                    _show(shelf.keep(one, Path(store)), Path(store))
+            with skills.opened(entry, sweep.project) as offered:
+                for one in _chosen(offered, name, everything=False):
+                    _show(offered.keep(one, Path(store)), Path(store))
 
 
 @sw_skills.command()
@@ -92,11 +92,11 @@ def add(
     sweep = edit.sweep
     targets = edit.targets(agent, "skills", copy)
     store = DataFolder(sweep.records_dir).skills
-    with deferring() as copies, skills.opened(_parsed(source, sweep), sweep.project) as shelf:
+    with deferring() as copies, skills.opened(_parsed(source, sweep), sweep.project) as offered:
         found = list(
-            dict.fromkeys(shelf.keep(one, store) for one in _chosen(shelf, name, everything=everything))
+            dict.fromkeys(offered.keep(one, store) for one in _chosen(offered, name, everything=everything))
         )
-        entries = [_entry(skill, shelf, sweep.project, store) for skill in found]
+        entries = [_entry(skill, offered, sweep.project, store) for skill in found]
     names = [str(skill.name) for skill in found]
     for label, origin in targets.items():
         present = [_described(one, sweep)["name"] for one in sweep.agents[origin].skills]
@@ -106,7 +106,7 @@ def add(
             edit.add(["agents", label, "skills"], entry)
     edit.save()
     # With these, the sweep needs no network to start.
-    if not shelf.entry.path:
+    if not offered.entry.path:
         for make in copies:
             make()
     print(f"Added {some(names)} to {some(list(targets))} in {edit.name}.")
@@ -164,13 +164,13 @@ def _described(skill: Skill, sweep: Sweep) -> dict[str, Any]:
     return {"name": skill.name, "source": source, "commit": skill.commit, "problem": problem}
 
 
-def _chosen(shelf: skills.Shelf, names: list[str] | None, *, everything: bool) -> list[str | None]:
+def _chosen(offered: skills.SkillFolder, names: list[str] | None, *, everything: bool) -> list[str | None]:
     """Returns the names of the skills to take. None stands for the only one."""
     if names:
         return [*names]
-    if shelf.entry.name:
-        return [shelf.entry.name]
-    found = shelf.names
+    if offered.entry.name:
+        return [offered.entry.name]
+    found = offered.names
     if len(found) == 1:
         return [None]
     if not everything:
@@ -179,11 +179,11 @@ def _chosen(shelf: skills.Shelf, names: list[str] | None, *, everything: bool) -
     return [*found]
 
 
-def _entry(skill: Skill, shelf: skills.Shelf, project: Path, store: Path) -> str | dict[str, str]:
+def _entry(skill: Skill, offered: skills.SkillFolder, project: Path, store: Path) -> str | dict[str, str]:
     if not skill.path:
         return skills.pinned_entry(skill, store)
-    path = _in_project(shelf.folder, project)
-    return path if len(shelf.names) == 1 else {"path": path, "name": str(skill.name)}
+    path = _in_project(offered.folder, project)
+    return path if len(offered.names) == 1 else {"path": path, "name": str(skill.name)}
 
 
 def _in_project(path: Path, project: Path) -> str:

@@ -96,9 +96,8 @@ class Candidates:
 
     def differing(self, one: int, other: int) -> list[str]:
         """Lists the files and links whose content differs, or that only one of them has."""
-        first, second = (
-            {path: e.content for path, e in self._read(n)[0].items() if e.content} for n in (one, other)
-        )
+        first = self._contents(one)
+        second = self._contents(other)
         return sorted(path for path in first.keys() | second.keys() if first.get(path) != second.get(path))
 
     def keep_only(self, numbers: Collection[int]) -> None:
@@ -109,6 +108,10 @@ class Candidates:
 
     def scores_file(self, number: int) -> Path:
         return self._path(number, "scores.json")
+
+    def _contents(self, number: int) -> dict[str, str]:
+        entries, _ = self._read(number)
+        return {path: entry.content for path, entry in entries.items() if entry.content}
 
     def _path(self, number: int, suffix: str) -> Path:
         return self.folder / f"{number}.{suffix}"
@@ -122,6 +125,7 @@ class Candidates:
         return entries, {digest: _Place(*place) for digest, place in listing["places"].items()}
 
     def _scan(self, cursor: Cursor, *, tidies: bool = False) -> Iterator[tuple[str, _Entry]]:
+        """Yields the workspace's entries. With `tidies` it removes bytecode and special files as it goes."""
         # The time is taken from the file system's clock, whose ticks may be a second long.
         with tempfile.TemporaryFile(dir=self.workspace.parent) as probe:
             now = os.fstat(probe.fileno()).st_ctime_ns

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from sciworld_lib.agents.adapters import ADAPTERS
+from sciworld_lib.agents.turn import rules_for
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.protocols.anthropic import Messages
 from sciworld_lib.gateway.protocols.gemini import Gemini
-from sciworld_lib.gateway.rules import Rules
 
 REFUSED = None
 PRO, NEW_PRO = "gemini-3-pro-preview", "gemini-3.1-pro-preview"
@@ -35,8 +35,8 @@ PRO, NEW_PRO = "gemini-3-pro-preview", "gemini-3.1-pro-preview"
     ],
 )
 def test_no_agent_gets_a_stronger_model_and_none_is_refused_its_own(cli, own, asked, sent):
-    agent, adapter = Agent("a", cli, own), ADAPTERS[cli]
-    rules = Rules(agent, adapter.own_models(agent), adapter.helper_models(agent), adapter.stand_ins(agent))
+    agent = Agent("a", cli, own)
+    rules = rules_for(agent, ADAPTERS[cli])
     if agent.served.api == "google":
         request = Gemini(f"/v1beta/models/{asked}:generateContent", "", {}, b"{}")
     else:

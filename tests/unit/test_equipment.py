@@ -1,7 +1,10 @@
 """An agent's provider, servers and image, from its settings. No CLI is started."""
 
+import json
 import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -10,6 +13,7 @@ from support.project import KEY, ROOT, shell_agent
 from support.scientist import AGENTS, MORE_AGENTS
 
 from sciworld_lib.agents.access import Credentials
+from sciworld_lib.agents.adapters import PROGRAMS, on_host
 from sciworld_lib.config.file_values import sweep_values
 from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.config.plugins import model_clis
@@ -170,3 +174,25 @@ def test_a_secret_is_masked_in_a_database_that_a_kill_left_open(tmp_path):
     assert (len(texts), texts[-1]) == (len(rows) + 1, "later")
     assert not any(secret in text for text in texts)
     assert not any(secret.encode() in file.read_bytes() for file in left.iterdir())
+
+
+def test_a_commands_file_is_found_at_any_depth_and_a_prompt_in_any_script_stays_text(tmp_path):
+    deep = f"{'a' * 200}/{'b' * 200}/agent.py"
+    (tmp_path / deep).parent.mkdir(parents=True)
+    (tmp_path / deep).touch()
+    prompts = ["\u5b9e\u9a8c" * 60, "Try it. " * 1000]
+    argv, files = on_host(tmp_path, ["python3", deep, *prompts])
+    assert (argv, files) == (["python3", str(tmp_path / deep), *prompts], [tmp_path / deep])
+
+
+@pytest.mark.parametrize("result", [{}, None, {"capabilities": {"tools": {}}, "tools": [{}]}])
+def test_an_mcp_server_whose_answers_are_malformed_is_named_without_a_traceback(tmp_path, result):
+    server = f"""import json, sys
+for message in map(json.loads, sys.stdin):
+    print(json.dumps({{"id": message.get("id"), "result": {result!r}}}), flush=True)"""
+    plan = {"name": "n", "transport": "stdio", "command": [sys.executable, "-S", "-c", server]}
+    (tmp_path / "plan.json").write_text(json.dumps(plan | {"env": {}, "tools": ["*"]}))
+    bridge = [sys.executable, "-I", "-S", PROGRAMS / "mcp_bridge.py", tmp_path / "plan.json", "--try"]
+    trial = subprocess.run(bridge, capture_output=True, text=True)
+    assert trial.returncode == 1
+    assert trial.stderr.startswith("the MCP server n can't be used: its answer does not follow the protocol")

@@ -13,7 +13,7 @@ from support.project import wait_for
 
 from sciworld_lib.agents import evaluations
 from sciworld_lib.agents.evaluations import EvaluationWatch, evaluation_in
-from sciworld_lib.agents.evaluator_signs import Listener, Signs
+from sciworld_lib.agents.evaluator_signs import Sensor, Signs
 from sciworld_lib.files import guarded
 from sciworld_lib.files.masks import Mask
 from sciworld_lib.records.journal import Journal, read_state
@@ -122,7 +122,7 @@ def test_a_flood_is_thinned_and_its_last_score_kept(turn, monkeypatch):
 @pytest.mark.parametrize("has_inotify", [True, False])
 def test_the_watch_follows_a_folder_that_is_made_anew(tmp_path, monkeypatch, has_inotify):
     if not has_inotify:
-        monkeypatch.setattr(Listener, "open", lambda _: None)
+        monkeypatch.setattr(Sensor, "open", lambda _: None)
     turn = Turn(tmp_path)
     with turn.watch:
         guarded.remove(turn.file.parent)

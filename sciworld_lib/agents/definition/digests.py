@@ -61,7 +61,8 @@ def changed_files(sweep: Sweep, pinned: Files, now: Files, written_until: float 
     """Yields the files that differ, but for those that the agent may have written before `written_until`."""
     host = Host(sweep)
     # A file with the same name and content has only moved.
-    before, after = ({(os.path.basename(p), digest) for p, digest in one.items()} for one in (pinned, now))
+    before = {(os.path.basename(name), digest) for name, digest in pinned.items()}
+    after = {(os.path.basename(name), digest) for name, digest in now.items()}
     for name, digest in pinned.items():
         path = str(sweep.project / name)
         if name not in now and (os.path.basename(name), digest) in after:

@@ -110,7 +110,7 @@ class _Finder:
             self._take_folder(path)
 
     def _means_the_folder(self, word: str, path: str) -> bool:
-        """A word such as `run` or `test` may be the name of one of the project's folders by chance."""
+        """Tells whether the word names the folder. One such as `run` may match a folder only by chance."""
         if os.path.isabs(word):
             return True
         return word.split("/")[0] not in _WORKSPACE_NAMES and self._host.can_see(path)
@@ -129,7 +129,7 @@ class _Finder:
             self._take_file(path)
 
     def _note_installation(self, program: str) -> None:
-        """A program of a virtual environment imports what is installed there, editable projects too."""
+        """Notes the packages of the program's virtual environment, with its editable projects."""
         prefix = glob.escape(os.path.dirname(os.path.dirname(program)))
         for site in glob.glob(f"{prefix}/lib/python3*/site-packages"):
             if site in self._sites or self._host.is_foreign(site):
@@ -225,9 +225,8 @@ class _Finder:
             self._note_installation(f"{folder}/script")
             for module in found.modules:
                 self._take_module(module, [*self._roots, *self._sites], is_whole=True)
-        self._take_mentions(
-            found, [folder, os.path.dirname(folder)] if _LOOKS_UPWARDS.search(text) else [folder]
-        )
+        folders = [folder, os.path.dirname(folder)] if _LOOKS_UPWARDS.search(text) else [folder]
+        self._take_mentions(found, folders)
 
     def _take_mentions(self, found: Mentions, folders: list[str]) -> None:
         """Takes all that a script names. It looks in `folders` for the files that lie beside it."""
@@ -271,7 +270,7 @@ class _Finder:
                 self._take_file(path)
 
     def _take_matches(self, pattern: str) -> None:
-        """A pattern such as *.py mostly means the workspace's files, so only prompts and settings count."""
+        """Takes the prompts and settings that match. A pattern such as *.py mostly means the workspace."""
         if pattern.count("*") == 1 and not self._host.is_too_wide(os.path.dirname(pattern)):
             for path in glob.glob(glob.escape(pattern).replace("[*]", "*"))[:_MOST_FILES]:
                 if is_settings(path) and os.path.basename(path) not in _WORKSPACE_NAMES:

@@ -75,5 +75,5 @@ def _imported_by_name(argument: ast.expr) -> list[str]:
 
 
 def _paths_in(text: str) -> list[str]:
-    """A word by itself may be a folder's name. In a sentence, only what looks like a path counts."""
+    """Returns the words that look like paths. A word by itself counts, as it may be a folder's name."""
     return [text] if re.fullmatch(r"[\w-]+", text) else _PATH.findall(text)

@@ -55,7 +55,7 @@ def tune_models(window: int | None, output: int | None, timeout: float, may_thin
     create = models.init_chat_model
 
     def configure_as_if_direct(*arguments: Any, **options: Any) -> None:
-        """It turns Claude's thinking off behind any address on the loopback, such as the gateway's."""
+        """Hides the gateway's address, since behind one on the loopback it turns Claude's thinking off."""
         with patch.dict(os.environ, {"ANTHROPIC_BASE_URL": ""}):
             configure(*arguments, **options)
 
@@ -76,7 +76,7 @@ def tune_models(window: int | None, output: int | None, timeout: float, may_thin
 
 
 def limited(options: dict[str, Any], output: int) -> dict[str, Any]:
-    """Anthropic wants room for an answer after the thinking."""
+    """Limits the output, and the thinking within it, since Anthropic wants room for an answer."""
     options = options | {"max_tokens": output}
     if options.get("thinking", {}).get("budget_tokens", 0) >= output:
         thinking = options.pop("thinking")
@@ -100,4 +100,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main() if sys.argv[1] == _INSIDE else start_again()
+    if sys.argv[1] == _INSIDE:
+        main()
+    else:
+        start_again()

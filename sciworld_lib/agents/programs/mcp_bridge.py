@@ -30,6 +30,7 @@ _NO_METHOD = -32601
 _BAD_ARGUMENTS = -32602
 _INTERNAL = -32603
 _BROKEN = (OSError, ValueError, HTTPException)
+_MALFORMED = (KeyError, TypeError, AttributeError)  # Reading an answer of the wrong shape raises these.
 
 
 def expanded(value: Any) -> Any:
@@ -48,6 +49,10 @@ def expanded(value: Any) -> Any:
 
 def failure(request: Any, code: int, text: str) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "id": request, "error": {"code": code, "message": text}}
+
+
+def malformed(error: Exception) -> str:
+    return f"its answer does not follow the protocol ({error!r})"
 
 
 def events(lines: Iterable[bytes]) -> Iterator[tuple[str, str]]:
@@ -119,7 +124,7 @@ class Http:
         return urllib.request.urlopen(request, timeout=seconds)
 
     def send(self, message: dict[str, Any]) -> None:
-        """A request may take long, and the server may ask something of the client meanwhile."""
+        """Sends a request from a thread, since the server may ask something back before it answers."""
         if "id" in message and "method" in message:
             in_background(self._ask, message)
         else:
@@ -142,6 +147,8 @@ class Http:
                         return
         except _BROKEN as error:
             problem = str(error)
+        except _MALFORMED as error:
+            problem = malformed(error)
         self._receive(failure(request["id"], _INTERNAL, problem))
 
     def close(self) -> None:
@@ -260,6 +267,8 @@ def main(file: str, *options: str) -> None:
             serve(expanded(plan))
     except _BROKEN as error:
         give_up(error)
+    except _MALFORMED as error:
+        give_up(malformed(error))
     # A thread that still reads would hold up the interpreter's own exit.
     os._exit(0)
 
