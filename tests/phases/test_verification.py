@@ -103,6 +103,7 @@ def test_an_export_says_why_a_run_is_open_and_does_not_contradict_itself(project
     reason = f"the server is blocked. Its log is {project.folder}/log"
     write_json(project.record().error, {"outcome": "provider_error", "reason": reason})
     write_files(project.record(project.first_run._replace(seed=1)).folder, {"stop": ""})
+    assert "is a file. Choose a new folder" in project.sw("export", "sweep.yaml", *FILE, status=1)
     project.sw("export", "export", "--anonymous", *FILE)
     table = (project.folder / "export/results/runs.tsv").read_text()
     assert "provider_error" in table and "the server is blocked" in table and "stopped by" in table
