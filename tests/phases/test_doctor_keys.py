@@ -21,15 +21,28 @@ def quick_programs(project):
         project.add_program(program, "echo 1.2.3")
     for program in ("sbatch", "sinfo"):
         project.add_program(program, "exit 1")
+    project.config["site"]["account"] = "lab"
 
 
 def findings(project, check, *options):
-    """Slurm is down, so there is always a problem."""
+    """The sweep names a Slurm account and Slurm is down, so there is always a problem."""
     found = project.sw_json("doctor", *FILE, *options, status=1)
     assert KEY not in str(found)
     return [
         f"{one['status']}: {one['message']} {one['fix']}" for one in found if one["check"] in check.split()
     ]
+
+
+def test_a_slurm_that_is_down_fails_only_a_sweep_that_is_meant_for_it(project):
+    project.configure(agents={"a": {"cli": "paper"}})
+    assert findings(project, "slurm")[0].startswith("problem: sinfo gives no answer")
+    del project.config["site"]["account"]
+    found = project.configure().sw_json("doctor", *FILE)
+    assert [one["status"] for one in found if one["check"] == "slurm"] == ["warning"]
+    # Such a sweep runs here, so this machine's GPUs count.
+    project.add_gpus(1)
+    [shortage] = findings(project.configure(papers=[{"path": "toy", "gpus": 2}]), "gpus")
+    assert shortage.startswith("problem: Here")
 
 
 def test_each_key_is_tried_with_one_tiny_request_and_only_on_demand(project):

@@ -92,9 +92,6 @@ def test_the_doctor_names_each_problem_and_its_fix_but_no_secret(project):
     project.env["SSL_CERT_FILE"] = "/no/ca.pem"
     project.configure(agents=AGENTS, site={"before_job": ["false"], "min_free": "900P", "temp_dir": "$TYPO"})
     found, output = troubles(project), project.sw("doctor", *FILE, status=1)
-    assert (
-        set(found) == {"site", "cli", "credentials", "disk", "slurm"}
-        and "OPENAI_API_KEY" in found["credentials"]
-    )
+    assert set(found) == {"site", "cli", "credentials", "disk"} and "OPENAI_API_KEY" in found["credentials"]
     assert "claude 9.8.7" in output and "claude has ANTHROPIC_API_KEY" in output and KEY not in output
     assert "/no/ca.pem, which is no file" in output and "$TYPO, and that variable is not set" in output

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -30,10 +31,9 @@ def sw_doctor(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
+    sweep = edited_sweep(configfile, options.given.org)
     findings = []
-    for finding in _examine(
-        edited_sweep(configfile, options.given.org), with_job=with_job, with_keys=with_keys
-    ):
+    for finding in _examine(sweep, with_job=with_job, with_keys=with_keys):
         # Two checks may come upon the same fault.
         if finding in findings:
             continue
@@ -51,7 +51,6 @@ def _examine(sweep: Sweep, *, with_job: bool, with_keys: bool) -> Iterator[Findi
     """Makes all the checks, in order."""
     before = dict(os.environ)
     has_slurm = bool(shutil.which("sbatch"))
-    gpus = max(paper.gpus for paper in sweep.papers.values())
     yield from _config(sweep)
     # The controller looks for these without site.before_job.
     yield from machine.credentials(sweep)
@@ -68,16 +67,38 @@ def _examine(sweep: Sweep, *, with_job: bool, with_keys: bool) -> Iterator[Findi
             yield from machine.rehearsal(sandbox) or [*machine.clis(sweep, sandbox), *acp.started(sweep)]
     yield from machine.disk(sweep)
     yield from machine.programs(sweep)
+    is_for_slurm = any(sweep.site.jobs.values())
     if has_slurm:
         # A sweep's jobs inherit nothing from site.before_job on the login node.
-        os.environ.clear()
-        os.environ.update(before)
-        yield from jobs.scheduler(sweep)
-        if with_job:
-            yield from jobs.submitted(sweep)
-        return
-    if any(sweep.site.jobs.values()):
+        with _environment(before):
+            partitions = jobs.list_partitions()
+            if partitions is not None or is_for_slurm or with_job:
+                yield from jobs.scheduler(sweep, partitions)
+                if with_job:
+                    yield from jobs.submitted(sweep)
+                return
+        yield warning("slurm", "sinfo gives no answer.", "That matters only to a sweep with --profile slurm.")
+    elif is_for_slurm:
         yield warning("slurm", "sbatch is not on PATH, so Slurm was not asked.", "Run this on a login node.")
+    yield from _without_slurm(sweep, with_job=with_job)
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Gives this process only these variables while the block runs."""
+    present = dict(os.environ)
+    os.environ.clear()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(present)
+
+
+def _without_slurm(sweep: Sweep, *, with_job: bool) -> Iterator[Finding]:
+    """Checks this machine as the one on which the jobs run."""
+    gpus = max(paper.gpus for paper in sweep.papers.values())
     yield from _local_servers(sweep)
     if with_job:
         yield from jobs.here(sweep, gpus)

@@ -50,8 +50,9 @@ class _Partition(NamedTuple):
     has_gpus: bool
 
 
-def scheduler(sweep: Sweep) -> Iterator[Finding]:
-    if (partitions := _partitions()) is None:
+def scheduler(sweep: Sweep, partitions: list[_Partition] | None) -> Iterator[Finding]:
+    """Checks that Slurm would take each kind of job."""
+    if partitions is None:
         yield problem("slurm", "sinfo gives no answer.", "Run this on a login node, while Slurm is up.")
         return
     requests = _requests(sweep)
@@ -60,7 +61,8 @@ def scheduler(sweep: Sweep) -> Iterator[Finding]:
         yield _dry_submission(request, job, partitions)
 
 
-def _partitions() -> list[_Partition] | None:
+def list_partitions() -> list[_Partition] | None:
+    """Asks sinfo, and returns None if it gives no answer."""
     found = []
     for cluster in chosen_clusters():
         where = [f"--clusters={cluster}"] if cluster else []

@@ -167,11 +167,9 @@ def configured_windows(sweep: Sweep) -> Iterator[Finding]:
 def _servers_window(agent: Agent, upstream: Upstream, model: str) -> Iterator[Finding]:
     """Compares the agent's window with the one that its llama.cpp or vLLM was started with."""
     is_a_vendors = upstream.address in (access.endpoint for access in PROVIDERS.values())
-    if (
-        is_a_vendors
-        or not isinstance(upstream, KeyedServer)
-        or not (window := _ask_for_window(upstream, model))
-    ):
+    if is_a_vendors or not isinstance(upstream, KeyedServer):
+        return
+    if not (window := _ask_for_window(upstream, model)):
         return
     said = f"The server of {agent.label} holds"
     own = agent.context_window

@@ -19,6 +19,7 @@ from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
+from sciworld_lib.files.folders import nearest_existing
 from sciworld_lib.gateway.upstream import KeyedServer, Upstream
 from sciworld_lib.images.image import Image
 from sciworld_lib.records.layout import DataFolder, Record
@@ -158,7 +159,7 @@ def disk(sweep: Sweep) -> Iterator[Finding]:
     for folder in dict.fromkeys((sweep.data_dir, sweep.records_dir, Path(tempfile.gettempdir()))):
         megabytes, files = storage.free_room(folder)
         try:
-            require_room(next(path for path in (folder, *folder.parents) if path.exists()))
+            require_room(nearest_existing(folder))
         except OSError as error:
             yield problem(
                 "disk",
