@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from sciworld_lib.config import agent_entries, model_server, validation
 from sciworld_lib.config.binds import Bind, distinct
 from sciworld_lib.config.ids import arxiv_id
 from sciworld_lib.config.keys import NAME_IN_WORDS, NAME_PATTERN, absolute, as_list, from_file, keys_of
-from sciworld_lib.config.mcp_files import with_usual_servers
+from sciworld_lib.config.mcp_files import URL_LOGIN, with_usual_servers
 from sciworld_lib.config.paper import Paper, Query, in_workspace
 from sciworld_lib.config.plugins import BACKEND_ABILITIES, SECTIONS, is_engine
 from sciworld_lib.config.preset import with_preset
+from sciworld_lib.config.secrecy import is_surely_random
 from sciworld_lib.config.sweep import DEFAULT_BACKEND, DEFAULT_ORG, Sweep
 from sciworld_lib.config.user_files import is_file_name, read_sheet, read_text
 from sciworld_lib.errors import UserError
@@ -65,22 +65,7 @@ def load_sweep(
     refuse(origin, [*_submission_problems(entries), *writeup.problems(values)])
 
     sweep = replace(_without_papers(values, project, backend), from_preset=from_preset)
-    if sweep.stop_when_settled and len(sweep.agents) < 2:
-        refuse(origin, ["stop_when_settled needs two agents to compare. Add one, such as {cli: paper}."])
-    if sweep.channel:
-        refuse(origin, list(sweep.channel.problems()))
-    if sweep.judge:
-        refuse(origin, [*agent_entries.model_problems("judge", sweep.judge.agent), *sweep.judge.problems()])
-    for name, model in (sweep.experiment_models or {}).items():
-        agent = model.agent_for(name, name)
-        refuse(
-            origin,
-            list(
-                agent_entries.model_problems(
-                    agent.label, agent if model.model else replace(agent, model=None)
-                )
-            ),
-        )
+    refuse(origin, list(_section_problems(sweep)))
     if "writeup" in values:
         sweep = replace(sweep, writeup=writeup.read(values["writeup"], sweep))
     refuse(origin, list(model_server.problems(sweep.servers, sweep.members)))
@@ -162,7 +147,9 @@ def image_name(backend: str, given: str | None, project: Path) -> str | None:
 def _paper_entries(papers: Any, project: Path) -> dict[str, Any] | None:
     """Returns each paper in its long form, under the name that messages give it."""
     if isinstance(papers, str) and not arxiv_id(papers):
-        return {f"{papers}:{line}": entry for line, entry in read_sheet(absolute(project, papers)).items()}
+        if not (rows := read_sheet(absolute(project, papers))):
+            raise UserError(f"{papers} has no paper below its header row. Add one.")
+        return {f"{papers}:{line}": entry for line, entry in rows.items()}
     if not isinstance(papers, list):
         return None
     return {
@@ -247,10 +234,33 @@ def _paper_problems(entries: dict[str, Any], project: Path) -> Iterator[str]:
             )
         elif not re.search(NAME_PATTERN, paper_id):
             yield f"{key} would have the id {paper_id!r}. Set id to {NAME_IN_WORDS}."
-        elif re.match(r"https?://[^\[]*$", entry.get("git", "")) and urlsplit(entry["git"]).password:
+        elif _holds_a_password(entry.get("git", "")):
             yield f"{key}.git holds a password, which would be stored. Use git's credential helper or SSH."
         elif seen.setdefault(paper_id.lower(), key) != key:
             yield f"{key} is {paper_id}, as {seen[paper_id.lower()]} is. Remove one, or give it another id."
+
+
+def _holds_a_password(url: str) -> bool:
+    """Tells whether a URL has a password, or a token in place of the user's name, as GitHub takes one."""
+    if not (login := URL_LOGIN.match(url)):
+        return False
+    user, _, password = login[1].partition(":")
+    return bool(password) or is_surely_random(user) or user.startswith("glpat-")
+
+
+def _section_problems(sweep: Sweep) -> Iterator[str]:
+    """Checks the optional keys that are built before they are checked."""
+    if sweep.stop_when_settled and len(sweep.agents) < 2:
+        yield "stop_when_settled needs two agents to compare. Add one, such as {cli: paper}."
+    if sweep.channel:
+        yield from sweep.channel.problems()
+    if sweep.judge:
+        yield from agent_entries.model_problems("judge", sweep.judge.agent)
+        yield from sweep.judge.problems()
+    for name, entry in (sweep.experiment_models or {}).items():
+        # The entry's own name may be a pattern, so only a `model` that it gives is checked.
+        agent = replace(entry.agent_for(name, name), model=entry.model)
+        yield from agent_entries.model_problems(agent.label, agent)
 
 
 def _budget_problems(values: dict[str, Any]) -> Iterator[str]:
@@ -266,9 +276,10 @@ def _budget_problems(values: dict[str, Any]) -> Iterator[str]:
 
 
 def _folder_problems(values: dict[str, Any], project: Path) -> Iterator[str]:
-    given = {key: _folder(values, key) for key in ("data_dir", "results_dir")} | values
-    for key in filter(given.__contains__, ("data_dir", "records_dir", "results_dir")):
-        path = given[key]
+    for key in ("data_dir", "records_dir", "results_dir"):
+        if key == "records_dir" and key not in values:
+            continue
+        path = _folder(values, key)
         if "$" in path:
             yield f"{key} is {path!r}, and variables are not expanded there. Write the path out."
         elif problem := obstacle(absolute(project, path)):

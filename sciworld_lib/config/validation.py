@@ -15,6 +15,7 @@ from typing import Any
 from sciworld_lib.config.credentials import stray_character
 from sciworld_lib.config.keys import CLOCK, megabytes, seconds
 from sciworld_lib.config.plugins import Registry
+from sciworld_lib.config.secrecy import is_surely_random
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.config.yaml_text import Unquoted
 
@@ -34,6 +35,7 @@ _KEYS_OF_NAMES = {
 }
 _KEYS_OF_PROSE = ("prompts", "compute", "notes")
 _SOUNDS_SECRET = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
+_NAMES_VARIABLES = re.compile(r"_env(\[\d+\])?$")
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 120
 
@@ -183,11 +185,20 @@ def _worded(error: Any, paper_names: Sequence[str]) -> Iterator[str]:
         for name in (name for name in schema["required"] if name not in value):
             yield f"{inside}{name} is missing. Expected {schema['expected']}."
     else:
-        shown = "empty" if value is None else _SHORT.repr(value)
+        shown = _shown(key, value)
         fix = nearest(value, schema.get("enum", ()))
         if "plugins" in schema:
             fix = plugin_hint(value, Registry(schema["plugins"]), schema["enum"])
         yield f"{key} is {shown}. Expected {schema['expected']}.{fix}"
+
+
+def _shown(key: str, value: Any) -> str:
+    """Words a wrong value. A secret that was pasted in place of a variable's name is not repeated."""
+    if value is None:
+        return "empty"
+    if _NAMES_VARIABLES.search(key) and ("=" in str(value) or is_surely_random(str(value))):
+        return "what looks like a secret, which belongs in .env"
+    return _SHORT.repr(value)
 
 
 def plugin_hint(name: object, registry: Registry[Any], usable: Iterable[str]) -> str:

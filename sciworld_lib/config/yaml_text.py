@@ -46,12 +46,14 @@ def parse_yaml(text: str) -> Any:
 
 
 def _hint(text: str, line: int) -> str:
-    """Names a cause that can't be seen, on the line of an error or the one above. `line` counts from 0."""
+    """Names a cause that is easy to miss, on the line of an error or the one above. `line` counts from 0."""
     for number, content in enumerate(text.split("\n")[: line + 1]):
         if number >= line - 1 and "\xa0" in content:
             return f"; line {number + 1} has a non-breaking space, so type its spaces again"
         if number == line and content.lstrip(" ").startswith("\t"):
             return "; indent with spaces, not with tabs"
+        if number == line and content.startswith("```"):
+            return "; remove the ``` lines that were copied with the text"
     return ""
 
 

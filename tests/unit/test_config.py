@@ -139,6 +139,7 @@ def test_ids_and_commits_that_yaml_takes_for_numbers(tmp_path):
         ("papers: [2502.13759]\nagents: {'a b': {cli: paper}}", ["'a b'", "letters"]),
         ("papers: [2502.13759]\nagents: {a: {cli: paper, env: {MY_KEY: x}}}", ["MY_KEY", "passthrough_env"]),
         (LEAST + "budget:\xa0\n  run: {usd: 5}", ["line 3 has a non-breaking space"]),
+        (f"```yaml\n{LEAST}```", ["line 1", "remove the ``` lines"]),
         ("", ["holds no keys"]),
         (LEAST.encode("utf-16"), ["not UTF-8"]),
     ],
@@ -147,6 +148,29 @@ def test_an_error_names_the_key_the_value_and_the_fix(tmp_path, text, words):
     with pytest.raises(UserError) as error:
         load(tmp_path, text)
     assert [word for word in words if word not in str(error.value)] == []
+
+
+TOKEN = "ghp_x7Kq2mZ9vB4nL8cR1tY6wE3uI5oP0aSdFgHj"
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"papers": [{"git": f"https://me:{TOKEN}@example.org/lab/x.git"}]}, "git holds a password"),
+        ({"papers": [{"git": f"https://{TOKEN}@example.org/lab/x.git"}]}, "git holds a password"),
+        ({"papers": [{"git": f"https://{TOKEN}:@example.org/lab/x.git"}]}, "git holds a password"),
+        ({"agents": {"a": CODEX | {"api_key_env": TOKEN}}}, "api_key_env is what looks like a secret"),
+        ({"passthrough_env": [f"MY_TOKEN={TOKEN}"]}, "passthrough_env[0] is what looks like a secret"),
+    ],
+)
+def test_a_pasted_token_is_refused_and_not_repeated(tmp_path, change, said):
+    with pytest.raises(UserError) as error:
+        load_sweep(yaml.safe_load(LEAST) | change, tmp_path)
+    assert said in str(error.value) and TOKEN not in str(error.value)
+
+
+def test_a_git_url_may_name_its_user(tmp_path):
+    assert load(tmp_path, "papers: [{git: 'https://me@example.org/x.git'}]\nagents: {p: {cli: paper}}").papers
 
 
 @given(
@@ -193,6 +217,12 @@ def test_a_sheet_as_spreadsheets_save_it(tmp_path, sheet):
 def test_a_sheets_error_names_its_line(tmp_path):
     (tmp_path / "papers.csv").write_text("id,gpus\n2502.13759,1\n2506.14212,two\n")
     with pytest.raises(UserError, match=r"papers\.csv:3\.gpus is 'two'"):
+        load(tmp_path, "papers: papers.csv\nagents: {p: {cli: paper}}")
+
+
+def test_a_sheet_without_papers_is_named(tmp_path):
+    (tmp_path / "papers.csv").write_text("id,gpus\n")
+    with pytest.raises(UserError, match=r"papers\.csv has no paper below its header"):
         load(tmp_path, "papers: papers.csv\nagents: {p: {cli: paper}}")
 
 
