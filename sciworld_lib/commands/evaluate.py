@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,7 +72,7 @@ def sw_evaluate(
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        _print(record.workspace, result)
+        _print(record, result)
 
 
 def _find(paper_id: str | None, run: str | None, path: str | Path | None) -> Record:
@@ -90,19 +91,10 @@ def _compare(record: Record, typed_id: str | None, mode: str | None, org: str | 
     if not workspace.is_dir() and not state.measured:
         raise UserError(f"{workspace} is not a folder. Give the path of a run's workspace.")
     stored_mode = (state.setup["run"] if state.setup else described).get("mode")
-    mode = next(
-        filter(None, map(typed_mode, [mode or "", str(stored_mode), *workspace.name.split("-")])), None
-    )
-    named = Path(str(described.get("source")))
-    is_named = named.is_absolute() and named.is_dir() and not state.setup
-    source = Source(named if is_named else record.paper.source)
-    names = (
-        split_name(typed_id)[0],
-        described.get("arxiv_id"),
-        source.origin.get("arxiv_id"),
-        record.paper.folder.name,
-    )
-    paper_id = next(filter(None, (arxiv_id(str(name)) for name in names)), None)
+    mode = _first_valid(typed_mode, mode, stored_mode, *workspace.name.split("-"))
+    source = Source(record.paper.source) if state.setup else _described_source(record, described)
+    stored_ids = (described.get("arxiv_id"), source.origin.get("arxiv_id"), record.paper.folder.name)
+    paper_id = _first_valid(arxiv_id, split_name(typed_id)[0], *stored_ids)
     try:
         scores = {} if state.measured else _own_scores(workspace, source)
         coefficients, why_none = _coefficients(record, source, paper_id, mode, org)
@@ -117,6 +109,17 @@ def _compare(record: Record, typed_id: str | None, mode: str | None, org: str | 
     if why_none:
         result["fni"]["reason"] = why_none
     return result | {"mode": mode}
+
+
+def _first_valid(parse: Callable[[str], str | None], *candidates: object) -> str | None:
+    """Returns what `parse` makes of the first candidate that it accepts."""
+    return next(filter(None, (parse(str(candidate)) for candidate in candidates)), None)
+
+
+def _described_source(record: Record, described: dict[str, Any]) -> Source:
+    """Returns the source that run.json names if that is still there, or else the one beside the workspace."""
+    named = Path(str(described.get("source")))
+    return Source(named if named.is_absolute() and named.is_dir() else record.paper.source)
 
 
 def _own_scores(workspace: Path, source: Source) -> dict[str, Scores]:
@@ -158,8 +161,8 @@ def _coefficients(
     return {split: Coefficients(document) for split, document in documents.items() if document}, None
 
 
-def _print(workspace: Path, result: dict[str, Any]) -> None:
-    _print_note(workspace, "idea.md", "Idea")
+def _print(record: Record, result: dict[str, Any]) -> None:
+    _print_note(record, "idea.md", "Idea")
     for split, comparison in result["splits"].items():
         reported = f"{comparison['n_reported']} of {comparison['n_cells']} cells"
         print(f"{split}: relative gain {shown(comparison['overall'], '+z.1%')} over {reported}")
@@ -173,7 +176,7 @@ def _print(workspace: Path, result: dict[str, Any]) -> None:
         print(f"FNI {fni['fni']:+z.1f} (train {shown(fni['fni_train'])}, test {shown(fni['fni_test'])})")
     if fni["flags"]:
         print(f"Flags: {', '.join(fni['flags'])}")
-    _print_note(workspace, "reflection.md", "\nReflection")
+    _print_note(record, "reflection.md", "\nReflection")
 
 
 def _cell(row: dict[str, Any]) -> tuple[str, ...]:
@@ -188,7 +191,7 @@ def _cell(row: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _print_note(workspace: Path, name: str, title: str) -> None:
-    text = re.sub(r"(?s)<!--.*?-->", "", guarded.read_note(workspace, name)).strip()
+def _print_note(record: Record, name: str, title: str) -> None:
+    text = re.sub(r"(?s)<!--.*?-->", "", record.note(name)).strip()
     if text:
         print(f"{title}:", *(f"  {line}" for line in printable(text).split("\n")[:_NOTE_LINES]), "", sep="\n")

@@ -10,6 +10,7 @@ from sciworld_lib.commands import selection
 from sciworld_lib.config.run import Run
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import RunError, UserError
+from sciworld_lib.files.hiccups import watch_lookups
 from sciworld_lib.images.task_image import ensure_images
 from sciworld_lib.records.checkpoints import Checkpoints
 from sciworld_lib.records.circumstances import evaluators_of
@@ -17,7 +18,7 @@ from sciworld_lib.records.journal import Journal, read_state
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import Busy
 from sciworld_lib.report.cohorts import Calibration, choose_members
-from sciworld_lib.report.outputs import refresh
+from sciworld_lib.report.outputs import read_leaderboard, refresh
 from sciworld_lib.report.rows import Row
 from sciworld_lib.report.terminal import print_results, print_table
 from sciworld_lib.runs.preparation.on_demand import prepare
@@ -57,8 +58,9 @@ def sw_calibrate(
     members = [] if repair else choose_members(sweep, agent or [])
     calibration = Calibration(sweep, members, repair=repair, replace=everything, force=force)
     runs = set(Selection(papers=paper or [], modes=mode or []).among(list(sweep.runs()), sweep.records_dir))
+    watch_lookups((sweep.data_dir, sweep.records_dir))
     with holding(DataFolder(sweep.records_dir)):
-        rows = [row for row in refresh(sweep).rows if row.run in runs]
+        rows = [row for row in read_leaderboard(sweep).rows if row.run in runs]
         print_table(("paper", "mode", "coefficients"), calibration.apply(rows, dry_run=dry_run), 3)
         if not dry_run:
             print_results(refresh(sweep), sweep.results_dir)

@@ -142,6 +142,7 @@ def test_clean_shows_sizes_first_and_restore_brings_a_workspace_back(project):
     damaged.snapshot.write_bytes(b"")
     assert "s1 is left as it is" in project.sw("clean", "--yes", status=1)
     assert not good.workspace.exists() and damaged.workspace.exists()
+    assert "It went well." in project.sw("evaluate", good.name)
     assert "1 workspace still had files" in project.sw("restore", "--all")
     assert [(good.workspace / name).read_text() for name in names] == before
 

@@ -21,6 +21,8 @@ def test_a_member_that_fails_does_not_take_the_paper_out_of_the_table(project):
     shutil.rmtree(project.folder / "toy/normalization")
     agents = {"a": shell_agent("exit 1"), "b": shell_agent(submit(3)), "c": shell_agent(submit(4))}
     project.configure(agents=agents).run_all()
+    shutil.rmtree(project.folder / "results")
+    assert "3 members" in project.sw("calibrate", "--dry-run") and not (project.folder / "results").exists()
     assert "a failed and joins with no gain" in project.sw("calibrate")
     assert fnis(project) == {("a", "own"): "-100", ("b", "own"): "100", ("c", "own"): "200"}
 
