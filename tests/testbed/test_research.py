@@ -105,17 +105,18 @@ def detach(project, manager, script):
             sessions.detach(Record(Path("D/envs/toy/.sciworld/run").absolute()), {manager!r}, "mine")
         except RuntimeError as error:
             print(error)
-        print("has a session:", sessions.has_session("mine"))
     """)
 
 
-@pytest.mark.parametrize("manager", ["tmux", "screen", "nohup"])
-def test_each_manager_keeps_a_launcher_going(project, manager):
-    output = detach(project, manager, "touch launcher.pid; until [ -e go ]; do sleep 0.2; done; rm go")
-    assert f"has started under {manager}" in output and f"has a session: {manager != 'nohup'}" in output
-    go = project.folder / "D/envs/toy/.sciworld/run/go"
-    go.touch()
-    wait_for(lambda: not go.exists())
+@pytest.mark.parametrize(("manager", "seen"), [("tmux", "tmux"), ("screen", "screen"), ("nohup", "")])
+def test_each_manager_keeps_a_launcher_going(project, manager, seen):
+    script = 'printf "${TMUX:+tmux}${STY:+screen}" >seen; touch launcher.pid; '
+    script += "until [ -e go ]; do sleep 0.2; done; rm go"
+    assert f"has started under {manager}" in detach(project, manager, script)
+    folder = project.folder / "D/envs/toy/.sciworld/run"
+    assert (folder / "seen").read_text() == seen
+    (folder / "go").touch()
+    wait_for(lambda: not (folder / "go").exists())
 
 
 def test_a_failure_in_the_first_seconds_is_reported(project):

@@ -180,18 +180,22 @@ def test_a_queued_job_keeps_its_config_and_its_place_when_the_controller_is_kill
     assert (project.record().workspace / "word").read_text() == "old\n" and len(accounting(project)) == 2
 
 
-def test_stop_ends_running_and_queued_jobs(project):
+def test_stop_ends_running_and_queued_jobs_and_resume_submits_one_again(project):
     fork_jobs(project)
     project.configure(agents={"a": shell_agent(WAIT)}, seeds=2)
     extra = "main:slurm_extra='--hold'"
     controller = start(project, "--set-resources", extra)
     wait_for(lambda: len(queue(project)) == 2)
     ask(project, "scontrol", "release", slurm.queued_jobs(project.data)[slurm.label(project.first_run)].id)
-    wait_until_working(project, [project.first_run])
+    [first] = wait_until_working(project, [project.first_run])
+    project.sw("stop", project.first_run)
+    wait_for(lambda: first not in [job.id for job in queue(project)])
+    assert "The controller starts 1 run again" in project.sw("resume")
+    wait_for(lambda: len(queue(project)) == 2)
     project.sw("stop")
     output = project.finish(controller, status=1)
     assert [row["outcome"] for row in project.table()] == ["stopped"] * 2
-    assert output.count("has been submitted") == 2
+    assert output.count("has been submitted") == 3
     wait_for(lambda: not queue(project) and not project.processes(), 30)
 
 
