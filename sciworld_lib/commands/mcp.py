@@ -17,8 +17,8 @@ from sciworld_lib.commands.doctor import machine
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.credentials import variables
 from sciworld_lib.config.mcp_files import key_of_the_servers, plain_name
+from sciworld_lib.config.mcp_snippets import Redactor, is_command, servers_in
 from sciworld_lib.config.paper import Paper
-from sciworld_lib.config.shared_servers import Redactor, is_command, servers_in
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.gateway.providers import every_key

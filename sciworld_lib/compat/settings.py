@@ -36,10 +36,12 @@ def save_settings(changes: dict[str, Any]) -> None:
 
 def checked(changes: dict[str, Any]) -> dict[str, Any]:
     """Returns the changes as they are stored. None restores a default, and an unknown key raises KeyError."""
-    for key in sorted(changes.keys() - DEFAULTS.keys()):
+    if unknown := changes.keys() - DEFAULTS.keys():
+        key = min(unknown)
         fix = nearest(key, DEFAULTS) or f" The settings are {', '.join(DEFAULTS)}."
         raise KeyError(f"{key} is no setting.{fix}")
     changes = {key: DEFAULTS[key] if value is None else value for key, value in changes.items()}
+    # JSON makes texts of paths and lists of tuples, which the Python API may be given.
     changes = dict(converted(json.loads(json.dumps(changes, default=str)), Settings))
     check_settings(
         {key: value for key, value in changes.items() if value is not None}, "Nothing was changed."

@@ -126,18 +126,16 @@ def _status_of(record: Record, jobs: Jobs | None) -> dict[str, Any]:
     }
     if state.attempts:
         now = live.live_state(record, state, jobs.of(record.named_run) if jobs else None)
-        is_done = in_test = state.is_complete("main")
+        is_done = state.is_complete("main")
+        in_test = is_done
         word = _word_by_journal(state, status)
     else:
         is_done = says_done(workspace)
         in_test = guarded.is_real(workspace, evaluator("test"))
-        if is_done:
-            word = "finished" if has_scores["test"] or not (in_test or status) else _UNSCORED
-        elif not log and status is None:
-            word = "not started"
-        else:
-            word = "failed" if status else "stopped"
-        now = Live(live.WORKING if who else live.FINAL if is_done else live.WAITING)
+        lacks_scores = not has_scores["test"] and bool(in_test or status)
+        word = _word_by_files(status, is_done=is_done, lacks_scores=lacks_scores, has_log=bool(log))
+        at_rest = live.FINAL if is_done else live.WAITING
+        now = Live(live.WORKING if who else at_rest)
     outcome, reason = _outcome(state, is_at_work=bool(who))
     return {
         "arxiv_id": record.paper.folder.name,
@@ -165,7 +163,17 @@ def says_done(workspace: Path) -> bool:
         return False
 
 
+def _word_by_files(status: int | None, *, is_done: bool, lacks_scores: bool, has_log: bool) -> str:
+    """Gives the state of a run of `sw` 0.3 that is at rest. `status` is its launcher's exit status."""
+    if is_done:
+        return _UNSCORED if lacks_scores else "finished"
+    if status is None and not has_log:
+        return "not started"
+    return "failed" if status else "stopped"
+
+
 def _word_by_journal(state: State, status: int | None) -> str:
+    """Gives the state of a run that is at rest. `status` is its launcher's exit status, if it has one."""
     if state.tested:
         is_whole = state.tested["outcome"] in SCORED and all(e["scores"] for e in state.measured.values())
         return "finished" if is_whole else _UNSCORED

@@ -3,6 +3,7 @@
 A field that is made with `key` is a key of the file (see `keys.py`). The other fields are only stored.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -325,7 +326,7 @@ class Sweep:
         seconds = self.papers[paper_id].agent_seconds
         if not seconds:
             return self.budget
-        return replace(self.budget, hours=min(seconds / 3600, self.budget.hours or seconds))
+        return replace(self.budget, hours=min(seconds / 3600, self.budget.hours or math.inf))
 
     def pinned_agent(self, label: str) -> dict[str, Any]:
         return agent_pins(self.agents[label], self.project)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from sciworld_lib.files.hiccups import patiently
-from sciworld_lib.records.events import DECLARED, Event, is_well_formed
+from sciworld_lib.records.event_checks import DECLARED, is_well_formed
+from sciworld_lib.records.events import Event
 from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.records.migration import migrated
 from sciworld_lib.records.state import State

@@ -1,8 +1,8 @@
 """What a run's journal says of the messages of `sw tell`: which of them each conversation has."""
 
 from sciworld_lib.config.plugins import abilities_of
-from sciworld_lib.records.state import State, Turn
-from sciworld_lib.records.turns import COUNTED, STEERED
+from sciworld_lib.records.state import State
+from sciworld_lib.records.turns import COUNTED, STEERED, Turn
 
 # A CLI saves its conversation in the background. After this many answers, no kill can lose a message.
 _ANSWERS_UNTIL_SAVED = 3

@@ -16,7 +16,8 @@ from sciworld_lib.files.atomic import write_bytes, write_json, write_text
 from sciworld_lib.records import journal
 from sciworld_lib.records.events import Counts, Finding, Judgment, Pinned, Rows
 from sciworld_lib.records.layout import JOURNAL, VIEWS, Record
-from sciworld_lib.records.state import State, Turn
+from sciworld_lib.records.state import State
+from sciworld_lib.records.turns import Turn
 
 # Raise this when the same journal gives another result, so that every stored result is worked out again.
 _EDITION = 3

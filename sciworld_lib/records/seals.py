@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sciworld_lib.config.plugins import abilities_of
 from sciworld_lib.records.migration import NO_SEAL
-from sciworld_lib.records.state import State, Turn
+from sciworld_lib.records.state import State
+from sciworld_lib.records.turns import Turn
 
 SEALED = "sealed"
 WATCHED = "watched"

@@ -7,7 +7,7 @@ from typing import cast
 from sciworld_lib.config.plugins import abilities_of
 from sciworld_lib.records import events
 from sciworld_lib.records.migration import OWN_DATA, migrated
-from sciworld_lib.records.turns import BAD, COUNTED, REFUSALS, REJECTIONS, Usage
+from sciworld_lib.records.turns import COUNTED, Turn, Usage
 
 # These are the outcomes of a run.
 SCORED = ("finished", "out_of_budget")
@@ -63,59 +63,6 @@ def winner(moves: list[Move]) -> Move | None:
 
 
 @dataclass
-class Turn:
-    """One invocation of the CLI. `ending` is empty while it runs, and stays so if its job is killed."""
-
-    number: int
-    phase: str
-    purpose: str
-    conversation: str | None = None
-    usage: Usage = field(default_factory=Usage)
-    priced_usd: float = 0.0  # This is the cost of those of its requests that have a price.
-    estimates: int = 0  # This many of its requests have no count from the server.
-    answers: int = 0  # The agent's own model gave this many whole answers, without titles and summaries.
-    seconds: float = 0.0
-    ending: str = ""
-    reason: str = ""
-    tool_uses: dict[str, int] = field(default_factory=dict)
-    move: int = 0  # This is 0 outside a search.
-    cli: str | None = None  # This is None for the run's own CLI.
-    told: list[str] = field(default_factory=list)  # These messages of `sw tell` were in its prompt.
-    handed: list[str] = field(default_factory=list)  # These were left in its CLI's mailbox.
-    # These were in a request that the model answered. Each has the number of the turn's answers by then.
-    delivered: dict[str, int] = field(default_factory=dict)
-    missing: list[str] = field(default_factory=list)  # Its conversation was found to lack these.
-    is_limited: bool = False  # Its paper's `network` was not `true`.
-    confinement: str | None = None  # This is the confinement of its attempt.
-    attempt: int = -1  # This is the index of its attempt.
-
-    def note_delivery(self, state: str, names: list[str]) -> None:
-        if state == "handed":
-            self.handed = [*self.handed, *names]
-        elif state == "delivered":
-            self.delivered = self.delivered | dict.fromkeys(names, self.answers)
-        elif state == "missing":
-            self.missing = [*self.missing, *names]
-
-    @property
-    def did_work(self) -> bool:
-        has_asked = bool(self.usage.requests or self.answers)
-        return has_asked or self.ending not in (*REFUSALS, *REJECTIONS, "never_started")
-
-    @property
-    def has_overflowed(self) -> bool:
-        """The model worked until its context was full. A window too small for any prompt is not its doing."""
-        return self.ending == "context_full" and bool(self.answers)
-
-    @property
-    def is_bad(self) -> bool:
-        """The model ended the turn badly. That does not hold if it used tools before it was cut off."""
-        return self.has_overflowed or (
-            self.ending in BAD and not (self.ending == "cut_off" and self.tool_uses)
-        )
-
-
-@dataclass
 class AttemptSummary:
     """One attempt, as the journal has it. `ending` is empty while it is alive, and if it was killed."""
 
@@ -145,6 +92,8 @@ class AttemptSummary:
 
 @dataclass
 class State:
+    """All that a journal says of its run. `apply` adds each event in turn."""
+
     format: int = 0  # This is the newest format that any attempt has written in.
     damage: str = ""  # It names the first line of the journal that makes no sense.
     setup: events.Setup | None = None
@@ -191,11 +140,7 @@ class State:
             case "usage" if turn := self.turns.get(event["turn"]):
                 self._count_usage(turn, event)
             case "attempt":
-                self.format = max(self.format, event["format"])
-                attempt = AttemptSummary(event["phase"], event["time"], event["time"])
-                attempt.only_reflects = self.only_reflects
-                _update(attempt, event)
-                self.attempts.append(attempt)
+                self._begin_attempt(event)
             case "attempt_ended" | "conditions" if self.attempts:
                 _update(self.attempts[-1], event)
             case "setup":
@@ -212,7 +157,8 @@ class State:
             case "turn":
                 self._begin_turn(event)
             case "conversation" if turn := self.turns.get(event["turn"]):
-                self.thread(turn.move).conversation = turn.conversation = event["id"]
+                turn.conversation = event["id"]
+                self.thread(turn.move).conversation = event["id"]
             case "conversation_lost":
                 turn = self.turns.get(event.get("turn", 0))
                 self.thread(turn.move if turn else event.get("move", 0)).conversation = None
@@ -271,6 +217,14 @@ class State:
                 self._rescore(event)
             case "tested":
                 self.tested = self.tested or event
+
+    def _begin_attempt(self, event: events.AttemptBegan) -> None:
+        self.format = max(self.format, event["format"])
+        attempt = AttemptSummary(
+            event["phase"], event["time"], event["time"], only_reflects=self.only_reflects
+        )
+        _update(attempt, event)
+        self.attempts.append(attempt)
 
     def _begin_turn(self, event: events.TurnBegan) -> None:
         conversation = self.thread(event.get("move", 0)).conversation

@@ -1,7 +1,7 @@
-"""The parts of a turn: how it ends, what it uses, and the entries of its transcript."""
+"""A turn: how it ends, what it uses, what the journal knows of it, and the entries of its transcript."""
 
 import textwrap
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, cast
 
 from sciworld_lib.records.events import Counts
@@ -23,6 +23,9 @@ REJECTIONS = ("context_full", "rejected")
 UNCAPPED = "uncapped"
 # The harness ended the turn to give the agent a message. That counts against no limit.
 STEERED = "steered"
+
+_SHOWN_LINES = 40
+_SHOWN_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,57 @@ class Usage:
         )
 
 
-_SHOWN_LINES = 40
-_SHOWN_CHARACTERS = 4000
+@dataclass
+class Turn:
+    """One invocation of the CLI. `ending` is empty while it runs, and stays so if its job is killed."""
+
+    number: int
+    phase: str
+    purpose: str
+    conversation: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    priced_usd: float = 0.0  # This is the cost of those of its requests that have a price.
+    estimates: int = 0  # This many of its requests have no count from the server.
+    answers: int = 0  # The agent's own model gave this many whole answers, without titles and summaries.
+    seconds: float = 0.0
+    ending: str = ""
+    reason: str = ""
+    tool_uses: dict[str, int] = field(default_factory=dict)
+    move: int = 0  # This is 0 outside a search.
+    cli: str | None = None  # This is None for the run's own CLI.
+    told: list[str] = field(default_factory=list)  # These messages of `sw tell` were in its prompt.
+    handed: list[str] = field(default_factory=list)  # These were left in its CLI's mailbox.
+    # These were in a request that the model answered. Each has the number of the turn's answers by then.
+    delivered: dict[str, int] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)  # Its conversation was found to lack these.
+    is_limited: bool = False  # Its paper's `network` was not `true`.
+    confinement: str | None = None  # This is the confinement of its attempt.
+    attempt: int = -1  # This is the index of its attempt.
+
+    def note_delivery(self, state: str, names: list[str]) -> None:
+        if state == "handed":
+            self.handed = [*self.handed, *names]
+        elif state == "delivered":
+            self.delivered = self.delivered | dict.fromkeys(names, self.answers)
+        elif state == "missing":
+            self.missing = [*self.missing, *names]
+
+    @property
+    def did_work(self) -> bool:
+        has_asked = bool(self.usage.requests or self.answers)
+        return has_asked or self.ending not in (*REFUSALS, *REJECTIONS, "never_started")
+
+    @property
+    def has_overflowed(self) -> bool:
+        """The model worked until its context was full. A window too small for any prompt is not its doing."""
+        return self.ending == "context_full" and bool(self.answers)
+
+    @property
+    def is_bad(self) -> bool:
+        """The model ended the turn badly. That does not hold if it used tools before it was cut off."""
+        return self.has_overflowed or (
+            self.ending in BAD and not (self.ending == "cut_off" and self.tool_uses)
+        )
 
 
 class Entry(NamedTuple):

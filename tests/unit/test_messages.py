@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from sciworld_lib.records import messages, side_files
 from sciworld_lib.records.layout import Record
-from sciworld_lib.records.state import State, Turn
+from sciworld_lib.records.state import State
+from sciworld_lib.records.turns import Turn
 
 
 @given(clocks=st.lists(st.integers(10**18, 2 * 10**18), max_size=5))

@@ -18,8 +18,8 @@ from sciworld_lib.records import journal
 from sciworld_lib.records.events import EndedRequest
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.looks import Looks
-from sciworld_lib.records.state import SCORED, State, Turn
-from sciworld_lib.records.turns import Usage
+from sciworld_lib.records.state import SCORED, State
+from sciworld_lib.records.turns import Turn, Usage
 from sciworld_lib.report.rows import Row
 from sciworld_lib.runs.phases.measurements import choice_of, outcome
 from sciworld_lib.sharing.belongings import places_of_program
