@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from secrets import token_hex
 from typing import Any, NamedTuple
 
 from sciworld_lib.config.paper import Paper
-from sciworld_lib.errors import HarnessError
+from sciworld_lib.errors import HarnessError, Pause
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.openings import watching
@@ -26,7 +27,7 @@ from sciworld_lib.records.state import OUT_OF_MEMORY
 from sciworld_lib.sandboxes.base import Command, Sandbox
 from sciworld_lib.sandboxes.hardware import oom_kills
 from sciworld_lib.sandboxes.network import with_way_out
-from sciworld_lib.sandboxes.process import Stopwatch
+from sciworld_lib.sandboxes.process import Process, Stopwatch
 from sciworld_lib.sandboxes.spec import IMPORTERS, Software
 from sciworld_lib.scoring.rewards import with_mean_reward
 from sciworld_lib.scoring.scores import SPLITS, parse_scores, score_file
@@ -43,6 +44,15 @@ _DISK_FAILURE = re.compile("Stale file handle|Input/output error|No space left o
 
 class Killed(HarnessError):
     """Something outside ended a script, or one of its processes."""
+
+
+class CutShort(Pause):
+    """The job's time ended while an evaluator ran. `report` is the warden's, of the time until then."""
+
+    def __init__(self, pause: Pause, report: Report, workspace: Path) -> None:
+        super().__init__(pause.ending, str(pause), cause=pause.cause)
+        self.report = report
+        self.workspace = workspace
 
 
 @dataclass(frozen=True)
@@ -108,7 +118,10 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command, 
             if line:
                 log.write(line.text)
                 continue
-            attempt.check()
+            if pause := attempt.pause():
+                if token and pause.ending == "handed_over":
+                    raise CutShort(pause, _last_report(process, token), sandbox.workspace)
+                raise pause
             if not is_late and stopwatch.read() > limit:
                 is_late = True
                 # A warden is given the chance to report.
@@ -133,6 +146,14 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command, 
     return Exit(
         None if is_late else process.status, process.last_words, seconds, refereed, process.report, mend
     )
+
+
+def _last_report(process: Process, token: str) -> Report:
+    """Ends a measurement, and waits for the warden's report of it."""
+    process.terminate()
+    for _ in process.lines(token):
+        pass
+    return Report.parse(process.report)
 
 
 def _time_limit(paper: Paper, command: Command) -> float:

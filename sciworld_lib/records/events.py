@@ -348,6 +348,11 @@ class Measured(_Event, Measuring):
     findings: NotRequired[list[Finding]]
 
 
+class CutShort(_Event):
+    event: Literal["cut_short"]
+    findings: list[Finding]
+
+
 class Audited(_Event):
     event: Literal["audited"]
     findings: list[Finding]
@@ -528,6 +533,7 @@ Event = (
     | MainEnded
     | Frozen
     | Measured
+    | CutShort
     | Audited
     | Tested
     | Imported

@@ -109,6 +109,8 @@ class State:
     main: events.MainEnded | None = None
     frozen: events.Frozen | None = None
     measured: dict[str, events.Measured] = field(default_factory=dict)
+    # These are of measurements that the end of a job cut short.
+    earlier_findings: list[events.Finding] = field(default_factory=list)
     tested: events.Tested | None = None
     imported: events.Imported | None = None
     audited: events.Audited | None = None
@@ -196,6 +198,8 @@ class State:
                 self.judge_requests = self.judge_requests | {event["number"]: event}
             case "judged" if not self.measured:
                 self.judgment = event["judgment"]
+            case "cut_short":
+                self.earlier_findings = [*self.earlier_findings, *event["findings"]]
             case "audited":
                 self.audited = event
             case "checkpoints":
