@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from support.fire_bench import CHECKOUT
@@ -16,6 +17,7 @@ from sciworld_lib.errors import UserError
 from sciworld_lib.extras.fire_bench.claims import OWN_CLAIMS, TRUE_CLAIMS, figures
 from sciworld_lib.extras.fire_bench.task_format import FireBench
 from sciworld_lib.gateway.experiments import Experiments, NoRoute
+from sciworld_lib.measure.judging import judgments
 from sciworld_lib.measure.judging.answers import Malformed, labels, object_in, require_quote
 from sciworld_lib.records.state import JUDGE_FAILED, AttemptSummary, State
 from sciworld_lib.sweep.providers import Providers
@@ -142,3 +144,10 @@ def test_the_keys_survive_an_export_and_mistakes_are_named(tmp_path):
     for judge in ({}, {"model": "llama"}, {"model": "gemini-2.5-pro"}):
         with pytest.raises(UserError, match=r"judge\.model"):
             load_sweep(VALUES | {"judge": judge}, tmp_path)
+
+
+def test_a_final_run_without_a_judgment_does_not_get_the_true_conclusions_score():
+    attempt = SimpleNamespace(state=State(tested={"event": "tested", "outcome": "no_scores", "reason": ""}))
+    sandbox = SimpleNamespace(spec=SimpleNamespace(judged={"name": "claims"}))
+    assert judgments.scores(attempt, sandbox, is_papers_method=True)["_task"]["f1"] == 100
+    assert judgments.scores(attempt, sandbox, is_papers_method=False) == {}

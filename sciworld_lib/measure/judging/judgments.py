@@ -67,10 +67,12 @@ def scores(attempt: Attempt, sandbox: Sandbox, *, is_papers_method: bool) -> Sco
 
     A final run's scores come from its stored labels, so that no later measurement pays the judge.
     """
+    assessor = assessor_of(sandbox.spec.judged)
     if is_papers_method:
-        judgment = None
-    elif attempt.state.tested:
-        judgment = attempt.state.judgment
-    else:
-        judgment = judge(attempt, sandbox, sandbox.workspace)
-    return assessor_of(sandbox.spec.judged).scores(judgment)
+        return assessor.scores(None)
+    if not attempt.state.tested:
+        return assessor.scores(judge(attempt, sandbox, sandbox.workspace))
+    # A run whose judging outlasted its jobs is final without a judgment, and has no score.
+    if not attempt.state.judgment:
+        return {}
+    return assessor.scores(attempt.state.judgment)
