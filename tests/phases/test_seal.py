@@ -288,6 +288,19 @@ LOADERS = {
         },
         "watched",
     ),
+    "a worker that gets the evaluator's own text": (
+        "python eval/test/start.py",
+        {
+            "eval/test/start.py": "import subprocess, sys\r\nif sys.argv[1:]: import method.part\r\n"
+            "else: subprocess.run(['python', '-c', open(__file__).read(), 'worker'])\r\n"
+        },
+        "watched",
+    ),
+    "a shell that gets a held-out script's text": (
+        'bash -c "$(cat eval/test/check.sh)"',
+        {"eval/test/check.sh": "SEED=7\n. method/part.sh\n"},
+        "open",
+    ),
 }
 
 

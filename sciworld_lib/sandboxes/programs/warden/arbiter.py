@@ -6,7 +6,7 @@ import errno
 import os
 
 from .files import CURRENT_FOLDER, Files, absolute, is_bytecode, is_code, link_target, resolve
-from .processes import METHOD, PAPER, SHARED, STARTED, Process, Start, Thread
+from .processes import METHOD, PAPER, SHARED, STARTED, HeldOutCode, Process, Start, Thread
 from .rulings import CHANGE, READ, Neighbours, Refusal, Rulings
 
 # The evaluator's Python speaks to the warden by trying to make a file whose path starts like this.
@@ -63,6 +63,7 @@ class Arbiter:
         self._words = set(words)
         self._rulings = rulings
         self._neighbours = Neighbours(self.threads, rulings)
+        self._held_out_code = HeldOutCode()
         self._has_compiled_held_out = False  # A program of the agent's may then have a test linked into it.
 
     def on_exec(self, thread: Thread) -> bool:
@@ -95,6 +96,7 @@ class Arbiter:
             if is_verifiers:
                 self._note_programs(start)
             process.begin(start)
+            process.held_out = self._held_out_code.among(start.arguments)
             if process.party == METHOD or self._files.is_agents(start.script):
                 self._note_handed(process, start)
         except OSError:
@@ -288,6 +290,7 @@ class Arbiter:
             return
         if not is_bytecode(name):
             self._rulings.read_by_paper.add(self._files.key_of(name))
+            self._held_out_code.note_read(name)
         self._has_compiled_held_out |= process.program in _COMPILERS
         # Some papers keep the Python script that only loads the method among their held-out files.
         if name != process.script or process.is_hooked or process.program != "python":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from .files import CURRENT_FOLDER, Files, absolute, is_code, resolve
 from .kernel import Memory
@@ -28,6 +29,7 @@ _TAKE_A_PROGRAM_FILE = ("awk", "gawk", "mawk", "sed", "jq", "make")
 # After one of these, an interpreter takes no argument for its script.
 _WITHOUT_SCRIPT = ("-", "-c", "-m")
 _LONGEST_PATH = 1000
+_LONGEST_ARGUMENT = 128 * 1024  # Linux passes no longer one to a program.
 _WORKER_STARTS = ("from multiprocessing.", "from joblib.", "joblib.externals.loky.", "from loky.", "loky.")
 
 
@@ -96,6 +98,31 @@ class Thread:
         self.asker: str | None = None
         # For an open call that is under way: the party, the file's name, and whether it is for writing.
         self.opening: tuple[str, str, bool] | None = None
+
+
+class HeldOutCode:
+    """The text of the held-out code that the paper's processes have read.
+
+    Some evaluators give their own text to `python -c`, and that worker then loads the method.
+    """
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def note_read(self, name: str) -> None:
+        """Keeps the file's text at once, since the evaluator may lock the file before it starts a worker."""
+        if name in self._texts or not is_code(name):
+            return
+        with suppress(OSError), open(name, "rb") as file:
+            self._texts[name] = os.fsdecode(file.read(_LONGEST_ARGUMENT)).replace("\r\n", "\n").strip()
+
+    def among(self, arguments: list[str]) -> str:
+        """Returns the name of a file whose whole text is in these arguments, or "".
+
+        A file of a single line doesn't count, since any command could have that by chance.
+        """
+        line = " ".join(arguments).replace("\r\n", "\n")
+        return next((name for name, text in self._texts.items() if "\n" in text and text in line), "")
 
 
 class Start:
