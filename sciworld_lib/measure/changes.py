@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import IO, Self
 
 from sciworld_lib.records.state import State
-from sciworld_lib.tasks.data.placement import NO_DOWNLOAD, is_among
+from sciworld_lib.tasks.data.placement import IDLE_VALIDATOR, NO_DOWNLOAD, is_among
 from sciworld_lib.tasks.sources.allow_list import given_files
-from sciworld_lib.tasks.sources.source import DOWNLOAD, Source, is_code, is_within
+from sciworld_lib.tasks.sources.source import DOWNLOAD, VALIDATOR, Source, is_code, is_within
 
 MAX_READ = 2 * 2**20
 _MOST_LINKS = 40  # Linux follows no more in a row either.
@@ -72,6 +72,8 @@ class Changes:
         return (self.source.root / self.given[path]).stat().st_size if path in self.given else 0
 
     def is_changed(self, path: str) -> bool:
+        if path == VALIDATOR and self.text(path) == IDLE_VALIDATOR:
+            return False
         if path not in self.members or path not in self.given:
             return True
         if path == DOWNLOAD and self.text(path) == NO_DOWNLOAD:

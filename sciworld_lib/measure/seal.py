@@ -25,14 +25,14 @@ from sciworld_lib.tasks.sources.allow_list import given_files
 from sciworld_lib.tasks.sources.edits import Edits
 from sciworld_lib.tasks.sources.leaks import NAMED_LIKE_INPUTS
 from sciworld_lib.tasks.sources.references import NAMED_LIKE_ANSWERS, text_of
-from sciworld_lib.tasks.sources.source import CONTRACT, Source, is_code, is_within
+from sciworld_lib.tasks.sources.source import CONTRACT, VALIDATOR, Source, is_code, is_within
 from sciworld_lib.text import one_line
 
 # During a measurement these folders hold only the paper's files, so each is guarded as a whole.
 _EVALUATORS = "eval"
 HELD_OUT_FOLDER = "eval/test"
 # The held-out evaluator gets these, but they hold no answers.
-_NO_ANSWERS = (CONTRACT, "validate.py")
+_NO_ANSWERS = (CONTRACT, VALIDATOR)
 # A Harbor task's verifier writes one of these, of which the score file is made.
 REWARDS = ("logs/verifier/reward.json", "logs/verifier/reward.txt")
 

@@ -20,9 +20,16 @@ from sciworld_lib.sandboxes.programs.system import LAYERS
 from sciworld_lib.scoring.scores import Contract, objects, score_file, unwrap
 from sciworld_lib.tasks import software
 from sciworld_lib.tasks.data import downloads, prepared_files
-from sciworld_lib.tasks.data.placement import Placement, WorkspaceOptions, is_among, large_paths
+from sciworld_lib.tasks.data.placement import (
+    IDLE_VALIDATOR,
+    Placement,
+    WorkspaceOptions,
+    is_among,
+    large_paths,
+)
 from sciworld_lib.tasks.home_paths import rewrite_home
 from sciworld_lib.tasks.sources.allow_list import (
+    calls_validator,
     deciding_files,
     given_files,
     has_method,
@@ -34,6 +41,7 @@ from sciworld_lib.tasks.sources.repository import git
 from sciworld_lib.tasks.sources.source import (
     CONTRACT,
     ENTRY_SCRIPTS,
+    VALIDATOR,
     Source,
     evaluator,
     is_within,
@@ -93,6 +101,7 @@ def build_workspace(
     if mode == "improve" and not spec.is_sealed and (reference := _train_reference(source)):
         (workspace / _TRAIN_REFERENCE).write_text(json.dumps(reference, indent=2) + "\n")
     _give_bare_contract(source, workspace)
+    _give_idle_validator(source, workspace)
     copied = {to: path for to, path in files.items() if not is_among(to, placement.shared)}
     if spec.is_sealed and (source.root / "method").is_dir():
         # The starter files are as the task's image had them, with links, empty folders and .git.
@@ -131,13 +140,15 @@ def put_back(
     files: list[str],
 ) -> None:
     """Replaces the evaluators and their data by these `files` of the source, and by the placement's."""
-    for path in ("eval", *ENTRY_SCRIPTS, evaluator("test"), CONTRACT, "validate.py"):
+    for path in ("eval", *ENTRY_SCRIPTS, evaluator("test"), CONTRACT, VALIDATOR):
         guarded.clear(workspace, path)
     copy_files(
         source, {path: path for path in files if not is_among(path, placement.shared)}, workspace, rewrite
     )
     if CONTRACT not in files:
         _give_bare_contract(source, workspace)
+    if VALIDATOR not in files:
+        _give_idle_validator(source, workspace)
     placement.lay_out(workspace, keeps_edits=True)
 
 
@@ -170,6 +181,15 @@ def _give_bare_contract(source: Source, workspace: Path) -> None:
         kept = {key: experiment[key] for key in ("weight", "primary_metric", "metrics") if key in experiment}
         bare[name] = kept | {"results": baselines}
     guarded.write(workspace, CONTRACT, f"{json.dumps({'experiments': bare}, indent=2)}\n".encode())
+
+
+def _give_idle_validator(source: Source, workspace: Path) -> None:
+    """Writes a validate.py that does nothing, for scripts that would fail without one.
+
+    The real one needs the whole contract, which has the paper's method and its numbers.
+    """
+    if calls_validator(source):
+        guarded.write(workspace, VALIDATOR, IDLE_VALIDATOR.encode(), 0o755)
 
 
 def copy_files(source: Source, files: dict[str, str], workspace: Path, rewrite: bool) -> None:

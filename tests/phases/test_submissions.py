@@ -143,3 +143,12 @@ def test_a_visible_evaluator_that_reads_the_contract_gets_one_without_the_method
     agent = shell_agent(f"! grep {METHOD} scoring/reference.json && {submit()}")
     prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
     assert result_of(project, "a", "innovate")["fni"] == 100 and len(project.state().turns) == 2
+
+
+def test_an_evaluator_that_calls_the_builders_validator_works_in_a_workspace(project):
+    validator = {"validate.py": f"assert '{METHOD}' in open('scoring/reference.json').read()"}
+    make_paper(project.folder / "toy", evaluators_that_need("python validate.py") | validator)
+    agent = shell_agent(f"! grep {METHOD} validate.py && {submit()}")
+    prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
+    result = result_of(project, "a", "innovate")
+    assert (result["fni"], result["findings"], len(project.state().turns)) == (100, [], 2)

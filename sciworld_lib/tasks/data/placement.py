@@ -18,6 +18,7 @@ from sciworld_lib.tasks.sources.source import DOWNLOAD, Source, is_within
 _PROTECTED = ("data", "eval", "baseline")
 # The real script could fetch what is held out, or fail for lack of it.
 NO_DOWNLOAD = "#!/bin/sh\necho 'The data is here already.'\n"
+IDLE_VALIDATOR = "#!/usr/bin/env python3\n# There is nothing to validate in a workspace.\n"
 _MOST_MOUNTS = 200
 _NOT_IN_A_MOUNT = set(':,"\\\n')
 

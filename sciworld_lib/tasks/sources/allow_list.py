@@ -22,6 +22,7 @@ from sciworld_lib.tasks.sources.source import (
     ENTRY_SCRIPTS,
     METHOD,
     RUN,
+    VALIDATOR,
     Source,
     evaluator,
     is_within,
@@ -32,6 +33,7 @@ READ_ONLY = ("READMEs", "eval", "baseline", evaluator("train"), BASELINE)
 LOCKED = (*READ_ONLY, evaluator("test"), "method", score_file("train"), CONTRACT)
 _ONLY_LOOKS = re.compile(r"exists|is_?file|\s-[efs]\s|\bls\s|^\s*#")
 _SCRATCH_FOLDER = re.compile(r"(?m)(^|/)[._]?(work|scratch|tmp|cache)(_?(dir|root))?(/|$)")
+_NAMES_THE_VALIDATOR = re.compile(r"(?<![\w.-])validate\.py\b")
 _METHOD_BRIEFING = ("briefing/method.md", "briefing/overview.md")
 _BUILDERS = ("setup.sh", ".setup_wrapper.sh", "container.sif", "overlay.img", ".build_hashes.json")
 # A link in the source is replaced by its target's content, so it must not lead here.
@@ -86,7 +88,7 @@ def without_hidden(source: Source, wanted: dict[str, str], mode: str, is_control
 @once_for_each_source
 def deciding_files(source: Source) -> list[str]:
     """Lists the files of the evaluators, the baselines and the data, without the submission."""
-    places = (*ENTRY_SCRIPTS, evaluator("test"), "eval", "data", "baseline", CONTRACT, "validate.py")
+    places = (*ENTRY_SCRIPTS, evaluator("test"), "eval", "data", "baseline", CONTRACT, VALIDATOR)
     files = [file for place in places for file in source.files(place)]
     if source.spec.is_sealed:
         return files
@@ -125,6 +127,14 @@ def reads_contract(source: Source) -> bool:
     naming = (path for path in _visible_evaluator(source) if "reference.json" in live_text(source, path))
     lines = (line for path in naming for line in source.text(path).splitlines() if "reference.json" in line)
     return any(not _ONLY_LOOKS.search(line) for line in lines)
+
+
+@once_for_each_source
+def calls_validator(source: Source) -> bool:
+    """Tells whether a script that runs in a workspace names the builders' validate.py."""
+    scripts = (path for script in (*ENTRY_SCRIPTS, METHOD) for path in source.files(script))
+    texts = (live_text(source, path) for path in scripts)
+    return not source.spec.format and any(map(_NAMES_THE_VALIDATOR.search, texts))
 
 
 def _visible_evaluator(source: Source) -> list[str]:

@@ -25,6 +25,7 @@ CONTRACT = "scoring/reference.json"
 PUBLISHED = (*map(score_file, SPLITS), CONTRACT)  # These say what a run's scores are compared with.
 DOWNLOAD = "scripts/download.sh"
 BASELINE = "scripts/baseline.sh"
+VALIDATOR = "validate.py"  # With it, a paper's builders check the form of the contract.
 METHOD = "scripts/method.sh"
 REPRODUCE = "scripts/reproduce.sh"
 RUN = "scripts/run.sh"  # Mostly the builders' last job.
