@@ -43,6 +43,7 @@ from sciworld_lib.text import count
 # After this many turns in a row that ended badly, or that the provider rejected, no other is tried.
 MOST_BAD_TURNS = 4
 _UNKNOWN_RESET = 1800
+_MOST_DOUBLINGS = 64  # A wait that was doubled a thousand times would overflow a float.
 _VERSION_SECONDS = 60
 
 
@@ -284,7 +285,8 @@ class Conversation:
         recovery = self.sandbox.sweep.recovery
         if self._failures >= recovery.provider_failures:
             raise ProviderError(reason, cause=ending.kind)
-        wait = min(recovery.first_wait * 2 ** (self._failures - 1), recovery.longest_wait)
+        doublings = min(self._failures - 1, _MOST_DOUBLINGS)
+        wait = min(recovery.first_wait * 2**doublings, recovery.longest_wait)
         wait *= random.uniform(0.5, 1)
         if ending.kind == "usage_limit" or ending.resets_at:
             reset = ending.resets_at or time.time() + _UNKNOWN_RESET

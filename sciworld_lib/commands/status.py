@@ -24,7 +24,7 @@ from sciworld_lib.records import lookup
 from sciworld_lib.records.layout import DataFolder, Record
 from sciworld_lib.records.log import Tail
 from sciworld_lib.records.state import SPARED
-from sciworld_lib.sweep.live import Jobs, has_controller
+from sciworld_lib.sweep.live import Jobs, is_controller_working
 from sciworld_lib.text import one_line
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class _Reader:
 
     def read(self) -> list[dict[str, Any]]:
         folders = lookup.data_folders(self._data_dir)
-        self.has_controller = any(map(has_controller, folders))
+        self.has_controller = any(map(is_controller_working, folders))
         found = (run for data in folders for run in self._runs_in(data))
         named = (run for run in found if self._run_name in (None, run["run"]))
         return sorted(named, key=lambda run: (run["arxiv_id"], run["run"]))

@@ -98,7 +98,8 @@ class Jobs:
             self._ended = {note.path for note in notes} - {note.path for note in alive}
 
 
-def has_controller(data: DataFolder) -> bool:
+def is_controller_working(data: DataFolder) -> bool:
+    """Tells whether a controller holds the sweep. It does not ask Slurm for one that waits."""
     with suppress(OSError):
         return is_held(data.lease)
     return False

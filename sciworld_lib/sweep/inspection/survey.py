@@ -83,7 +83,9 @@ class Surveyor:
         if changed:
             edition += 1
         editions = (last.editions if last else {}) | dict.fromkeys(changed, edition)
-        self._last = Survey(sweep, began, runs, edition, editions, live.has_controller(data), self._notice)
+        self._last = Survey(
+            sweep, began, runs, edition, editions, live.is_controller_working(data), self._notice
+        )
         return self._last
 
     def _follow_file(self) -> None:
