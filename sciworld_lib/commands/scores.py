@@ -175,7 +175,7 @@ def _measure_again(sweep: Sweep, data: DataFolder, run: Run, paper: PapersMethod
 def _print_rescores(rows: list[Row], is_adopted: bool) -> None:
     if is_adopted:
         adopted = ((str(row.run), shown(row.fni), shown(row.relative_gain, "+z.2%")) for row in rows)
-        print_table(("run", "FNI", "gain"), adopted, text_columns=1)
+        print_table(("run", "FNI", "relative gain"), adopted, text_columns=1)
         return
     compared = (
         (
@@ -187,7 +187,7 @@ def _print_rescores(rows: list[Row], is_adopted: bool) -> None:
         )
         for row in rows
     )
-    print_table(("run", "FNI", "again", "gain", "again"), compared, text_columns=1)
+    print_table(("run", "FNI", "again", "relative gain", "again"), compared, text_columns=1)
     for row in rows:
         if row.contradiction:
             print(one_line(f"{row.run} is contradicted: {row.contradiction}."))

@@ -36,7 +36,7 @@ NATIVE_HEADER = (
     "visible",
     "held out",
     "paper's",
-    "gain",
+    "relative gain",
     "FNI",
     "scored",
 )

@@ -10,6 +10,7 @@ from statistics import fmean
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.boards import made_up
 from support.project import ROOT
 
 from sciworld_lib.config.loader import load_sweep
@@ -18,7 +19,7 @@ from sciworld_lib.records.state import OUTCOMES
 from sciworld_lib.records.turns import Usage
 from sciworld_lib.report.latex.escapes import latex_text
 from sciworld_lib.report.leaderboard import Leaderboard
-from sciworld_lib.report.markdown import markdown_text
+from sciworld_lib.report.markdown import as_markdown, markdown_text
 from sciworld_lib.report.pages.charts import Axis
 from sciworld_lib.report.rows import Row
 from sciworld_lib.report.summary import notes
@@ -302,3 +303,11 @@ def test_a_negative_number_gets_no_quote_but_a_text_that_looks_like_one_does(tmp
 def test_importing_the_report_loads_no_pandas():
     code = "import sys, sciworld_lib.report.outputs, sciworld_lib.report.terminal; print(*sys.modules)"
     assert "pandas" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+def test_the_bounded_and_the_relative_gain_have_headings_of_their_own(tmp_path):
+    gains = {"bounded_gain": 0.5, "relative_gain": 1.0}
+    _, board = made_up(tmp_path, ["opus"], papers=1, seeds=1, origin="none", change=lambda _: gains)
+    lines = [line.split(" | ") for line in as_markdown(board).splitlines() if line.startswith("|")]
+    first, native = (dict(zip(lines[top], lines[top + 2], strict=True)) for top in (0, 3))
+    assert (first["gain"], native["relative gain"]) == ("+50.0%", "+100.0%")
