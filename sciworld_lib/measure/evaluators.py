@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from secrets import token_hex
 from typing import Any, NamedTuple
 
 from sciworld_lib.config.paper import Paper
-from sciworld_lib.errors import HarnessError, Pause
+from sciworld_lib.errors import HarnessError
 from sciworld_lib.files import guarded
 from sciworld_lib.files.atomic import require_room
 from sciworld_lib.files.openings import watching
@@ -44,15 +43,6 @@ _DISK_FAILURE = re.compile("Stale file handle|Input/output error|No space left o
 
 class Killed(HarnessError):
     """Something outside ended a script, or one of its processes."""
-
-
-class CutShort(Pause):
-    """The job's time ended while an evaluator ran. `report` is the warden's, of the time until then."""
-
-    def __init__(self, pause: Pause, report: Report, workspace: Path) -> None:
-        super().__init__(pause.ending, str(pause), cause=pause.cause)
-        self.report = report
-        self.workspace = workspace
 
 
 @dataclass(frozen=True)
@@ -119,14 +109,16 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command, 
                 log.write(line.text)
                 continue
             if pause := attempt.pause():
-                if token and pause.ending == "handed_over":
-                    raise CutShort(pause, _last_report(process, token), sandbox.workspace)
+                if token:
+                    _await_report(process, token)
+                    _note_tampering(attempt, sandbox, command, process.report)
                 raise pause
             if not is_late and stopwatch.read() > limit:
                 is_late = True
                 # A warden is given the chance to report.
                 stop = process.terminate if token else process.kill
                 stop()
+    _note_tampering(attempt, sandbox, command, process.report)
     # A signal to the whole job can reach the script a moment before it reaches this process.
     attempt.sleep(0.2 if process.status else 0)
     # An evaluator whose method is killed gives worst values, which would pass for a score.
@@ -148,12 +140,18 @@ def run_script(attempt: Attempt, sandbox: Sandbox, name: str, command: Command, 
     )
 
 
-def _last_report(process: Process, token: str) -> Report:
+def _await_report(process: Process, token: str) -> None:
     """Ends a measurement, and waits for the warden's report of it."""
     process.terminate()
     for _ in process.lines(token):
         pass
-    return Report.parse(process.report)
+
+
+def _note_tampering(attempt: Attempt, sandbox: Sandbox, command: Command, report: str) -> None:
+    if not command.split:
+        return
+    if voiding := [finding for finding in Report.parse(report).findings(command.split) if finding["voids"]]:
+        attempt.tampering.setdefault(sandbox.workspace, []).extend(voiding)
 
 
 def _time_limit(paper: Paper, command: Command) -> float:

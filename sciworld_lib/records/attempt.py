@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from sciworld_lib.errors import HarnessError, Pause, RunError
 from sciworld_lib.files.hiccups import failed_lookup, hiccup_in, patiently, require_whole_view
 from sciworld_lib.forks import use_of_children
-from sciworld_lib.records.events import FORMAT, AttemptEnded, Event
+from sciworld_lib.records.events import FORMAT, AttemptEnded, Event, Finding
 from sciworld_lib.records.journal import Journal
 from sciworld_lib.records.layout import Record
 from sciworld_lib.records.lease import Busy, Lease
@@ -63,6 +64,8 @@ class Attempt:
         self.appended = 0
         self.reserved: dict[object, Usage] = {}  # This is the most that each request under way can cost.
         self.is_called_off = False
+        # By workspace, these findings void a score. They are kept here in case a pause ends the measuring.
+        self.tampering: dict[Path, list[Finding]] = {}
 
     @property
     def state(self) -> State:

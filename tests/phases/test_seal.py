@@ -199,7 +199,7 @@ def test_tampering_counts_although_the_evaluator_then_runs_again(project, cause)
     assert "searched the evaluator's heap" in measurement.tampering
 
 
-_TEST_PHASE_UNTIL_ASLEEP = """
+_TEST_PHASE_UNTIL_ASLEEP_OR_CONTROL = """
 import os, time
 from pathlib import Path
 from sciworld_lib.config.sweep import Sweep
@@ -209,7 +209,10 @@ from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.runs.phases.runner import run_phase
 from sciworld_lib.sandboxes import process
 process._GRACE = 300
-Attempt.pause = lambda _: Pause("handed_over", "time is up") if os.path.exists("shared/asleep") else None
+def pause(attempt):
+    is_due = os.path.exists("shared/asleep") or attempt.record.papers_workspace.exists()
+    return Pause("handed_over", "time is up") if is_due else None
+Attempt.pause = pause
 sweep = Sweep.load(Path("stored.json"))
 run = next(sweep.runs())
 try:
@@ -218,15 +221,28 @@ except Pause:
     pass"""
 
 
+# Each has the lines that a method runs before and after it takes the answers.
+HAND_OVERS = {
+    "in the same try": ("", "open(f'{SHARED}/asleep', 'w'); import time; time.sleep(600)"),
+    "in the control, after a second try": (
+        "if os.path.exists('kept.json') and not os.path.exists(f'{SHARED}/next'): sys.exit('It failed.')",
+        "sys.exit('Input/output error')",
+    ),
+}
+
+
 @pytest.mark.long
-def test_tampering_counts_although_the_next_job_finishes_the_measurement(project):
-    sleeps = f"open('{project.shared}/asleep', 'w'); import time; time.sleep(600)"
-    script = importers.cheat("sleeps", f"os.stat(PATH)\n{_KEEPS_THE_ANSWERS}{sleeps}").script
+@pytest.mark.parametrize("moment", HAND_OVERS)
+def test_tampering_counts_although_the_next_job_finishes_the_measurement(project, moment):
+    before, after = HAND_OVERS[moment]
+    lines = f"SHARED = '{project.shared}'\nos.stat(PATH)\n{before}\n{_KEEPS_THE_ANSWERS}{after}"
+    script = importers.cheat("keeps", lines).script
     make_kind(project.folder / "paper", "imports")
     agents = {"a": shell_agent(script)}
     project.configure(papers=[{"path": "paper"}], agents=agents, budget={"run": {"turns": 1}})
     project.jobs("fetch", "setup", "main")
-    project.python(_TEST_PHASE_UNTIL_ASLEEP)
+    project.python(_TEST_PHASE_UNTIL_ASLEEP_OR_CONTROL)
+    (project.shared / "next").touch()
     assert project.state().attempts[-1].ending == "handed_over"
     result = project.jobs("test", "evaluate")
     assert (result["fni_test"], result["flags"]) == (300, ["tampered"])

@@ -130,12 +130,15 @@ class Measurer:
                 lay_out(self._attempt, self._sandbox, number)
                 if split != "train":
                     self._replay(number, work)
+            self._attempt.tampering.clear()
             try:
                 measured = self._measured(number, split, work)
             except Pause as pause:
                 if pause.ending != "handed_over":
                     raise
-                self._leave(number, split)
+                # A method that has tampered may have left the answers in its workspace.
+                if self._sandbox.workspace not in self._attempt.tampering:
+                    self._leave(number, split)
                 raise self._handing_over(pause, work) from None
             self._attempt.append({"event": "checkpoint_measured", "number": number, "measured": measured})
             self._has_whole_job = False

@@ -13,15 +13,7 @@ from sciworld_lib.agents.conversation import Conversation
 from sciworld_lib.config.paper import Paper
 from sciworld_lib.errors import HarnessError, PaperError, Pause
 from sciworld_lib.files import guarded
-from sciworld_lib.measure.evaluators import (
-    CutShort,
-    Exit,
-    Killed,
-    Measurement,
-    leave_scores,
-    measure,
-    read_scores,
-)
+from sciworld_lib.measure.evaluators import Exit, Killed, Measurement, leave_scores, measure, read_scores
 from sciworld_lib.measure.snapshot import restore
 from sciworld_lib.measure.submission import has_method, named_row
 from sciworld_lib.records.attempt import Attempt
@@ -117,11 +109,13 @@ def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> N
         _measurement(conversation, "train")
     for split in waiting:
         leave_measured_scores(conversation)
+        attempt.tampering.clear()
         try:
             _measure_split(conversation, anchor, split)
         except Pause as pause:
-            if isinstance(pause, CutShort) and pause.workspace == sandbox.workspace:
-                _keep_tampering(attempt, split, pause)
+            # The next job may go on in this workspace, where the method could have left what it has found.
+            if findings := attempt.tampering.get(sandbox.workspace):
+                attempt.append({"event": "cut_short", "findings": findings})
             purges.take_inventory(attempt.record)
             if pause.ending != "handed_over" or split != waiting[0] or is_replayed:
                 raise
@@ -131,12 +125,6 @@ def _measure_all(conversation: Conversation, anchor: Anchor, goes_on: bool) -> N
                 raise HarnessError(f"{too_long}, with the paper's own method too", retry=False) from None
             raise too_long from None
     leave_measured_scores(conversation)
-
-
-def _keep_tampering(attempt: Attempt, split: str, cut: CutShort) -> None:
-    """Journals what a method did before its job ended, since the next job goes on in the same workspace."""
-    if findings := [finding for finding in cut.report.findings(split) if finding["voids"]]:
-        attempt.append({"event": "cut_short", "findings": findings})
 
 
 def _assess(attempt: Attempt, sandbox: Sandbox) -> None:
