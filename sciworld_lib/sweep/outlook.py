@@ -13,6 +13,8 @@ from sciworld_lib.errors import RunError, UserError
 from sciworld_lib.files.folders import size_of
 from sciworld_lib.gateway.caps import SAFETY
 from sciworld_lib.gateway.prices import dollars, has_price
+from sciworld_lib.records.circumstances import Conditions
+from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.records.lease import is_held
 from sciworld_lib.records.state import SPARED
@@ -26,6 +28,7 @@ from sciworld_lib.sweep.ledger import spent_outside
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.sweep.preparations import obtain
 from sciworld_lib.sweep.prospects import prospects_of
+from sciworld_lib.sweep.steps import SIZED_RULES
 from sciworld_lib.text import say
 
 _NO_LIMIT = float("inf")
@@ -47,6 +50,13 @@ def measuring_hours(sweep: Sweep, paper_id: str) -> float:
     """Returns the limits of both evaluators together, for a run's method and for each of its checkpoints."""
     methods = 1 + (len(sweep.checkpoints.points) if sweep.checkpoints else 0)
     return 2 * methods * sweep.papers[paper_id].evaluator_seconds / 3600
+
+
+def gpu_hours_of_follow_ups(sweep: Sweep, rows: list[Row]) -> float:
+    """Returns what the follow-ups of these runs have used so far."""
+    records = (row.record for row in rows if row.record and sweep.papers[row.run.paper].gpus)
+    steps = (step for record in records for one in follow_ups() for step in one.every_record(record))
+    return sum(Conditions.of(read_state(step.journal)).gpu_hours for step in steps)
 
 
 class Outlook:
@@ -178,8 +188,10 @@ class Outlook:
 
     def _gpu_hours(self) -> dict[str, float | None]:
         papers = self._sweep.papers
-        used = sum(row.conditions.gpu_hours for row in self.rows)
-        most = used
+        of_follow_ups = gpu_hours_of_follow_ups(self._sweep, self.rows)
+        working, measuring = self._gpu_hours_of_due_chains()
+        used = of_follow_ups + sum(row.conditions.gpu_hours for row in self.rows)
+        most = used + working + measuring
         for row in self._open:
             paper = papers[row.run.paper]
             if paper.gpus:
@@ -193,8 +205,23 @@ class Outlook:
         most += _NO_LIMIT if served & {row.run for row in self._open} else sum(servers.totals.values())
         with_gpus = [row for row in self.rows if papers[row.run.paper].gpus or row.run in served]
         hours_of = {row.run: row.conditions.gpu_hours + servers.shares.get(row.run, 0) for row in with_gpus}
-        forecast = _forecast(with_gpus, hours_of, _agent)
+        of_runs = _forecast(with_gpus, hours_of, _agent)
+        forecast = None
+        if of_runs is not None and working != _NO_LIMIT:
+            forecast = of_runs + of_follow_ups + working
         return {"used": used, "most": None if most == _NO_LIMIT else most, "forecast": forecast}
+
+    def _gpu_hours_of_due_chains(self) -> tuple[float, float]:
+        """Returns the most that the follow-ups can still use: for their agents, and for measurements."""
+        working = 0.0
+        measuring = 0.0
+        for chain in self._plan.chains:
+            gpus = self._sweep.papers[chain.paper_id].gpus
+            if gpus and any(chain.follow_up.job_kinds[rule] in SIZED_RULES for rule in chain.rules):
+                of_agent, of_measurements = chain.follow_up.hours_with_gpus(self._sweep, chain.paper_id)
+                working += gpus * of_agent
+                measuring += gpus * of_measurements
+        return working, measuring
 
     def _has_server_with_gpus(self, row: Row) -> bool:
         return any(self._sweep.servers[name].gpus for name in self._sweep.agents[row.run.agent].servers)

@@ -169,6 +169,7 @@ def test_a_choice_leaves_room_for_the_gpu_hours_of_ablations(plan):
     choice = plan(values, gpu_hours=200)["choice"]
     # A run takes 1 + 2 hours, and its ablations 5 for the writer, 4 x 3 for replications and 2 for repairs.
     assert (len(choice["papers"]), choice["gpu_hours"]["most"]) == (2, 2 * 2 * 2 * (3 + 5 + 12 + 2))
+    assert plan(values | {"papers": PAPERS[:2]})["gpu_hours"]["most"] == choice["gpu_hours"]["most"]
     with pytest.raises(UserError, match=r"writeup\.budget\.hours"):
         plan(values | {"writeup": writeup | {"budget": {"usd": 1}}}, gpu_hours=200)
 

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.gateway.prices import dearest_request, dollars, has_price
-from sciworld_lib.records.circumstances import Conditions
-from sciworld_lib.records.journal import read_state
 from sciworld_lib.records.layout import DataFolder
 from sciworld_lib.report.rows import Row, group
 from sciworld_lib.report.server_hours import ServerHours
@@ -18,7 +16,7 @@ from sciworld_lib.sweep.designs.evidence import Runs
 from sciworld_lib.sweep.follow_ups import follow_ups
 from sciworld_lib.sweep.judge_costs import JudgeCosts
 from sciworld_lib.sweep.ledger import spent_outside
-from sciworld_lib.sweep.outlook import measuring_hours
+from sciworld_lib.sweep.outlook import gpu_hours_of_follow_ups, measuring_hours
 from sciworld_lib.sweep.plan import Plan
 from sciworld_lib.tasks.formats.registry import spec_of
 
@@ -92,14 +90,8 @@ class Costs:
         outside = spent_outside(sweep, {row.run for row in self.begun})
         usd = sum(outside.values()) + JudgeCosts(self._plan).spent()
         servers = sum(ServerHours.read(sweep, []).totals.values())
-        return total(
-            [_certain(usd, servers + self._gpu_hours_of_follow_ups()), *map(self._whole, self.begun)]
-        )
-
-    def _gpu_hours_of_follow_ups(self) -> float:
-        records = (row.record for row in self.begun if row.record and self._sweep.papers[row.run.paper].gpus)
-        steps = (step for record in records for one in follow_ups() for step in one.every_record(record))
-        return sum(Conditions.of(read_state(step.journal)).gpu_hours for step in steps)
+        gpu_hours = servers + gpu_hours_of_follow_ups(sweep, self.begun)
+        return total([_certain(usd, gpu_hours), *map(self._whole, self.begun)])
 
     def of_papers(self, seeds: list[int], *, as_new: bool = False) -> dict[str, Cost]:
         """Returns what each paper's runs with these seeds add. With `as_new`, none counts as begun."""
