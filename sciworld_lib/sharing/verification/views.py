@@ -8,9 +8,12 @@ from sciworld_lib.records.layout import VIEWS, Record
 from sciworld_lib.report.evaluation import whole_result
 from sciworld_lib.scoring.noise import is_same
 from sciworld_lib.scoring.scores import parse_scores
+from sciworld_lib.text import count
 
 # These say how the file came about, and nothing of the run's result.
 _NO_RESULT = ("checksum", "format", "basis", "pinned")
+# The tables copy these, and no text in them names a folder.
+_COMPARED_WHOLE = ("progress", "coefficients")
 
 
 def score_difference(stored: dict[str, Any], record: Record) -> str:
@@ -31,7 +34,7 @@ def score_difference(stored: dict[str, Any], record: Record) -> str:
 
 
 def result_difference(stored: dict[str, Any], record: Record) -> str:
-    """Compares every number, the outcome and the flags. Other texts may name the author's folders."""
+    """Compares the numbers, outcome, flags and progress. Other texts may name the author's folders."""
     found = dict(_facts(stored))
     for name, due in _facts(dict(whole_result(record))):
         value = found.get(name, due)
@@ -45,8 +48,24 @@ def _facts(result: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in result.items():
         if key in ("outcome", "flags"):
             yield key, value
+        elif key in _COMPARED_WHOLE:
+            yield from _every_part(key, value)
         elif key not in _NO_RESULT:
             yield from _numbers(key, value)
+
+
+def _every_part(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the shape of a value and all that lies below it, so that no part can be added or left out."""
+    if isinstance(value, dict):
+        yield name, sorted(value)
+        for key, inner in value.items():
+            yield from _every_part(f"{name}.{key}", inner)
+    elif isinstance(value, list):
+        yield name, count(len(value), "item")
+        for place, inner in enumerate(value):
+            yield from _every_part(f"{name}.{place}", inner)
+    else:
+        yield name, value
 
 
 def _numbers(name: str, value: Any) -> Iterator[tuple[str, Any]]:
