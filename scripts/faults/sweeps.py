@@ -2,7 +2,7 @@
 
 import shutil
 
-from support.blank_figures import spare_drawing
+from support.interpreters import spare_drawing
 from support.papers import submit, write_files
 from support.project import Project, shell_agent
 from support.scientist import AGENTS, connect

@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 from support.backends import backend_config
+from support.clocks import falling_asleep, measure_with_long_sleeps
 from support.papers import DONE, HELD_OUT, METHOD, make_paper, submit, write_files
 from support.project import Project, shell_agent
 from support.published import evaluators_that_need
@@ -111,9 +112,12 @@ def test_a_score_file_counts_whatever_the_exit_status(project):
 
 @pytest.mark.long
 def test_an_evaluator_that_hangs_on_the_method_is_cut_off(project):
-    script = "cd /home/user; [ ! -e method/mine.txt ] || sleep 600; PYTHONPATH=eval python eval/test/run.py"
-    papers = [{"path": "toy", "evaluator_time": "6s"}]
-    result = result_of(project, submit(), paper={"scripts/evaluate_test.sh": script}, papers=papers)
+    script = f"[ ! -e method/mine.txt ] || {falling_asleep(project)}; PYTHONPATH=eval python eval/test/run.py"
+    make_paper(project.folder / "toy", {"scripts/evaluate_test.sh": script})
+    project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy", "evaluator_time": "5min"}])
+    project.jobs("fetch", "setup", "main")
+    measure_with_long_sleeps(project, seconds=301)
+    result = project.jobs("evaluate")
     assert result["flags"] == ["missing_cells"] and "ran out of time" in result["reason"]
 
 

@@ -1,9 +1,11 @@
-"""What an agent and a paper's own method reach through the proxy, and what is said of it."""
+"""What an agent, a paper's own method and its evaluator reach, and what is said of it."""
 
 import pytest
-from support.backends import one_container
+from support.backends import one_container, one_engine
+from support.measuring import Measurer
 from support.papers import HELD_OUT, submit, write_files
 from support.project import shell_agent
+from support.published import CONTROL, evaluators_that_need
 from support.web import package_index, web_server
 
 # A sandbox has a loopback of its own, and only its requests for other addresses come to the proxy.
@@ -38,6 +40,16 @@ def test_a_papers_method_that_is_refused_a_host_is_told_the_mend(project):
     with web_server({"/": "2"}, ELSEWHERE) as server:
         script = f"rm method/*; curl -fsS {server.url} -o method/secret_sauce.txt"
         write_files(project.folder / "toy", {"scripts/method.sh": script})
-        project.configure(agents={"paper": {"cli": "paper"}}).jobs("fetch")
+        project.configure(agents={"paper": CONTROL}).jobs("fetch")
         assert f"`network: [packages, {server.address}]`" in project.job("admit", status=1)
         project.configure(papers=[{"path": "toy", "network": ["packages", server.address]}]).job("admit")
+
+
+@one_engine
+def test_an_evaluator_has_the_whole_network_if_the_paper_asks_although_its_agent_has_not(project, backend):
+    with web_server({"/": "2"}) as server:
+        needs = evaluators_that_need(f"curl -fsS --noproxy '*' {server.url}", ["test"])
+        write_files(project.folder / "toy", needs)
+        project.configure(agents={"paper": CONTROL}, papers=[{"path": "toy", "test_network": True}])
+        measurer = Measurer(project, "toy")
+        assert measurer.measure_the_paper().scores and server.requests, measurer.log

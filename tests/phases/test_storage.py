@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 from support.backends import one_container
+from support.clocks import falling_asleep, measure_until_asleep
 from support.cluster import WAIT, release, wait_until_working
 from support.papers import make_paper, submit
 from support.project import shell_agent
 
-from sciworld_lib.cluster.slurm import OWN_ALLOCATION
 from sciworld_lib.config.loader import load_sweep
 from sciworld_lib.errors import UserError
 from sciworld_lib.sweep.plan import Plan
@@ -98,15 +98,13 @@ def test_a_purge_that_leaves_the_folders_ends_the_turn_and_is_no_score(project):
 
 @pytest.mark.long
 def test_a_frozen_workspace_that_lost_files_between_two_jobs_is_restored(project):
-    evaluator = f"[ -e {project.shared}/go ] || sleep 600; PYTHONPATH=eval python eval/test/run.py"
+    wait = f"[ -e {project.shared}/go ] || {falling_asleep(project)}"
+    evaluator = f"{wait}; PYTHONPATH=eval python eval/test/run.py"
     make_paper(project.folder / "toy", {"scripts/evaluate_test.sh": evaluator})
     project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
-    project.add_program("squeue", "echo 0:25")
-    project.env[OWN_ALLOCATION] = "1"
-    project.job("test", status=None)
+    measure_until_asleep(project)
     assert list(project.state().measured) == ["train"]
     assert project.state().attempts[-1].ending == "handed_over"
-    del project.env[OWN_ALLOCATION]
     (project.record().workspace / "method/mine.txt").unlink()
     (project.shared / "go").touch()
     assert project.jobs()["fni_test"] == 100

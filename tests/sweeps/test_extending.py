@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 from support.chat_model import ChatModel
-from support.interpreters import add_to_python_path, leave_figures_blank
+from support.interpreters import add_to_python_path, spare_drawing
 from support.model_server import Say
 from support.papers import write_files
 from support.project import BIN, ROOT, shell_agent
@@ -33,7 +33,7 @@ def use(project, installed):
     """Only a new interpreter looks for plugins."""
     project.forks = False
     add_to_python_path(project, installed)
-    leave_figures_blank(project)
+    spare_drawing(project)
 
 
 @pytest.fixture(scope="module")

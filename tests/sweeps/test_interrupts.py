@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support.blank_figures import spare_drawing
+from support.interpreters import spare_drawing
 from support.project import BIN, arguments_of, shell_agent, wait_for
 
 from sciworld_lib.forks import SERVE

@@ -5,9 +5,9 @@ import json
 import re
 
 import pytest
-from support.blank_figures import spare_drawing
 from support.cluster import WAIT, release, wait_until_working
 from support.faulty_disk import FaultyDisk
+from support.interpreters import spare_drawing
 from support.papers import make_paper, submit, write_files
 from support.project import QUICK, shell_agent, wait_for
 

@@ -137,10 +137,11 @@ def assert_each_step_is_there_once(project, cli):
 
 
 def test_a_job_resumes_its_killed_cli_and_a_killed_job_leaves_one_estimate(project):
+    """The test above ends every other CLI with SIGKILL, and Gemini CLI with SIGTERM."""
     script = Interrupted([], "true", "true")
     with ScriptedModel(script) as model:
         connect(project, model)
-        project.configure(agents={"claude": AGENTS["claude"]}).jobs("fetch", "setup")
+        project.configure(agents={"gemini": EVERY_AGENT["gemini"]}).jobs("fetch", "setup")
         job = project.start_job("main")
         wait_until_held(project, job, model, 0)
         kill_the_cli(project, signal.SIGKILL)

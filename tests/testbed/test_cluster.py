@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 from support.backends import backend_config
-from support.blank_figures import spare_drawing
 from support.cluster import SQUEUE, WAIT, accounting, ask, fork_jobs, queue, release, wait_until_working
+from support.interpreters import spare_drawing
 from support.model_server import Fail, ScriptedModel
 from support.papers import git, submit, write_files
 from support.project import BIN, ROOT, Project, shell_agent, wait_for

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.blank_figures import spare_drawing
 from support.cluster import WAIT, accounting, ask, queue, release, wait_until_working
+from support.interpreters import spare_drawing
 from support.papers import submit
 from support.project import ROOT, Project, arguments_of, shell_agent, wait_for
 from support.serving import SERVED_AGENT, TinyServer, replicas

@@ -8,7 +8,7 @@ from importlib import metadata
 
 import pytest
 from support import tutorial
-from support.interpreters import leave_figures_blank
+from support.interpreters import spare_drawing
 from support.model_server import ScriptedModel
 from support.papers import git
 from support.project import BIN, ROOT
@@ -103,7 +103,7 @@ def test_the_wheel_sweeps_outside_the_checkout(project, checkout, tmp_path):
 def test_a_git_url_sweeps_outside_the_checkout(project, checkout):
     install(project, f"git+file://{checkout}")
     shutil.rmtree(checkout)
-    leave_figures_blank(project)
+    spare_drawing(project)
     overrides = "modes=[improve] 'agents={paper: {cli: paper}}' 'papers=[{path: ../toy}]'"
     assert "+0.0" in sweep_in_a_new_project(project, overrides)
     assert [(row["outcome"], row["flags"]) for row in project.table()] == [("finished", "")]

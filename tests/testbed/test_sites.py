@@ -3,8 +3,8 @@
 import signal
 
 import pytest
-from support.blank_figures import spare_drawing
 from support.cluster import SQUEUE, WAIT, accounting, ask, fork_jobs, queue, wait_until_working
+from support.interpreters import spare_drawing
 from support.papers import make_paper, submit, write_files
 from support.project import BIN, ROOT, shell_agent, wait_for
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from support.interpreters import leave_figures_blank
+from support.interpreters import spare_drawing
 from support.papers import make_repository, submit
 from support.project import BIN, shell_agent, wait_for
 
@@ -70,7 +70,7 @@ def test_the_picker_searches_a_thousand_papers(project, github):
 
 def test_a_sweeps_progress(project):
     project.configure(agents={"a": shell_agent(f"until [ -e go ]; do sleep 0.2; done; {submit()}")})
-    leave_figures_blank(project.configure(papers=[{"path": "toy", "admit": False}]))
+    spare_drawing(project.configure(papers=[{"path": "toy", "admit": False}]))
     terminal = Terminal(project, "sw sweep --configfile sweep.yaml")
     terminal.on("0/1 runs final, 1 researching")
     (project.record().workspace / "go").touch()
