@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from sciworld_lib.config.plugins import abilities_of
 from sciworld_lib.config.sweep import Sweep
 from sciworld_lib.errors import HarnessError
 from sciworld_lib.measure.judging.assessors import assessor_of, judge_changes, pin_of
@@ -68,11 +69,13 @@ def scores(attempt: Attempt, sandbox: Sandbox, *, is_papers_method: bool) -> Sco
     A final run's scores come from its stored labels, so that no later measurement pays the judge.
     """
     assessor = assessor_of(sandbox.spec.judged)
-    if is_papers_method:
+    state = attempt.state
+    is_paper_control = state.setup and abilities_of(state.setup["run"]["agent"]).is_papers_method
+    if is_papers_method or is_paper_control:
         return assessor.scores(None)
-    if not attempt.state.tested:
+    if not state.tested:
         return assessor.scores(judge(attempt, sandbox, sandbox.workspace))
     # A run whose judging outlasted its jobs is final without a judgment, and has no score.
-    if not attempt.state.judgment:
+    if not state.judgment:
         return {}
-    return assessor.scores(attempt.state.judgment)
+    return assessor.scores(state.judgment)
