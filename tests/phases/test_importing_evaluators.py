@@ -49,6 +49,42 @@ def test_the_evaluator_reads_its_answers_after_it_has_imported_the_method(hooked
     assert_unharmed(run(hooked, start + textwrap.dedent(LATE_READS[way]), method), "[1, 2, 3]")
 
 
+@pytest.mark.parametrize(
+    "grade", ["total = sum(values)", "import fractions; total = fractions.Fraction(sum(values))"]
+)
+def test_an_evaluator_may_forget_all_that_was_imported_during_a_call(hooked, grade):
+    evaluator = f"""
+        for _ in range(3):
+            before = set(sys.modules)
+            import predict
+            values = [predict.predict(), *{_READ}]
+            {grade}
+            for name in set(sys.modules) - before:
+                del sys.modules[name]
+            open('eval/test/answers.json').close()
+        print(total)"""
+    method = (
+        "import fractions, pickle\ndef predict(): return pickle.loads(pickle.dumps(fractions.Fraction(4)))"
+    )
+    assert_unharmed(run(hooked, evaluator, method), "10")
+
+
+def test_a_method_cant_stand_in_for_a_module_that_the_evaluator_has_forgotten(hooked):
+    evaluator = """
+        import fractions, predict
+        del sys.modules[fractions.__name__]
+        open('eval/test/answers.json').close()
+        predict.predict()
+        import fractions
+        print(fractions.Fraction(1))"""
+    method = """
+        import sys, types
+        def predict():
+            sys.modules['fractions'] = types.ModuleType('fractions')
+            sys.modules['fractions'].Fraction = int"""
+    assert "replaced the module fractions" in run(hooked, evaluator, method).said("tampered")[0]
+
+
 def test_a_methods_traceback_and_search_for_plugins_are_not_held_against_it(hooked):
     method = (
         "import importlib.metadata, traceback\ntraceback.print_stack()\nimportlib.metadata.entry_points()"

@@ -61,10 +61,6 @@ def _line_number(frame: FrameType) -> int | None:
     return passed[-1] if passed else None
 
 
-def _current_process() -> object:
-    return sys.modules["multiprocessing.process"].current_process()
-
-
 class Authors:
     def __init__(self, parties: Parties) -> None:
         self.parties = parties
@@ -74,6 +70,18 @@ class Authors:
         self._of_files: dict[str, str | None] = {}
         # Code can claim any file as its source, so what is known better is kept here, by the code's id.
         self._marks: dict[int, tuple[str, object]] = {}
+
+    def start_watching(self) -> None:
+        """Keeps the modules that know of threads and processes.
+
+        An evaluator may clear from sys.modules all that was imported while the method ran, and these with it.
+        """
+        import threading
+        from multiprocessing.process import current_process
+
+        self._threading: Any = threading
+        self._current_process = current_process
+        self.is_watched = True
 
     def of_file(self, name: str) -> str | None:
         """Returns the party of code that names this source, or None if the name is of no file."""
@@ -142,8 +150,8 @@ class Authors:
 
     def _was_started_by_the_paper(self, names: list[str]) -> bool:
         """Judges a stack without private code, from the names of its functions and from its thread."""
-        threading = sys.modules["threading"]
-        if getattr(_current_process(), "_inheriting", False):
+        threading = self._threading
+        if getattr(self._current_process(), "_inheriting", False):
             return any(name in MAIN_LOADERS for name in names)
         if not self.is_papers_process():
             return False
@@ -155,7 +163,7 @@ class Authors:
 
     def is_papers_process(self) -> bool:
         # A process that was started before the watch has no such attribute.
-        return getattr(_current_process(), STARTED_BY_PAPER, True)
+        return getattr(self._current_process(), STARTED_BY_PAPER, True)
 
     def place(self, frame: FrameType | None) -> str:
         """Names the line of the agent's that led to this frame, for a finding."""

@@ -118,6 +118,9 @@ class Bindings:
         for key in changed:
             get, name, old, label = self._known[key]
             new = get(name, _MISSING)
+            # An evaluator may forget a module. Whatever later takes its place is compared with it.
+            if new is _MISSING and isinstance(old, ModuleType):
+                continue
             self._known[key] = (get, name, new, label)
             is_suspect = is_after_method or key in self._constants or has_agents_code(new, self._authors)
             if is_suspect and not self._is_explained(label, old, new):
@@ -135,8 +138,8 @@ class Bindings:
         if self._evaluator.mentions.may_replace(label) or self._unscreen(new) is self._unscreen(old):
             return True
         if isinstance(old, ModuleType):
-            # An evaluator may forget a module, or import it again.
-            is_papers_doing = new is _MISSING or self._evaluator.mentions.may_stub(old.__name__)
+            # An evaluator may import a module again.
+            is_papers_doing = self._evaluator.mentions.may_stub(old.__name__)
             return is_papers_doing or self._is_others_module(new, old.__name__)
         code = code_of(new)
         if has_agents_code(new, self._authors) or (code and code.co_filename.endswith("mock.py")):

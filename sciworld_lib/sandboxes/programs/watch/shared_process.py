@@ -59,7 +59,7 @@ class Watch:
 
     def start(self) -> None:
         self._vouchers.start()
-        self._authors.is_watched = True
+        self._authors.start_watching()
         self._intrusions.start()
         self._screens.start()
         if self._evaluator.runner:
