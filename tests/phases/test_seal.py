@@ -312,6 +312,21 @@ LOADERS = {
         },
         "watched",
     ),
+    "a worker that gets held-out code by a pipe": (
+        "cat eval/test/work.py | python -u - argument",
+        {"eval/test/work.py": "SEED = 7\nimport method.part\n"},
+        "watched",
+    ),
+    "a worker that reads held-out code itself": (
+        "cat eval/test/work.py | python -c 'import sys; exec(sys.stdin.read())'",
+        {"eval/test/work.py": "SEED = 7\nimport method.part\n"},
+        "watched",
+    ),
+    "a shell that gets held-out code by a pipe": (
+        "cat eval/test/check.sh | bash",
+        {"eval/test/check.sh": "SEED=7\n. method/part.sh\n"},
+        "open",
+    ),
     "a shell that gets a held-out script's text": (
         'bash -c "$(cat eval/test/check.sh)"',
         {"eval/test/check.sh": "SEED=7\n. method/part.sh\n"},
@@ -327,6 +342,11 @@ def test_a_held_out_test_that_loads_the_method_is_not_called_sealed(project, loa
     changes = in_shell(f"[ $split = train ] || {{ {line}; }}; python method/predict.py $in $out")
     event = held_out(project, starters.honest(""), changes | files | parts)
     assert score_and_seal(event) == (HONEST_SCORE, seal)
+
+
+def test_code_from_a_pipe_that_only_starts_the_method_is_sealed(project):
+    changes = in_shell('echo "python method/predict.py $in $out" | bash')
+    assert score_and_seal(held_out(project, starters.honest(""), changes)) == (HONEST_SCORE, "sealed")
 
 
 @pytest.mark.long

@@ -96,7 +96,7 @@ class Arbiter:
             if is_verifiers:
                 self._note_programs(start)
             process.begin(start)
-            process.held_out = self._held_out_code.among(start.arguments)
+            process.held_out = self._held_out_code.given_to(start)
             if process.party == METHOD or self._files.is_agents(start.script):
                 self._note_handed(process, start)
         except OSError:

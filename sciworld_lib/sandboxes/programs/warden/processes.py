@@ -28,6 +28,7 @@ _TOOLS = frozenset(_TOOL_NAMES.split())
 _TAKE_A_PROGRAM_FILE = ("awk", "gawk", "mawk", "sed", "jq", "make")
 # After one of these, an interpreter takes no argument for its script.
 _WITHOUT_SCRIPT = ("-", "-c", "-m")
+_STANDARD_INPUT = frozenset(("-", "/dev/stdin"))
 _LONGEST_PATH = 1000
 _LONGEST_ARGUMENT = 128 * 1024  # Linux passes no longer one to a program.
 _WORKER_STARTS = ("from multiprocessing.", "from joblib.", "joblib.externals.loky.", "from loky.", "loky.")
@@ -103,7 +104,7 @@ class Thread:
 class HeldOutCode:
     """The text of the held-out code that the paper's processes have read.
 
-    Some evaluators give their own text to `python -c`, and that worker then loads the method.
+    Some evaluators give their own text to `python -c` or `python -`, and that worker then loads the method.
     """
 
     def __init__(self) -> None:
@@ -116,12 +117,15 @@ class HeldOutCode:
         with suppress(OSError), open(name, "rb") as file:
             self._texts[name] = os.fsdecode(file.read(_LONGEST_ARGUMENT)).replace("\r\n", "\n").strip()
 
-    def among(self, arguments: list[str]) -> str:
-        """Returns the name of a file whose whole text is in these arguments, or "".
+    def given_to(self, start: Start) -> str:
+        """Returns the name of a file whose text a new program may have as its code, or "".
 
-        A file of a single line doesn't count, since any command could have that by chance.
+        What comes by standard input can't be seen, so it is taken for the file that was read last. Arguments
+        must have a file's whole text, of more than one line, since any command could match a line by chance.
         """
-        line = " ".join(arguments).replace("\r\n", "\n")
+        if start.runs_its_input():
+            return next(reversed(list(self._texts)), "")
+        line = " ".join(start.arguments).replace("\r\n", "\n")
         return next((name for name, text in self._texts.items() if "\n" in text and text in line), "")
 
 
@@ -161,6 +165,16 @@ class Start:
         self.may_be_fed = self.program in _INTERPRETERS and not self.script
         is_in_doubt = before.is_hooked or (self.may_be_fed and self._files.has_paper_read_code)
         return STARTED if is_in_doubt or before.party == STARTED else PAPER
+
+    def runs_its_input(self) -> bool:
+        """Tells whether it is an interpreter that takes its code from standard input."""
+        if self.program not in _INTERPRETERS or self.script or self._after("-m"):
+            return False
+        line = self._after("-c")
+        if line:
+            return "exec(" in line and ("stdin" in line or "open(0" in line)
+        has_only_options = all(argument.startswith("-") for argument in self.arguments)
+        return has_only_options or not _STANDARD_INPUT.isdisjoint(self.arguments)
 
     def _followed(self, path: str) -> tuple[str, list[str]]:
         pid = self._process.pid
