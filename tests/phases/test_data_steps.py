@@ -1,5 +1,6 @@
 """A paper's data steps run with its whole source, and an agent gets only the visible part."""
 
+import json
 import shutil
 
 import pytest
@@ -107,6 +108,16 @@ def test_no_clones_history_keeps_the_answers_that_were_moved_out_of_it(project):
         git add .; git -c user.name=a -c user.email=a@example.org commit -qm all; mv gold.txt ~/eval/test"""
     set_up(project, {"scripts/download.sh": download, "method/fit.sh": "python data/theirs/fit.py"})
     assert [path.name for path in (project.record().workspace / "data/theirs").iterdir()] == ["fit.py"]
+
+
+@pytest.mark.parametrize(("distance", "is_a_leak"), [(31.01, True), (31.02, False)])
+def test_the_answers_under_another_description_are_a_leak(project, distance, is_a_leak):
+    visible = {"description": "Visible", "ranges": {"front": distance, "rear": 46.51}}
+    hidden = {"ranges": {"rear": 46.51, "front": 31.01}, "description": "Held out"}
+    files = {"eval/train/a.json": json.dumps(visible), "eval/test/labels.json": json.dumps(hidden, indent=2)}
+    set_up(project, files | {"scripts/download.sh": VISIBLE})
+    leak = "eval/train/a.json is visible, and has the same data as eval/test/labels.json"
+    assert (leak in project.state().setup.get("leak", "")) == is_a_leak
 
 
 def test_a_copy_of_the_answers_among_the_authors_files_is_a_leak(project):

@@ -1,6 +1,7 @@
 """Signs that a paper shows its agents what it means to hold out."""
 
 import filecmp
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,11 +11,13 @@ from sciworld_lib.records.layout import PaperFolder
 from sciworld_lib.scoring.scores import score_file
 from sciworld_lib.tasks.data import prepared_files
 from sciworld_lib.tasks.sources.allow_list import given_files, has_method
-from sciworld_lib.tasks.sources.references import NAMED_LIKE_HELD_OUT
+from sciworld_lib.tasks.sources.references import NAMED_LIKE_ANSWERS, NAMED_LIKE_HELD_OUT
 from sciworld_lib.tasks.sources.source import Source, is_code, is_within
 from sciworld_lib.text import first_few
 
 _SMALLEST = 32
+_LARGEST_PARSED = 1_000_000
+_PROSE_KEY = re.compile(r"_?(description|comments?|notes?|about)", re.IGNORECASE)
 _SHARED_BY_DESIGN = re.compile(
     r"\.md$|config|schema|requirements|license|^eval/train/task\.json$", re.IGNORECASE
 )
@@ -42,7 +45,7 @@ def leaks(source: Source, paper_folder: PaperFolder, mode: str) -> list[str]:
         hidden |= {
             path: source.root / path for path in source.files("method") if not path.endswith("__init__.py")
         }
-    return [*found, *_copies(visible, hidden)]
+    return [*found, *_copies(visible, hidden), *_reworded_copies(visible, hidden)]
 
 
 def doubts(
@@ -116,3 +119,28 @@ def _copies(visible: dict[str, Path], hidden: dict[str, Path]) -> Iterator[str]:
             # A download that is held out may be no more than the visible data as it was fetched.
             if not is_within(other, "data") and filecmp.cmp(host, hidden[other], shallow=False):
                 yield f"{path} is visible, and is the same as {other}"
+
+
+def _reworded_copies(visible: dict[str, Path], hidden: dict[str, Path]) -> Iterator[str]:
+    """Yields a sentence for each visible JSON file that has held-out answers in another wording or layout."""
+    answers = (path for path in hidden if is_within(path, "eval/test") and NAMED_LIKE_ANSWERS.search(path))
+    by_data = {data: path for path in answers if len(data := _json_data(hidden[path])) >= _SMALLEST}
+    if not by_data:
+        return
+    for path, host in visible.items():
+        other = by_data.get(_json_data(host))
+        if other and not filecmp.cmp(host, hidden[other], shallow=False):
+            yield f"{path} is visible, and has the same data as {other}"
+
+
+def _json_data(file: Path) -> str:
+    """Returns a small JSON file's data in one layout, without its description. Any other file gives ""."""
+    if file.suffix != ".json" or file.stat().st_size > _LARGEST_PARSED:
+        return ""
+    try:
+        data = json.loads(file.read_bytes())
+    except (ValueError, RecursionError):
+        return ""
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if not _PROSE_KEY.fullmatch(key)}
+    return json.dumps(data, sort_keys=True)
