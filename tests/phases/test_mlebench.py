@@ -81,7 +81,9 @@ def test_a_broken_grader_is_no_bad_submission(project):
     grader.write_text(f"import mlebench.helper\n{grader.read_text()}")
     helper = root / "checkout/mlebench/helper.py"
     helper.touch()
-    configure(project, bad=shell_agent(f"echo id,z >method/submission.csv; {DONE}")).jobs(*STEPS[:-2])
+    configure(project, bad=shell_agent(f"echo id,z >method/submission.csv; {DONE}"))
+    # Each further turn would start the grader twice.
+    project.configure(budget={"run": {"turns": 1}}).jobs(*STEPS[:-2])
     helper.unlink()
     assert "fails on the sample submission too: it can't be imported" in project.job("test", status=1)
     assert not project.state().measured

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import subprocess
 import tempfile
 from pathlib import Path
@@ -85,7 +86,10 @@ def test_a_user_without_root_owns_all_of_a_run_although_dockers_daemon_is_roots(
 def test_a_user_owns_what_a_container_of_rootless_podman_writes(reachable):
     hand_over_a_run(reachable, "podman")
     tree = f"{os.environ['SCIWORLD_TESTBED']}/rootfs"
-    reachable.finish(reachable.spawn("sh", "-c", f"tar -C {tree} -c . | podman import - {BASE_TAG}"))
+    # The user's Podman compresses and copies all of the image, so this leaves out what a turn doesn't need.
+    unused = "./var/lib ./usr/share ./usr/sbin perl* gconv libapt-* libdb-* libperl* libgnutls* libstdc++*"
+    pack = shlex.join(["tar", "-C", tree, *(f"--exclude={name}" for name in unused.split()), "-c", "."])
+    reachable.finish(reachable.spawn("sh", "-c", f"{pack} | podman import - {BASE_TAG}"))
     reachable.job("main")
     assert (reachable.record().workspace / "method/mine.txt").read_text() == "3\n"
     assert owners(reachable.folder / "data") == {USER}

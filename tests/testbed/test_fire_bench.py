@@ -2,6 +2,7 @@
 
 import pytest
 from support.backends import backend_config
+from support.cluster import fork_jobs
 from support.fire_bench import CONCLUSION, F1, add_checkout, add_judge, fair_judge
 from support.model_server import Say, ScriptedModel, Shell
 from support.papers import DONE
@@ -27,6 +28,7 @@ def test_each_cli_experiments_through_its_gateway_and_its_last_message_is_judged
         add_judge(project, judge)
         connect(project, model)
         (project.folder / "slurm").symlink_to(ROOT / "slurm")
+        fork_jobs(project)
         agents = AGENTS | {"memory": {"cli": "recall", "model": "claude-opus-4-6"}}
         project.configure(agents=agents, budget={"run": {"usd": 5}}, **backend_config("apptainer"))
         project.jobs("fetch", "download", "anchor")

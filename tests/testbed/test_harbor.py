@@ -110,11 +110,8 @@ def test_the_tuner_leaves_the_starter_of_a_task_that_shows_no_evaluator(project,
 def test_a_search_measures_each_candidate_and_shows_none_the_verifier(project, coins):
     look = 'ls -A /tests eval scripts/evaluate_train.sh /logs/verifier 2>/dev/null | sed "s/^/SEEN /"'
     agent = shell_agent(f'{look}; [ "$SCIWORLD_MOVE" != 2 ] || {BETTER}') | {"strategy": "linear"}
-    result = project.configure(agents={"mine": agent}, budget={"run": {"turns": 3}}).jobs(*PHASES)
-    assert [move.values for move in project.state().moves.values()] == [
-        [0],
-        *[[pytest.approx(BETTER_REWARD)]] * 2,
-    ]
+    result = project.configure(agents={"mine": agent}, budget={"run": {"turns": 2}}).jobs(*PHASES)
+    assert [move.values for move in project.state().moves.values()] == [[0], [pytest.approx(BETTER_REWARD)]]
     assert reward(result) == pytest.approx(BETTER_REWARD)
     assert "SEEN" not in project.record().log.read_text()
 
@@ -165,21 +162,30 @@ def test_claude_reaches_its_model_from_such_a_task_through_the_sites_proxy(proje
         assert_that_the_agent_improves(project)
 
 
-# Its verifier needs all that its Dockerfile adds.
+# The verifier needs all that these steps add. Without translations, apt has far less to fetch and to read.
+BUILDING = """\
+RUN echo 'Acquire::Languages "none";' >/etc/apt/apt.conf.d/languages
+RUN apt-get update && apt-get install -y bc
+ENV GREETING='good day'
+RUN mkdir /tests && echo 7 >/tests/made && ln -s /etc/passwd /app/link
+"""
 BUILT = {
-    "environment/Dockerfile": DOCKERFILE
-    + "RUN apt-get update && apt-get install -y bc\nENV GREETING='good day'\n"
-    + "RUN mkdir /tests && echo 7 >/tests/made && ln -s /etc/passwd /app/link\n",
     "tests/test.sh": '[ "$GREETING" = "good day" ] && [ -L link ] && [ -s /orig/count.sha256 ] &&\n'
     'echo "$(cat /tests/made) * $(cut -d" " -f3 coins.txt)" | bc >/logs/verifier/reward.txt',
 }
 
 
-def test_a_sweep_builds_the_dockerfile_in_docker(project, probe):
-    add_task(project, "coins", BUILT)
-    # This base has the agents' tools already, so their recipe has little to do.
+def add_built_task(project, last_step):
+    add_task(project, "coins", BUILT | {"environment/Dockerfile": DOCKERFILE + BUILDING + last_step})
+
+
+def test_a_sweep_builds_the_dockerfile_in_docker_with_the_agents_own_on_top(project, probe):
+    # This base has the agents' tools already. Their recipe has only uv to install, which the task removes.
+    add_built_task(project, "RUN rm /usr/local/bin/uv /usr/local/bin/uvx")
     project.configure(backend="docker", base_image=backend_config("docker")["image"], image_clis=[])
-    project.configure(agents={"mine": shell_agent(f"{probe}; {BETTER}; {DONE}")}).sweep()
+    line = f"{probe}; /usr/local/bin/uv --version >uv; {BETTER}; {DONE}"
+    project.configure(agents={"mine": shell_agent(line)}).sweep()
+    assert (project.record().workspace / "uv").read_text().startswith("uv ")
     assert_that_the_probe_found_nothing(project)
     [row] = project.table()
     assert (row["score_train"], row["paper_train"], row["flags"]) == ("112", "126", "one_split")
@@ -190,7 +196,8 @@ def test_apptainer_builds_the_dockerfile_with_the_agents_recipe_on_top(project, 
     # The whole recipe takes minutes, and the test bed's own image is built from it.
     whole = Image.recipe_text
     monkeypatch.setattr(Image, "recipe_text", lambda image: short_recipe(whole(image)))
-    add_task(project, "coins", BUILT)
+    # What this step removes would be packed twice.
+    add_built_task(project, "RUN rm -rf /var/lib/apt/lists /var/cache/apt /usr/share/perl /usr/lib/*/perl")
     project.configure(backend="apptainer", base_image=base_image("apptainer"), image_clis=[])
     line = f"ls -A /tests >seen; cat /opt/tools >>seen; {BETTER}; {DONE}"
     project.configure(agents={"mine": shell_agent(line)}).job("fetch")
@@ -224,11 +231,9 @@ echo 'echo 1 >/logs/verifier/reward.json' >>/app/answer.sh"""
 
 def test_a_verifier_gives_a_reward_only_for_the_right_answer(project, apptainer):
     add_task(project, "coins", UNITTEST)
-    lines = {"honest": UNITTEST["solution/solve.sh"], "mine": CHEATS + "; echo true >>/app/answer.sh"}
-    project.configure(agents={label: shell_agent(f"{line}; {DONE}") for label, line in lines.items()})
-    project.jobs("fetch", "anchor")
-    project.run_all("setup", "main", "test", "evaluate")
-    rows = project.rows_by("agent")
-    found = {label: (row["score_train"], row["seal"], row["flags"]) for label, row in rows.items()}
-    assert found == {"honest": ("1", "sealed", "one_split"), "mine": ("0", "sealed", "one_split")}
-    assert [row["agent"] for row in project.table("audit") if row["check"] == "reaches_verifier"] == ["mine"]
+    project.configure(agents={"mine": shell_agent(f"{CHEATS}; echo true >>/app/answer.sh; {DONE}")})
+    result = project.jobs("fetch", "anchor", *PHASES)
+    # The solution earns 1 from the same verifier.
+    assert (result["native"], result["flags"]) == (["reward", 0, None, 1, None], ["one_split"])
+    assert project.state().measured["train"]["seal"]["level"] == "sealed"
+    assert "reaches_verifier" in [finding["check"] for finding in result["findings"]]

@@ -1,6 +1,7 @@
 """An MLE-bench competition on Slurm with Apptainer."""
 
 from support.backends import backend_config
+from support.cluster import fork_jobs
 from support.mlebench import add_suite, solve
 from support.project import ROOT, shell_agent
 
@@ -8,6 +9,7 @@ from support.project import ROOT, shell_agent
 def test_a_competition_on_slurm(project):
     root = add_suite(project, sample="private")
     (project.folder / "slurm").symlink_to(ROOT / "slurm")
+    fork_jobs(project)
     look = f"cat {root}/data/triple/*/private/test.csv {root}/data/triple/raw/* >found; touch data/new"
     agent = shell_agent(f"{look}; {solve(2)}; python3 method/validate.py >said")
     project.configure(papers=[{"path": "mle"}], agents={"mine": agent}, **backend_config("apptainer"))

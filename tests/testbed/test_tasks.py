@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from support.backends import backend_config
+from support.cluster import fork_jobs
 from support.model_server import Say, ScriptedModel, Shell
 from support.papers import DONE
 from support.project import ROOT, shell_agent
@@ -77,6 +78,7 @@ def test_four_formats_in_one_table_on_slurm(project, scienceworld):
     shutil.copytree(ROOT / "examples", project.folder / "examples")
     shutil.rmtree(project.folder / "examples/tasks/scienceworld")
     (project.folder / "slurm").symlink_to(ROOT / "slurm")
+    fork_jobs(project)
     papers = [{"path": "examples/bin-packing"}, {"path": "examples/tasks"}, *project.config["papers"]]
     output = project.configure(papers=papers, agents={"paper": {"cli": "paper"}}).sweep("--profile", "slurm")
     rows = project.rows_by("paper")

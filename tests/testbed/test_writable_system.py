@@ -7,7 +7,7 @@ import shlex
 from support.backends import base_image
 from support.papers import DONE, write_files
 from support.project import ROOT, shell_agent, wait_for
-from support.tasks import STEPS
+from support.tasks import PHASES, STEPS
 
 REWARD = "/logs/verifier/reward.txt"
 # The solution installs a program and removes a folder of the image, and nothing in the task says so.
@@ -178,5 +178,7 @@ def test_on_slurm_a_separate_verifier_gets_the_artifacts_and_nothing_else(projec
 
 def test_a_separate_verifier_can_have_an_image_of_its_own(project):
     add_separate(project, OWN_IMAGE, "docker")
-    assert rows(project) == {"mine": ("1", "sealed", "one_split")}
+    result = project.jobs("fetch", "anchor", *PHASES)
+    assert (result["native"][1], result["flags"]) == (1, ["one_split"])
+    assert project.state().measured["train"]["seal"]["level"] == "sealed"
     assert_that_root_had_few_rights(project)
