@@ -1,6 +1,8 @@
 """What the tables, the pages and the commands make of the gateway's meter and caps."""
 
 import json
+import shlex
+import sys
 
 import pytest
 from support.chat_model import ChatModel, in_turn
@@ -14,17 +16,19 @@ from support.writeups import FILE, RUN
 from sciworld_lib.config.run import Run
 from sciworld_lib.extras.writeup.records import Histories
 
-ASK = """python3 - <<'END'
-import json, os, urllib.request
-messages = [{"role": "user", "content": "?"}]
-body = {"model": os.environ["SCIWORLD_MODEL"], "max_tokens": 9, "messages": messages}
-body["tools"] = [{"name": "Bash", "input_schema": {}}]
-headers = {"x-api-key": os.environ["SCIWORLD_MODEL_KEY"]}
-url = os.environ["SCIWORLD_MODEL_URL"] + "/v1/messages"
-direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-direct.open(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
-END
+BODY = {
+    "model": "%s",
+    "max_tokens": 9,
+    "messages": [{"role": "user", "content": "?"}],
+    "tools": [{"name": "Bash", "input_schema": {}}],
+}
+ASK = f"""printf '{json.dumps(BODY)}' "$SCIWORLD_MODEL" |
+curl -fsS --noproxy '*' -H "x-api-key: $SCIWORLD_MODEL_KEY" -d @- "$SCIWORLD_MODEL_URL/v1/messages" >/dev/null
 """
+LAUNCHER = """import sciworld
+import sys
+from sciworld_lib.compat.launcher import main
+sys.exit(main(*sys.argv[1:]))"""
 PRICE = {"input": 10, "output": 1000, "cache_read": 1, "cache_write": 100}
 COUNTS = (
     "turns",
@@ -206,8 +210,10 @@ echo '{{"type": "result", "subtype": "success", "is_error": false}}'""",
         return project.sw(*command, *options, status=status)
 
     def launch(self, project, status):
+        """Forks the program that launch.sh starts. The project has the variables that were handed over."""
         [script] = project.folder.glob("D/envs/*/.sciworld/*/launch.sh")
-        return project.finish(project.spawn("bash", script), status)
+        arguments = shlex.split(script.read_text().partition('"$record/launch.sh"')[2])
+        return project.finish(project.spawn(sys.executable, "-c", LAUNCHER, script, *arguments), status)
 
     @pytest.mark.long
     def test_it_pauses_until_a_cap_is_set(self, project, model):

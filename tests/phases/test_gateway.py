@@ -40,7 +40,8 @@ def serve(project):
         server = opened.__enter__()
         write_files(project.folder, {"agent.py": AGENT, ".env": f"ANTHROPIC_API_KEY={KEY}\n"})
         project.env["MODEL_HOST"] = server.url.removeprefix("http://")
-        agent = {"cli": "command", "command": ["python3", "agent.py"], "model": "claude-opus-4-6"}
+        # `env` finds the workspace's Python. The host's may be a wrapper that is slow to start.
+        agent = {"cli": "command", "command": ["env", "python3", "agent.py"], "model": "claude-opus-4-6"}
         agent |= {"base_url": "http://${MODEL_HOST}", "price": {"input": 0, "output": 1000}}
         project.configure(agents={"a": agent}, **config)
         return server

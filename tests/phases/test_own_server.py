@@ -36,6 +36,8 @@ from sciworld_lib.sweep.controls import begin_call
 from sciworld_lib.sweep.sweep_file import whole_sweep
 
 RUNS = [Run("toy", "a", "improve", seed) for seed in (0, 1)]
+# `env` finds the workspace's Python. The host's may be a wrapper that is slow to start.
+AGENT = SERVED_AGENT | {"command": ["env", *SERVED_AGENT["command"]]}
 # It streams one answer, and submits only if it has seen exactly one whole answer.
 STREAMING = f"""
 import json, os, subprocess, urllib.request
@@ -56,7 +58,7 @@ class Controller:
         self._is_dead = threading.Event()
         self.said = []
 
-    def start(self, command, agent=SERVED_AGENT, **server):
+    def start(self, command, agent=AGENT, **server):
         project = self._project
         project.configure(servers={"tiny": {"command": command} | server}, agents={"a": agent})
         sweep = whole_sweep(project.config, project.folder)
@@ -97,7 +99,7 @@ def test_an_answer_that_a_crash_cuts_off_comes_whole_and_costs_no_time_turn_or_t
     tiny = TinyServer(project)
     tiny.switch("stall", on=True)
     project.config["recovery"]["provider_failures"] = 1
-    controller.start(tiny.command, SERVED_AGENT | {"command": ["python3", "-c", STREAMING]})
+    controller.start(tiny.command, AGENT | {"command": ["env", "python3", "-c", STREAMING]})
     project.jobs("fetch", "setup")
     job = project.start_job("main")
     [stalled] = wait_for(lambda: tiny.noted("requests"))

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.exports import copy_run
 from support.papers import submit
 from support.project import shell_agent
 
@@ -18,8 +19,9 @@ def three(project):
     """Two final runs, and one that is set up."""
     project.configure(agents={"a": shell_agent(submit("$((SCIWORLD_SEED + 3))"))}, seeds=3)
     runs = list(load_sweep(project.config, project.folder).runs())
-    for run in (runs[0], runs[2]):
-        project.jobs(run=run)
+    project.jobs()
+    copy_run(project, runs[0], runs[2], factor=2)
+    project.job("evaluate", runs[2])
     project.job("setup", runs[1])
     return project
 

@@ -4,9 +4,11 @@ import shutil
 
 import pytest
 from support.boards import made_up
+from support.exports import copy_run, sw_with_few_repeats
 from support.papers import METHOD, submit, write_files
 from support.project import shell_agent
 
+from sciworld_lib.config.run import Run
 from sciworld_lib.report.cohorts import Calibration
 from sciworld_lib.report.rows import Row
 from sciworld_lib.tasks.sources.source import Source
@@ -19,8 +21,12 @@ def fnis(project):
 @pytest.mark.long
 def test_a_member_that_fails_does_not_take_the_paper_out_of_the_table(project):
     shutil.rmtree(project.folder / "toy/normalization")
-    agents = {"a": shell_agent("exit 1"), "b": shell_agent(submit(3)), "c": shell_agent(submit(4))}
-    project.configure(agents=agents).run_all()
+    agents = {"a": shell_agent("exit 1"), "b": shell_agent(submit(3)), "c": shell_agent(submit(3))}
+    a, b, c = (Run("toy", label, "improve", 0) for label in agents)
+    project.configure(agents=agents).jobs(run=a)
+    project.jobs(run=b)
+    copy_run(project, b, c, factor=4 / 3)
+    project.run_all("evaluate")
     shutil.rmtree(project.folder / "results")
     assert "3 members" in project.sw("calibrate", "--dry-run") and not (project.folder / "results").exists()
     assert "a failed and joins with no gain" in project.sw("calibrate")
@@ -58,7 +64,7 @@ def test_a_rescore_stands_beside_the_first_measurement(project):
     project.configure(agents={"a": shell_agent(submit(), "echo Fine. >reflection.md")}).run_all()
     write_files(project.shared, {"factor": "20"})
     write_files(project.record().workspace, {"method/mine.txt": "99"})
-    assert "+250.0" in project.sw("rescore")
+    assert "+250.0" in sw_with_few_repeats(project, "rescore")
     [row] = project.table()
     assert (row["fni"], row["fni_rescored"]) == ("100", "250")
     assert (project.record().workspace / "reflection.md").read_text() == "Fine.\n"

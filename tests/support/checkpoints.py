@@ -6,13 +6,9 @@ from support.papers import DONE
 from support.project import KEY, shell_agent, wait_for
 
 EVALUATE = "bash scripts/evaluate_train.sh"
-_SPEND = """spend() { python - <<'END'
-import json, os, urllib.request
-body = {"model": os.environ["SCIWORLD_MODEL"], "messages": [{"role": "user", "content": "Go on."}]}
-headers = {"authorization": "Bearer " + os.environ["SCIWORLD_MODEL_KEY"], "content-type": "application/json"}
-url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
-END
+_SPEND = """spend() {
+printf '{"model": "%s", "messages": [{"role": "user", "content": "Go on."}]}' "$SCIWORLD_MODEL" |
+curl -fsS -H "authorization: Bearer $SCIWORLD_MODEL_KEY" -d @- "$OPENAI_BASE_URL/chat/completions" >/dev/null
 }"""
 
 

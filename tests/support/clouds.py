@@ -26,6 +26,7 @@ from sciworld_lib.agents.adapters import ADAPTERS
 from sciworld_lib.config.agent import Agent
 from sciworld_lib.config.budget import Budget
 from sciworld_lib.gateway.caps import Caps
+from sciworld_lib.gateway.clouds.base import Grant, Grants
 from sciworld_lib.gateway.exchange import Circuit
 from sciworld_lib.gateway.meter import Meter
 from sciworld_lib.gateway.monitor import Monitor
@@ -291,6 +292,16 @@ def connect(tmp_path):
         return gateway_to(agent, upstream_of(agent, usual | dict(known), {}))
 
     return make
+
+
+@pytest.fixture
+def signed_in(monkeypatch):
+    """Gives the grants that `account` and AWS_KEYS would, without starting the cloud's library."""
+    grants = {
+        "vertex": Grant("ya29.scripted-1", project="of-the-key"),
+        "bedrock": Grant(ACCESS_KEY, secret=SECRET_KEY),
+    }
+    monkeypatch.setattr(Grants, "_sign_in", lambda self: grants[self._arguments[0]])
 
 
 @pytest.fixture

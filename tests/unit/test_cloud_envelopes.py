@@ -17,7 +17,7 @@ from sciworld_lib.gateway.protocols import protocol_at
 from sciworld_lib.gateway.routes import upstream_of
 from sciworld_lib.records.turns import Usage
 
-connect, account = clouds.connect, clouds.account
+connect, account, signed_in = clouds.connect, clouds.account, clouds.signed_in
 
 BEARER = {"AWS_BEARER_TOKEN_BEDROCK": "bedrock-api-key-51c7"}
 CHAT, PLATFORM = "/v1/chat/completions", {"CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "1"}
@@ -49,6 +49,7 @@ def addressed(model, known, **settings):
         ("azure/DeepSeek-V3", "/openai/v1/chat/completions"),
     ],
 )
+@pytest.mark.usefixtures("signed_in")
 def test_chat_completions(connect, account, model, path):
     known = account.known | AWS_KEYS | {"AZURE_OPENAI_API_KEY": "for-azure"}
     with raw_server(completion()) as server, connect(server, model, known) as one:
@@ -61,6 +62,7 @@ def test_chat_completions(connect, account, model, path):
     assert credentials == expected.get(cloud, "for-azure")
 
 
+@pytest.mark.usefixtures("signed_in")
 def test_responses_on_vertex(connect, account):
     reply = whole({"object": "response", "status": "completed", "output": []})
     with raw_server(reply) as server, connect(server, "vertex/gpt-5.5", account.known, "codex") as one:
@@ -75,6 +77,7 @@ def test_responses_on_vertex(connect, account):
         ("bedrock/gpt-5.5", "bedrock-runtime.us-west-2.amazonaws.com", "bedrock"),
     ],
 )
+@pytest.mark.usefixtures("signed_in")
 def test_a_request_is_signed_for_the_service_at_the_users_address(tmp_path, model, host, service):
     known = {"HOME": str(tmp_path), "AWS_REGION": "us-west-2", "AWS_BEDROCK_BASE_URL": f"https://{host}/v1"}
     assert f"/us-west-2/{service}/aws4_request" in addressed(model, known | AWS_KEYS).headers["authorization"]
@@ -94,6 +97,7 @@ def test_a_makers_name_in_asia(model, known, expected):
 
 
 @pytest.mark.parametrize("model", ["bedrock/claude-opus-4-7", "anthropic.claude-opus-4-7", "vertex/claude-x"])
+@pytest.mark.usefixtures("signed_in")
 def test_a_cloud_gets_plain_tools_and_no_header_that_steers(connect, account, model):
     steering = ("x-api-key", "x-amzn-bedrock-service-tier", "x-vertex-ai-llm-shared-request-type")
     guardrail = {"x-amzn-bedrock-guardrailidentifier": "labs"}
@@ -107,6 +111,7 @@ def test_a_cloud_gets_plain_tools_and_no_header_that_steers(connect, account, mo
     assert "the-agents" not in sent.headers.values() and guardrail.items() <= set(sent.headers.items())
 
 
+@pytest.mark.usefixtures("signed_in")
 def test_the_platform_on_google_cloud_speaks_as_anthropic_does(connect, account):
     fields = {"tools": [TOOL | {"strict": True}]}
     with (
@@ -119,6 +124,7 @@ def test_the_platform_on_google_cloud_speaks_as_anthropic_does(connect, account)
     assert (sent.headers["authorization"], one.usage.usd) == ("Bearer ya29.scripted-1", pytest.approx(675e-6))
 
 
+@pytest.mark.usefixtures("signed_in")
 def test_the_platform_on_google_cloud_needs_a_workspace(account, tmp_path):
     known = account.known | {"HOME": str(tmp_path)}
     upstream = upstream_of(Agent("a", "claude-code", env=PLATFORM), known, {})
@@ -138,6 +144,7 @@ def test_no_switch_leads_past_the_gateway(model, switch, tmp_path):
 
 
 @pytest.mark.parametrize(("model", "factor"), [("gemini-3.5-flash", 1.1), ("gemini-2.5-pro", 1)])
+@pytest.mark.usefixtures("signed_in")
 def test_gemini_in_one_region(connect, account, model, factor):
     usage = {"promptTokenCount": 100, "candidatesTokenCount": 10}
     reply = whole({"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage})

@@ -21,7 +21,7 @@ from sciworld_lib.gateway.routes import upstream_of
 from sciworld_lib.gateway.upstream import Unsendable
 from sciworld_lib.records.turns import Usage
 
-connect, account = clouds.connect, clouds.account
+connect, account, signed_in = clouds.connect, clouds.account, clouds.signed_in
 
 OPUS = "us.anthropic.claude-opus-4-6-v1"
 BEARER = {"AWS_BEARER_TOKEN_BEDROCK": "bedrock-api-key-51c7"}
@@ -71,6 +71,7 @@ def test_bedrock_gets_a_signed_invocation_and_its_frames_become_events(connect):
     assert (one.usage.usd, one.estimates) == (pytest.approx(DOLLARS * 1.1), 0)
 
 
+@pytest.mark.usefixtures("signed_in")
 def test_an_arn_is_one_step_of_the_path_and_the_answer_says_its_price(connect):
     arn = "arn:aws:bedrock:eu-west-3:123456789012:application-inference-profile/a1b2"
     usage = {"input_tokens": 100, "output_tokens": 7}
@@ -149,6 +150,7 @@ def test_a_stream_of_bedrocks_that_ends_badly(connect, last, kind):
     assert (one.journal[-1]["failure"], one.usage.input, one.estimates) == (kind, 100, 1)
 
 
+@pytest.mark.usefixtures("signed_in")
 def test_mantle_and_the_platform_speak_as_anthropic_does(connect):
     platform = {"CLAUDE_CODE_USE_ANTHROPIC_AWS": "1", "ANTHROPIC_AWS_WORKSPACE_ID": "wrkspc_1"}
     with raw_server(message()) as server:
@@ -165,6 +167,7 @@ def test_mantle_and_the_platform_speak_as_anthropic_does(connect):
     assert (own.headers["anthropic-beta"], one.usage.usd) == (BETAS, pytest.approx(DOLLARS))
 
 
+@pytest.mark.usefixtures("signed_in")
 def test_openais_models_on_bedrock(connect):
     with raw_server(response()) as server, connect(server, "openai.gpt-5.5", AWS_KEYS, "codex") as one:
         one.ask((), "/v1/responses")

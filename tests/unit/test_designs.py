@@ -190,7 +190,7 @@ def test_a_choice_leaves_room_for_the_gpu_hours_of_ablations(plan):
 )
 def test_a_choice_that_cannot_be_made_says_why(plan, values, arguments, words):
     with pytest.raises(UserError, match=words):
-        plan(values, **arguments)
+        plan({"papers": PAPERS[:2]} | values, **arguments)
 
 
 @pytest.mark.parametrize("name", ["chosen.csv", "chosen.tsv"])

@@ -22,6 +22,7 @@ KINDS = [
     (set(STRATEGIES), "strategy|policy"),
     ({*FORMATS, *(kind.name for kind in FORMATS.values())}, "format"),
 ]
+_NODES = (ast.Compare, ast.Match, ast.Tuple, ast.List, ast.Set, ast.Dict)
 
 
 def texts(nodes):
@@ -31,6 +32,8 @@ def texts(nodes):
 def uses_of_names(code):
     """Yields the line of each comparison with a plugin's name, and of each list of several names."""
     for node in ast.walk(ast.parse(code)):
+        if not isinstance(node, _NODES):
+            continue
         for names, words in KINDS:
             if isinstance(node, ast.Compare):
                 sides = [node.left, *node.comparators]
@@ -63,7 +66,10 @@ def test_the_search_for_names_finds_one(code):
 
 def test_no_code_compares_or_lists_the_names_of_plugins():
     files = [path for path in (ROOT / "sciworld_lib").rglob("*.py") if "template" not in path.parts]
-    assert [f"{path}:{line}" for path in files for line in uses_of_names(path.read_text())] == []
+    quoted = [f"{quote}{name}{quote}" for names, _ in KINDS for name in names for quote in "'\""]
+    codes = {path: path.read_text() for path in files}
+    naming = [path for path in files if any(name in codes[path] for name in quoted)]
+    assert naming and [f"{path}:{line}" for path in naming for line in uses_of_names(codes[path])] == []
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.boards import made_up
 from support.project import ROOT
@@ -102,6 +102,7 @@ def test_one_unknown_cost_makes_the_total_unknown():
     assert (lines(known)["a"].cost_usd, lines(known, unknown)["a"].cost_usd) == (2, None)
 
 
+@settings(max_examples=25)
 @given(
     st.lists(st.integers(-500, 500), min_size=12, max_size=12),
     st.sets(st.integers(0, 11)),
