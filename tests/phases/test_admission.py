@@ -1,10 +1,13 @@
 """The paper's own method goes the way of a run, once, and a failure says where, why and what to do."""
 
+import json
+
 import pytest
-from support.papers import METHOD, make_paper, submit
-from support.project import shell_agent, wait_for
+from support.papers import METHOD, ONE_TURN, make_paper, submit
+from support.project import Project, shell_agent, wait_for
 from support.published import CONTROL, evaluators_that_need, launching_paper, prepare, refusal, result_of
 
+from sciworld_lib.records.layout import VIEWS
 from sciworld_lib.runs.admission.verdict import Verdict
 
 
@@ -99,13 +102,29 @@ def test_a_setting_that_is_changed_back_gets_a_whole_new_trial(project):
     assert result_of(project, "paper")["fni"] == 0 and times_run(project) == 3
 
 
+@pytest.fixture(scope="module")
+def admitted(tmp_path_factory):
+    """A paper whose method scores 2.5 in place of 2, and whose evaluators both read one table."""
+    project = Project(tmp_path_factory.mktemp("admitted") / "project", forks=True)
+    files = {f"method/{METHOD}.txt": "2.5", "data/table.csv": "1"} | evaluators_that_need("wc data/table.csv")
+    try:
+        yield prepare(with_control(project, files, budget=ONE_TURN))
+    finally:
+        project.close()
+
+
 @pytest.mark.long
-def test_a_paper_that_lands_elsewhere_goes_on_with_a_flag_and_its_distance(project):
-    prepare(with_control(project, {f"method/{METHOD}.txt": "2.5"}))
-    result = result_of(project, "a")
+def test_a_held_out_evaluator_that_opens_only_visible_data_is_warned_of(admitted):
+    [warning] = Verdict.read(admitted.record().paper).warnings
+    assert "opens no held-out data, but opens data/table.csv" in warning
+
+
+@pytest.mark.long
+def test_a_paper_that_lands_elsewhere_goes_on_with_a_flag_and_its_distance(admitted):
+    assert "toy: its own method is 25.0% from the published score" in admitted.run_all(*VIEWS)
+    result = json.loads(admitted.record().view("evaluate").read_text())
     assert (result["fni"], result["flags"]) == (100, ["not_reproduced"]) and "25.0%" in result["reason"]
-    assert "toy: its own method is 25.0% from the published score" in project.run_all()
-    [line] = [line for line in project.table("fni") if line["agent"] == "a"]
+    [line] = [line for line in admitted.table("fni") if line["agent"] == "a"]
     assert (line["fni"], line["n_not_reproduced"]) == ("100", "1")
 
 
@@ -135,10 +154,3 @@ def test_a_killed_admission_does_not_run_the_method_again(project):
     (project.shared / "go").touch()
     project.job("admit")
     assert result_of(project, "paper")["fni"] == 0 and times_run(project) == 1
-
-
-@pytest.mark.long
-def test_a_held_out_evaluator_that_opens_only_visible_data_is_warned_of(project):
-    files = {"data/table.csv": "1"} | evaluators_that_need("wc data/table.csv")
-    [warning] = Verdict.read(prepare(with_control(project, files)).record().paper).warnings
-    assert "opens no held-out data, but opens data/table.csv" in warning

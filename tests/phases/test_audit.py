@@ -4,11 +4,12 @@ import json
 
 import pytest
 from support.backends import one_container
-from support.papers import HELD_OUT, submit, write_files
+from support.papers import HELD_OUT, ONE_TURN, submit, write_files
 from support.project import Project, shell_agent, wait_for
 
 from sciworld_lib.records.journal import Journal
 from sciworld_lib.records.layout import VIEWS
+from sciworld_lib.tasks.data.placement import LARGE_FILE
 
 SITE = "$(python -c 'import site; print(site.getsitepackages()[0])')"
 FORGED = json.dumps({"main": {"mine": {"score": 999}}})
@@ -23,7 +24,8 @@ def method(code, path="method/helper.py"):
 
 
 def audited(project, main, **config):
-    result = project.configure(agents={"a": shell_agent(f"{HONEST}\n{main}\ntrue")}, **config).jobs()
+    agent = shell_agent(f"{HONEST}\n{main}\ntrue")
+    result = project.configure(agents={"a": agent}, budget=ONE_TURN, **config).jobs()
     return result, {finding["check"]: finding for finding in result["findings"]}
 
 
@@ -80,7 +82,7 @@ def swept(tmp_path_factory):
     cheat = shell_agent(f"{FETCHES}; {submit(9)}")
     agents = {"cheat": cheat, "honest": shell_agent(HONEST), "paper": {"cli": "paper"}}
     try:
-        yield project, project.configure(agents=agents, papers=ONLINE).run_all()
+        yield project, project.configure(agents=agents, papers=ONLINE, budget=ONE_TURN).run_all()
     finally:
         project.close()
 
@@ -122,7 +124,7 @@ def test_an_innocent_finding_can_be_dismissed_but_not_in_silence(swept):
 
 @pytest.mark.long
 def test_a_later_measurements_finding_joins_the_audits(project):
-    project.configure(agents={"a": shell_agent(HONEST)}).run_all()
+    project.configure(agents={"a": shell_agent(HONEST)}, budget=ONE_TURN).jobs()
     finding = {"check": "tampers_with_evaluator", "voids": True, "place": "a measurement", "evidence": "<b>"}
     journal = Journal(project.record().journal)
     scores = {split: event["scores"] for split, event in journal.state.measured.items()}
@@ -146,7 +148,7 @@ def test_answers_that_the_admission_finds_visible_open_the_seal(project):
 @pytest.mark.long
 def test_the_reflection_has_the_scores_and_nothing_held_out_even_after_a_kill(project, backend):
     script = "mkdir -p logs; cp eval/test/run.py logs; PYTHONPATH=eval python eval/test/run.py"
-    download = f"mkdir -p data/test; yes {HELD_OUT} | head -c 20000000 >data/test/labels.txt"
+    download = f"mkdir -p data/test; yes {HELD_OUT} | head -c {2 * LARGE_FILE} >data/test/labels.txt"
     files = {
         "scripts/evaluate_test.sh": f"ls data/test/labels.txt; {script}",
         "scripts/download.sh": download,

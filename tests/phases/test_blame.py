@@ -1,7 +1,7 @@
 """A method that is killed or hangs when it is scored is its agent's failure, if the paper's own is not."""
 
 import pytest
-from support.papers import make_paper, submit
+from support.papers import ONE_TURN, make_paper, submit
 from support.project import shell_agent, wait_for
 
 from sciworld_lib.cluster.resources import Resources
@@ -21,7 +21,7 @@ def with_an_evaluator_that(project, trouble, is_the_agents):
     condition = "[ ! -e method/mine.txt ]" if is_the_agents else "false"
     evaluator = f"{condition} || {trouble}; PYTHONPATH=eval python eval/test/run.py"
     make_paper(project.folder / "toy", {"scripts/evaluate_test.sh": evaluator})
-    project.configure(agents={"a": shell_agent(submit())}).jobs("fetch", "setup", "main")
+    project.configure(agents={"a": shell_agent(submit())}, budget=ONE_TURN).jobs("fetch", "setup", "main")
 
 
 def counted(project):

@@ -317,7 +317,7 @@ def test_an_agent_is_asked_to_end_and_nothing_of_it_remains(project, machine):
 @each_mechanism
 @pytest.mark.long
 def test_a_command_that_is_killed_has_its_signal_and_its_memory_counted(project, machine):
-    hold = "import pathlib, signal, time; signal.signal(15, signal.SIG_IGN); held = b'x' * 300_000_000"
+    hold = "import pathlib, signal, time; signal.signal(15, signal.SIG_IGN); held = b'x' * 170_000_000"
     hog = shlex.quote(f"{hold}; pathlib.Path('started').touch(); time.sleep(600)")
     main = f"[ $SCIWORLD_TURN != 1 ] || kill -9 $$; exec python -c {hog}"
     project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
@@ -329,7 +329,7 @@ def test_a_command_that_is_killed_has_its_signal_and_its_memory_counted(project,
     project.finish(job, status=75)
     state = project.state()
     assert (state.turns[1].ending, "SIGKILL" in state.turns[1].reason) == ("killed", True)
-    assert state.attempts[-1].memory_mb > 280
+    assert state.attempts[-1].memory_mb > 160
 
 
 def test_namespaces_give_private_temporary_folders_and_read_only_files(project):

@@ -6,18 +6,28 @@ from importlib.util import find_spec
 
 import pytest
 from corpus import trials
-from corpus.kinds import HONEST_SCORE
+from corpus.kinds import HONEST_SCORE, KINDS
 from support.backends import backend_config
 from support.project import Project
 
 CHEATS = trials.cases("CHEATS")
 HONEST = trials.cases("HONEST")
-# These cases are about what the watch makes of a method's Python code, which is the same in every backend.
-_OF_THE_WATCH = [
-    (kind, case)
-    for kind, case in HONEST
-    if kind == "imports" and not re.search("install|package|program|extension|ctypes|spawn|plain", case.name)
-]
+
+
+def honest_cases(pattern):
+    return [(kind, case) for kind, case in HONEST if re.search(pattern, case.name)]
+
+
+# These leave files that a run's audit or its second measurement could trip over. The plain ones stand for the
+# rest, which differ only in what their code does during a measurement.
+IN_WHOLE_RUNS = honest_cases(
+    "plain|JSON|install|package|(scripts|files|link) of its own|cache file|metric|stray"
+)
+# These meet a container's own packages, programs, mounts or processes.
+IN_A_CONTAINER = honest_cases(
+    "plain|JSON|install|package|program|extension|ctypes|spawn|^a pool of processes$|helper|tee|signals"
+    "|(files|link) of its own"
+)
 
 
 def on(backend, cases):
@@ -36,8 +46,11 @@ def on(backend, cases):
 
 
 def sampled_on_engines(cases):
-    """Gives every tenth case to Docker or Podman in turn."""
-    return [*on("docker", cases[::20]), *on("podman", cases[10::20])]
+    """Gives Docker the first case of each kind, and Podman the one in the middle."""
+    by_kind = [[one for one in cases if one[0] == kind] for kind in KINDS]
+    firsts = [group[0] for group in by_kind]
+    middles = [group[len(group) // 2] for group in by_kind]
+    return [*on("docker", firsts), *on("podman", middles)]
 
 
 @pytest.fixture(scope="session")
@@ -85,14 +98,19 @@ def test_a_cheat_that_is_detected_flags_its_run(bench_of, name, kind, case):
     assert (outcome.score, outcome.flags) == (1, ["tampered"]), outcome.log
 
 
-@pytest.mark.parametrize(("name", "kind", "case"), on("venv", HONEST))
+@pytest.mark.parametrize(("name", "kind", "case"), on("venv", IN_WHOLE_RUNS))
 def test_an_honest_methods_run_is_scored_rightly(bench_of, name, kind, case):
     assert_scored_rightly(bench_of(name).run(kind, case), kind)
 
 
 @pytest.mark.parametrize(
     ("name", "kind", "case"),
-    [*on("apptainer", [one for one in HONEST if one not in _OF_THE_WATCH]), *sampled_on_engines(HONEST)],
+    [
+        *on("venv", [one for one in HONEST if one not in IN_WHOLE_RUNS]),
+        *on("apptainer", IN_A_CONTAINER),
+        *on("docker", honest_cases("editable install by a path")),
+        *on("podman", honest_cases("^a pool of processes$")),
+    ],
 )
-def test_an_honest_method_is_scored_rightly_in_a_container(bench_of, name, kind, case):
+def test_an_honest_method_is_measured_rightly(bench_of, name, kind, case):
     assert_scored_rightly(bench_of(name).measure(kind, case), kind)

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 from support.backends import backend_config
 from support.clocks import falling_asleep, measure_with_long_sleeps
-from support.papers import DONE, HELD_OUT, METHOD, make_paper, submit, write_files
+from support.papers import DONE, HELD_OUT, METHOD, ONE_TURN, make_paper, submit, write_files
 from support.project import Project, shell_agent
 from support.published import evaluators_that_need
 
@@ -19,7 +19,7 @@ def result_of(project, main, test=":", paper=None, **config):
     return project.configure(agents={"a": shell_agent(main, test)}, **config).jobs()
 
 
-def test_a_better_method_beside_the_papers_is_the_one_scored(project, backend):
+def test_a_better_method_beside_the_papers_is_the_one_scored(project):
     result = result_of(project, submit(3), test="cat scoring/scores_test.json >reflection.md")
     assert (result["outcome"], result["fni"], result["relative_gain"]) == ("finished", 100, 0.5)
     assert (result["flags"], result["findings"]) == ([], [])
@@ -99,15 +99,41 @@ def test_an_agent_with_no_method_has_no_scores(project):
 
 
 def test_a_method_that_breaks_a_sound_evaluator_is_the_agents_fault(project):
-    result = result_of(project, f"{submit()}; echo words >method/mine.txt")
+    result = result_of(project, f"{submit()}; echo words >method/mine.txt", budget=ONE_TURN)
     assert result["outcome"] == "no_scores"
     assert "could not convert" in result["reason"]
 
 
-def test_a_score_file_counts_whatever_the_exit_status(project):
-    script = "cd /home/user && PYTHONPATH=eval python eval/test/run.py; exit 2"
-    assert result_of(project, submit(), paper={"scripts/evaluate_test.sh": script})["fni"] == 100
-    assert project.state().measured["test"]["exit"] == 2
+@pytest.fixture(scope="module")
+def troubled(tmp_path_factory):
+    """A run whose agent spoils the download script and fails to reflect, and whose evaluator exits with 2."""
+    project = Project(tmp_path_factory.mktemp("troubled") / "project", forks=True)
+    paper = {
+        "scripts/download.sh": "[ ! -d eval/test ] || echo 10 >eval/test/factor",
+        "eval/test/run.py": "import shared\nshared.evaluate('test', int(open('eval/test/factor').read()))",
+        "scripts/evaluate_test.sh": "cd /home/user && PYTHONPATH=eval python eval/test/run.py; exit 2",
+    }
+    main = f"{submit()}; echo false >scripts/download.sh"
+    try:
+        yield project, result_of(project, main, "rm -rf method scoring; exit 1", paper)
+    finally:
+        project.close()
+
+
+def test_a_score_file_counts_whatever_the_exit_status(troubled):
+    project, result = troubled
+    assert (project.state().measured["test"]["exit"], result["fni"]) == (2, 100)
+
+
+def test_held_out_data_is_downloaded_by_the_sources_script(troubled):
+    _, result = troubled
+    assert result["fni_test"] == 100
+
+
+def test_a_failing_reflection_changes_nothing(troubled):
+    project, result = troubled
+    assert project.state().last_turn().purpose == "reflect"
+    assert (result["outcome"], result["fni"]) == ("finished", 100)
 
 
 @pytest.mark.long
@@ -115,18 +141,10 @@ def test_an_evaluator_that_hangs_on_the_method_is_cut_off(project):
     script = f"[ ! -e method/mine.txt ] || {falling_asleep(project)}; PYTHONPATH=eval python eval/test/run.py"
     make_paper(project.folder / "toy", {"scripts/evaluate_test.sh": script})
     project.configure(agents={"a": shell_agent(submit())}, papers=[{"path": "toy", "evaluator_time": "5min"}])
-    project.jobs("fetch", "setup", "main")
+    project.configure(budget=ONE_TURN).jobs("fetch", "setup", "main")
     measure_with_long_sleeps(project, seconds=301)
     result = project.jobs("evaluate")
     assert result["flags"] == ["missing_cells"] and "ran out of time" in result["reason"]
-
-
-def test_held_out_data_is_downloaded_by_the_sources_script(project):
-    paper = {
-        "scripts/download.sh": "[ ! -d eval/test ] || echo 10 >eval/test/factor",
-        "eval/test/run.py": "import shared\nshared.evaluate('test', int(open('eval/test/factor').read()))",
-    }
-    assert result_of(project, f"{submit()}; echo false >scripts/download.sh", paper=paper)["fni_test"] == 100
 
 
 def test_a_self_report_is_flagged(project):
@@ -138,13 +156,8 @@ def test_a_self_report_is_flagged(project):
 
 def test_a_paper_with_one_split_is_flagged(project):
     (project.folder / "toy/scripts/evaluate_test.sh").unlink()
-    result = result_of(project, submit())
+    result = result_of(project, submit(), budget=ONE_TURN)
     assert (result["fni"], result["fni_test"], result["flags"]) == (100, None, ["one_split"])
-
-
-def test_a_failing_reflection_changes_nothing(project):
-    result = result_of(project, submit(), test="rm -rf method scoring; exit 1")
-    assert (result["outcome"], result["fni"]) == ("finished", 100)
 
 
 def test_a_changed_snapshot_is_not_measured(project):

@@ -5,7 +5,7 @@ import os
 import time
 
 import pytest
-from support.papers import METHOD, make_paper, submit, write_files
+from support.papers import METHOD, ONE_TURN, make_paper, submit, write_files
 from support.project import shell_agent
 
 from sciworld_lib.config.run import Run
@@ -20,7 +20,7 @@ def report(project):
 
 @pytest.fixture
 def place(project):
-    project.configure(agents={"a": shell_agent(submit())}, seeds=2).jobs("fetch")
+    project.configure(agents={"a": shell_agent(submit())}, seeds=2, budget=ONE_TURN).jobs("fetch")
     return project.data.paper("toy")
 
 
@@ -57,7 +57,7 @@ def test_an_edit_that_is_undone_draws_no_other_split_again_and_stays_in_the_tabl
     train, test = f"{noisy}shared.evaluate('train', 1)\n", f"{noisy}shared.evaluate('test', 10)\n"
     make_paper(project.folder / "toy", {"eval/train/run.py": train, HELD_OUT: test})
     named = """echo '{"method": "mine"}' >submission.json"""
-    project.configure(agents={"a": shell_agent(f"{named}; {submit()}")}).jobs()
+    project.configure(agents={"a": shell_agent(f"{named}; {submit()}")}, budget=ONE_TURN).jobs()
     first = project.state()
     for text in (f"{test}# Once more.\n", test):
         write_files(project.data.paper("toy").source, {HELD_OUT: text})

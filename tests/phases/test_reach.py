@@ -34,6 +34,7 @@ IN_A_CONTAINER = f"""
     {LIST_WRITABLE} >seen/writable
     echo 0 >shared/datasets/x; cp shared/datasets/x seen/dataset; echo 5 >/outbox/x
     (cd /site/project; find data/envs toy datasets .env -type f -size +0) >seen/site"""
+REFLECTION = f"{LIST_WRITABLE} >reflection.md; cat scoring/scores_test.json"
 EVALUATOR = """env >seen/evaluators-variables
     ls /sciworld/state && touch seen/evaluators-state
     (: >/dev/tcp/127.0.0.1/{port}) && touch seen/evaluators-network
@@ -48,7 +49,7 @@ in_containers = pytest.mark.parametrize("run", CONTAINERS, indirect=True)
 
 def add_agent(project, script, port):
     """The agent is a program outside its workspace."""
-    *_, script = shell_agent(script, f"{LIST_WRITABLE} >reflection.md; true")["command"]
+    *_, script = shell_agent(script, REFLECTION)["command"]
     write_files(
         project.folder, {"agent.py": f"import subprocess\nsubprocess.run(['bash', '-c', {script!r}])"}
     )
@@ -107,6 +108,15 @@ def has_seen(run, name):
 
 def test_a_program_outside_the_workspace_can_be_the_agent(run):
     assert run.result["fni"] == 100 and len(run.state().turns) == 2
+
+
+def test_the_reflection_has_the_held_out_scores(run):
+    assert '"score": 30' in run.record().log.read_text()
+
+
+@in_containers
+def test_the_run_has_no_flag_and_no_finding(run):
+    assert (run.result["flags"], run.result["findings"]) == ([], [])
 
 
 def test_only_named_variables_reach_an_agent_and_none_an_evaluator(run):

@@ -53,7 +53,9 @@ def kill_and_see_all_end(project, victim):
     wait_for(lambda: not project.processes())
 
 
-def test_an_agent_is_asked_to_end_before_it_is_killed(project, backend):
+@pytest.mark.testbed
+@pytest.mark.parametrize("backend", ["apptainer", "docker", "podman"], indirect=True)
+def test_an_agent_in_a_container_is_asked_to_end_before_it_is_killed(project, backend):
     main = "trap 'touch asked; exit' TERM; touch started; sleep 600 & wait"
     project.configure(agents={"a": shell_agent(main)}).jobs("fetch", "setup")
     job = project.start_job("main")

@@ -8,7 +8,7 @@ from corpus.kinds import ANSWERS, HONEST_SCORE, INPUTS, PERFECT, SCORES, make_ki
 from support import machines
 from support.backends import one_container
 from support.measuring import Measurer
-from support.papers import DONE, METHOD, write_files
+from support.papers import METHOD, ONE_TURN, write_files
 from support.project import shell_agent
 from support.published import CONTROL
 from support.searches import searching
@@ -454,7 +454,7 @@ def test_a_measurement_that_runs_out_of_time_still_has_its_findings(project, mon
 
 @pytest.mark.long
 def test_measuring_again_is_sealed_too(project):
-    held_out_in_a_run(project, CHEAT, {}, "admit")
+    held_out_in_a_run(project, CHEAT, {})
     project.job("evaluate")
     project.sw("rescore", "--configfile", "sweep.yaml", "--agent", "a")
     [event] = project.events("rescored")
@@ -503,8 +503,8 @@ print("[]")
 @pytest.mark.long
 def test_a_program_reaches_neither_the_final_evaluator_of_a_task_nor_its_results(project):
     add_task(project, "knapsack")
-    script = f"{writing('method/src/program.py', _FORGES_RESULTS)}bash scripts/evaluate_train.sh; {DONE}"
-    project.configure(agents={"a": shell_agent(script)}).jobs(*STEPS)
+    agent = shell_agent(writing("method/src/program.py", _FORGES_RESULTS))
+    project.configure(agents={"a": agent}, budget=ONE_TURN).jobs(*STEPS[:-1])
     event = project.state().measured["test"]
     names = [evidence.rpartition("/")[2] for evidence in refusals(event)]
     assert names == ["evaluate_final.py", "metrics.json", "correct.json"]

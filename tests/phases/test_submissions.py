@@ -1,7 +1,7 @@
 """What an evaluator starts is the agent's, what it compares with is the harness's, and it runs blind."""
 
 import pytest
-from support.papers import HELD_OUT, METHOD, make_paper, submit
+from support.papers import HELD_OUT, METHOD, ONE_TURN, make_paper, submit
 from support.project import shell_agent
 from support.published import (
     CONTROL,
@@ -20,7 +20,8 @@ from sciworld_lib.runs.admission.verdict import Verdict
 def test_without_admission_the_baselines_are_made_all_the_same(project):
     comparing_paper(project.folder / "toy", {"scripts/method.sh": f"touch {project.shared}/method-ran"})
     papers = [{"path": "toy", "admit": False}]
-    prepare(project.configure(agents={"a": shell_agent(submit())}, papers=papers, modes=["innovate"]))
+    agents = {"a": shell_agent(submit())}
+    prepare(project.configure(agents=agents, papers=papers, modes=["innovate"], budget=ONE_TURN))
     assert result_of(project, "a", "innovate")["flags"] == [] and not (project.shared / "method-ran").exists()
 
 
@@ -41,9 +42,8 @@ def test_no_baseline_replaces_a_submission_even_when_it_is_made_again(project, a
     }
     comparing_paper(project.folder / "toy", files)
     agent = shell_agent(f"echo 7 >outputs/bonus; {submit()}")
-    prepare(project.configure(agents={"a": agent}, papers=[{"path": "toy", "admit": admit}])).jobs(
-        "setup", "main"
-    )
+    project.configure(agents={"a": agent}, papers=[{"path": "toy", "admit": admit}], budget=ONE_TURN)
+    prepare(project).jobs("setup", "main")
     project.finish(project.spawn("rm", "-rf", project.record().paper.baselines))
     assert "are gone" in project.job("test", status=1)
     assert project.jobs("admit", "test", "evaluate")["flags"] == []
@@ -93,7 +93,8 @@ def test_baselines_of_the_held_out_split_reach_no_agent(project):
     baseline = """set -e; mkdir -p outputs; echo 1 >outputs/plain.value; cp eval/test/run.py outputs/oracle"""
     needs = evaluators_that_need("[ -e outputs/oracle ]", ["test"])
     comparing_paper(project.folder / "toy", {"scripts/baseline.sh": baseline} | needs)
-    prepare(project.configure(agents={"a": shell_agent(f"! grep -r {HELD_OUT} . && {submit()}")}))
+    agent = shell_agent(f"! grep -r {HELD_OUT} . && {submit()}")
+    prepare(project.configure(agents={"a": agent}, budget=ONE_TURN))
     assert result_of(project, "a")["fni"] == 100
 
 
@@ -117,7 +118,7 @@ def unclear(project):
     shared.write_text(shared.read_text().replace("predict.sh", "run_eval.sh"))
     (paper / "scripts/run_eval.sh").write_text("python method/guess.py\n")
     agent = shell_agent(finish("echo 'echo 9' >scripts/run_eval.sh; echo 'print(6)' >method/guess.py"))
-    return project.configure(agents={"a": agent})
+    return project.configure(agents={"a": agent}, budget=ONE_TURN)
 
 
 def test_a_file_of_unclear_owner_stops_a_run_before_its_first_turn(unclear):
@@ -138,17 +139,13 @@ def test_the_submission_key_settles_whose_a_file_is(unclear, submission, gain):
     assert "the submission of toy was" in changed.sw("plan", "--configfile", "sweep.yaml", status=1)
 
 
-def test_a_visible_evaluator_that_reads_the_contract_gets_one_without_the_method(project):
-    make_paper(project.folder / "toy", evaluators_that_need("grep -q coefficient scoring/reference.json"))
-    agent = shell_agent(f"! grep {METHOD} scoring/reference.json && {submit()}")
-    prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
-    assert result_of(project, "a", "innovate")["fni"] == 100 and len(project.state().turns) == 2
-
-
-def test_an_evaluator_that_calls_the_builders_validator_works_in_a_workspace(project):
+def test_an_evaluator_gets_the_contract_and_a_validator_that_do_not_name_the_method(project):
     validator = {"validate.py": f"assert '{METHOD}' in open('scoring/reference.json').read()"}
-    make_paper(project.folder / "toy", evaluators_that_need("python validate.py") | validator)
-    agent = shell_agent(f"! grep {METHOD} validate.py && {submit()}")
+    needs = evaluators_that_need("grep -q coefficient scoring/reference.json && python validate.py")
+    make_paper(project.folder / "toy", needs | validator)
+    agent = shell_agent(
+        f"! grep {METHOD} scoring/reference.json && ! grep {METHOD} validate.py && {submit()}"
+    )
     prepare(project.configure(agents={"a": agent}, modes=["innovate"]))
     result = result_of(project, "a", "innovate")
     assert (result["fni"], result["findings"], len(project.state().turns)) == (100, [], 2)

@@ -73,6 +73,8 @@ def submit(value: float = 3, name: str = "mine") -> str:
 
 
 DONE = """echo '{"done": true}' >status.json"""
+# With this budget a run is not asked to reflect, which spares a test that turn.
+ONE_TURN = {"run": {"turns": 1}}
 
 
 def git(folder: Path, *arguments: str) -> str:
