@@ -18,7 +18,7 @@ _ANSWERED = re.compile(
 )
 
 
-def command(window: int) -> list[str]:
+def command(window: int, *, is_slow: bool = False) -> list[str]:
     """It answers one request at a time, on one core."""
     testbed = Path(os.environ["SCIWORLD_TESTBED"])
     # MKL reads the prompts, and takes no notice of --threads.
@@ -26,6 +26,9 @@ def command(window: int) -> list[str]:
     words += ["--model", testbed / "model.gguf", "--alias", MODEL, "--fit", "off", "--no-warmup"]
     words += ["--host", "127.0.0.1", "--port", "$PORT", "--offline"]
     words += ["--threads", "1", "--threads-batch", "1", "--parallel", "1", "--flash-attn", "off"]
+    # This build converts half-precision numbers in software, which would take most of its time.
+    if not is_slow:
+        words += ["--cache-type-k", "f32", "--cache-type-v", "f32"]
     return list(map(str, [*words, "--ctx-size", window, "--jinja", "--chat-template-file", _TEMPLATE]))
 
 

@@ -4,7 +4,9 @@ from dataclasses import asdict, replace
 from itertools import count
 
 import pytest
+from support.machines import move_to
 from support.model_server import Call, Say, ScriptedModel, Shell, Window
+from support.papers import write_files
 from support.project import KEY
 from support.protocols.common import json_response
 from support.scientist import EVERY_AGENT, PRICE, connect, research
@@ -30,7 +32,20 @@ def work(project, agent, **config):
     return [turn.ending for turn in project.state().turns.values()]
 
 
-def filling(steps, then_rests=False):
+def work_under_landlock(project, agent):
+    """Works as an ordinary user without namespaces, and checks what `look.sh` could do there."""
+    project.configure(agents={"a": agent | {"price": PRICE}}).jobs("fetch", "setup")
+    workspace = project.record().workspace
+    look = f"cat {project.folder}/toy/notes/answers.md >seen 2>&1; sleep 600 & kill $! && touch ended"
+    write_files(workspace, {"look.sh": look})
+    move_to(project, "Ubuntu 24.04", is_ordinary=True)
+    project.job("main")
+    assert "Permission denied" in (workspace / "seen").read_text() and (workspace / "ended").exists()
+    assert (workspace / "method/mine.txt").read_text() == "3\n"
+    return [turn.ending for turn in project.state().turns.values()]
+
+
+def filling(steps, then_rests=False, first=":"):
     """Each step adds about 2,200 tokens. Then it submits, if it rests only in the next turn."""
     numbers = count(1)
 
@@ -40,7 +55,8 @@ def filling(steps, then_rests=False):
             return Say("So far, so good.")
         if number > steps:
             return research()(request)
-        return Shell(f"seq -s ' ' {number}00000 {number}01200")
+        flood = f"seq -s ' ' {number}00000 {number}01200"
+        return Shell(f"{first}; {flood}" if number == 1 else flood)
 
     return script
 
@@ -57,15 +73,17 @@ def filling(steps, then_rests=False):
         ("evoscientist", False, 40960, 6),
     ],
 )
-def test_a_cli_compacts_in_time_and_keeps_to_its_settings(project, model, label, is_known, window, steps):
+def test_a_cli_under_landlock_compacts_in_time_and_keeps_to_its_settings(
+    project, model, label, is_known, window, steps
+):
+    """The other tests run the CLIs in namespaces."""
     agent = EVERY_AGENT[label] if is_known else on_a_server(label, model)
     # Gemini can cut its conversation only at a prompt.
     rests = label == "gemini"
-    model.script, model.window = filling(steps, rests), Window(window)
+    model.script, model.window = filling(steps, rests, first="bash look.sh"), Window(window)
     model.helper = lambda _: Say("<summary><state_snapshot>I have counted.</state_snapshot></summary>")
-    assert work(project, agent | {"context_window": window, "temperature": 0.25}) == ["finished"] * (
-        1 + rests
-    )
+    endings = work_under_landlock(project, agent | {"context_window": window, "temperature": 0.25})
+    assert endings == ["finished"] * (1 + rests)
     assert model.overflows == [] and any(request.is_a_helpers for request in model.bill.requests)
     assert asdict(project.state().usage) == pytest.approx(model.bill.usage(PRICE))
     assert model.requests[0].output_limit == window // 4

@@ -58,7 +58,8 @@ def on_slurm(project):
 def test_a_sweep_serves_a_real_model_on_slurm_and_survives_a_cancel_in_mid_request(project, on_slurm):
     project.config["site"] |= {"max_queued": 1, "jobs": {"gpu": {"partition": "gpu"}}}
     project.config["recovery"]["longest_wait"] = "5min"
-    prepare(project, {"cli": "pi"}, gpus=1, time="1h")
+    # The first request must last until it is cancelled.
+    prepare(project, {"cli": "pi"}, command=llama.command(WINDOW, is_slow=True), gpus=1, time="1h")
     controller = project.start("--profile", "slurm")
 
     def replicas_where(condition):

@@ -4,6 +4,7 @@ Its own have no thread id, which LangChain tells a callback. The first Python st
 one that EvoSci is installed in. The first argument holds the model's limits, for which it has no settings.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -86,8 +87,10 @@ def limited(options: dict[str, Any], output: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    # Its imports make many objects that last, which the collector would go through again and again.
-    gc.set_threshold(50_000)
+    # Its imports make many objects that last, which the collector would go through again and again,
+    # and several more times at the exit.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     # It would read the first .env above the workspace, which holds every agent's keys.
     vars(import_module("dotenv"))["find_dotenv"] = lambda *_, **__: ""
     # It reads this variable once, and the agent's commands must not inherit it.
