@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 from support import forking
+from support.interpreters import add_to_python_path
+from support.papers import write_files
 from support.project import wait_for
 
 from sciworld_lib.cluster.slurm import QueuedJob
@@ -17,6 +19,13 @@ WAIT = "sleep 1; touch began; until [ -e go ]; do sleep 0.2; done"
 _FORKING_SRUN = """\
 [[ ${{@: -1}} =~ ^exec\\ .*sciworld_lib.sweep.job.*\\ ({rules})\\  ]] || exec {srun} "$@"
 exec {srun} "${{@:1:$#-3}}" {python} -S {step} {sockets} "${{@: -1}}\""""
+_FORKING_SITECUSTOMIZE = """\
+import os, sys
+if set(sys.orig_argv[3:4]) & set({modules}):
+    import shlex
+    os.execv(sys.executable, [sys.executable, "-S", {step!r}, {sockets!r}, shlex.join(sys.orig_argv)])
+"""
+_FORKED_STEP = str(Path(__file__).with_name("forked_step.py"))
 
 
 def fork_jobs(project, *rules):
@@ -27,12 +36,20 @@ def fork_jobs(project, *rules):
     """
     script = _FORKING_SRUN.format(
         rules="|".join(rules) or "[a-z]+",
-        srun=shutil.which("srun"),
+        srun=shutil.which("srun", path=project.env["PATH"]),
         python=sys.executable,
-        step=Path(__file__).with_name("forked_step.py"),
+        step=_FORKED_STEP,
         sockets=forking.servers().sockets,
     )
     project.add_program("srun", script)
+
+
+def fork_controllers(project):
+    """Does what `fork_jobs` does for submitted controllers, and for the job of `sw doctor --job`."""
+    code = _FORKING_SITECUSTOMIZE.format(
+        modules=forking.SUBMITTED, step=_FORKED_STEP, sockets=forking.servers().sockets
+    )
+    add_to_python_path(project, write_files(project.folder / "forking", {"sitecustomize.py": code}))
 
 
 def ask(project, *command):

@@ -8,6 +8,9 @@ import forking
 
 if __name__ == "__main__":
     forking.Popen.sockets = sys.argv[1]
-    fork = forking.Popen(shlex.split(sys.argv[2].removeprefix("exec ")), start_new_session=True)
+    # A SIGTERM must wait until it can be passed on, or the fork would outlive its job.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    fork = forking.Popen(shlex.split(sys.argv[2].removeprefix("exec ")), process_group=0)
     signal.signal(signal.SIGTERM, lambda *_: fork.terminate())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     sys.exit(fork.wait())

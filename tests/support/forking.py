@@ -41,7 +41,9 @@ _SCRIPTS = {str(_BIN / name) for name in ("sw", "snakemake")}
 _MACHINES = str(Path(__file__).with_name("machines.py"))
 _JOB = "sciworld_lib.sweep.job"
 _KEEPER = "sciworld_lib.sandboxes.keeper"
-_MODULES = ("snakemake", _JOB, _KEEPER)
+# Slurm runs these as jobs of their own.
+SUBMITTED = ("sciworld_lib.cluster.submission", "sciworld_lib.commands.doctor.jobs")
+_MODULES = ("snakemake", _JOB, _KEEPER, *SUBMITTED)
 # A job needs none of these packages, or only the few modules of them that its own module imports.
 _NOT_FOR_JOBS = re.compile(r"sciworld_lib\.(commands|compat|launching|options|questions|sweep|cluster)\b")
 # The product imports these only when it needs them.

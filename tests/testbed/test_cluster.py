@@ -10,7 +10,17 @@ from pathlib import Path
 
 import pytest
 from support.backends import backend_config
-from support.cluster import SQUEUE, WAIT, accounting, ask, fork_jobs, queue, release, wait_until_working
+from support.cluster import (
+    SQUEUE,
+    WAIT,
+    accounting,
+    ask,
+    fork_controllers,
+    fork_jobs,
+    queue,
+    release,
+    wait_until_working,
+)
 from support.interpreters import spare_drawing
 from support.model_server import Fail, ScriptedModel
 from support.papers import git, submit, write_files
@@ -53,7 +63,8 @@ def allow_jobs(project, count):
 
 
 def test_a_submitted_controller_outlives_its_time_a_full_queue_and_the_scheduler(project, own_slurm):
-    spare_drawing(project)
+    fork_controllers(project)
+    fork_jobs(project)
     unanswered = project.folder / "unanswered"
     project.add_program("squeue", f'{SQUEUE} "$@" || {{ touch {unanswered}; exit 1; }}')
     # The controller and its successor fill the queue.
@@ -89,7 +100,7 @@ def test_a_submitted_controller_outlives_its_time_a_full_queue_and_the_scheduler
 
 
 def test_stop_ends_a_submitted_sweep_and_so_do_repeated_kills(project):
-    spare_drawing(project)
+    fork_controllers(project)
     fork_jobs(project)
     project.configure(agents={"a": shell_agent(WAIT)}, recovery={"failures": 2})
     assert "Slurm refused" in project.sw("sweep", "site.partition=nowhere", "--submit", *FILE, status=1)
@@ -119,6 +130,7 @@ def test_stop_ends_a_submitted_sweep_and_so_do_repeated_kills(project):
 def test_a_sweep_through_a_proxy_that_the_doctor_asks_for(project):
     project.env = {name: value for name, value in project.env.items() if name not in NETWORK}
     project.configure(agents={"codex": AGENTS["codex"]}, papers=UNADMITTED)
+    fork_controllers(project)
     fork_jobs(project)
 
     def network(status):

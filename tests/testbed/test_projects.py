@@ -8,6 +8,7 @@ from importlib import metadata
 
 import pytest
 from support import tutorial
+from support.cluster import fork_jobs
 from support.interpreters import spare_drawing
 from support.model_server import ScriptedModel
 from support.papers import git
@@ -26,6 +27,7 @@ def test_the_tutorial_prints_what_the_page_shows(project):
 
 
 def test_a_new_project_runs_on_slurm(project):
+    fork_jobs(project)
     project.sw("new", "lab")
     assert "already exists" in project.sw("new", "lab", status=1)
     project.folder /= "lab"

@@ -3,8 +3,16 @@
 import signal
 
 import pytest
-from support.cluster import SQUEUE, WAIT, accounting, ask, fork_jobs, queue, wait_until_working
-from support.interpreters import spare_drawing
+from support.cluster import (
+    SQUEUE,
+    WAIT,
+    accounting,
+    ask,
+    fork_controllers,
+    fork_jobs,
+    queue,
+    wait_until_working,
+)
 from support.papers import make_paper, submit, write_files
 from support.project import BIN, ROOT, shell_agent, wait_for
 
@@ -36,7 +44,7 @@ def cluster(project):
 
 
 def test_the_doctor_tries_the_line_that_a_strict_site_then_takes(project):
-    spare_drawing(project)
+    fork_controllers(project)
     fork_jobs(project)
     project.add_program("sbatch", STRICT_SITE.format(folder=project.folder))
     project.env |= {"SLURM_CLUSTERS": "testbed", "SQUEUE_PARTITION": "short", "SBATCH_GPUS": "1"}

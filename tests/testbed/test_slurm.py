@@ -65,7 +65,7 @@ def assert_nothing_lost(project, model, repeated=1):
 
 
 def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
-    fork_jobs(project, "admit")
+    fork_jobs(project, "admit", "test", "evaluate")
     model.script = research('echo "$PWD $CUDA_VISIBLE_DEVICES" >seen')
     project.configure(papers=[{"path": "toy", "gpus": 1, "cpus": 6, "memory": "3G", "time": "17min"}])
     project.configure(site={"account": "test", "partition": "cpu", "jobs": {"gpu": {"partition": "gpu"}}})
@@ -96,7 +96,7 @@ def test_both_clis_through_all_four_phases_with_a_gpu(project, model):
 
 
 def test_both_clis_carry_on_after_scancel(project, model):
-    fork_jobs(project, "test")
+    fork_jobs(project, "test", "evaluate")
     controller = start(project.configure(papers=[{"path": "toy", "admit": False}]))
     ask(project, "scancel", *wait_until_working(project, RUNS))
     wait_for(lambda: all(2 in project.state(run).turns for run in RUNS))

@@ -2,7 +2,7 @@
 
 import pytest
 from support.backends import backend_config
-from support.cluster import queue
+from support.cluster import fork_controllers, fork_jobs, queue
 from support.model_server import Fail, Say, ScriptedModel, Shell
 from support.papers import submit
 from support.project import shell_agent, wait_for
@@ -23,6 +23,8 @@ def scripted(request):
 
 
 def test_a_submitted_controller_gives_each_stage_a_job_with_a_real_cli_in_a_container(project):
+    fork_controllers(project)
+    fork_jobs(project)
     # A revision runs the paper stage's code.
     settings = {"stages": ["ablations", "analysis", "paper", "review"], "replications": 1, "reviews": 1}
     project.configure(agents={"claude": AGENTS["claude"] | {"price": PRICE}}, **backend_config("apptainer"))
