@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 _SAVE_EVERY = 60.0
 _BUSY_SHARE = 0.05
 _NEVER_ANSWERED = "the model has never answered"
+_ONLY_WITH_TOOLS = "only a request that offers it tools counts"
 
 
 def rules_for(agent: Agent, adapter: type[Adapter]) -> Rules:
@@ -353,5 +354,6 @@ class RunningTurn:
             could_be_final += ["crashed", "idle"]
         if ending.kind not in could_be_final:
             return ending
-        cause = self.monitor.last_failure or Ending("outage", ending.reason)
+        hint = _ONLY_WITH_TOOLS if agent.is_cli else ""
+        cause = self.monitor.last_failure or Ending("outage", ending.reason or hint)
         return replace(cause, reason="; ".join(filter(None, [_NEVER_ANSWERED, cause.reason])))
