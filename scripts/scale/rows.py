@@ -178,6 +178,8 @@ class Benchmark:
         ours = a_run("run", whole, 6)
         yield Row("Harness CPU a run", ours, "ms", a_run("bare", bare, 21), "bare DAG", 12)
         harbor = _testbed() / "scout/bin/harbor"
+        # Harbor's first call compiles its modules, which must not count as a part of the smaller size.
+        _harbor_cpu(harbor, self._folder / "harbor-warm-up", 1)
         trial = a_run("harbor", lambda folder, papers: _harbor_cpu(harbor, folder, papers * RUNS_A_PAPER), 21)
         yield Row("Harness CPU a run", ours, "ms", trial, "a trial of Harbor's nop agent")
 
